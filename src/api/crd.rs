@@ -1,0 +1,102 @@
+//! Generates `manifests/crds/` from the Rust types, and fails when the files have drifted.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::status::PolicyStatus;
+use super::{POLICIES, Resource};
+use crate::policy::spec::PolicySpec;
+use crate::testing::assert_generated;
+
+#[test]
+fn the_policy_crd_matches_the_types() {
+    let about = "Rules for workloads that ask for GPUs: who pays, which images and hardware, \
+                 which queue, and how much.";
+    let columns = [
+        ("Mode", "string", ".spec.mode"),
+        ("Version", "string", ".spec.version"),
+        ("Priority", "integer", ".spec.priority"),
+        ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
+    ];
+    assert_crd::<PolicySpec, PolicyStatus>(POLICIES, "gpupolicy", about, &columns);
+}
+
+fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(
+    resource: Resource,
+    short_name: &str,
+    about: &str,
+    columns: &[(&str, &str, &str)],
+) {
+    let columns = columns.iter().chain(&[("Age", "date", ".metadata.creationTimestamp")]);
+    let columns: Vec<Value> = columns
+        .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))
+        .collect();
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.{}", resource.plural, resource.group())},
+        "spec": {
+            "group": resource.group(),
+            "scope": "Cluster",
+            "names": {
+                "kind": resource.kind,
+                "plural": resource.plural,
+                "singular": resource.kind.to_lowercase(),
+                "shortNames": [short_name],
+                "categories": ["gpugate"],
+            },
+            "versions": [{
+                "name": "v1alpha1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": {
+                    "description": about,
+                    "type": "object",
+                    "required": ["spec"],
+                    "properties": {"spec": schema::<Spec>(), "status": schema::<Status>()},
+                }},
+            }],
+        },
+    });
+    let yaml = serde_saphyr::to_string(&crd).unwrap();
+    let header = "# Generated from the Rust types by `cargo xtask generate`.\n";
+    assert_generated(
+        &format!("manifests/crds/{}.yaml", resource.plural),
+        &format!("{header}{yaml}"),
+    );
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+/// Kubernetes takes a subset of JSON Schema: one type each, and unknown fields are its own affair.
+fn make_structural(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.retain(|key, value| match key.as_str() {
+        "title" => false,
+        "additionalProperties" => value.is_object(),
+        "default" => !value.is_null() && *value != json!([]),
+        "format" => ["int32", "int64", "date-time"].iter().any(|known| value == known),
+        _ => true,
+    });
+    for (key, value) in schema {
+        match (key.as_str(), value) {
+            ("type", value @ Value::Array(_)) => *value = value[0].clone(),
+            ("enum", Value::Array(values)) => values.retain(|value| !value.is_null()),
+            ("description", Value::String(text)) => *text = text.replace('\n', " "),
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(make_structural),
+            ("items" | "additionalProperties", inner) => make_structural(inner),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! The Kubernetes resources that gpugate reads, and the definitions of its own.
+
+#[cfg(test)]
+mod crd;
+pub mod status;
+
+use crate::model::facts::FactKind;
+use crate::model::keys;
+use crate::model::kinds::{Kind, group_of};
+use crate::policy::compile;
+
+/// Enough of a resource to find it on an API server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+}
+
+const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+
+pub const POLICIES: Resource =
+    Resource::new(keys::API_VERSION, compile::KIND, "gpuadmissionpolicies");
+pub const ACCESS_REVIEWS: Resource =
+    Resource::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
+
+impl Resource {
+    const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {
+        Self { api_version, kind, plural }
+    }
+
+    pub fn group(&self) -> &'static str {
+        group_of(self.api_version)
+    }
+
+    /// Whether an object of this group and kind is one of these, in any version.
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.kind == kind && self.group() == group
+    }
+}
+
+impl From<FactKind> for Resource {
+    fn from(kind: FactKind) -> Self {
+        match kind {
+            FactKind::Namespace => Self::new("v1", "Namespace", "namespaces"),
+            FactKind::LocalQueue => Self::new(KUEUE, "LocalQueue", "localqueues"),
+            FactKind::ClusterQueue => Self::new(KUEUE, "ClusterQueue", "clusterqueues"),
+            FactKind::ResourceFlavor => Self::new(KUEUE, "ResourceFlavor", "resourceflavors"),
+            FactKind::AdmissionCheck => Self::new(KUEUE, "AdmissionCheck", "admissionchecks"),
+        }
+    }
+}
+
+impl From<&Kind> for Resource {
+    fn from(kind: &Kind) -> Self {
+        Self::new(kind.api_version, kind.name, kind.plural)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xtask::{Lenient, read_yaml, repo};
+
+    use crate::model::kinds::KINDS;
+
+    #[test]
+    fn every_kind_is_registered_for_both_webhooks() {
+        for configuration in read_yaml(&repo("manifests/webhooks.yaml")).unwrap() {
+            let rules = configuration.items("/webhooks/0/rules");
+            for kind in &KINDS {
+                let covers = |rule: &serde_json::Value| {
+                    rule["apiGroups"][0] == kind.group()
+                        && rule.items("/resources").contains(&kind.plural.into())
+                };
+                assert!(rules.iter().any(covers), "{} lacks {}", configuration.name(), kind.name);
+            }
+        }
+    }
+}

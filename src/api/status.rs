@@ -1,0 +1,36 @@
+//! What gpugate reports on its own kinds.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What gpugate makes of the policy.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// Ready is False while the policy has a mistake, and then says which.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    /// Ways in which the cluster keeps the policy from doing all that it says.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// What the condition is about.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True or False.
+    pub status: String,
+    /// The cause, as one word.
+    pub reason: String,
+    /// The cause, as a sentence.
+    pub message: String,
+    /// When the status last changed.
+    #[schemars(extend("format" = "date-time"))]
+    pub last_transition_time: String,
+    /// The generation of the object that this describes.
+    #[serde(default)]
+    pub observed_generation: i64,
+}

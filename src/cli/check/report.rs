@@ -1,0 +1,172 @@
+//! What `check` found. Its JSON form is API.
+
+use std::collections::BTreeMap;
+
+use json_patch::Patch;
+use serde::Serialize;
+use serde_json::{Number, Value};
+
+use crate::cli::Outcome;
+use crate::manifest::{Broken, Document, given};
+use crate::model::field::{Malformed, Read};
+use crate::model::json::Json;
+use crate::model::kinds::{KINDS, Kind};
+use crate::model::path::FieldPath;
+use crate::model::prose::quoted;
+use crate::policy::engine::{self, Submission};
+use crate::policy::finding::{Action, Finding, Skipped};
+use crate::policy::snapshot::Snapshot;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub results: Vec<Checked>,
+    /// Objects that make pods, of kinds that gpugate does not judge.
+    pub not_checked: Vec<Subject>,
+    /// How many other objects there were, by kind.
+    pub passed_over: BTreeMap<String, usize>,
+    pub errors: Vec<Broken>,
+}
+
+#[derive(Serialize)]
+pub struct Subject {
+    pub source: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct Checked {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub allowed: bool,
+    pub gpus: Number,
+    /// The LocalQueue, after mutation.
+    pub queue: Option<String>,
+    /// The policies that applied.
+    pub policies: Vec<String>,
+    pub findings: Vec<Located>,
+    pub skipped: Vec<Skipped>,
+    pub patch: Patch,
+}
+
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub file: String,
+    pub line: usize,
+}
+
+impl Report {
+    pub fn add(&mut self, document: &Document, snapshot: &Snapshot, namespace: &str) {
+        let subject = Subject {
+            source: document.source(),
+            kind: document.kind().to_owned(),
+            namespace: document.namespace_or(namespace).to_owned(),
+            name: document.name().to_owned(),
+        };
+        let checked = match Kind::find(document.group(), document.kind()) {
+            Some(kind) => check(kind, document, subject, snapshot),
+            None if let Some(meant) = misspelt(document) => {
+                let problem =
+                    format!("{} is no kind; write {}", quoted(document.kind()), meant.name);
+                Err(Malformed { field: FieldPath::of("kind"), problem })
+            }
+            None if makes_pods(document) => return self.not_checked.push(subject),
+            None => Ok(None),
+        };
+        match checked {
+            Ok(Some(checked)) => self.results.push(checked),
+            Ok(None) => *self.passed_over.entry(document.kind().to_owned()).or_default() += 1,
+            Err(malformed) => self.errors.push(document.broken(&malformed)),
+        }
+        if given::is_policy(document) {
+            let mistakes = given::policy(document).err().into_iter().flatten();
+            self.errors.extend(mistakes);
+        }
+    }
+
+    pub fn outcome(&self, strict: bool) -> Outcome {
+        let has_doubts = |checked: &Checked| {
+            !checked.skipped.is_empty()
+                || checked.findings.iter().any(|f| f.finding.action == Action::Warn)
+        };
+        let is_doubtful = !self.not_checked.is_empty() || self.results.iter().any(has_doubts);
+        if !self.errors.is_empty() {
+            Outcome::CouldNotRun
+        } else if self.results.iter().any(|checked| !checked.allowed) || (strict && is_doubtful) {
+            Outcome::Problem
+        } else {
+            Outcome::Fine
+        }
+    }
+}
+
+/// Mutates, then validates, as the API server would. None for a child.
+fn check(
+    kind: &'static Kind,
+    document: &Document,
+    subject: Subject,
+    snapshot: &Snapshot,
+) -> Read<Option<Checked>> {
+    let read =
+        |object: &Json<'_>| kind.read(object, &subject.namespace, &snapshot.settings.accelerators);
+    let object = Json::of(&document.value);
+    let written = read(&object)?;
+    // Only an object that a cluster has stored has a uid, and there its sender was verified.
+    let by_controller = !document.text("/metadata/uid").is_empty();
+    let submission =
+        Submission { kind, workload: &written, old: None, requester: None, by_controller };
+    if submission.is_child() {
+        return Ok(None);
+    }
+    let patch = engine::mutate(snapshot, &submission, &object).patch;
+
+    let mut value = document.value.clone();
+    json_patch::patch(&mut value, &patch).map_err(|error| Malformed {
+        field: FieldPath::default(),
+        problem: format!("cannot be patched: {error}"),
+    })?;
+    let workload = read(&Json::of(&value))?;
+    let verdict = engine::validate(snapshot, &Submission { workload: &workload, ..submission });
+    let locate = |finding: Finding| Located {
+        file: document.file.clone(),
+        line: document.line_of(&finding.field),
+        finding,
+    };
+    Ok(Some(Checked {
+        allowed: verdict.is_allowed(),
+        gpus: workload.gpus().number(),
+        queue: workload.queue().map(str::to_owned),
+        policies: verdict.policies,
+        findings: verdict.findings.into_iter().map(locate).collect(),
+        skipped: verdict.skipped,
+        patch,
+        subject: Subject { name: workload.name, ..subject },
+    }))
+}
+
+/// A cluster would refuse `kind: rayjob`, so it must not look like some other, harmless kind.
+fn misspelt(document: &Document) -> Option<&'static Kind> {
+    let letters = document.kind().replace(|c: char| !c.is_ascii_alphanumeric(), "");
+    KINDS
+        .iter()
+        .find(|kind| kind.group() == document.group() && kind.name.eq_ignore_ascii_case(&letters))
+}
+
+fn makes_pods(document: &Document) -> bool {
+    fn has_containers(value: &Value) -> bool {
+        match value {
+            Value::Object(members) => {
+                members.get("containers").is_some_and(Value::is_array)
+                    || members.values().any(has_containers)
+            }
+            Value::Array(items) => items.iter().any(has_containers),
+            _ => false,
+        }
+    }
+    // These two describe their pods without a template.
+    matches!(document.kind(), "TrainJob" | "SparkApplication") || has_containers(&document.value)
+}

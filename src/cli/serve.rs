@@ -1,0 +1,170 @@
+//! `gpugate serve`: wires the parts together, and takes them down in order.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::Args;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::{Connection, Outcome};
+use crate::cluster::cache::Cache;
+use crate::manifest::{self, given};
+use crate::policy::settings::Settings;
+use crate::policy::snapshot::{Snapshot, Source};
+use crate::telemetry::{self, probes};
+use crate::tls::{self, Serving};
+use crate::webhook::gate::Gate;
+use crate::webhook::{routes, server};
+
+#[derive(Args)]
+pub struct Options {
+    /// Where to serve POST /mutate and POST /validate, over TLS
+    #[arg(long, value_name = "ADDRESS", env = "GPUGATE_LISTEN", default_value = "127.0.0.1:8443")]
+    listen: SocketAddr,
+    /// Where to serve /healthz and /readyz
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        env = "GPUGATE_ADMIN_LISTEN",
+        default_value = "127.0.0.1:8080"
+    )]
+    admin_listen: SocketAddr,
+    /// Serve tls.crt and tls.key from this folder, and reload them. An empty one gets a fresh set,
+    /// with ca.crt
+    #[arg(long, value_name = "DIR", env = "GPUGATE_TLS_DIR")]
+    tls_dir: PathBuf,
+    /// A name or address for a fresh certificate, beside loopback and the Service. May be repeated
+    #[arg(long, value_name = "NAME", env = "GPUGATE_TLS_NAME", value_delimiter = ',')]
+    tls_name: Vec<String>,
+    /// Take policies and facts from these files or folders, and use no cluster. May be repeated
+    #[arg(long, value_name = "PATH", env = "GPUGATE_POLICY")]
+    policy: Vec<PathBuf>,
+    /// The settings file
+    #[arg(long, value_name = "FILE", env = "GPUGATE_CONFIG")]
+    config: Option<PathBuf>,
+    /// gpugate's own namespace
+    #[arg(short, long, env = "GPUGATE_NAMESPACE", default_value = "gpugate-system")]
+    namespace: String,
+    /// After SIGTERM, keep serving this many seconds while unready, until callers have moved on
+    #[arg(long, value_name = "SECONDS", env = "GPUGATE_SHUTDOWN_DELAY", default_value_t = 0)]
+    shutdown_delay: u64,
+    /// What to log: error, warn, info or debug
+    #[arg(long, value_name = "FILTER", env = "GPUGATE_LOG", default_value = "info")]
+    log: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+    telemetry::start_logs(&options.log).context("--log")?;
+    let terminated = termination()?;
+    let settings = Arc::new(given::settings(options.config.as_deref())?);
+    // None of these tasks ends by itself. If one does, the process must not go on without it.
+    let mut tasks = JoinSet::new();
+
+    let cache = Arc::new(Cache::default());
+    let client = if options.policy.is_empty() {
+        let client = options.connection.open().await?;
+        cache.follow(&client, settings, &mut tasks);
+        Some(client)
+    } else {
+        cache.publish(read_files(&options.policy, &settings)?);
+        tasks.spawn(reread_files(options.policy.clone(), settings, Arc::clone(&cache)));
+        None
+    };
+
+    let pair = tls::folder::open(&options.tls_dir, options.tls_names())?;
+    let serving = Serving::new(&pair).with_context(|| options.tls_dir.display().to_string())?;
+    tasks.spawn(tls::folder::reload(options.tls_dir.clone(), pair, Arc::clone(&serving)));
+
+    let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
+    tracing::info!(webhooks = %listener.local_addr()?, admin = %admin.local_addr()?, "listening");
+    let (leaving, stop) = (CancellationToken::new(), CancellationToken::new());
+    let gate = Arc::new(Gate::new(Arc::clone(&cache), client));
+    let webhooks = tokio::spawn(server::serve(
+        listener,
+        Some(serving.acceptor()?),
+        routes::router(gate),
+        stop.clone(),
+    ));
+    let is_leaving = leaving.clone();
+    let probes = probes::router(move || match cache.snapshot() {
+        _ if is_leaving.is_cancelled() => Some("shutting down"),
+        None => Some("policies, Namespaces and queues have not all been listed; the log says why"),
+        Some(_) => None,
+    });
+    tasks.spawn(server::serve(admin, None, probes, CancellationToken::new()));
+
+    tokio::select! {
+        () = terminated => tracing::info!("shutting down"),
+        ended = tasks.join_next() => bail!("a background task ended: {ended:?}"),
+    }
+    leaving.cancel();
+    tokio::time::sleep(Duration::from_secs(options.shutdown_delay)).await;
+    stop.cancel();
+    webhooks.await?;
+    Ok(Outcome::Fine)
+}
+
+impl Options {
+    fn tls_names(&self) -> Vec<String> {
+        let service = format!("gpugate.{}.svc", self.namespace);
+        let fixed = ["localhost", "127.0.0.1", "::1", &service].map(str::to_owned);
+        fixed.into_iter().chain(self.tls_name.iter().cloned()).collect()
+    }
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Resolves on SIGTERM or Ctrl-C.
+fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut signal = tokio::signal::windows::ctrl_shutdown()?;
+    Ok(async move {
+        tokio::select! {
+            _ = signal.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+    })
+}
+
+fn read_files(paths: &[PathBuf], settings: &Arc<Settings>) -> anyhow::Result<Snapshot> {
+    let (mut snapshot, mut errors) =
+        (Snapshot::new(Source::ServedFiles, Arc::clone(settings)), Vec::new());
+    let documents = given::usable(manifest::read(paths), &mut errors);
+    snapshot.set_policies(given::policies(&documents, &mut errors));
+    given::learn(&mut snapshot.facts, &documents, "default", &mut errors);
+    if !errors.is_empty() {
+        bail!("{}", errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+    }
+    if snapshot.policies().is_empty() {
+        bail!("the files under --policy hold no GPUAdmissionPolicy");
+    }
+    Ok(snapshot)
+}
+
+/// A file that is broken, or caught half written, leaves the last good policies in force.
+async fn reread_files(paths: Vec<PathBuf>, settings: Arc<Settings>, cache: Arc<Cache>) {
+    let mut seen = Vec::new();
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let contents = tokio::task::block_in_place(|| manifest::contents(&paths));
+        if contents.as_ref().is_none_or(|contents| *contents == seen) {
+            continue;
+        }
+        seen = contents.unwrap_or_default();
+        match tokio::task::block_in_place(|| read_files(&paths, &settings)) {
+            Ok(snapshot) => cache.publish(snapshot),
+            Err(error) => tracing::error!(%error, "keeping the old policies"),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The API server: calls with deadlines, watches that heal, and the cache that they fill.
+
+pub mod access;
+pub mod cache;
+pub mod client;
+pub mod watch;

@@ -1,0 +1,18 @@
+//! gpugate guards a Kubernetes cluster's GPUs.
+//!
+//! Its interface is the `gpugate` command, its webhooks and its custom resources. The library
+//! exists for that binary, and exports nothing else. `docs/architecture.md` maps the modules.
+
+mod api;
+mod cli;
+mod cluster;
+mod manifest;
+mod model;
+mod policy;
+mod telemetry;
+#[cfg(test)]
+mod testing;
+mod tls;
+mod webhook;
+
+pub use cli::run;

@@ -1,0 +1,76 @@
+//! Finding and reading the files behind a path.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::Broken;
+
+/// Room for `kubectl get -A -o yaml` on a large cluster.
+const MOST_BYTES: u64 = 256 << 20;
+
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() }
+}
+
+pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
+    let read = || -> io::Result<Vec<u8>> {
+        let source: Box<dyn Read> =
+            if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    match read() {
+        Ok(bytes) if bytes.len() as u64 > MOST_BYTES => Err("it is larger than 256 MiB".to_owned()),
+        Ok(bytes) => Ok(bytes),
+        Err(error) => Err(format!("cannot read it: {error}")),
+    }
+}
+
+/// The path itself or, for a folder, the YAML and JSON files at any depth under it.
+pub fn under(path: &Path) -> Vec<Result<PathBuf, Broken>> {
+    if is_stdin(path) || !path.is_dir() {
+        return vec![Ok(path.to_owned())];
+    }
+    let mut found = Vec::new();
+    walk(path, &mut HashSet::new(), &mut found);
+    if found.is_empty() {
+        found.push(Err(broken(path, "this folder has no .yaml, .yml or .json file".to_owned())));
+    }
+    found
+}
+
+fn walk(folder: &Path, visited: &mut HashSet<PathBuf>, found: &mut Vec<Result<PathBuf, Broken>>) {
+    let list = |visited: &mut HashSet<PathBuf>| -> io::Result<Vec<PathBuf>> {
+        // Links can lead in a circle.
+        if !visited.insert(folder.canonicalize()?) {
+            return Ok(Vec::new());
+        }
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+    };
+    let mut entries = match list(visited) {
+        Ok(entries) => entries,
+        Err(error) => return found.push(Err(broken(folder, format!("cannot list it: {error}")))),
+    };
+    entries.sort();
+    for path in entries {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if name.starts_with('.') && (path.is_dir() || name.starts_with("._")) {
+            // .git, .github, a mounted ConfigMap's second copy of itself, and macOS's sidecar files.
+        } else if path.is_dir() {
+            walk(&path, visited, found);
+        } else if [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending)) {
+            found.push(Ok(path));
+        }
+    }
+}
+
+fn broken(path: &Path, cause: String) -> Broken {
+    Broken { file: name(path), line: None, cause }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}

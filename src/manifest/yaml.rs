@@ -1,0 +1,210 @@
+//! YAML to JSON values, by the rules of Kubernetes' own converter.
+//!
+//! The syntax is the parser crate's. Built here is what it leaves open and kubectl settles its own
+//! way: scalar types, merge keys, repeated keys, and a line for every value.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
+
+use super::lines::Lines;
+use super::scalar;
+use super::text::Parsed;
+
+const MOST_DEPTH: usize = 100;
+/// What aliases may add to one document, counting bytes of text and 32 for each value.
+const MOST_ALIASED: usize = 16 << 20;
+
+type Fault = (usize, String);
+
+/// The documents in `text`, whose first line is numbered `first_line`.
+pub fn parse(text: &str, first_line: usize) -> Vec<Parsed> {
+    let mut found = Vec::new();
+    let (mut part, mut starts_on) = (String::new(), first_line);
+    // kubectl cuts at separators before it parses, so a fault in one document spoils no other.
+    for (number, line) in (first_line..).zip(text.split_inclusive('\n')) {
+        let rest = line.strip_prefix("---").map(str::trim);
+        if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
+            parse_part(&std::mem::take(&mut part), starts_on, &mut found);
+            starts_on = number + 1;
+        } else if !(line.starts_with("%YAML") && part.trim().is_empty()) {
+            part.push_str(line);
+        }
+    }
+    parse_part(&part, starts_on, &mut found);
+    found
+}
+
+fn parse_part(text: &str, first_line: usize, found: &mut Vec<Parsed>) {
+    let mut options = Options::default();
+    // kubectl lets a closing bracket or a long quoted string sit left of its key.
+    options.strict_indentation = false;
+    let parser = Parser::new_from_str_with_options(text, options);
+    let mut reader =
+        Reader { parser, lines_before: first_line - 1, anchors: HashMap::new(), aliased: 0 };
+    loop {
+        match reader.node(0) {
+            Ok(None) => return,
+            Ok(Some(Node { value: Value::Null, .. })) => {}
+            Ok(Some(node)) => found.push(Ok((node.value, node.lines))),
+            Err(fault) => return found.push(Err(fault)),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Node {
+    value: Value,
+    lines: Lines,
+    size: usize,
+    depth: usize,
+    is_merge_key: bool,
+}
+
+impl Node {
+    fn new(value: Value, line: usize) -> Self {
+        let size = 32 + value.as_str().map_or(0, str::len);
+        Self { value, lines: Lines::at(line), size, depth: 0, is_merge_key: false }
+    }
+
+    fn count(&mut self, child: &Self) {
+        self.size += child.size;
+        self.depth = self.depth.max(child.depth + 1);
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
+    anchors: HashMap<usize, Node>,
+    aliased: usize,
+}
+
+impl Reader<'_> {
+    /// The next value, or None at the end of the enclosing collection or of the text.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
+        loop {
+            let Some(next) = self.parser.next() else { return Ok(None) };
+            let (event, span) = next.map_err(|error| {
+                (
+                    self.lines_before + error.marker().line(),
+                    format!("invalid YAML: {}", error.info()),
+                )
+            })?;
+            let line = self.lines_before + span.start.line();
+            let (node, anchor) = match event {
+                _ if depth > MOST_DEPTH => return Err(too_deep(line)),
+                Event::Scalar(text, style, anchor, tag) => {
+                    (leaf(&text, style, tag.as_deref(), line), anchor)
+                }
+                Event::SequenceStart(_, anchor, _) => (self.list(line, depth)?, anchor),
+                Event::MappingStart(_, anchor, _) => (self.map(line, depth)?, anchor),
+                Event::Alias(anchor) => (self.alias(anchor, line, depth)?, 0),
+                Event::UnresolvedAlias(name) => {
+                    return Err((line, format!("invalid YAML: no anchor is named {name}")));
+                }
+                Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
+                _ => continue,
+            };
+            if anchor != 0 {
+                self.charge(node.size, line)?;
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some(node));
+        }
+    }
+
+    fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, Fault> {
+        let node = self.anchors.get(&anchor).cloned();
+        let node =
+            node.ok_or((line, "invalid YAML: this alias is inside its own anchor".to_owned()))?;
+        self.charge(node.size, line)?;
+        if depth + node.depth > MOST_DEPTH { Err(too_deep(line)) } else { Ok(node) }
+    }
+
+    fn charge(&mut self, size: usize, line: usize) -> Result<(), Fault> {
+        self.aliased += size;
+        if self.aliased > MOST_ALIASED {
+            return Err((
+                line,
+                "anchors and aliases expand this document by more than 16 MiB".to_owned(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn list(&mut self, line: usize, depth: usize) -> Result<Node, Fault> {
+        let (mut list, mut items) = (Node::new(Value::Null, line), Vec::new());
+        while let Some(item) = self.node(depth + 1)? {
+            list.count(&item);
+            list.lines.children.insert(items.len().to_string(), item.lines);
+            items.push(item.value);
+        }
+        Ok(Node { value: items.into(), ..list })
+    }
+
+    /// Whatever comes later wins: a repeated key, and even a merge over a key written before it.
+    fn map(&mut self, line: usize, depth: usize) -> Result<Node, Fault> {
+        let (mut map, mut members) = (Node::new(Value::Null, line), Map::new());
+        while let Some(key) = self.node(depth + 1)? {
+            let line = key.lines.line;
+            let mut member = self.node(depth + 1)?.unwrap_or_else(|| Node::new(Value::Null, line));
+            map.count(&key);
+            map.count(&member);
+            if key.is_merge_key {
+                for (source, lines) in merge_sources(member, line)? {
+                    members.extend(source);
+                    map.lines.children.extend(lines.children);
+                }
+                continue;
+            }
+            let name =
+                match key.value {
+                    Value::String(name) => name,
+                    Value::Bool(_) | Value::Number(_) => key.value.to_string(),
+                    _ => return Err((
+                        line,
+                        "invalid YAML: a key must be text. If this is a template, render it first"
+                            .to_owned(),
+                    )),
+                };
+            member.lines.line = line;
+            map.lines.children.insert(name.clone(), member.lines);
+            members.insert(name, member.value);
+        }
+        Ok(Node { value: members.into(), ..map })
+    }
+}
+
+type Members = (Map<String, Value>, Lines);
+
+/// The maps that `<<` brings in, the one that wins last.
+fn merge_sources(mut node: Node, line: usize) -> Result<Vec<Members>, Fault> {
+    let sources = match node.value {
+        Value::Array(items) => {
+            let mut lines =
+                |index: usize| node.lines.children.remove(&index.to_string()).unwrap_or_default();
+            items.into_iter().enumerate().rev().map(|(index, item)| (item, lines(index))).collect()
+        }
+        value => vec![(value, node.lines)],
+    };
+    let as_map = |(value, lines)| match value {
+        Value::Object(members) => Ok((members, lines)),
+        _ => Err((line, "invalid YAML: << takes a map or a list of maps".to_owned())),
+    };
+    sources.into_iter().map(as_map).collect()
+}
+
+fn leaf(text: &str, style: ScalarStyle, tag: Option<&Tag>, line: usize) -> Node {
+    let is_typed = match tag {
+        Some(tag) => matches!(tag.core_suffix(), Some("int" | "float" | "bool" | "null")),
+        None => style == ScalarStyle::Plain,
+    };
+    let value = if is_typed { scalar::plain(text) } else { text.into() };
+    Node { is_merge_key: text == "<<" && style == ScalarStyle::Plain, ..Node::new(value, line) }
+}
+
+fn too_deep(line: usize) -> Fault {
+    (line, format!("this is nested more than {MOST_DEPTH} levels deep"))
+}

@@ -1,0 +1,71 @@
+//! Lengths of time, in whole seconds.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::decimal;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Seconds(pub u64);
+
+impl Seconds {
+    /// What [`Self::parse`] reads, for a CRD's schema.
+    pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?[dhms])+$";
+
+    /// Reads `24h`, `1h30m`, `1.5h` or `7d`. None for zero.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut total: u64 = 0;
+        for part in text.split_inclusive(|c: char| c.is_ascii_alphabetic()) {
+            let (number, unit) = [('d', 86_400), ('h', 3600), ('m', 60), ('s', 1)]
+                .into_iter()
+                .find_map(|(suffix, unit)| Some((part.strip_suffix(suffix)?, unit)))?;
+            total = total.checked_add(scaled(number, unit)?)?;
+        }
+        (total > 0).then_some(Self(total))
+    }
+
+    /// Reads a decimal number of hours. None for zero.
+    pub fn parse_hours(text: &str) -> Option<Self> {
+        scaled(text.trim(), 3600).filter(|seconds| *seconds > 0).map(Self)
+    }
+}
+
+/// `number` × `unit`, rounded up. Programs write 20 minutes as 0.3333333333333333 hours, so digits
+/// past the ninth decimal are dropped.
+fn scaled(number: &str, unit: u128) -> Option<u64> {
+    let cut = number.find('.').and_then(|point| number.split_at_checked(point + 10));
+    let kept = cut.filter(|(_, rest)| rest.bytes().all(|b| b.is_ascii_digit()));
+    let billionths = decimal::parse(kept.map_or(number, |(kept, _)| kept), 9)?;
+    u64::try_from((u128::from(billionths) * unit).div_ceil(1_000_000_000)).ok()
+}
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [(self.0 / 3600, 'h'), (self.0 / 60 % 60, 'm'), (self.0 % 60, 's')];
+        let mut shown = parts.iter().filter(|(n, unit)| *n > 0 || (self.0 == 0 && *unit == 's'));
+        shown.try_for_each(|(n, unit)| write!(f, "{n}{unit}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_and_writes_durations() {
+        for (text, shown) in [("24h", "24h"), ("1.5h", "1h30m"), ("7d", "168h"), ("1m5s", "1m5s")] {
+            assert_eq!(Seconds::parse(text).unwrap().to_string(), shown);
+        }
+        for text in ["", "24", "h", "0s", "-1h", "1w", "5ms", "1h 30m"] {
+            assert_eq!(Seconds::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn reads_hours_as_programs_write_them() {
+        assert_eq!(Seconds::parse_hours("0.3333333333333333"), Some(Seconds(1200)));
+        assert_eq!(Seconds::parse_hours("2 hours"), None);
+    }
+}

@@ -1,0 +1,179 @@
+//! Typed reads from a JSON tree, with errors that say where.
+
+use std::borrow::Cow;
+
+use super::json::Json;
+use super::labels::Labels;
+use super::path::FieldPath;
+
+/// A value that is not what Kubernetes would accept in its place.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field} {problem}")]
+pub struct Malformed {
+    pub field: FieldPath,
+    pub problem: String,
+}
+
+pub type Read<T> = Result<T, Malformed>;
+
+/// A place in the tree, possibly empty. It links to its parent, so that a path is built only
+/// when one is asked for.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    value: &'a Json<'a>,
+    from: Option<(&'a Field<'a>, Step<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+enum Step<'a> {
+    Names(&'a str),
+    Key(&'a str),
+    Index(usize),
+}
+
+impl<'a> Field<'a> {
+    pub fn root(value: &'a Json<'a>) -> Self {
+        Self { value, from: None }
+    }
+
+    /// Goes down by dot-separated names. Whatever is absent on the way gives an absent field.
+    pub fn at(&'a self, names: &'a str) -> Read<Self> {
+        let mut value = self.value;
+        let mut walked: usize = 0;
+        for name in names.split('.') {
+            if !matches!(value, Json::Object(_) | Json::Null) {
+                let parent = walked.checked_sub(1).and_then(|end| names.get(..end));
+                let parent = parent.map_or(*self, |names| self.child(value, Step::Names(names)));
+                return Err(parent.expected("a map"));
+            }
+            value = value.get(name).unwrap_or(&Json::Null);
+            walked += name.len() + 1;
+        }
+        Ok(self.child(value, Step::Names(names)))
+    }
+
+    pub fn is_present(&self) -> bool {
+        !matches!(self.value, Json::Null)
+    }
+
+    pub fn text(&self) -> Read<Option<&'a str>> {
+        match self.value {
+            Json::Null => Ok(None),
+            Json::String(text) => Ok(Some(text)),
+            _ => Err(self.expected("a string")),
+        }
+    }
+
+    /// The string under `names`, empty when absent.
+    pub fn string(&self, names: &str) -> Read<String> {
+        Ok(self.at(names)?.text()?.unwrap_or_default().to_owned())
+    }
+
+    /// A string or a number as text: quantities are written both ways.
+    pub fn scalar(&self) -> Read<Option<Cow<'a, str>>> {
+        match self.value {
+            Json::Number(number) => Ok(Some(number.to_string().into())),
+            _ => Ok(self.text()?.map(Cow::Borrowed)),
+        }
+    }
+
+    /// The boolean under `names`, false when absent.
+    pub fn flag(&self, names: &str) -> Read<bool> {
+        let field = self.at(names)?;
+        match field.value {
+            Json::Null => Ok(false),
+            Json::Bool(flag) => Ok(*flag),
+            _ => Err(field.expected("true or false")),
+        }
+    }
+
+    /// The whole number under `names`.
+    pub fn count(&self, names: &str) -> Read<Option<u64>> {
+        let field = self.at(names)?;
+        match field.value {
+            Json::Null => Ok(None),
+            Json::Number(number) if number.is_u64() => Ok(number.as_u64()),
+            _ => Err(field.expected("a whole number, 0 or more")),
+        }
+    }
+
+    pub fn items(&'a self) -> Read<impl Iterator<Item = Field<'a>>> {
+        let items = match self.value {
+            Json::Null => &[],
+            Json::Array(items) => items.as_slice(),
+            _ => return Err(self.expected("a list")),
+        };
+        Ok(items.iter().enumerate().map(|(index, item)| self.child(item, Step::Index(index))))
+    }
+
+    pub fn members(&'a self) -> Read<impl Iterator<Item = (&'a str, Field<'a>)>> {
+        let members = match self.value {
+            Json::Null => &[],
+            Json::Object(members) => members.as_slice(),
+            _ => return Err(self.expected("a map")),
+        };
+        Ok(members.iter().map(|(key, value)| (key.as_ref(), self.child(value, Step::Key(key)))))
+    }
+
+    /// Reads each item of the list under `names`.
+    pub fn list<T>(&self, names: &str, read: impl Fn(&Field<'_>) -> Read<T>) -> Read<Vec<T>> {
+        self.at(names)?.items()?.map(|item| read(&item)).collect()
+    }
+
+    /// The list of strings under `names`.
+    pub fn strings(&self, names: &str) -> Read<Vec<String>> {
+        self.list(names, |item| Ok(item.text()?.unwrap_or_default().to_owned()))
+    }
+
+    /// The map of strings under `names`.
+    pub fn labels(&self, names: &str) -> Read<Labels> {
+        self.labels_where(names, |_| true)
+    }
+
+    /// As [`Self::labels`], keeping only some keys. The others must still be strings.
+    pub fn labels_where(&self, names: &str, keep: fn(&str) -> bool) -> Read<Labels> {
+        let mut labels = Labels::new();
+        for (key, value) in self.at(names)?.members()? {
+            let value = value.text()?.unwrap_or_default();
+            if keep(key) {
+                labels.insert(key.to_owned(), value.to_owned());
+            }
+        }
+        Ok(labels)
+    }
+
+    pub fn path(&self) -> FieldPath {
+        let Some((parent, step)) = self.from else { return FieldPath::default() };
+        let mut path = parent.path();
+        match step {
+            Step::Names(names) => names.split('.').for_each(|name| path.push(name)),
+            Step::Key(key) => path.push(key),
+            Step::Index(index) => path.push(&index.to_string()),
+        }
+        path
+    }
+
+    pub fn malformed(&self, problem: impl Into<String>) -> Malformed {
+        Malformed { field: self.path(), problem: problem.into() }
+    }
+
+    fn child(&'a self, value: &'a Json<'a>, step: Step<'a>) -> Self {
+        Self { value, from: Some((self, step)) }
+    }
+
+    fn expected(&self, wanted: &str) -> Malformed {
+        let found = match self.value {
+            Json::Null => "nothing".to_owned(),
+            Json::Bool(flag) => format!("the boolean {flag}"),
+            Json::Number(number) => format!("the number {number}"),
+            Json::String(_) => "a string".to_owned(),
+            Json::Array(_) => "a list".to_owned(),
+            Json::Object(_) => "a map".to_owned(),
+        };
+        // YAML reads `no`, `on` and `0123` as booleans and numbers, which surprises everyone once.
+        let unquoted =
+            wanted == "a string" && matches!(self.value, Json::Bool(_) | Json::Number(_));
+        let hint = if unquoted { "; put it in quotes" } else { "" };
+        self.malformed(format!("must be {wanted}, not {found}{hint}"))
+    }
+}

@@ -1,0 +1,27 @@
+//! Label and annotation keys, and other names that are part of the interface.
+
+pub const API_VERSION: &str = "gpugate.dev/v1alpha1";
+/// The AdmissionCheck's `controllerName`, and the name of our admission gate.
+pub const CONTROLLER: &str = "gpugate.dev/admission-check";
+
+pub const ADDED: &str = "gpugate.dev/added";
+pub const SUBMITTER: &str = "gpugate.dev/submitter";
+pub const GPU_MODEL: &str = "gpugate.dev/gpu-model";
+pub const GPU_HOUR_PRICE: &str = "gpugate.dev/gpu-hour-price";
+pub const ESTIMATED_HOURS: [&str; 2] =
+    ["gpugate.dev/estimated-hours", "gpu-admission.justrunme.com/estimated-hours"];
+
+pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
+pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
+
+pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+
+/// Whether any rule reads this annotation. The others can be large and are never copied.
+pub fn is_read_annotation(key: &str) -> bool {
+    key.starts_with("gpugate.dev/")
+        || key.starts_with("kueue.x-k8s.io/")
+        || ESTIMATED_HOURS.contains(&key)
+}

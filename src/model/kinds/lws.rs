@@ -1,0 +1,18 @@
+//! LeaderWorkerSet. Kueue makes one Workload for each of its groups.
+
+use super::{Draft, required};
+use crate::model::field::{Field, Read};
+
+pub fn set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    draft.workload.is_service = true;
+    draft.workload.groups = spec.count("replicas")?.unwrap_or(1);
+    let group = spec.at("leaderWorkerTemplate")?;
+    let size = group.count("size")?.unwrap_or(1);
+    let (leader, worker) = (group.at("leaderTemplate")?, required(&group, "workerTemplate")?);
+    if leader.is_present() {
+        draft.pod_set("leader", 1, &leader)?;
+        draft.pod_set("worker", size.saturating_sub(1), &worker)
+    } else {
+        draft.pod_set("main", size, &worker)
+    }
+}

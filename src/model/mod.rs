@@ -1,0 +1,22 @@
+//! The vocabulary: workloads, the cluster facts around them, and exact units.
+//!
+//! Pure: nothing here reads a clock, a file or the network.
+
+pub mod catalogue;
+pub mod decimal;
+pub mod duration;
+pub mod facts;
+pub mod field;
+pub mod gpus;
+pub mod image;
+pub mod json;
+pub mod keys;
+pub mod kinds;
+pub mod labels;
+pub mod money;
+pub mod path;
+pub mod placement;
+pub mod pod;
+pub mod prose;
+pub mod quantity;
+pub mod workload;

@@ -1,0 +1,85 @@
+//! Where a value sits in an object.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Held as a JSON Pointer, which patches need; displayed in the dotted form that people read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct FieldPath(String);
+
+impl FieldPath {
+    /// From fixed names that hold no dot themselves: `spec.template`.
+    pub fn of(names: &str) -> Self {
+        Self::default().at(names)
+    }
+
+    /// Goes down by fixed, dot-separated names.
+    pub fn at(&self, names: &str) -> Self {
+        let mut path = self.clone();
+        names.split('.').for_each(|name| path.push(name));
+        path
+    }
+
+    /// Goes down by one map key or list index, whatever characters it holds.
+    pub fn key(&self, key: impl fmt::Display) -> Self {
+        let mut path = self.clone();
+        path.push(&key.to_string());
+        path
+    }
+
+    pub fn push(&mut self, segment: &str) {
+        self.0.push('/');
+        if segment.contains(['~', '/']) {
+            self.0.push_str(&segment.replace('~', "~0").replace('/', "~1"));
+        } else {
+            self.0.push_str(segment);
+        }
+    }
+
+    pub fn pointer(&self) -> &str {
+        &self.0
+    }
+
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
+        self.0.strip_prefix('/').into_iter().flat_map(|rest| rest.split('/')).map(|segment| {
+            if segment.contains('~') {
+                Cow::Owned(segment.replace("~1", "/").replace("~0", "~"))
+            } else {
+                Cow::Borrowed(segment)
+            }
+        })
+    }
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, segment) in self.segments().enumerate() {
+            let all = |test: fn(char) -> bool| !segment.is_empty() && segment.chars().all(test);
+            if all(|c| c.is_ascii_digit()) {
+                write!(f, "[{segment}]")?;
+            } else if !all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_') {
+                write!(f, "[{segment:?}]")?;
+            } else if position == 0 {
+                f.write_str(&segment)?;
+            } else {
+                write!(f, ".{segment}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_with_a_slash_is_escaped_in_the_pointer_and_quoted_for_people() {
+        let path = FieldPath::of("spec.containers").key(0).at("limits").key("nvidia.com/g~pu");
+        assert_eq!(path.pointer(), "/spec/containers/0/limits/nvidia.com~1g~0pu");
+        assert_eq!(path.to_string(), r#"spec.containers[0].limits["nvidia.com/g~pu"]"#);
+    }
+}

@@ -1,0 +1,98 @@
+//! Which nodes a pod asks for, and so which flavors Kueue could give it.
+
+use serde::{Deserialize, Serialize};
+
+use super::facts::{Flavor, Taint};
+use super::field::{Field, Read};
+use super::labels::{Labels, Operator, Requirement};
+
+/// Where the required node affinity terms are, from a pod template.
+pub const TERMS: &str =
+    "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub selector: Labels,
+    /// Required node affinity: a node must meet every requirement of any one term.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<Vec<Requirement>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+}
+
+impl Placement {
+    pub fn read(template: &Field<'_>) -> Read<Self> {
+        Ok(Self {
+            selector: template.labels("spec.nodeSelector")?,
+            terms: template.list(TERMS, |term| term.list("matchExpressions", requirement))?,
+            tolerations: template.list("spec.tolerations", Toleration::read)?,
+        })
+    }
+
+    /// Kueue's test. It ignores every key that the flavor does not define, so a flavor without
+    /// labels suits any selector.
+    pub fn suits(&self, flavor: &Flavor) -> bool {
+        let label = |key: &str| flavor.node_labels.get(key).map(String::as_str);
+        let tolerated = |taint: &Taint| {
+            taint.effect == "PreferNoSchedule"
+                || self.tolerations.iter().chain(&flavor.tolerations).any(|t| t.tolerates(taint))
+        };
+        let meets = |term: &Vec<Requirement>| {
+            term.iter().all(|wanted| label(&wanted.key).is_none_or(|v| wanted.admits(Some(v))))
+        };
+        flavor.taints.iter().all(tolerated)
+            && self.selector.iter().all(|(key, value)| label(key).is_none_or(|v| v == value))
+            && (self.terms.is_empty() || self.terms.iter().any(meets))
+    }
+
+    /// Adds the requirement to every term: as a term of its own it would only widen the choice.
+    pub fn require(&mut self, requirement: &Requirement) {
+        if self.terms.is_empty() {
+            self.terms.push(Vec::new());
+        }
+        for term in self.terms.iter_mut().filter(|term| !term.contains(requirement)) {
+            term.push(requirement.clone());
+        }
+    }
+}
+
+fn requirement(field: &Field<'_>) -> Read<Requirement> {
+    let operator = field.at("operator")?;
+    let operator = match operator.text()? {
+        Some("In") => Operator::In,
+        Some("NotIn") => Operator::NotIn,
+        Some("Exists") => Operator::Exists,
+        Some("DoesNotExist") => Operator::DoesNotExist,
+        Some("Gt") => Operator::Gt,
+        Some("Lt") => Operator::Lt,
+        _ => return Err(operator.malformed("must be In, NotIn, Exists, DoesNotExist, Gt or Lt")),
+    };
+    Ok(Requirement { key: field.string("key")?, operator, values: field.strings("values")? })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Toleration {
+    key: String,
+    /// None for the operator `Exists`.
+    value: Option<String>,
+    effect: String,
+}
+
+impl Toleration {
+    pub fn read(field: &Field<'_>) -> Read<Self> {
+        let any_value = field.at("operator")?.text()? == Some("Exists");
+        Ok(Self {
+            key: field.string("key")?,
+            value: if any_value { None } else { Some(field.string("value")?) },
+            effect: field.string("effect")?,
+        })
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && self.value.as_ref().is_none_or(|value| *value == taint.value)
+    }
+}

@@ -1,0 +1,148 @@
+//! Any kind of job or service, reduced to pod sets. The rules see nothing else of an object.
+
+use serde::{Deserialize, Serialize};
+
+use super::duration::Seconds;
+use super::field::{Field, Read};
+use super::gpus::Gpus;
+use super::keys;
+use super::labels::{self, Labels};
+use super::path::FieldPath;
+use super::pod::{ImageUse, PodSet};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Workload {
+    pub kind: String,
+    pub namespace: String,
+    /// The name, or the prefix that one will be generated from.
+    pub name: String,
+    /// The metadata that Kueue reads. For a CronJob, that of its Job template.
+    pub metadata: FieldPath,
+    pub labels: Labels,
+    /// Only those that a rule reads.
+    pub annotations: Labels,
+    /// The pods of one Kueue Workload.
+    pub pod_sets: Vec<PodSet>,
+    /// How many Kueue Workloads it makes: an LWS makes one for each group.
+    pub groups: u64,
+    /// Images that an operator pulls from outside the pod templates.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_images: Vec<ImageUse>,
+    /// A service runs until it is stopped, so it has no run time.
+    pub is_service: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<(FieldPath, Seconds)>,
+    #[serde(skip)]
+    pub controller: Option<Owner>,
+    #[serde(skip)]
+    pub is_deleting: bool,
+    /// Whether its suspend field lets it run. Kueue takes over no such object.
+    #[serde(skip)]
+    pub is_started: bool,
+    /// Whether it runs on a cluster that another object owns, and so has nothing to queue.
+    #[serde(skip)]
+    pub is_guest: bool,
+    /// What stops Kueue from queueing it, or from counting it right.
+    #[serde(skip)]
+    pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub is_controller: bool,
+}
+
+impl Owner {
+    pub fn read_all(object: &Field<'_>) -> Read<Vec<Self>> {
+        object.list("metadata.ownerReferences", |owner| {
+            Ok(Self {
+                api_version: owner.string("apiVersion")?,
+                kind: owner.string("kind")?,
+                name: owner.string("name")?,
+                uid: owner.string("uid")?,
+                is_controller: owner.flag("controller")?,
+            })
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub field: FieldPath,
+    pub problem: String,
+    pub fix: String,
+}
+
+impl Workload {
+    /// The GPUs of one Kueue Workload. Ceilings and caps are compared with this.
+    pub fn gpus_per_group(&self) -> Gpus {
+        self.pod_sets.iter().map(|set| set.gpus).sum()
+    }
+
+    /// The object's total. Reading the object has checked that it can be counted.
+    pub fn gpus(&self) -> Gpus {
+        self.gpus_per_group().times(self.groups).unwrap_or_default()
+    }
+
+    pub fn is_accelerated(&self) -> bool {
+        self.pod_sets.iter().any(PodSet::is_accelerated)
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &ImageUse> {
+        self.pod_sets.iter().flat_map(|set| &set.images).chain(&self.other_images)
+    }
+
+    pub fn pod_set(&self, name: &str) -> Option<&PodSet> {
+        self.pod_sets.iter().find(|set| set.name == name)
+    }
+
+    /// A label counts when it is on the object, or has one value on every pod template.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        labels::value(&self.labels, key).or_else(|| {
+            let mut values = self.pod_sets.iter().map(|set| labels::value(&set.labels, key));
+            let first = values.next()??;
+            values.all(|value| value == Some(first)).then_some(first)
+        })
+    }
+
+    pub fn queue(&self) -> Option<&str> {
+        labels::value(&self.labels, keys::QUEUE)
+    }
+
+    pub fn submitter(&self) -> Option<&str> {
+        labels::value(&self.annotations, keys::SUBMITTER)
+    }
+
+    pub fn is_elastic(&self) -> bool {
+        labels::value(&self.annotations, keys::ELASTIC) == Some("true")
+    }
+
+    pub fn label_path(&self, key: &str) -> FieldPath {
+        self.metadata.at("labels").key(key)
+    }
+
+    pub fn annotation_path(&self, key: &str) -> FieldPath {
+        self.metadata.at("annotations").key(key)
+    }
+
+    /// Whether an update could make any rule's answer worse. Suspending, scaling down and
+    /// dropping a finalizer cannot.
+    pub fn adds_to(&self, old: &Self) -> bool {
+        let same_or_less = |new: &PodSet, old: &PodSet| {
+            new.count <= old.count
+                && (&new.labels, &new.accelerators, new.has_claims, &new.images, &new.placement)
+                    == (&old.labels, &old.accelerators, old.has_claims, &old.images, &old.placement)
+        };
+        let estimates = |w: &Self| keys::ESTIMATED_HOURS.map(|key| w.annotations.get(key).cloned());
+        self.groups > old.groups
+            || self.pod_sets.len() != old.pod_sets.len()
+            || !self.pod_sets.iter().zip(&old.pod_sets).all(|(new, old)| same_or_less(new, old))
+            || (&self.labels, &self.other_images) != (&old.labels, &old.other_images)
+            || (&self.deadline, estimates(self)) != (&old.deadline, estimates(old))
+    }
+}

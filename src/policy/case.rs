@@ -1,0 +1,146 @@
+//! One workload under one group of policies, with the values that they settle between them.
+
+use super::caps::{Allowance, Holder, Scope};
+use super::compile::Policy;
+use super::route::Route;
+use super::run_time::RunTime;
+use super::snapshot::Snapshot;
+use super::spec::QueueRule;
+use crate::model::facts::{Flavor, Lookup, Namespace};
+use crate::model::field::Read;
+use crate::model::gpus::Gpus;
+use crate::model::keys;
+use crate::model::labels;
+use crate::model::money::Money;
+use crate::model::workload::Workload;
+
+pub struct Case<'a> {
+    pub snapshot: &'a Snapshot,
+    pub workload: &'a Workload,
+    /// What an update replaces.
+    pub old: Option<&'a Workload>,
+    pub submitter: Option<&'a str>,
+    /// Sound policies, highest priority first.
+    pub policies: Vec<&'a Policy>,
+    pub namespace: Lookup<'a, Namespace>,
+    /// Whether to judge the workload as the mutation would leave it. Warn and Audit change
+    /// nothing, yet must report only what Enforce would refuse.
+    pub as_if_mutated: bool,
+    pub queue: Option<&'a str>,
+    pub route: Route<'a>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        policies: Vec<&'a Policy>,
+        (workload, old): (&'a Workload, Option<&'a Workload>),
+        submitter: Option<&'a str>,
+        as_if_mutated: bool,
+    ) -> Self {
+        let mut case = Self {
+            snapshot,
+            workload,
+            old,
+            submitter,
+            policies,
+            namespace: snapshot.facts.namespaces.get(&workload.namespace),
+            as_if_mutated,
+            queue: workload.queue(),
+            route: Route::Unqueued,
+        };
+        if as_if_mutated {
+            case.queue = case.choose_queue();
+        }
+        case.route = Route::of(workload, case.queue, snapshot);
+        case
+    }
+
+    pub fn team_key(&self) -> &'a str {
+        self.policies.first().map_or("team", |policy| policy.team_key())
+    }
+
+    /// The labels that a Namespace binds and pod templates inherit, each once.
+    pub fn billing_keys(&self) -> Vec<&'a str> {
+        let required = self.policies.iter().flat_map(|policy| policy.required_labels());
+        let mut keys: Vec<&str> = required.map(String::as_str).chain([self.team_key()]).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        keys
+    }
+
+    /// The Namespace's value for a required or team label.
+    pub fn bound(&self, key: &str) -> Option<&'a str> {
+        let value = labels::value(&self.namespace.as_ref().ok().copied()??.labels, key)?;
+        let requires = |policy: &&Policy| policy.required_labels().iter().any(|k| k == key);
+        (key == self.team_key() || self.policies.iter().any(requires)).then_some(value)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&'a str> {
+        self.bound(key).or_else(|| self.workload.label(key))
+    }
+
+    pub fn holder(&self) -> Holder {
+        Holder {
+            namespace: self.workload.namespace.clone(),
+            team: self.label(self.team_key()).map(str::to_owned),
+            user: self.submitter.map(str::to_owned),
+        }
+    }
+
+    /// Whether one of the policy's caps covers the workload.
+    pub fn is_capped_by(&self, policy: &Policy) -> bool {
+        let covers = |scope: &Scope| {
+            let user = self.submitter.filter(|_| *scope == Scope::User);
+            scope.allowance(policy, user) != Allowance::Unlimited
+        };
+        self.workload.is_accelerated() && Scope::ALL.iter().any(covers)
+    }
+
+    pub fn run_time(&self) -> Read<Option<RunTime>> {
+        RunTime::of(self.workload, self.policies.iter().find_map(|policy| policy.default_run_time))
+    }
+
+    pub fn default_price(&self) -> Option<Money> {
+        self.policies.iter().find_map(|policy| policy.default_price)
+    }
+
+    /// A price that cannot be read is no price: the default could be far below the one meant.
+    pub fn price(&self, flavor: &Flavor) -> Option<Money> {
+        match flavor.annotations.get(keys::GPU_HOUR_PRICE) {
+            Some(written) => Money::parse(written),
+            None => self.default_price(),
+        }
+    }
+
+    fn choose_queue(&self) -> Option<&'a str> {
+        let named = self.workload.queue();
+        if self.workload.is_guest {
+            return named;
+        }
+        let chosen = self.policies.iter().find_map(|policy| {
+            let queue = policy.spec.queue.as_ref()?;
+            let rule = queue.rules.iter().flatten().find(|rule| self.fits(rule));
+            let name = rule.map(|rule| &rule.queue).or(queue.default.as_ref())?;
+            Some((name.as_str(), queue.overrides == Some(true)))
+        });
+        match chosen {
+            Some((name, overrides)) if overrides || named.is_none() => Some(name),
+            _ => named.or_else(|| self.namespace_default_queue()),
+        }
+    }
+
+    /// Kueue would pick a LocalQueue named `default` after us, too late for steering or a gate.
+    fn namespace_default_queue(&self) -> Option<&'a str> {
+        let key = [&self.workload.namespace, "/default"].concat();
+        self.snapshot.facts.local_queues.get(&key).ok().flatten().map(|_| "default")
+    }
+
+    fn fits(&self, rule: &QueueRule) -> bool {
+        let kind = self.workload.kind.as_str();
+        let is_kind = |name: &String| name == kind || kind.replace("Cron", "") == *name;
+        rule.min_gpus.is_none_or(|least| self.workload.gpus_per_group() >= Gpus::whole(least))
+            && rule.kinds.as_ref().is_none_or(|kinds| kinds.is_empty() || kinds.iter().any(is_kind))
+            && rule.labels.iter().flatten().all(|(key, value)| self.label(key) == Some(value))
+    }
+}

@@ -1,0 +1,261 @@
+//! The two questions that a request raises: what to add to it, and whether to let it in.
+
+use json_patch::Patch;
+
+use super::case::Case;
+use super::compile::Policy;
+use super::finding::{Action, Code, Finding, Skipped, Verdict};
+use super::mutate;
+use super::patch::Editor;
+use super::route::Route;
+use super::rules::{self, Report, Violation};
+use super::snapshot::{Snapshot, Source};
+use super::spec::Mode;
+use crate::model::facts::Need;
+use crate::model::field::Malformed;
+use crate::model::json::Json;
+use crate::model::keys;
+use crate::model::kinds::Kind;
+use crate::model::path::FieldPath;
+use crate::model::workload::Workload;
+
+#[derive(Clone, Copy)]
+pub struct Submission<'a> {
+    pub kind: &'static Kind,
+    pub workload: &'a Workload,
+    /// What an update replaces.
+    pub old: Option<&'a Workload>,
+    /// Who sent it. None for a file.
+    pub requester: Option<&'a str>,
+    /// Whether the requester was shown to be the controller of the workload's owner.
+    pub by_controller: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Mutation {
+    pub patch: Patch,
+    /// Facts without which the patch may be incomplete.
+    pub needs: Vec<Need>,
+}
+
+impl<'a> Submission<'a> {
+    /// The owner's kind, once the requester has been shown to act for it.
+    fn made_by(&self) -> Option<&'static Kind> {
+        self.workload.controller.as_ref().filter(|_| self.by_controller).and_then(Kind::of_owner)
+    }
+
+    /// A child was judged and queued with its ancestor, so it passes untouched.
+    pub fn is_child(&self) -> bool {
+        self.made_by().is_some_and(Kind::is_queued)
+    }
+
+    fn is_exempt(&self, snapshot: &Snapshot) -> bool {
+        let by_kueue = self.requester == Some(&snapshot.settings.kueue_username);
+        self.is_child() || self.old.is_some_and(|old| by_kueue || old.is_deleting)
+    }
+
+    fn is_trusted(&self, snapshot: &Snapshot) -> bool {
+        self.requester.is_some_and(|name| snapshot.settings.is_trusted_submitter(name))
+    }
+
+    /// An object that first asks for an accelerator is treated as a new one.
+    fn is_new(&self) -> bool {
+        self.old.is_none_or(|old| !old.is_accelerated() && self.workload.is_accelerated())
+    }
+
+    fn submitter(&self, snapshot: &Snapshot) -> Option<&'a str> {
+        let named = self.workload.submitter();
+        if !self.is_new() {
+            self.old.and_then(Workload::submitter)
+        } else if self.is_trusted(snapshot) || self.made_by().is_some() {
+            named.or(self.requester)
+        } else {
+            self.requester
+        }
+    }
+}
+
+pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_>) -> Mutation {
+    let Submission { kind, workload, old, .. } = *submission;
+    // The manager cluster has already completed a MultiKueue copy, and must find it unchanged.
+    let is_copy =
+        workload.labels.contains_key(keys::MULTIKUEUE_ORIGIN) && submission.is_trusted(snapshot);
+    if submission.is_exempt(snapshot) || is_copy {
+        return Mutation::default();
+    }
+    let matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
+    let (mut needs, mut policies) = (Vec::new(), Vec::new());
+    for (policy, need) in matching.filter(|(p, _)| p.enforces() && p.mistakes.is_empty()) {
+        match need {
+            Some(need) => needs.push(need),
+            None => policies.push(policy),
+        }
+    }
+    let submitter = submission.submitter(snapshot);
+    let case = (!policies.is_empty())
+        .then(|| Case::new(snapshot, policies, (workload, old), submitter, true));
+
+    let mut editor = Editor::new(object);
+    match (&case, old) {
+        (Some(case), _) if submission.is_new() => {
+            mutate::complete(case, kind, &mut editor);
+            needs.extend(case.namespace.clone().err());
+            needs.extend(case.route.is_gated(&snapshot.facts).err());
+            if let Route::Unknown(need) = &case.route {
+                needs.push(need.clone());
+            }
+        }
+        (case, Some(old)) => mutate::restore(case.as_ref(), workload, old, &mut editor),
+        (_, None) => {}
+    }
+    Mutation { patch: editor.finish(), needs }
+}
+
+pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
+    let mut verdict = Verdict::default();
+    if submission.is_exempt(snapshot) {
+        return verdict;
+    }
+    let Submission { workload, old, .. } = *submission;
+    let submitter = submission.submitter(snapshot);
+    let reports = judge(snapshot, (workload, old), submitter, submission.is_new());
+    // The old object is judged only if there is something to excuse.
+    let before = old.filter(|_| reports.iter().any(|(_, report)| !report.violations.is_empty()));
+    let before = before
+        .map(|old| (workload.adds_to(old), judge(snapshot, (old, None), old.submitter(), false)));
+
+    for (policy, report) in reports {
+        let is_old = |violation: &Violation| {
+            // A CronJob's Job is its stored template, which was judged when it last changed.
+            submission.made_by().is_some()
+                || before.as_ref().is_some_and(|(adds, before)| {
+                    let earlier = before.iter().find(|(other, _)| other.name == policy.name);
+                    !adds && violation.is_blanket
+                        || earlier.is_some_and(|(_, r)| r.excuses(violation))
+                })
+        };
+        record(&mut verdict, policy, report, is_old);
+    }
+    settle(verdict)
+}
+
+/// The answer for an object that cannot be read. It may ask for any number of GPUs.
+pub fn refuse_unreadable(snapshot: &Snapshot, namespace: &str, malformed: &Malformed) -> Verdict {
+    let mut verdict = Verdict::default();
+    for (policy, _) in snapshot.matching(namespace, true) {
+        let mut report = Report::default();
+        let problem = format!("{}.", malformed.problem);
+        report.add(Code::Undecidable, malformed.field.clone(), problem, "Correct the value.");
+        record(&mut verdict, policy, report, |_| false);
+    }
+    verdict
+}
+
+/// Each matching policy's report on one object.
+fn judge<'a>(
+    snapshot: &'a Snapshot,
+    (workload, old): (&'a Workload, Option<&'a Workload>),
+    submitter: Option<&'a str>,
+    is_new: bool,
+) -> Vec<(&'a Policy, Report)> {
+    let matching: Vec<_> =
+        snapshot.matching(&workload.namespace, workload.is_accelerated()).collect();
+    let sound = || {
+        matching.iter().filter(|(p, need)| need.is_none() && p.mistakes.is_empty()).map(|(p, _)| *p)
+    };
+    // A policy on trial must not change what the enforced ones decide, even with a higher priority.
+    let case = |trial: bool| {
+        sound().any(|policy| policy.enforces() != trial).then(|| {
+            let policies = sound().filter(|policy| trial || policy.enforces()).collect();
+            Case::new(snapshot, policies, (workload, old), submitter, trial && is_new)
+        })
+    };
+    let (enforced, on_trial) = (case(false), case(true));
+
+    let report = |(policy, need): &(&'a Policy, Option<Need>)| {
+        let mut report = Report::default();
+        let case = if policy.enforces() { &enforced } else { &on_trial };
+        match (need, policy.mistakes.first(), case) {
+            (Some(need), ..) => {
+                report.lacks(SELECTOR, need);
+            }
+            (_, Some(mistake), _) => report.malformed_policy(mistake),
+            (_, _, Some(case)) => rules::apply(case, policy, &mut report),
+            (None, None, None) => {}
+        }
+        close_gaps(snapshot.source, &mut report);
+        (*policy, report)
+    };
+    matching.iter().map(report).collect()
+}
+
+const SELECTOR: &str = "match.namespaceSelector";
+
+/// Turns a rule that lacks a fact into a refusal, wherever nobody else will judge the workload.
+fn close_gaps(source: Source, report: &mut Report) {
+    let (problem, fix) = match source {
+        Source::Files => return,
+        Source::ServedFiles => ("is not in the policy files", "Ask an administrator to add it."),
+        Source::Cluster => {
+            ("could not be read", "Try again; if this lasts, tell an administrator.")
+        }
+    };
+    let gap = report.gaps.iter().find(|gap| match source {
+        Source::Cluster => gap.is_binding,
+        _ => gap.rule == SELECTOR,
+    });
+    if let Some(gap) = gap {
+        let problem = format!("cannot be judged: {} {problem}.", gap.needs);
+        report.add(Code::Undecidable, FieldPath::of("metadata"), problem, fix).is_blanket = true;
+    }
+}
+
+fn record(
+    verdict: &mut Verdict,
+    policy: &Policy,
+    report: Report,
+    is_old: impl Fn(&Violation) -> bool,
+) {
+    verdict.policies.push(policy.name.clone());
+    for violation in report.violations {
+        let action = match policy.spec.mode {
+            Mode::Audit => Action::Audit,
+            Mode::Enforce if !violation.is_advice && !is_old(&violation) => Action::Deny,
+            Mode::Enforce | Mode::Warn => Action::Warn,
+        };
+        if let Some(url) = &policy.spec.help_url
+            && action == Action::Deny
+            && !verdict.help.contains(url)
+        {
+            verdict.help.push(url.clone());
+        }
+        let Violation { code, field, problem, fix, .. } = violation;
+        let message = format!("{field} {problem}");
+        verdict.findings.push(Finding {
+            code,
+            action,
+            policy: policy.name.clone(),
+            field,
+            message,
+            fix,
+        });
+    }
+    for gap in report.gaps {
+        verdict.needs.extend(gap.need.filter(|need| !verdict.needs.contains(need)));
+        if gap.is_listed {
+            verdict.skipped.push(Skipped {
+                policy: policy.name.clone(),
+                rule: gap.rule,
+                needs: gap.needs,
+            });
+        }
+    }
+}
+
+/// Drops a warning that only repeats another policy's refusal.
+fn settle(mut verdict: Verdict) -> Verdict {
+    let denied: Vec<String> =
+        verdict.with_action(Action::Deny).map(|f| f.message.clone()).collect();
+    verdict.findings.retain(|f| f.action != Action::Warn || !denied.contains(&f.message));
+    verdict
+}

@@ -1,0 +1,145 @@
+//! What the engine says, and how it reads.
+
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::model::facts::Need;
+use crate::model::path::FieldPath;
+use crate::model::prose::{counted, joined, printable, quoted};
+
+/// These names are API: scripts and dashboards match on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    MissingRequiredLabel,
+    InvalidLabelValue,
+    LabelMismatch,
+    MissingTeamLabel,
+    DisallowedImageRegistry,
+    MissingImageDigest,
+    InvalidImage,
+    DisallowedFlavor,
+    DisallowedGpuModel,
+    MissingQueue,
+    UnknownQueue,
+    QueueNotGated,
+    NotQueueable,
+    OverWorkloadGpus,
+    OverRunTime,
+    OverGpuHours,
+    OverBudget,
+    OverNamespaceQuota,
+    OverTeamQuota,
+    OverUserQuota,
+    NamespaceNotInQuotaMap,
+    TeamNotInQuotaMap,
+    UserNotInQuotaMap,
+    MalformedPolicy,
+    Undecidable,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Action {
+    Deny,
+    Warn,
+    Audit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub code: Code,
+    pub action: Action,
+    pub policy: String,
+    #[serde(serialize_with = "dotted")]
+    pub field: FieldPath,
+    /// A sentence that starts with the field.
+    pub message: String,
+    pub fix: String,
+}
+
+fn dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(field)
+}
+
+impl Finding {
+    /// On one line, as a warning must be.
+    pub fn line(&self) -> String {
+        let Self { code, message, fix, policy, .. } = self;
+        printable(&format!("{code}: {message} {fix} (GPU policy {})", quoted(policy)))
+    }
+
+    /// The message and the fix, with a long field path on a line of its own.
+    pub fn lines(&self) -> Vec<String> {
+        let field = self.field.to_string();
+        let rest = self.message.strip_prefix(&field).filter(|_| field.len() > 36);
+        let message = rest.map_or(vec![&*self.message], |rest| vec![&field, rest.trim_start()]);
+        message.into_iter().chain([&*self.fix]).map(printable).collect()
+    }
+}
+
+/// A rule that was not applied, for want of a fact.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Skipped {
+    pub policy: String,
+    pub rule: &'static str,
+    pub needs: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// The policies that applied.
+    pub policies: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub skipped: Vec<Skipped>,
+    /// Facts that would make the answer more complete.
+    pub needs: Vec<Need>,
+    /// The help pages of the policies that refuse.
+    pub help: Vec<String>,
+}
+
+impl Verdict {
+    pub fn with_action(&self, action: Action) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(move |finding| finding.action == action)
+    }
+
+    pub fn is_allowed(&self) -> bool {
+        self.with_action(Action::Deny).next().is_none()
+    }
+
+    /// Every reason and its fix, for `subject` such as "Job ml/train".
+    pub fn refusal(&self, subject: &str, decision: &str) -> String {
+        /// More than anyone reads, and little enough for an Event or a terminal.
+        const MOST: usize = 25;
+        let denials: Vec<&Finding> = self.with_action(Action::Deny).collect();
+        let mut policies: Vec<String> = denials.iter().map(|f| quoted(&f.policy)).collect();
+        policies.dedup();
+        let mut text = format!(
+            "{} breaks GPU {} {} in {}:",
+            printable(subject),
+            if policies.len() == 1 { "policy" } else { "policies" },
+            joined(&policies, "and"),
+            counted(denials.len(), "way"),
+        );
+        for (number, finding) in (1..).zip(denials.iter().take(MOST)) {
+            let _ =
+                write!(text, "\n  {number}. {}: {}", finding.code, finding.lines().join("\n     "));
+            if policies.len() > 1 {
+                let _ = write!(text, " (policy {})", quoted(&finding.policy));
+            }
+        }
+        if denials.len() > MOST {
+            let _ = write!(text, "\n  … and {} more.", denials.len() - MOST);
+        }
+        match self.help.as_slice() {
+            [] => format!("{text}\n  (decision {decision})"),
+            help => format!("{text}\n  Help: {} (decision {decision})", printable(&help.join(" "))),
+        }
+    }
+}

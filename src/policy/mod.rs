@@ -1,0 +1,23 @@
+//! The engine: policies and facts in, findings and a patch out.
+//!
+//! Pure. A fact that it lacks is not fetched here but returned as a [`Need`], which the webhook
+//! reads live and `check` reports as skipped.
+//!
+//! [`Need`]: crate::model::facts::Need
+
+pub mod caps;
+mod case;
+pub mod compile;
+pub mod engine;
+pub mod finding;
+mod mutate;
+mod patch;
+mod route;
+mod rules;
+mod run_time;
+pub mod settings;
+pub mod snapshot;
+pub mod spec;
+mod steering;
+#[cfg(test)]
+pub mod tests;

@@ -1,0 +1,110 @@
+//! From a queue's name to the flavors that could supply a workload's accelerators.
+
+use super::snapshot::{Snapshot, Source};
+use crate::model::facts::{ClusterQueue, Facts, Flavor, Need};
+use crate::model::gpus::Gpus;
+use crate::model::pod::PodSet;
+use crate::model::workload::Workload;
+
+#[derive(Debug)]
+pub enum Route<'a> {
+    Unqueued,
+    Unknown(Need),
+    NoLocalQueue,
+    NoClusterQueue(&'a str),
+    Through { name: &'a str, queue: &'a ClusterQueue, supplies: Vec<Supply<'a>> },
+}
+
+/// One pod set's accelerators of one resource name, and where they could come from.
+#[derive(Debug)]
+pub struct Supply<'a> {
+    /// The pod set's place in the workload.
+    pub index: usize,
+    pub set: &'a PodSet,
+    pub resource: &'a str,
+    /// Over all pods of the set.
+    pub gpus: Gpus,
+    /// The queue's flavors for this resource.
+    pub offered: Vec<&'a Flavor>,
+    /// Those that Kueue could assign, given the pods' selectors and tolerations.
+    pub eligible: Vec<&'a Flavor>,
+}
+
+impl<'a> Route<'a> {
+    pub fn of(workload: &'a Workload, queue: Option<&str>, snapshot: &'a Snapshot) -> Self {
+        queue.map_or(Self::Unqueued, |queue| {
+            Self::resolve(workload, queue, snapshot).unwrap_or_else(Self::Unknown)
+        })
+    }
+
+    fn resolve(workload: &'a Workload, queue: &str, snapshot: &'a Snapshot) -> Result<Self, Need> {
+        let facts = &snapshot.facts;
+        let local = match facts.local_queues.get(&[&workload.namespace, "/", queue].concat()) {
+            // Files that give one of a namespace's queues are taken to give them all.
+            Err(_)
+                if snapshot.source != Source::Cluster
+                    && !facts.queues_in(&workload.namespace).is_empty() =>
+            {
+                None
+            }
+            other => other?,
+        };
+        let Some(local) = local else { return Ok(Self::NoLocalQueue) };
+        let name = local.cluster_queue.as_str();
+        let Some(queue) = facts.cluster_queues.get(name)? else {
+            return Ok(Self::NoClusterQueue(name));
+        };
+        let mut supplies = Vec::new();
+        for (index, set) in workload.pod_sets.iter().enumerate() {
+            for (resource, per_pod) in &set.accelerators {
+                let group = queue.groups.iter().find(|group| group.resources.contains(resource));
+                let mut offered = Vec::new();
+                for flavor in group.iter().flat_map(|group| &group.flavors) {
+                    offered.extend(facts.flavors.get(flavor)?);
+                }
+                let eligible = offered.iter().copied().filter(|f| set.placement.suits(f)).collect();
+                let gpus = per_pod.times(set.count).unwrap_or(set.gpus);
+                supplies.push(Supply { index, set, resource, gpus, offered, eligible });
+            }
+        }
+        Ok(Self::Through { name, queue, supplies })
+    }
+
+    pub fn supplies(&self) -> &[Supply<'a>] {
+        match self {
+            Self::Through { supplies, .. } => supplies,
+            _ => &[],
+        }
+    }
+
+    /// Whether Kueue would ask our check, whichever flavor it assigned.
+    pub fn is_gated(&self, facts: &Facts) -> Result<bool, Need> {
+        let Self::Through { queue, supplies, .. } = self else { return Ok(false) };
+        let mut flavors = supplies.iter().flat_map(|supply| &supply.eligible).peekable();
+        if flavors.peek().is_none() {
+            return carries_check(queue, None, facts);
+        }
+        flavors.try_fold(true, |all, f| Ok(all && carries_check(queue, Some(&f.name), facts)?))
+    }
+}
+
+/// Whether the queue has a check of ours on this flavor or, given none, on all its flavors.
+pub fn carries_check(
+    queue: &ClusterQueue,
+    flavor: Option<&str>,
+    facts: &Facts,
+) -> Result<bool, Need> {
+    let mut answer = Ok(false);
+    for attached in &queue.checks {
+        let on = |flavor: &str| attached.on_flavors.iter().any(|name| name == flavor);
+        let on_all = || queue.groups.iter().flat_map(|group| &group.flavors).all(|name| on(name));
+        if attached.on_flavors.is_empty() || flavor.map_or_else(on_all, on) {
+            match facts.checks.get(&attached.name) {
+                Ok(Some(check)) if check.is_ours => return Ok(true),
+                Ok(_) => {}
+                Err(need) => answer = Err(need),
+            }
+        }
+    }
+    answer
+}

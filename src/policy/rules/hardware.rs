@@ -1,0 +1,160 @@
+//! Which flavors and models a workload could get.
+
+use super::{Report, elsewhere, grouped};
+use crate::model::catalogue::Catalogue;
+use crate::model::facts::Flavor;
+use crate::model::placement::TERMS;
+use crate::model::prose::{joined, quoted};
+use crate::policy::case::Case;
+use crate::policy::compile::Policy;
+use crate::policy::finding::Code;
+use crate::policy::route::{Route, Supply};
+use crate::policy::steering::{allows_model, model_of, named_models, objection, steer};
+
+pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
+    if !case.workload.is_accelerated()
+        || (policy.flavors().is_empty() && policy.models().is_empty())
+    {
+        return;
+    }
+    let catalogue = &case.snapshot.settings.accelerators;
+    let already_refused = judge_named_models(case, policy, catalogue, report);
+    if let Route::Unknown(need) = &case.route {
+        report.lacks(
+            if policy.flavors().is_empty() { "allowedGPUModels" } else { "allowedFlavors" },
+            need,
+        );
+    }
+    let faults = case.route.supplies().iter().filter_map(|supply| {
+        let fault = fault(case, policy, supply, catalogue)?;
+        // The model that the pods name is the mistake; the flavor only follows from it.
+        let repeats = already_refused.contains(&supply.index)
+            && (fault.code == Code::DisallowedGpuModel || fault.flavors.is_empty());
+        (!repeats).then_some((fault, supply))
+    });
+    for (fault, supplies) in grouped(faults) {
+        let Some(first) = supplies.first() else { continue };
+        let problem = format!("{}{}", fault.problem, elsewhere(supplies.len()));
+        let field =
+            if first.set.placement.selector.is_empty() { "spec" } else { "spec.nodeSelector" };
+        let violation = report.add(fault.code, first.set.template.at(field), problem, fault.fix);
+        violation.advice(fault.is_advice).about(fault.flavors);
+    }
+}
+
+/// Judges selectors and affinity with no cluster facts. Returns the pod sets that it refuses.
+fn judge_named_models(
+    case: &Case<'_>,
+    policy: &Policy,
+    catalogue: &Catalogue,
+    report: &mut Report,
+) -> Vec<usize> {
+    if policy.models().is_empty() {
+        return Vec::new();
+    }
+    let sets = case.workload.pod_sets.iter().enumerate().filter(|(_, set)| set.is_accelerated());
+    let mistakes = grouped(sets.flat_map(|(index, set)| {
+        let named = named_models(&set.placement, catalogue).into_iter();
+        named
+            .filter(|(_, model)| !allows_model(policy, model))
+            .map(move |(key, model)| (model, (index, set, key)))
+    }));
+    for (model, places) in &mistakes {
+        let Some((_, set, key)) = places.first() else { continue };
+        let field = if set.placement.selector.contains_key(*key) {
+            set.template.at("spec.nodeSelector").key(key)
+        } else {
+            set.template.at(TERMS)
+        };
+        let problem = format!("asks for the model {}.{}", quoted(model), elsewhere(places.len()));
+        let fix = format!("Use {}.", joined(policy.models(), "or"));
+        report.add(Code::DisallowedGpuModel, field, problem, fix).about([*model]);
+    }
+    mistakes.iter().flat_map(|(_, places)| places).map(|(index, ..)| *index).collect()
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Fault {
+    code: Code,
+    flavors: Vec<String>,
+    problem: String,
+    fix: String,
+    is_advice: bool,
+}
+
+fn fault(
+    case: &Case<'_>,
+    policy: &Policy,
+    supply: &Supply<'_>,
+    catalogue: &Catalogue,
+) -> Option<Fault> {
+    let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
+    if case.as_if_mutated {
+        steer(&[supply], &[policy], catalogue)
+            .iter()
+            .for_each(|step| placement.to_mut().require(step));
+    }
+    let objection = |flavor: &Flavor| objection(policy, flavor, &placement, catalogue);
+    let eligible =
+        supply.eligible.iter().filter(|flavor| !case.as_if_mutated || placement.suits(flavor));
+    let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
+        eligible.partition(|f| objection(f).is_none());
+    if forbidden.is_empty() && !allowed.is_empty() {
+        return None;
+    }
+
+    let code = forbidden
+        .iter()
+        .filter_map(|flavor| objection(flavor))
+        .min()
+        .unwrap_or(Code::DisallowedFlavor);
+    let names = joined(forbidden.iter().map(|flavor| describe(flavor, code, catalogue)), "or");
+    let queue = quoted(case.queue.unwrap_or_default());
+    let problem = match (forbidden.is_empty(), allowed.is_empty()) {
+        (true, _) if supply.offered.is_empty() => {
+            format!("asks for {}, which queue {queue} does not supply.", supply.resource)
+        }
+        (true, _) => format!("fits no flavor of queue {queue}."),
+        (false, true) => {
+            format!("gets flavor {names} from queue {queue}, which the policy does not allow.")
+        }
+        (false, false) => {
+            format!("may get flavor {names} from queue {queue}, and would then be rejected.")
+        }
+    };
+    let choices: Vec<String> =
+        supply.offered.iter().filter(|f| objection(f).is_none()).map(|f| how_to_get(f)).collect();
+    let fix = if !choices.is_empty() {
+        format!("Ask for {}.", joined(choices, "or"))
+    } else if policy.models().is_empty()
+        || (code == Code::DisallowedFlavor && !policy.flavors().is_empty())
+    {
+        format!("Use a queue that has {}.", joined(policy.flavors(), "or"))
+    } else {
+        format!(
+            "Use a queue that has {}, or name one with a nodeSelector.",
+            joined(policy.models(), "or")
+        )
+    };
+    let flavors = forbidden.iter().map(|flavor| flavor.name.clone()).collect();
+    Some(Fault { code, flavors, problem, fix, is_advice: !allowed.is_empty() })
+}
+
+fn describe(flavor: &Flavor, code: Code, catalogue: &Catalogue) -> String {
+    match (code, model_of(flavor, catalogue)) {
+        (Code::DisallowedGpuModel, model) => {
+            format!("{} ({})", flavor.name, model.unwrap_or("model unknown"))
+        }
+        _ => flavor.name.clone(),
+    }
+}
+
+fn how_to_get(flavor: &Flavor) -> String {
+    let selector =
+        flavor.node_labels.iter().map(|(key, value)| format!("nodeSelector {key}: {value}"));
+    let tolerations = flavor.taints.iter().map(|taint| format!("a toleration for {}", taint.key));
+    match selector.chain(tolerations).collect::<Vec<_>>().as_slice() {
+        [] => flavor.name.clone(),
+        needs => format!("{} ({})", flavor.name, needs.join(", ")),
+    }
+}

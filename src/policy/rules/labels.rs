@@ -1,0 +1,150 @@
+//! Who pays: required labels, their values, and the Namespace's last word on them.
+
+use super::{Report, elsewhere};
+use crate::model::keys;
+use crate::model::labels::value;
+use crate::model::path::FieldPath;
+use crate::model::prose::{joined, quoted};
+use crate::policy::caps::Scope;
+use crate::policy::case::Case;
+use crate::policy::compile::{Allowed, Policy};
+use crate::policy::finding::Code;
+
+pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
+    let required = policy.required_labels();
+    if let Err(need) = &case.namespace {
+        let rule = if required.is_empty() { "teamLabelKey" } else { "requiredLabels" };
+        report.lacks(rule, need).is_listed =
+            !required.is_empty() || Scope::Team.quota(policy).is_some();
+    }
+    let team_key = case.team_key();
+    for key in required {
+        match case.label(key) {
+            Some(_) => agree(case, key, report),
+            None => missing(case, policy, key, report),
+        }
+    }
+    if !required.iter().any(|key| key == team_key) {
+        agree(case, team_key, report);
+    }
+    for (key, allowed) in &policy.label_values {
+        check_value(case, key, allowed, report);
+    }
+    keep_identity(case, report);
+}
+
+/// Each place that has the label, with its value there: the object, then the pod templates.
+fn places<'a>(case: &'a Case<'_>, key: &'a str) -> impl Iterator<Item = (Option<usize>, &'a str)> {
+    let sets = case.workload.pod_sets.iter().enumerate();
+    let on_sets = sets.filter_map(|(index, set)| Some((Some(index), value(&set.labels, key)?)));
+    value(&case.workload.labels, key).map(|value| (None, value)).into_iter().chain(on_sets)
+}
+
+fn path(case: &Case<'_>, place: Option<usize>, key: &str) -> FieldPath {
+    match place.and_then(|index| case.workload.pod_sets.get(index)) {
+        Some(set) => set.template.at("metadata.labels").key(key),
+        None => case.workload.label_path(key),
+    }
+}
+
+fn missing(case: &Case<'_>, policy: &Policy, key: &str, report: &mut Report) {
+    let problem = match places(case, key).next() {
+        Some(_) => {
+            format!("has no {}, and the pod templates do not all have one value.", quoted(key))
+        }
+        None => format!("has no {}.", quoted(key)),
+    };
+    let fix = match policy.label_values.get(key) {
+        Some(allowed) => format!("Add a label {}.", describe(allowed)),
+        None => "Add that label, with a value.".to_owned(),
+    };
+    report
+        .add(Code::MissingRequiredLabel, case.workload.metadata.at("labels"), problem, fix)
+        .about([key]);
+}
+
+/// Cost tools read the pods' labels, so every place must tell the same story.
+fn agree(case: &Case<'_>, key: &str, report: &mut Report) {
+    let Some(truth) = case.label(key) else { return };
+    let is_bound = case.bound(key).is_some();
+    // A Job's template is immutable, so it cannot follow a correction on the Job.
+    let is_frozen = |place: Option<usize>, found: &str| {
+        let set = place.and_then(|index| case.workload.pod_sets.get(index));
+        let old = set.zip(case.old).and_then(|(set, old)| old.pod_set(&set.name));
+        !is_bound && old.is_some_and(|old| value(&old.labels, key) == Some(found))
+    };
+    let wrong: Vec<_> =
+        places(case, key).filter(|(at, v)| *v != truth && !is_frozen(*at, v)).collect();
+    let Some((place, found)) = wrong.first() else { return };
+    let (authority, fix) = if is_bound {
+        (
+            format!("Namespace {}", case.workload.namespace),
+            "Remove the label, and it is filled in for you.",
+        )
+    } else {
+        (format!("the {}", case.workload.kind), "Use one value, or remove the template's label.")
+    };
+    let problem = format!(
+        "is {}, but {authority} says {}.{}",
+        quoted(found),
+        quoted(truth),
+        elsewhere(wrong.len())
+    );
+    let values = wrong.iter().map(|(_, found)| format!("{key}={found}"));
+    report.add(Code::LabelMismatch, path(case, *place, key), problem, fix).about(values);
+}
+
+fn check_value(case: &Case<'_>, key: &str, allowed: &Allowed, report: &mut Report) {
+    let counted =
+        case.label(key).map(|value| (places(case, key).next().and_then(|(at, _)| at), value));
+    let candidates = counted.into_iter().chain(places(case, key).filter(|_| counted.is_none()));
+    let wrong: Vec<_> = candidates.filter(|(_, value)| !allowed.admits(value)).collect();
+    let Some((place, found)) = wrong.first() else { return };
+    let fix = match case.bound(key) {
+        Some(_) => {
+            format!("Ask an administrator to give the Namespace a value {}.", describe(allowed))
+        }
+        None => format!("Use a value {}.", describe(allowed)),
+    };
+    let values = wrong.iter().map(|(_, found)| format!("{key}={found}"));
+    report
+        .add(
+            Code::InvalidLabelValue,
+            path(case, *place, key),
+            format!("is {}.", quoted(found)),
+            fix,
+        )
+        .about(values);
+}
+
+fn describe(allowed: &Allowed) -> String {
+    match allowed {
+        Allowed::Pattern { written, .. } => format!("that matches {written}"),
+        Allowed::OneOf(values) => format!("that is {}", joined(values, "or")),
+    }
+}
+
+/// Queued work is counted against its team and submitter, so an update may not swap them.
+fn keep_identity(case: &Case<'_>, report: &mut Report) {
+    let Some(old) = case.old.filter(|old| old.queue().is_some() && old.is_accelerated()) else {
+        return;
+    };
+    let (workload, key) = (case.workload, case.team_key());
+    let mut keep = |field: FieldPath, what: &str, before: Option<&str>, now: Option<&str>| {
+        if let Some(before) = before.filter(|before| now != Some(before)) {
+            let problem =
+                format!("was {}, and the {what} of queued work cannot change.", quoted(before));
+            let fix = format!("Keep it, or submit a new {}.", workload.kind);
+            report.add(Code::LabelMismatch, field, problem, fix).about([what]);
+        }
+    };
+    if case.bound(key).is_none() {
+        keep(workload.label_path(key), "team", old.label(key), workload.label(key));
+    }
+    keep(
+        workload.annotation_path(keys::SUBMITTER),
+        "submitter",
+        old.submitter(),
+        workload.submitter(),
+    );
+}

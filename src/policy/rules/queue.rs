@@ -1,0 +1,131 @@
+//! Whether a workload will pass through Kueue, and there through our check.
+
+use super::Report;
+use crate::model::keys;
+use crate::model::kinds::Kind;
+use crate::model::path::FieldPath;
+use crate::model::prose::{joined, quoted};
+use crate::policy::case::Case;
+use crate::policy::compile::Policy;
+use crate::policy::finding::Code;
+use crate::policy::route::Route;
+
+pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
+    let workload = case.workload;
+    let written = policy.spec.queue.as_ref();
+    let (is_capped, is_leaving) = (case.is_capped_by(policy), is_leaving(case));
+    // Flavors are Kueue's to assign, so a rule on them means little outside a queue.
+    let is_on = written.is_some() || is_capped || is_leaving || !policy.flavors().is_empty();
+    if !is_on || (workload.is_guest && case.queue.is_none()) {
+        return;
+    }
+    let is_required = written.and_then(|queue| queue.required).unwrap_or(is_capped || is_leaving);
+    let fault = route_fault(case).unwrap_or_else(|need| {
+        report.lacks("queue.required", &need).is_binding = is_required;
+        None
+    });
+    for (code, field, problem, fix) in fault.into_iter().chain(false_child(case)) {
+        // More GPUs outside the check are a worse violation of the same kind.
+        let violation = report.add(code, field, problem, fix).about(case.queue);
+        violation.advice(!is_required).amount(workload.gpus().units());
+    }
+    if case.queue.is_some() {
+        obstacles(case, report);
+    }
+}
+
+type Fault = (Code, FieldPath, String, String);
+
+/// Whether an update takes the workload out of its queue, or out of one that has our check.
+fn is_leaving(case: &Case<'_>) -> bool {
+    let Some(old) = case.old.filter(|old| old.queue().is_some() && old.queue() != case.queue)
+    else {
+        return false;
+    };
+    case.queue.is_none()
+        || Route::of(old, old.queue(), case.snapshot).is_gated(&case.snapshot.facts) == Ok(true)
+}
+
+fn route_fault(case: &Case<'_>) -> Result<Option<Fault>, crate::model::facts::Need> {
+    let (workload, facts) = (case.workload, &case.snapshot.facts);
+    let names = |rest: String| format!("is {}, {rest}", quoted(case.queue.unwrap_or_default()));
+    let choose = || match facts.queues_in(&workload.namespace).as_slice() {
+        [] => "Ask an administrator for a LocalQueue in this namespace.".to_owned(),
+        queues => format!("Set {} to {}.", keys::QUEUE, joined(queues, "or")),
+    };
+    let (code, problem, fix) = match &case.route {
+        Route::Unknown(need) => return Err(need.clone()),
+        Route::Unqueued => {
+            let problem = format!("has no {}, so it would run outside Kueue.", quoted(keys::QUEUE));
+            return Ok(Some((
+                Code::MissingQueue,
+                workload.metadata.at("labels"),
+                problem,
+                choose(),
+            )));
+        }
+        Route::NoLocalQueue => {
+            let problem =
+                names(format!("but namespace {} has no such LocalQueue.", workload.namespace));
+            (Code::UnknownQueue, problem, choose())
+        }
+        Route::NoClusterQueue(name) => (
+            Code::UnknownQueue,
+            names(format!("whose ClusterQueue {} does not exist.", quoted(name))),
+            "Use another queue, or ask an administrator to create it.".to_owned(),
+        ),
+        Route::Through { .. } if case.route.is_gated(facts)? => return Ok(None),
+        Route::Through { name, .. } => (
+            Code::QueueNotGated,
+            names(format!(
+                "whose ClusterQueue {} would not ask gpugate's AdmissionCheck.",
+                quoted(name)
+            )),
+            "Use another queue, or ask an administrator to attach the check for these flavors."
+                .to_owned(),
+        ),
+    };
+    Ok(Some((code, workload.label_path(keys::QUEUE), problem, fix)))
+}
+
+/// Kueue believes an ownerReference, and makes no Workload for what looks like a queued job's child.
+/// True children are not judged at all, so whatever gets here only claims to be one.
+fn false_child(case: &Case<'_>) -> Option<Fault> {
+    let owner = case.workload.controller.as_ref()?;
+    Kind::of_owner(owner).filter(|kind| kind.is_queued())?;
+    let problem = format!(
+        "names {} {} as its controller, so Kueue would not queue it, but that controller did not send it.",
+        owner.kind,
+        quoted(&owner.name),
+    );
+    let fix = format!("Change the {} instead, or remove the reference.", owner.kind);
+    Some((Code::NotQueueable, FieldPath::of("metadata.ownerReferences"), problem, fix))
+}
+
+fn obstacles(case: &Case<'_>, report: &mut Report) {
+    let workload = case.workload;
+    for obstacle in &workload.obstacles {
+        let violation = report.add(
+            Code::NotQueueable,
+            obstacle.field.clone(),
+            &obstacle.problem,
+            &obstacle.fix,
+        );
+        violation.about([obstacle.field.pointer()]).amount(workload.gpus().units());
+    }
+    if workload.is_started
+        && workload.queue().is_some()
+        && case.old.is_some_and(|old| old.queue().is_none())
+    {
+        let problem =
+            format!("is not true, and Kueue cannot take over a running {}.", workload.kind);
+        report
+            .add(
+                Code::NotQueueable,
+                FieldPath::of("spec.suspend"),
+                problem,
+                "Set it to true in the same update.",
+            )
+            .about(["suspend"]);
+    }
+}

@@ -1,0 +1,72 @@
+//! What an installation sets once and no policy may change: the `--config` file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+
+use crate::model::catalogue::Catalogue;
+use crate::model::decimal;
+use crate::model::gpus::Gpus;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Settings {
+    /// Kueue's own updates always pass: refusing one would stall a preemption.
+    pub kueue_username: String,
+    /// Identities that submit for others, and so may name the submitter.
+    pub trusted_submitters: Vec<String>,
+    /// Identities taken for the controller of any owner they name, with no access review.
+    pub trusted_controllers: Vec<String>,
+    #[serde(deserialize_with = "catalogue")]
+    pub accelerators: Catalogue,
+    pub currency: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            kueue_username: "system:serviceaccount:kueue-system:kueue-controller-manager".into(),
+            trusted_submitters: Vec::new(),
+            trusted_controllers: Vec::new(),
+            accelerators: Catalogue::default(),
+            currency: "USD".into(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn is_trusted_submitter(&self, username: &str) -> bool {
+        self.trusted_submitters.iter().any(|trusted| trusted == username)
+    }
+}
+
+fn catalogue<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Catalogue, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+    struct Written {
+        resources: BTreeMap<String, Weight>,
+        model_labels: Vec<String>,
+    }
+    let written = Written::deserialize(deserializer)?;
+    let weights = written.resources.into_iter().map(|(name, Weight(weight))| (name, weight));
+    Ok(Catalogue::new(weights.collect(), written.model_labels))
+}
+
+/// Written as `1`, `0.25` or `1/7`.
+struct Weight(Gpus);
+
+impl<'de> Deserialize<'de> for Weight {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let share = || match text.split_once('/') {
+            Some((parts, of)) => Gpus::share(parts.parse().ok()?, of.parse().ok()?),
+            None => Gpus::share(decimal::parse(&text, 6)?, 1_000_000),
+        };
+        let wanted = "a weight such as 1, 0.25 or 1/7";
+        share()
+            .map(Self)
+            .ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &wanted))
+    }
+}

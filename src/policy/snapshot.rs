@@ -1,0 +1,82 @@
+//! Everything that a decision rests on, at one moment.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::compile::Policy;
+use super::settings::Settings;
+use super::spec::Workloads;
+use crate::model::facts::{Facts, Need};
+use crate::model::keys;
+
+/// Where the facts come from, which decides what a missing one means.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    /// It could not be read, so a rule that needs it refuses.
+    Cluster,
+    /// It was not given, so a rule that needs it is skipped.
+    Files,
+    /// As for files, but this answer is final: a policy whose selector cannot be tested refuses,
+    /// or a namespace left out of the files would escape it.
+    ServedFiles,
+}
+
+/// Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub source: Source,
+    pub settings: Arc<Settings>,
+    pub facts: Facts,
+    /// Highest priority first, then by name.
+    policies: Arc<[Arc<Policy>]>,
+}
+
+impl Snapshot {
+    pub fn new(source: Source, settings: Arc<Settings>) -> Self {
+        Self { source, settings, facts: Facts::default(), policies: Arc::new([]) }
+    }
+
+    pub fn policies(&self) -> &[Arc<Policy>] {
+        &self.policies
+    }
+
+    pub fn policy(&self, name: &str) -> Option<&Arc<Policy>> {
+        self.policies.iter().find(|policy| policy.name == name)
+    }
+
+    pub fn set_policies(&mut self, policies: impl IntoIterator<Item = Arc<Policy>>) {
+        let mut policies: Vec<Arc<Policy>> = policies.into_iter().collect();
+        policies.sort_by_cached_key(|policy| (Reverse(policy.spec.priority), policy.name.clone()));
+        self.policies = policies.into();
+    }
+
+    /// Each policy that applies to a workload in this namespace, or may: then with what is needed
+    /// to tell.
+    pub fn matching<'a>(
+        &'a self,
+        namespace: &'a str,
+        is_accelerated: bool,
+    ) -> impl Iterator<Item = (&'a Policy, Option<Need>)> {
+        let known = self.facts.namespaces.get(namespace);
+        self.policies.iter().filter_map(move |policy| {
+            let scope = &policy.spec.scope;
+            if !is_accelerated && scope.workloads == Workloads::Accelerated {
+                return None;
+            }
+            let Some(selector) = &scope.namespace_selector else { return Some((&**policy, None)) };
+            let found = match &known {
+                // Kubernetes gives every Namespace its name as a label, so that one is always known.
+                Err(need) if selector.keys().any(|key| key != keys::NAMESPACE_NAME) => {
+                    return Some((&**policy, Some(need.clone())));
+                }
+                Err(_) => None,
+                Ok(found) => *found,
+            };
+            let label = |key: &str| match key {
+                keys::NAMESPACE_NAME => Some(namespace),
+                _ => found?.labels.get(key).map(String::as_str),
+            };
+            selector.matches(label).then_some((&**policy, None))
+        })
+    }
+}

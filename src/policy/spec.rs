@@ -1,0 +1,192 @@
+//! GPUAdmissionPolicy as people write it. The comments on fields are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::duration::Seconds;
+use crate::model::labels::{Labels, Selector};
+
+/// A decimal amount of money, to a millionth.
+pub const MONEY: &str = r"^[0-9]{1,12}(\.[0-9]{1,6})?$";
+
+/// The rules. Only `version` is required; a rule that is absent or empty is off.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!(has(self.maxCostPerWorkload) && has(self.maxBudgetUSDMicros))",
+        "message": "set maxCostPerWorkload or maxBudgetUSDMicros, not both",
+    },
+    {
+        "rule": "!(has(self.defaultGPUHourPrice) && has(self.gpuHourPriceMicros))",
+        "message": "set defaultGPUHourPrice or gpuHourPriceMicros, not both",
+    },
+]))]
+pub struct PolicySpec {
+    /// Free text that names this revision. It is copied into evidence.
+    #[schemars(length(min = 1))]
+    pub version: String,
+    /// Enforce mutates, refuses and holds. Warn tells the submitter what Enforce would refuse.
+    /// Audit only records it.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Where several policies give a queue, a price, a default run time or a team key, the highest
+    /// priority wins, then the first name.
+    #[serde(default)]
+    pub priority: i32,
+    /// Shown at the end of every refusal.
+    #[serde(rename = "helpURL")]
+    pub help_url: Option<String>,
+    /// Which workloads the policy applies to. A workload must satisfy every policy that applies.
+    #[serde(default, rename = "match")]
+    pub scope: Match,
+
+    /// Labels that a workload must have, on the object or with one value on every pod template.
+    /// Where its Namespace has one, that value is filled in and no other is accepted.
+    pub required_labels: Option<Vec<String>>,
+    /// What a label's value may be, where the label is present.
+    pub label_values: Option<BTreeMap<String, LabelValues>>,
+    /// The label that names a workload's team. Its Namespace's value binds, as for required labels.
+    #[schemars(extend("default" = "team"))]
+    pub team_label_key: Option<String>,
+
+    /// Where images may come from: a host, or a host and whole path segments, as in ghcr.io/acme.
+    pub allowed_image_registries: Option<Vec<String>>,
+    /// Whether every image must be pinned by digest.
+    pub require_image_digest: Option<bool>,
+
+    /// The Kueue ResourceFlavors that may supply accelerators.
+    pub allowed_flavors: Option<Vec<String>>,
+    /// The accelerator models that may be used, as node labels such as nvidia.com/gpu.product
+    /// name them. Case does not matter.
+    #[serde(rename = "allowedGPUModels")]
+    pub allowed_gpu_models: Option<Vec<String>>,
+    /// Whether to add node affinity that keeps a new workload off the flavors it may not use.
+    #[schemars(extend("default" = true))]
+    pub steer_flavors: Option<bool>,
+
+    /// Which LocalQueue a workload goes to, and whether it must have one.
+    pub queue: Option<QueueSpec>,
+
+    /// The most GPUs in one Kueue Workload: one job, or one group of a LeaderWorkerSet.
+    #[serde(rename = "maxGPUsPerWorkload")]
+    pub max_gpus_per_workload: Option<u32>,
+    /// The most that one job's GPUs times its run time may be, in hours.
+    #[serde(rename = "maxGPUHoursPerWorkload")]
+    #[schemars(range(min = 0))]
+    pub max_gpu_hours_per_workload: Option<f64>,
+    /// The most that one job may cost, as a decimal in quotes: "5000.00".
+    #[schemars(regex(pattern = MONEY))]
+    pub max_cost_per_workload: Option<String>,
+    /// The price of a GPU-hour on a flavor that has no gpugate.dev/gpu-hour-price annotation, as a
+    /// decimal in quotes: "2.50".
+    #[serde(rename = "defaultGPUHourPrice")]
+    #[schemars(regex(pattern = MONEY))]
+    pub default_gpu_hour_price: Option<String>,
+    /// maxCostPerWorkload in millionths, as gpu-admission-kueue writes it.
+    #[serde(rename = "maxBudgetUSDMicros")]
+    pub max_budget_usd_micros: Option<u64>,
+    /// defaultGPUHourPrice in millionths, as gpu-admission-kueue writes it.
+    pub gpu_hour_price_micros: Option<u64>,
+    /// How long jobs may run. Services have no run time.
+    pub run_time: Option<RunTimeSpec>,
+
+    /// GPUs at once for each namespace. "*" is for each one not listed; without it, those are
+    /// refused.
+    #[serde(rename = "namespaceGPUQuota")]
+    pub namespace_gpu_quota: Option<BTreeMap<String, u32>>,
+    /// GPUs at once for each team, over the namespaces that this policy matches. "*" is for each
+    /// one not listed. Teams that no Namespace, quota map or oneOf names share a single "*".
+    #[serde(rename = "teamGPUQuota")]
+    pub team_gpu_quota: Option<BTreeMap<String, u32>>,
+    /// GPUs at once for each submitter, over the namespaces that this policy matches. "*" is for
+    /// each person not listed, and covers no service account.
+    #[serde(rename = "userGPUQuota")]
+    pub user_gpu_quota: Option<BTreeMap<String, u32>>,
+    /// Whether work that is over a cap waits for room. If false, it is rejected.
+    #[schemars(extend("default" = true))]
+    pub hold_on_quota_exhausted: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Warn,
+    Audit,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Match {
+    /// A label selector on Namespaces. Absent or empty, it matches all of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// Accelerated matches only workloads that ask for an accelerator, or may. All matches the
+    /// others too.
+    #[serde(default)]
+    pub workloads: Workloads,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Workloads {
+    #[default]
+    Accelerated,
+    All,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1, "maxProperties" = 1))]
+pub struct LabelValues {
+    /// A regular expression that the whole value must match.
+    #[schemars(length(max = 1024))]
+    pub pattern: Option<String>,
+    /// The values that are allowed.
+    #[schemars(length(min = 1))]
+    pub one_of: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct QueueSpec {
+    /// The queue for a workload that names none and fits no rule.
+    pub default: Option<String>,
+    /// The first rule whose conditions all hold gives the queue.
+    pub rules: Option<Vec<QueueRule>>,
+    /// Whether to replace a queue that the submitter named.
+    #[serde(rename = "override")]
+    pub overrides: Option<bool>,
+    /// Whether to refuse work that has no queue, or whose queue does not exist or does not carry
+    /// gpugate's AdmissionCheck. If false, these are warnings. Defaults to true where a cap applies.
+    pub required: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct QueueRule {
+    /// The LocalQueue to use.
+    pub queue: String,
+    /// The least GPUs in one Kueue Workload.
+    #[serde(rename = "minGPUs")]
+    pub min_gpus: Option<u32>,
+    /// The kinds that the rule is for, such as Job or LeaderWorkerSet.
+    pub kinds: Option<Vec<String>>,
+    /// Labels that the workload must have, with these values.
+    pub labels: Option<Labels>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RunTimeSpec {
+    /// The run time of a job that gives none: 90m, 24h or 7d.
+    #[schemars(regex(pattern = Seconds::PATTERN))]
+    pub default: Option<String>,
+    /// The longest run time that a job may give.
+    #[schemars(regex(pattern = Seconds::PATTERN))]
+    pub max: Option<String>,
+    /// Whether to write the run time into Kueue's label, so that Kueue stops the job at it.
+    pub enforce: Option<bool>,
+}

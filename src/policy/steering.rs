@@ -1,0 +1,128 @@
+//! Which flavors a policy allows, and the node affinity that keeps pods off the others.
+
+use super::compile::Policy;
+use super::finding::Code;
+use super::route::Supply;
+use crate::model::catalogue::Catalogue;
+use crate::model::facts::Flavor;
+use crate::model::keys;
+use crate::model::labels::{self, Operator, Requirement};
+use crate::model::placement::Placement;
+
+pub fn model_of<'a>(flavor: &'a Flavor, catalogue: &Catalogue) -> Option<&'a str> {
+    labels::value(&flavor.annotations, keys::GPU_MODEL).or_else(|| {
+        catalogue.model_labels().find_map(|key| labels::value(&flavor.node_labels, key))
+    })
+}
+
+/// Vendors and clouds write one model in different cases: `NVIDIA-L4`, `nvidia-l4`.
+pub fn allows_model(policy: &Policy, model: &str) -> bool {
+    policy.models().iter().any(|allowed| allowed.eq_ignore_ascii_case(model))
+}
+
+/// The models that the pods ask for by name, each with the label that names it.
+pub fn named_models<'a>(
+    placement: &'a Placement,
+    catalogue: &'a Catalogue,
+) -> Vec<(&'a str, &'a str)> {
+    let mut named = Vec::new();
+    for key in catalogue.model_labels() {
+        if let Some(model) = placement.selector.get(key) {
+            named.push((key, model.as_str()));
+            continue;
+        }
+        for term in &placement.terms {
+            let on_key = || term.iter().filter(|wanted| wanted.key == key);
+            let Some(list) = on_key().find(|wanted| wanted.operator == Operator::In) else {
+                continue;
+            };
+            let reachable = list.values.iter().filter(|v| on_key().all(|w| w.admits(Some(v))));
+            named.extend(reachable.map(|model| (key, model.as_str())));
+        }
+    }
+    named
+}
+
+/// Whether the pods can land only on a model that they name.
+fn pins_model(placement: &Placement, catalogue: &Catalogue) -> bool {
+    let is_model = |key: &str| catalogue.model_labels().any(|label| label == key);
+    let pins = |term: &Vec<Requirement>| {
+        term.iter().any(|w| w.operator == Operator::In && is_model(&w.key))
+    };
+    placement.selector.keys().any(|key| is_model(key))
+        || (!placement.terms.is_empty() && placement.terms.iter().all(pins))
+}
+
+/// Why the policy keeps these pods off this flavor, if it does.
+pub fn objection(
+    policy: &Policy,
+    flavor: &Flavor,
+    placement: &Placement,
+    catalogue: &Catalogue,
+) -> Option<Code> {
+    if !policy.flavors().is_empty() && !policy.flavors().contains(&flavor.name) {
+        return Some(Code::DisallowedFlavor);
+    }
+    // A flavor with no model may hold any. Models that the pods name are judged on their own.
+    let model_is_fine = || match model_of(flavor, catalogue) {
+        Some(model) => allows_model(policy, model),
+        None => pins_model(placement, catalogue),
+    };
+    (!policy.models().is_empty() && !model_is_fine()).then_some(Code::DisallowedGpuModel)
+}
+
+/// `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an allowed
+/// one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
+pub fn steer(
+    supplies: &[&Supply<'_>],
+    policies: &[&Policy],
+    catalogue: &Catalogue,
+) -> Vec<Requirement> {
+    let mut added: Vec<Requirement> = Vec::new();
+    let Some(original) = supplies.first().map(|supply| &supply.set.placement) else { return added };
+    let mut placement = original.clone();
+    // One step can make room for another, so go on until none is left; a second pass then adds none.
+    while let Some((key, value)) = policies
+        .iter()
+        .filter(|policy| policy.spec.steer_flavors != Some(false))
+        .find_map(|policy| next_step(supplies, &placement, policy, catalogue))
+    {
+        let step =
+            Requirement { key: key.into(), operator: Operator::NotIn, values: vec![value.into()] };
+        placement.require(&step);
+        match added.iter_mut().find(|requirement| requirement.key == key) {
+            Some(requirement) => requirement.values.extend(step.values),
+            None => added.push(step),
+        }
+    }
+    added
+}
+
+/// The node label of a forbidden flavor that costs the fewest allowed ones to rule out.
+fn next_step<'a>(
+    supplies: &[&Supply<'a>],
+    placement: &Placement,
+    policy: &Policy,
+    catalogue: &Catalogue,
+) -> Option<(&'a str, &'a str)> {
+    let mut forbidden: Vec<&Flavor> = Vec::new();
+    let mut allowed: Vec<Vec<&Flavor>> = Vec::new();
+    for supply in supplies {
+        let eligible = supply.eligible.iter().copied().filter(|flavor| placement.suits(flavor));
+        let (good, bad): (Vec<&Flavor>, Vec<&Flavor>) =
+            eligible.partition(|flavor| objection(policy, flavor, placement, catalogue).is_none());
+        allowed.push(good);
+        forbidden.extend(bad);
+    }
+    let candidates = forbidden.iter().flat_map(|flavor| &flavor.node_labels);
+    let scored = candidates.filter_map(|(key, value)| {
+        let survives = |flavor: &&&Flavor| flavor.node_labels.get(key) != Some(value);
+        allowed.iter().all(|flavors| flavors.iter().any(|f| survives(&f))).then_some(())?;
+        let lost = allowed.iter().flatten().filter(|flavor| !survives(flavor)).count();
+        // The nodes of a flavor that does not define the key might have this very value.
+        let unsure = allowed.iter().flatten().filter(|f| !f.node_labels.contains_key(key)).count();
+        let is_model = catalogue.model_labels().any(|label| label == key);
+        Some(((lost, unsure, !is_model), (key.as_str(), value.as_str())))
+    });
+    scored.min().map(|(_, step)| step)
+}

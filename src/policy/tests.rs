@@ -1,0 +1,197 @@
+//! The engine against the shared case table, and against generated objects.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use json_patch::{Patch, PatchOperation};
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use serde_json::{Value, json};
+use xtask::cases::{self, Answer, Door};
+use xtask::{Lenient, merged, read_yaml, repo, samples};
+
+use super::compile::Policy;
+use super::engine::{self, Submission};
+use super::snapshot::{Snapshot, Source};
+use crate::model::facts::FactKind;
+use crate::model::field::Field;
+use crate::model::json::Json;
+use crate::model::kinds::{Kind, group_of};
+use crate::testing::seeded;
+
+pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
+    let settings = serde_json::from_value(merged(json!({}), settings)).unwrap();
+    let mut snapshot = Snapshot::new(Source::Files, Arc::new(settings));
+    let objects = objects.iter().flat_map(|o| {
+        if o["items"].is_array() { o.items("/items") } else { std::slice::from_ref(o) }
+    });
+    let mut policies = Vec::new();
+    for object in objects {
+        match FactKind::ALL.into_iter().find(|kind| object["kind"] == format!("{kind:?}")) {
+            Some(kind) => {
+                let key = format!("{}/{}", object.text("/metadata/namespace"), object.name());
+                let table = snapshot.facts.table(kind);
+                table
+                    .learn(key.trim_start_matches('/'), Some(&Field::root(&Json::of(object))))
+                    .unwrap();
+            }
+            None => policies.push(Arc::new(Policy::compile(object.name(), &object["spec"]))),
+        }
+    }
+    snapshot.set_policies(policies);
+    snapshot
+}
+
+impl Door for Snapshot {
+    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<Answer> {
+        let kind = Kind::find(group_of(object.text("/apiVersion")), object.text("/kind")).unwrap();
+        let read = |o: &Value| {
+            kind.read(&Json::of(o), o.text("/metadata/namespace"), &self.settings.accelerators)
+        };
+        let (written, old) = (read(object)?, old.map(read).transpose()?);
+        let by_controller = self.settings.trusted_controllers.iter().any(|name| name == user);
+        let submission = Submission {
+            kind,
+            workload: &written,
+            old: old.as_ref(),
+            requester: Some(user),
+            by_controller,
+        };
+        let patch = engine::mutate(self, &submission, &Json::of(object)).patch;
+        let workload = read(&patched(object, &patch))?;
+        let verdict = engine::validate(self, &Submission { workload: &workload, ..submission });
+        Ok(Answer {
+            is_allowed: verdict.is_allowed(),
+            patch,
+            findings: verdict
+                .findings
+                .iter()
+                .map(|f| format!("{:?} {}", f.action, f.code))
+                .collect(),
+            text: verdict.findings.iter().map(|finding| finding.line()).collect(),
+            gpus: Some(workload.gpus().to_string()),
+        })
+    }
+}
+
+fn patched(object: &Value, patch: &Patch) -> Value {
+    let mut object = object.clone();
+    json_patch::patch(&mut object, patch).unwrap();
+    object
+}
+
+#[test]
+fn the_case_table() {
+    cases::run(|_| true, |case, given| Ok(snapshot(&case.settings, given))).unwrap();
+}
+
+#[test]
+fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
+    let spec = json!({"requiredLabel": ["team"], "match": {"namespaceSelector": {"matchLabels": {"tier": "prod"}}}});
+    let namespaces = [
+        samples::namespace("prod", &json!({"tier": "prod"})),
+        samples::namespace("dev", &json!({})),
+    ];
+    let gate = snapshot(
+        &Value::Null,
+        &[namespaces.as_slice(), &[samples::policy("typo", &spec)]].concat(),
+    );
+    let job = |namespace, image| {
+        samples::workload("Job", &json!({"namespace": namespace}), &samples::template(image, 1))
+    };
+    let findings =
+        |new: &Value, old: Option<&Value>| gate.admit("alice", new, old).unwrap().findings;
+
+    assert_eq!(findings(&job("prod", "a"), None), ["Deny malformed_policy"]);
+    assert!(findings(&job("dev", "a"), None).is_empty());
+    let suspended = merged(job("prod", "a"), &json!({"spec": {"suspend": true}}));
+    assert_eq!(findings(&suspended, Some(&job("prod", "a"))), ["Warn malformed_policy"]);
+    assert_eq!(findings(&job("prod", "b"), Some(&job("prod", "a"))), ["Deny malformed_policy"]);
+}
+
+/// A merge patch made of any of these parts.
+fn any_of(parts: Vec<Value>) -> impl Strategy<Value = Value> {
+    let count = parts.len();
+    subsequence(parts, 0..=count).prop_map(|parts| parts.iter().fold(json!({}), merged))
+}
+
+fn any_object() -> impl Strategy<Value = Value> {
+    let terms = |terms: Value| {
+        let required =
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        json!({"spec": {"affinity": {"nodeAffinity": required}}})
+    };
+    let template = any_of(vec![
+        json!({"metadata": {}}),
+        json!({"metadata": {"labels": {"team": "", "app": "x"}}}),
+        json!({"spec": {"future": {"field": [1, {"a/b~": 2.5}]}}}),
+        json!({"spec": {"affinity": {"podAffinity": {}}}}),
+        json!({"spec": {"tolerations": [{"operator": "Exists"}]}}),
+        terms(
+            json!([{"matchExpressions": [{"key": "zone", "operator": "Exists"}]}, {"matchFields": []}]),
+        ),
+        terms(
+            json!([{"matchExpressions": [{"key": samples::MODEL, "operator": "NotIn", "values": ["L4"]}]}]),
+        ),
+    ]);
+    let metadata = any_of(vec![
+        json!({"namespace": "ml-vision"}),
+        json!({"labels": {"team": "a", "example.com/a~b": "x"}}),
+        json!({"labels": {samples::QUEUE: "unlabelled"}}),
+        json!({"annotations": {"gpugate.dev/added": "not JSON", "kueue.x-k8s.io/admission-gated-by": "a/b"}}),
+    ]);
+    let kind = select(vec!["Job", "CronJob", "JobSet", "RayJob", "LeaderWorkerSet"]);
+    (kind, metadata, template).prop_map(|(kind, metadata, template)| {
+        let metadata = merged(json!({"name": "x", "namespace": "ml", "labels": null}), &metadata);
+        samples::workload(kind, &metadata, &merged(samples::template("x", 2), &template))
+    })
+}
+
+fn any_policy() -> impl Strategy<Value = Value> {
+    any_of(vec![
+        json!({"requiredLabels": ["team", "cost-center"]}),
+        json!({"allowedFlavors": ["a100", "l4"]}),
+        json!({"allowedGPUModels": ["A100", "H100"]}),
+        json!({"queue": {"default": "gpu"}}),
+        json!({"queue": {"override": true, "rules": [{"queue": "spot", "labels": {"team": "a"}}]}}),
+        json!({"runTime": {"default": "1h", "enforce": true}}),
+        json!({"namespaceGPUQuota": {"*": 8}}),
+    ])
+}
+
+/// Whether everything in `part` is still in `whole`, our own keys aside.
+fn survives(part: &Value, whole: &Value) -> bool {
+    match part {
+        Value::Object(members) => members.iter().all(|(key, value)| {
+            key.starts_with("gpugate.dev/")
+                || key.starts_with("kueue.x-k8s.io/")
+                || survives(value, &whole[key])
+        }),
+        Value::Array(items) => {
+            items.iter().enumerate().all(|(index, item)| survives(item, &whole[index]))
+        }
+        _ => part == whole || part.is_null() || part == "",
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_patch_applies_loses_nothing_and_is_final(object in any_object(), a in any_policy(), b in any_policy()) {
+        let mut given = read_yaml(&repo("tests/cases/facts.yaml")).unwrap();
+        given.extend([samples::policy("a", &a), samples::policy("b", &b)]);
+        let gate = snapshot(&Value::Null, &given);
+
+        let patch = gate.admit("alice", &object, None).unwrap().patch;
+        prop_assert!(patch.iter().all(|operation| matches!(operation, PatchOperation::Add(_))));
+        let stored = patched(&object, &patch);
+        prop_assert!(survives(&object, &stored), "{:#}", stored);
+        prop_assert_eq!(gate.admit("alice", &stored, None).unwrap().patch, Patch::default());
+
+        // Applying the same file again leaves the pods as they are, so nothing rolls.
+        let again = patched(&object, &gate.admit("alice", &object, Some(&stored)).unwrap().patch);
+        let pods = samples::template_pointer(object.text("/kind"));
+        prop_assert_eq!(again.at(pods), stored.at(pods));
+    }
+}

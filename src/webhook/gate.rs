@@ -1,0 +1,288 @@
+//! One request's way from the wire to the engine and back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::review::{Operation, Request, Response};
+use crate::api::POLICIES;
+use crate::cluster::access::{Controllers, Question};
+use crate::cluster::cache::{Cache, with_live};
+use crate::cluster::client::Client;
+use crate::model::facts::Need;
+use crate::model::field::{Field, Malformed};
+use crate::model::json::Json;
+use crate::model::kinds::Kind;
+use crate::model::prose::{joined, printable, quoted};
+use crate::model::workload::Workload;
+use crate::policy::compile::Policy;
+use crate::policy::engine::{self, Submission};
+use crate::policy::finding::{Action, Code, Verdict};
+use crate::policy::snapshot::Snapshot;
+use crate::telemetry::TraceId;
+
+/// For one round of live reads, well inside the API server's 10 s for the whole call.
+const LIVE_READS: Duration = Duration::from_secs(3);
+/// Each round can find the next link: Namespace, LocalQueue, ClusterQueue, then flavors and checks.
+const MOST_ROUNDS: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Mutate,
+    Validate,
+}
+
+pub struct Gate {
+    cache: Arc<Cache>,
+    /// None when serving from files.
+    client: Option<Client>,
+    controllers: Controllers,
+}
+
+impl Gate {
+    pub fn new(cache: Arc<Cache>, client: Option<Client>) -> Self {
+        Self { cache, client, controllers: Controllers::default() }
+    }
+
+    pub(super) async fn review(&self, step: Step, request: &Request<'_>, id: TraceId) -> Response {
+        let Some(snapshot) = self.cache.snapshot() else {
+            return unavailable("gpugate is starting, and has not read its policies yet");
+        };
+        if matches!(request.operation, Operation::Delete | Operation::Connect)
+            || !request.sub_resource.is_empty()
+        {
+            return Response::allow();
+        }
+        let (group, name) = (&request.kind.group, &request.kind.kind);
+        match (Kind::find(group, name), step) {
+            (Some(kind), _) => self.review_workload(step, kind, request, snapshot, id).await,
+            (None, Step::Mutate) => Response::allow(),
+            (None, Step::Validate) if POLICIES.is(group, name) => review_policy(request),
+            (None, Step::Validate) => {
+                let mut response = Response::allow();
+                response.warn(
+                    [format!("gpugate does not judge the kind {}.", quoted(name))].into_iter(),
+                );
+                response
+            }
+        }
+    }
+
+    async fn review_workload(
+        &self,
+        step: Step,
+        kind: &'static Kind,
+        request: &Request<'_>,
+        snapshot: Arc<Snapshot>,
+        id: TraceId,
+    ) -> Response {
+        let read = |object| kind.read(object, &request.namespace, &snapshot.settings.accelerators);
+        let workload = match read(&request.object) {
+            Ok(workload) => workload,
+            Err(malformed) => return unreadable(step, request, &snapshot, &malformed, id),
+        };
+        // An old object that cannot be read excuses nothing.
+        let old = (request.operation == Operation::Update)
+            .then(|| read(&request.old_object).unwrap_or_else(|_| Workload::default()));
+        let by_controller = match self.is_controller(request, &workload, &snapshot).await {
+            Ok(answer) => answer,
+            // An update can still be judged for what it changes. A child would be queued twice.
+            Err(_) if old.is_some() => false,
+            Err(cause) => {
+                return unavailable(&format!(
+                    "gpugate cannot tell whether the owner's controller sent this: {cause}"
+                ));
+            }
+        };
+        let requester = Some(&*request.user_info.username).filter(|name| !name.is_empty());
+        let submission =
+            Submission { kind, workload: &workload, old: old.as_ref(), requester, by_controller };
+
+        if step == Step::Mutate {
+            let mutate =
+                |snapshot: &Snapshot| engine::mutate(snapshot, &submission, &request.object);
+            let mutation = self.with_facts(snapshot, mutate, |mutation| &mutation.needs).await;
+            return match mutation.needs.first().filter(|_| self.client.is_some()) {
+                // Half a patch could let the workload in with no queue.
+                Some(need) => unavailable(&format!("gpugate could not read {need}")),
+                None => Response::patch(&mutation.patch),
+            };
+        }
+        let validate = |snapshot: &Snapshot| engine::validate(snapshot, &submission);
+        let verdict = self.with_facts(snapshot, validate, |verdict| &verdict.needs).await;
+        answer(request, Some(&workload), &verdict, id)
+    }
+
+    /// Asks the engine, and again whenever it lacked a fact that can be read live.
+    async fn with_facts<T>(
+        &self,
+        mut snapshot: Arc<Snapshot>,
+        decide: impl Fn(&Snapshot) -> T,
+        needs: impl Fn(&T) -> &[Need],
+    ) -> T {
+        let mut outcome = decide(&snapshot);
+        for _ in 0..MOST_ROUNDS {
+            let Some(client) = self.client.as_ref().filter(|_| !needs(&outcome).is_empty()) else {
+                break;
+            };
+            match timeout(LIVE_READS, with_live(client, &snapshot, needs(&outcome))).await {
+                Ok(Ok(fuller)) => snapshot = Arc::new(fuller),
+                failed => {
+                    let error = failed
+                        .ok()
+                        .and_then(Result::err)
+                        .map_or("no answer in time".into(), |e| e.to_string());
+                    tracing::warn!(
+                        needs = joined(needs(&outcome), "and"),
+                        error,
+                        "live read failed"
+                    );
+                    break;
+                }
+            }
+            outcome = decide(&snapshot);
+        }
+        outcome
+    }
+
+    async fn is_controller(
+        &self,
+        request: &Request<'_>,
+        workload: &Workload,
+        snapshot: &Snapshot,
+    ) -> Result<bool, String> {
+        let Some(owner) = workload.controller.as_ref().and_then(Kind::of_owner) else {
+            return Ok(false);
+        };
+        let (user, settings) = (&request.user_info.username, &snapshot.settings);
+        if settings.trusted_controllers.iter().any(|trusted| trusted == user) {
+            return Ok(true);
+        }
+        // A GitOps tool often has every right, and applies whatever its users wrote.
+        let is_moot = settings.is_trusted_submitter(user)
+            || snapshot.matching(&workload.namespace, workload.is_accelerated()).next().is_none();
+        let Some(client) = self.client.as_ref().filter(|_| !is_moot) else { return Ok(false) };
+        let groups = Field::root(&request.user_info.groups);
+        let groups = groups
+            .items()
+            .into_iter()
+            .flatten()
+            .filter_map(|g| Some(g.text().ok()??.to_owned()))
+            .collect();
+        let question = Question {
+            user: user.to_string(),
+            groups,
+            owner: owner.into(),
+            namespace: workload.namespace.clone(),
+        };
+        match timeout(LIVE_READS, self.controllers.includes(client, question)).await {
+            Ok(answer) => answer.map_err(|error| error.to_string()),
+            Err(_) => Err("the API server did not answer in time".to_owned()),
+        }
+    }
+}
+
+fn unavailable(cause: &str) -> Response {
+    tracing::warn!(cause, "refused: cannot decide");
+    Response::refuse(503, format!("{}: {}. Try again.", Code::Undecidable, printable(cause)))
+}
+
+/// Such an object can still be cleaned up, and Kueue can still stop it.
+fn unreadable(
+    step: Step,
+    request: &Request<'_>,
+    snapshot: &Snapshot,
+    malformed: &Malformed,
+    id: TraceId,
+) -> Response {
+    fn judged<'a>(object: &'a Json<'a>) -> [Option<&'a Json<'a>>; 2] {
+        [object.get("spec"), object.get("metadata").and_then(|metadata| metadata.get("labels"))]
+    }
+    let passes = request.operation == Operation::Update
+        && (judged(&request.object) == judged(&request.old_object)
+            || request.user_info.username == snapshot.settings.kueue_username);
+    if passes || step == Step::Mutate {
+        return Response::allow();
+    }
+    answer(request, None, &engine::refuse_unreadable(snapshot, &request.namespace, malformed), id)
+}
+
+fn name_of<'a>(request: &'a Request<'_>) -> &'a str {
+    match request.object.get("metadata").and_then(|metadata| metadata.get("name")) {
+        Some(Json::String(name)) => name,
+        _ => "",
+    }
+}
+
+/// The response to a verdict, which also goes to the log and to the API server's audit log.
+fn answer(
+    request: &Request<'_>,
+    workload: Option<&Workload>,
+    verdict: &Verdict,
+    id: TraceId,
+) -> Response {
+    if verdict.policies.is_empty() {
+        return Response::allow();
+    }
+    let (kind, namespace, id) = (&*request.kind.kind, &*request.namespace, id.to_string());
+    let name = workload.map_or_else(|| name_of(request), |workload| &workload.name);
+    let mut response = match verdict.is_allowed() {
+        true => Response::allow(),
+        false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
+    };
+    response.warn(verdict.with_action(Action::Warn).map(|finding| finding.line()));
+
+    let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
+    let findings = verdict.findings.iter().take(50);
+    let findings =
+        list(findings.map(|f| format!("{}:{}:{:?}", f.policy, f.code, f.action)).collect());
+    let skipped =
+        list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
+    tracing::info!(
+        decision_id = id,
+        allowed = verdict.is_allowed(),
+        operation = ?request.operation,
+        dry_run = request.dry_run.filter(|is_dry| *is_dry),
+        kind,
+        namespace,
+        name,
+        user = &*request.user_info.username,
+        gpus = workload.map(|workload| tracing::field::display(workload.gpus())),
+        policies = verdict.policies.join(","),
+        findings,
+        skipped,
+        "review"
+    );
+    let notes = [("decision-id", Some(id)), ("findings", findings), ("skipped", skipped)];
+    response.audit_annotations =
+        notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
+    response
+}
+
+/// Catches what a CRD's schema cannot, such as a pattern that does not compile.
+fn review_policy(request: &Request<'_>) -> Response {
+    let spec = request.object.get("spec");
+    // A broken policy that is already stored can still be relabelled and lose its finalizers.
+    if request.operation == Operation::Update && spec == request.old_object.get("spec") {
+        return Response::allow();
+    }
+    let policy = Policy::compile(name_of(request), &spec.map_or(Value::Null, Json::to_value));
+    if policy.mistakes.is_empty() {
+        return Response::allow();
+    }
+    let mistakes = policy.mistakes.iter().take(25).zip(1..);
+    let list: String = mistakes
+        .map(|(m, number)| format!("\n  {number}. {}.", printable(&m.to_string())))
+        .collect();
+    Response::refuse(
+        403,
+        format!(
+            "{}: {} {} cannot be used:{list}",
+            Code::MalformedPolicy,
+            POLICIES.kind,
+            quoted(&policy.name)
+        ),
+    )
+}

@@ -1,0 +1,6 @@
+//! The admission webhooks: `POST /mutate` and `POST /validate`.
+
+pub mod gate;
+mod review;
+pub mod routes;
+pub mod server;
