@@ -1,0 +1,18 @@
+# Each recipe is one cargo command, so `just` is optional.
+
+# Start a real API server with gpugate in it, and show what it does
+demo *flags:
+    cargo xtask demo {{flags}}
+
+# Run every test, or those whose names hold the filter
+test *filter:
+    cargo xtask test {{filter}}
+
+# Check formatting and lints, as CI does
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets --locked -- -D warnings
+
+# Rewrite the files that are generated from the code
+generate:
+    cargo xtask generate

@@ -1,0 +1,207 @@
+//! `gpugate check`: its answers, its output and its exit status.
+
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use xtask::cases::{self, Answer, Door};
+use xtask::process::Scratch;
+use xtask::{Lenient, merged, samples};
+
+use crate::{Ran, assert_says, binary, gpugate, run, stream};
+
+struct Files(Scratch);
+
+impl Files {
+    fn new(settings: &Value, given: &[Value]) -> Self {
+        let scratch = Scratch::new().unwrap();
+        scratch.write("settings.json", settings.to_string()).unwrap();
+        scratch.write("given.json", stream(given)).unwrap();
+        Self(scratch)
+    }
+
+    fn check(&self, flags: &[&str], objects: &[Value]) -> Ran {
+        let mut command = Command::new(binary());
+        command.args(["check", "-"]).args(flags).arg("--policy").arg(self.0.path("given.json"));
+        run(command.arg("--config").arg(self.0.path("settings.json")), stream(objects).as_bytes())
+    }
+}
+
+impl Door for Files {
+    fn admit(&self, _: &str, object: &Value, _: Option<&Value>) -> Result<Answer> {
+        let ran = self.check(&["-o", "json"], std::slice::from_ref(object));
+        let result = ran.json()["results"][0].clone();
+        assert_eq!(ran.code, if result["allowed"] == true { 0 } else { 1 }, "{ran:?}");
+        let findings = result.items("/findings").iter();
+        Ok(Answer {
+            is_allowed: ran.code == 0,
+            patch: serde_json::from_value(result["patch"].clone())?,
+            findings: findings
+                .clone()
+                .map(|f| format!("{} {}", f.text("/action"), f.text("/code")))
+                .collect(),
+            text: findings
+                .map(|f| format!("{} {}\n", f.text("/message"), f.text("/fix")))
+                .collect(),
+            gpus: Some(result["gpus"].to_string()),
+        })
+    }
+}
+
+#[test]
+fn the_case_table() {
+    cases::run(|case| !case.needs_request(), |case, given| Ok(Files::new(&case.settings, given)))
+        .unwrap();
+}
+
+fn job() -> Value {
+    samples::workload("Job", &json!({"name": "train"}), &samples::template("ghcr.io/acme/x", 1))
+}
+
+fn under(spec: Value) -> Files {
+    Files::new(&Value::Null, &[samples::policy("default", &spec)])
+}
+
+#[test]
+fn the_examples_are_what_their_folders_say() {
+    let ran = gpugate(&["check", "examples", "-o", "json"], "");
+    assert_eq!((ran.code, ran.err.as_str()), (1, ""));
+    let report = ran.json();
+    assert!(report.items("/results").len() >= 9);
+    for result in report.items("/results") {
+        assert_eq!(result["allowed"], !result.text("/source").contains("refused"), "{result}");
+    }
+    let ran = gpugate(
+        &[
+            "check",
+            "examples/allowed",
+            "-p",
+            "examples/policy.yaml",
+            "-p",
+            "examples/cluster.yaml",
+            "--strict",
+        ],
+        "",
+    );
+    assert_eq!(ran.code, 0, "{ran:?}");
+}
+
+#[test]
+fn a_finding_has_its_file_and_line_and_colour_only_on_request() {
+    let file = "examples/refused/label-and-registry.yaml";
+    let arguments = ["check", file, "--policy", "examples"];
+    let plain = gpugate(&arguments, "").out;
+    assert_says(&plain, &format!("{file}:2: RayJob ml-vision/train: refused, 2 GPUs"));
+    assert_says(&plain, &format!("{file}:4: deny missing_required_label"));
+    assert_says(&plain, &format!("{file}:26: deny disallowed_image_registry"));
+    assert!(!plain.contains('\x1b'));
+    let coloured = run(
+        Command::new(binary()).args(arguments).env("CLICOLOR_FORCE", "1").env_remove("NO_COLOR"),
+        b"",
+    );
+    assert_says(&coloured.out, "\x1b[31mrefused");
+}
+
+#[test]
+fn a_name_cannot_write_to_the_terminal() {
+    let job = merged(job(), &json!({"metadata": {"name": "a\u{1b}[2J\nb"}}));
+    assert_says(&under(json!({})).check(&[], &[job]).out, r"a\u{1b}[2J\nb");
+}
+
+#[test]
+fn without_a_policy_it_cannot_run() {
+    let ran = gpugate(&["check", "examples/allowed"], "");
+    assert_eq!(ran.code, 2);
+    assert_says(&ran.err, "no GPUAdmissionPolicy");
+}
+
+#[test]
+fn the_namespace_is_the_objects_then_the_flags_then_default() {
+    let files = under(json!({}));
+    let own = merged(job(), &json!({"metadata": {"namespace": "own"}}));
+    let report = files.check(&["-ojson", "-n", "flag"], &[own, job()]).json();
+    assert_eq!(
+        [report.text("/results/0/namespace"), report.text("/results/1/namespace")],
+        ["own", "flag"]
+    );
+    assert_eq!(files.check(&["-ojson"], &[job()]).json().text("/results/0/namespace"), "default");
+}
+
+#[test]
+fn a_rule_without_its_facts_is_listed_and_fails_only_strict() {
+    let files = under(json!({"allowedFlavors": ["l4"], "queue": {"default": "gpu"}}));
+    let ran = files.check(&["-ojson"], &[job()]);
+    let skip =
+        json!({"policy": "default", "rule": "allowedFlavors", "needs": "LocalQueue default/gpu"});
+    assert_eq!((ran.code, ran.json().at("/results/0/skipped/0")), (0, &skip));
+    assert_says(&files.check(&[], &[job()]).out, "LocalQueue default/gpu");
+    assert_eq!(files.check(&["--strict"], &[job()]).code, 1);
+}
+
+#[test]
+fn a_selector_needs_its_namespace_which_may_come_with_the_job() {
+    let files = under(
+        json!({"requiredLabels": ["x"], "match": {"namespaceSelector": {"matchLabels": {"gpu": "yes"}}}}),
+    );
+    let alone = files.check(&["-ojson"], &[job()]).json();
+    assert_eq!(alone.text("/results/0/skipped/0/rule"), "match.namespaceSelector");
+    let both = files
+        .check(&["-ojson"], &[samples::namespace("default", &json!({"gpu": "yes"})), job()])
+        .json();
+    assert_eq!(both.text("/results/0/findings/0/code"), "missing_required_label");
+}
+
+#[test]
+fn a_warning_fails_only_strict() {
+    let files = under(json!({"mode": "Warn", "maxGPUsPerWorkload": 0}));
+    assert_eq!(
+        [files.check(&[], &[job()]).code, files.check(&["--strict"], &[job()]).code],
+        [0, 1]
+    );
+}
+
+#[test]
+fn other_kinds_are_counted_and_those_with_pods_are_named() {
+    let object = |version, kind, spec| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+    let volcano = object(
+        "batch.volcano.sh/v1alpha1",
+        "Job",
+        json!({"tasks": [{"template": samples::template("x", 8)}]}),
+    );
+    let objects = [object("v1", "Service", json!({})), object("v1", "Service", json!({})), volcano];
+    let ran = under(json!({})).check(&["-ojson"], &objects);
+    let report = ran.json();
+    assert_eq!(
+        (ran.code, &report["results"], &report["passedOver"]),
+        (0, &json!([]), &json!({"Service": 2}))
+    );
+    assert_eq!(report.text("/notChecked/0/source"), "<stdin>:3");
+    assert_says(&under(json!({})).check(&[], &objects).out, "Job default/x: not checked");
+}
+
+#[test]
+fn each_mistake_in_a_policy_names_its_line_and_field() {
+    let mistakes = [
+        ("requiredLabel: [team]", "unknown field `requiredLabel`"),
+        ("mode: enforce", "spec.mode is not valid"),
+        (
+            "labelValues: {team: {pattern: 'a)|(b'}}",
+            "spec.labelValues.team.pattern is not a pattern",
+        ),
+        ("labelValues: {team: {}}", "either a pattern or a oneOf"),
+        ("allowedImageRegistries: ['https://ghcr.io']", "it has a scheme"),
+        ("allowedImageRegistries: ['ghcr.io/acme/*']", "it has a wildcard"),
+        ("queue: {default: GPU}", "cannot be the name of a queue"),
+        ("defaultGPUHourPrice: '-1'", "spec.defaultGPUHourPrice \"-1\" is not an amount"),
+        ("runTime: {default: 2h, max: 1h}", "longer than runTime.max"),
+        ("maxBudgetUSDMicros: 1\n  maxCostPerWorkload: '1'", "cannot be set beside"),
+    ];
+    for (line, cause) in mistakes {
+        let head = "apiVersion: gpugate.dev/v1alpha1\nkind: GPUAdmissionPolicy\nmetadata: {name: p}\nspec:\n  version: '1'";
+        let ran =
+            gpugate(&["check", "examples/allowed", "--policy", "-"], format!("{head}\n  {line}\n"));
+        assert_eq!((ran.code, ran.out.as_str()), (2, ""), "{line}");
+        assert_says(&ran.err, "<stdin>:6: malformed_policy: ");
+        assert_says(&ran.err, cause);
+    }
+}

@@ -1,0 +1,77 @@
+//! What controllers make. The operators are absent, so the tests write under their identities.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use xtask::samples::{self, QUEUE};
+use xtask::{Lenient, merged};
+
+use super::{Tenant, World, assert_refused, labelled, rules};
+use crate::assert_says;
+
+/// A Job with no labels that names this owner as its controller.
+fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
+    let reference = json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner.name(),
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+    });
+    merged(
+        tenant.workload("Job", name, 1),
+        &json!({"metadata": {"labels": null, "ownerReferences": [reference]}}),
+    )
+}
+
+#[test]
+fn a_controllers_child_passes_untouched_and_an_imitation_does_not() -> Result<()> {
+    let cluster = &World::shared().cluster;
+    let tenant =
+        Tenant::new(cluster, "family", merged(rules(), &json!({"queue": {"required": true}})))?;
+    let jobs = json!({"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create"]});
+    cluster.grant("mallory", &json!([jobs]))?;
+    cluster.grant("argo", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
+    let owners = [
+        ("RayJob", "ray.io", "rayjobs/status"),
+        ("JobSet", "jobset.x-k8s.io", "jobsets/finalizers"),
+    ];
+    for (kind, group, right) in owners {
+        let name = kind.to_lowercase();
+        let operator = format!("system:serviceaccount:operators:{name}");
+        cluster.grant(
+            &operator,
+            &json!([jobs, {"apiGroups": [group], "resources": [right], "verbs": ["update"]}]),
+        )?;
+        let child =
+            child_of(&tenant, &tenant.api.create(&tenant.workload(kind, "parent", 1))?, &name);
+
+        for user in ["mallory", "argo"] {
+            let sender = tenant.api.as_user(user);
+            assert_refused(&sender.try_create(&child)?, "missing_required_label");
+            assert_refused(
+                &sender.try_create(&labelled(child.clone(), json!({"team": "a"})))?,
+                "not_queueable",
+            );
+        }
+        let stored = tenant.api.as_user(&operator).create(&child)?;
+        assert_eq!((stored.label(QUEUE), stored.annotation("gpugate.dev/submitter")), ("", ""));
+    }
+    Ok(())
+}
+
+#[test]
+fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() -> Result<()> {
+    let tenant = Tenant::new(&World::shared().cluster, "nightly", json!({"mode": "Audit"}))?;
+    let unlabelled = |name| labelled(tenant.workload("CronJob", name, 1), json!({"team": null}));
+    let old = tenant.api.create(&unlabelled("old"))?;
+    tenant.set_policy(rules())?;
+    assert_refused(&tenant.api.try_create(&unlabelled("new"))?, "missing_required_label");
+
+    // Its rights are those that Kubernetes ships for it.
+    let controller = tenant.api.as_user("system:serviceaccount:kube-system:cronjob-controller");
+    let reply = controller.try_create(&child_of(&tenant, &old, "old-1"))?;
+    assert_says(&reply.warnings.concat(), "missing_required_label");
+    let job = reply.ok()?;
+    assert_eq!((job.label(samples::QUEUE), &job["spec"]["suspend"]), ("gpu", &json!(true)));
+    Ok(())
+}

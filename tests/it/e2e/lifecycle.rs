@@ -1,0 +1,74 @@
+//! Starting before the cluster is ready for it, and stopping.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use xtask::api::collection_of;
+use xtask::cluster::Cluster;
+use xtask::samples::{self, KINDS, QUEUE};
+use xtask::{Lenient, eventually, merged, repo};
+
+use super::{Tenant, assert_refused, rules};
+use crate::{assert_says, binary};
+
+#[test]
+fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()> {
+    let cluster = Cluster::start()?;
+    let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "gpugate"}});
+    cluster.admin.delete(&binding)?;
+    eventually("the rights to go", || {
+        let own = cluster.admin.as_user(xtask::cluster::SERVICE_ACCOUNT);
+        ensure!(own.get("/api/v1/namespaces").is_err());
+        Ok(())
+    })?;
+    let mut gpugate = cluster.start_gpugate(binary(), &Value::Null)?;
+    eventually("a failed list", || {
+        gpugate.logged("watch failed; trying again").pop().ok_or(anyhow::anyhow!("none"))
+    })?;
+    assert_eq!(gpugate.admin("/readyz")?.code, 503);
+    let plain =
+        samples::workload("Job", &json!({"namespace": "default"}), &samples::template("x", 0));
+    for path in ["/mutate", "/validate"] {
+        let answer =
+            gpugate.post(path, samples::review("alice", &plain, None).to_string())?.ok()?;
+        assert_eq!(answer["response"]["allowed"], false);
+        assert_says(answer.text("/response/status/message"), "undecidable: gpugate is starting");
+    }
+
+    cluster.apply_file(&repo("manifests/rbac.yaml"))?;
+    cluster.register(&gpugate)?;
+    let tenant = Tenant::without_queue(&cluster, "early", rules())?;
+    let job = tenant.workload("Job", "train", 1);
+    let without_kueue = tenant.dry_run(&job)?;
+    assert_says(&without_kueue.warnings.concat(), "unknown_queue");
+    assert_eq!(without_kueue.ok()?.label(QUEUE), "gpu");
+
+    cluster.install_foreign_crds()?;
+    cluster.apply_file(&repo("examples/cluster.yaml"))?;
+    tenant.api.create(&samples::local_queue("early", "gpu", "gpus"))?;
+    assert_eq!(tenant.dry_run(&job)?.warnings, [] as [String; 0]);
+    let foreign = tenant.workload_of("RayJob", "ray", &samples::template("quay.io/x/y", 1));
+    assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
+    // Only the cache can list a namespace's queues, so this shows that the watch has begun.
+    let stray = super::labelled(job.clone(), json!({QUEUE: "nowhere"}));
+    eventually("the watch on LocalQueues", || {
+        ensure!(tenant.dry_run(&stray)?.warnings.concat().contains("queue-name to gpu."));
+        Ok(())
+    })?;
+
+    gpugate.process.kill();
+    for kind in KINDS {
+        let object = tenant.workload(kind, "while-down", 1);
+        let reply = tenant.api.try_create(&object)?;
+        assert_says(reply.body.text("/message"), "failed calling webhook \"mutate.gpugate.dev\"");
+        assert_eq!(tenant.api.list(&collection_of(&object))?, [] as [Value; 0]);
+    }
+    for namespace in ["kube-system", "gpugate-system"] {
+        tenant.api.create(&merged(job.clone(), &json!({"metadata": {"namespace": namespace}})))?;
+    }
+
+    // Nothing can refuse a bad pattern now, so it is stored, and then it fails closed.
+    tenant.api.apply(&tenant.policy(json!({"labelValues": {"team": {"pattern": "("}}})))?;
+    gpugate.restart()?;
+    assert_refused(&tenant.dry_run(&job)?, "malformed_policy");
+    Ok(())
+}

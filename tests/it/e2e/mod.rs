@@ -1,0 +1,127 @@
+//! gpugate behind a real kube-apiserver, with its service account's rights.
+
+mod admission;
+mod children;
+mod lifecycle;
+mod policies;
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use xtask::api::{Api, Reply, collection_of};
+use xtask::cluster::Cluster;
+use xtask::gpugate::Gpugate;
+use xtask::kueue::Kueue;
+use xtask::{Lenient, eventually, merged, read_yaml, repo, samples};
+
+use crate::{Ran, assert_says, binary, run};
+
+/// A cluster with Kueue, gpugate, and the flavors and check of the examples.
+struct World {
+    gpugate: Gpugate,
+    _kueue: Kueue,
+    cluster: Cluster,
+}
+
+impl World {
+    fn start(settings: &Value) -> Result<Self> {
+        let cluster = Cluster::start()?;
+        let kueue = Kueue::start(&cluster)?;
+        for object in read_yaml(&repo("examples/cluster.yaml"))? {
+            eventually("Kueue's webhooks", || cluster.admin.apply(&object))?;
+        }
+        let gpugate = cluster.start_gpugate(binary(), settings)?;
+        cluster.register(&gpugate)?;
+        Ok(Self { gpugate, _kueue: kueue, cluster })
+    }
+
+    /// One for all the tests that keep to their own namespace. Watchdogs end it with this process.
+    fn shared() -> &'static Self {
+        static WORLD: OnceLock<World> = OnceLock::new();
+        WORLD.get_or_init(|| Self::start(&json!({"trustedSubmitters": ["argo"]})).unwrap())
+    }
+}
+
+/// A namespace with a policy of the same name that matches only it.
+struct Tenant<'a> {
+    cluster: &'a Cluster,
+    api: &'a Api,
+    name: String,
+}
+
+impl<'a> Tenant<'a> {
+    /// With a LocalQueue `gpu` on the examples' ClusterQueue.
+    fn new(cluster: &'a Cluster, name: &str, spec: Value) -> Result<Self> {
+        let tenant = Self::without_queue(cluster, name, spec)?;
+        tenant.api.create(&samples::local_queue(name, "gpu", "gpus"))?;
+        Ok(tenant)
+    }
+
+    fn without_queue(cluster: &'a Cluster, name: &str, spec: Value) -> Result<Self> {
+        let tenant = Self { cluster, api: &cluster.admin, name: name.to_owned() };
+        tenant.api.apply(&samples::namespace(name, &json!({"tenant": name})))?;
+        tenant.set_policy(spec)?;
+        Ok(tenant)
+    }
+
+    fn policy(&self, spec: Value) -> Value {
+        let own = json!({"match": {"namespaceSelector": {"matchLabels": {"tenant": self.name}}}});
+        samples::policy(&self.name, &merged(own, &spec))
+    }
+
+    /// Returns once gpugate has seen it.
+    fn set_policy(&self, spec: Value) -> Result<()> {
+        self.api.apply(&self.policy(spec))?;
+        // Policies come down one watch, so a marker that follows it shows when it has arrived.
+        let name = format!("marker-{:08x}", fastrand::u32(..));
+        let only_there = json!({"matchLabels": {"kubernetes.io/metadata.name": "default"}});
+        let spec = json!({"mode": "Warn", "maxGPUsPerWorkload": 0, "match": {"namespaceSelector": only_there}});
+        let marker = self.api.create(&samples::policy(&name, &spec))?;
+        let probe = merged(
+            self.workload("Job", "probe", 1),
+            &json!({"metadata": {"namespace": "default"}}),
+        );
+        eventually("the policy", || {
+            ensure!(self.dry_run(&probe)?.warnings.concat().contains(&name));
+            Ok(())
+        })?;
+        self.api.delete(&marker).map(drop)
+    }
+
+    fn workload(&self, kind: &str, name: &str, gpus: u64) -> Value {
+        self.workload_of(kind, name, &samples::template("ghcr.io/acme/train:1", gpus))
+    }
+
+    fn workload_of(&self, kind: &str, name: &str, template: &Value) -> Value {
+        let metadata = json!({"name": name, "namespace": self.name, "labels": {"team": self.name}});
+        samples::workload(kind, &metadata, template)
+    }
+
+    fn dry_run(&self, object: &Value) -> Result<Reply> {
+        self.api.send("POST", &format!("{}?dryRun=All", collection_of(object)), object)
+    }
+
+    fn kubectl(&self, arguments: &[&str], object: &Value) -> Ran {
+        run(self.cluster.kubectl().unwrap().args(arguments), object.to_string().as_bytes())
+    }
+}
+
+fn labelled(object: Value, labels: Value) -> Value {
+    merged(object, &json!({"metadata": {"labels": labels}}))
+}
+
+#[track_caller]
+fn assert_refused(reply: &Reply, code: &str) {
+    assert_eq!(reply.code, 403, "{reply:?}");
+    assert_says(reply.body.text("/message"), &format!("{code}: "));
+}
+
+fn rules() -> Value {
+    json!({
+        "requiredLabels": ["team"],
+        "allowedImageRegistries": ["ghcr.io/acme"],
+        "allowedFlavors": ["a100", "l4"],
+        "queue": {"default": "gpu"},
+    })
+}

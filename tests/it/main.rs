@@ -1,0 +1,64 @@
+//! Tests of the built binary. They are one crate so that it is linked once.
+#![expect(
+    clippy::unwrap_used,
+    clippy::indexing_slicing,
+    reason = "a helper fails its test by panicking"
+)]
+
+mod check;
+mod e2e;
+mod files;
+mod layout;
+mod upstream;
+mod webhook;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+fn binary() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_gpugate"))
+}
+
+#[derive(Debug)]
+struct Ran {
+    code: i32,
+    out: String,
+    err: String,
+}
+
+impl Ran {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.out).map_err(|error| format!("{error}: {self:?}")).unwrap()
+    }
+}
+
+fn run(command: &mut Command, input: &[u8]) -> Ran {
+    command
+        .current_dir(xtask::repo(""))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    // A command that fails early does not read its input.
+    let _ = child.stdin.take().unwrap().write_all(input);
+    let output = child.wait_with_output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran { code: output.status.code().unwrap(), out, err }
+}
+
+fn gpugate(arguments: &[&str], input: impl AsRef<[u8]>) -> Ran {
+    run(Command::new(binary()).args(arguments), input.as_ref())
+}
+
+#[track_caller]
+fn assert_says(text: &str, words: &str) {
+    assert!(text.contains(words), "{words:?} is not in:\n{text}");
+}
+
+/// Objects as one JSON stream.
+fn stream(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("{object}\n")).collect()
+}

@@ -1,0 +1,45 @@
+//! Other people's manifests, where the upstream folder is at hand.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use serde_json::json;
+use xtask::{Lenient, samples};
+
+use crate::gpugate;
+
+/// Says so past the test runner's capture when the folder is absent.
+pub fn folder(test: &str) -> Option<PathBuf> {
+    let folder = xtask::upstream();
+    if folder.is_none() {
+        let notice =
+            format!("NOT RUN: {test} needs the upstream folder; see docs/development.md\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    folder
+}
+
+#[test]
+fn every_public_manifest_is_read_and_counted_as_kueue_counted_it() {
+    let Some(folder) = folder("the test on public manifests") else { return };
+    let folder = folder.join("manifests");
+    let policy = samples::policy("any", &json!({})).to_string();
+    let ran = gpugate(&["check", folder.to_str().unwrap(), "--policy", "-", "-ojson"], policy);
+    assert_eq!((ran.code, ran.err.as_str()), (0, ""));
+    let report = ran.json();
+
+    let counts = std::fs::read_to_string(folder.join("kueue-counts.tsv")).unwrap();
+    let rows = counts.lines().map(|line| line.split('\t').collect::<Vec<_>>());
+    let rows: Vec<_> = rows.filter(|row| samples::KINDS.contains(&row[1])).collect();
+    assert!(rows.len() >= 20);
+    for row in rows {
+        let is_row =
+            |r: &&serde_json::Value| r.text("/source").contains(row[0]) && r["name"] == row[2];
+        let result = report.items("/results").iter().find(is_row);
+        assert_eq!(
+            result.map(|result| result["gpus"].to_string()).as_deref(),
+            Some(row[4]),
+            "{row:?}"
+        );
+    }
+}

@@ -1,0 +1,189 @@
+//! A small blocking client for the API server, on plain JSON.
+
+use std::io::{BufRead, BufReader};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::http::{Request, Response};
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+
+use crate::{Lenient, pki};
+
+/// A client that trusts only these certificates, and never uses a proxy.
+pub fn agent(ca: &str) -> Result<Agent> {
+    let mut roots = Vec::new();
+    for item in parse_pem(ca.as_bytes()) {
+        if let PemItem::Certificate(certificate) = item? {
+            roots.push(certificate);
+        }
+    }
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(pki::provider());
+    let tls = tls.root_certs(RootCerts::new_with_certs(&roots)).build();
+    let config = Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
+    Ok(config.timeout_global(Some(Duration::from_secs(1800))).build().into())
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub code: u16,
+    pub body: Value,
+    pub warnings: Vec<String>,
+}
+
+impl Reply {
+    pub fn read(response: Response<ureq::Body>) -> Result<Self> {
+        let warnings = response.headers().get_all("warning").iter();
+        let warnings =
+            warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect();
+        let code = response.status().as_u16();
+        let text = response.into_body().with_config().limit(u64::MAX).read_to_string()?;
+        Ok(Self { code, body: serde_json::from_str(&text).unwrap_or(text.into()), warnings })
+    }
+
+    pub fn ok(self) -> Result<Value> {
+        ensure!(
+            self.code < 300,
+            "HTTP {}: {}",
+            self.code,
+            self.body.get("message").unwrap_or(&self.body)
+        );
+        Ok(self.body)
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    agent: Agent,
+    pub url: String,
+    ca: String,
+    token: String,
+    impersonates: Option<String>,
+}
+
+impl Api {
+    pub fn new(url: String, ca: &str, token: String) -> Result<Self> {
+        Ok(Self { agent: agent(ca)?, url, ca: ca.to_owned(), token, impersonates: None })
+    }
+
+    /// The same server, with another user's name and rights.
+    pub fn as_user(&self, name: &str) -> Self {
+        Self { impersonates: Some(name.to_owned()), ..self.clone() }
+    }
+
+    pub fn kubeconfig(&self, namespace: &str) -> String {
+        let cluster = json!({"server": self.url, "certificate-authority-data": BASE64_STANDARD.encode(&self.ca)});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "local", "user": {"token": self.token, "as": self.impersonates}}],
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local", "namespace": namespace}}],
+        });
+        format!("{config:#}")
+    }
+
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> Result<Reply> {
+        Reply::read(self.open(method, path, body)?)
+    }
+
+    fn open(&self, method: &str, path: &str, body: &Value) -> Result<Response<ureq::Body>> {
+        let content = match method {
+            "PATCH" if path.contains("force=true") => "application/apply-patch+yaml",
+            "PATCH" if body.is_array() => "application/json-patch+json",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header("authorization", format!("Bearer {}", self.token))
+            .header("content-type", content);
+        if let Some(user) = &self.impersonates {
+            request = request.header("impersonate-user", user);
+        }
+        Ok(match body {
+            Value::Null => self.agent.run(request.body(())?)?,
+            body => self.agent.run(request.body(body.to_string())?)?,
+        })
+    }
+
+    pub fn get(&self, path: &str) -> Result<Value> {
+        self.send("GET", path, &Value::Null)?.ok()
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(self.get(path)?.items("/items").to_vec())
+    }
+
+    /// The object as it is stored now.
+    pub fn reread(&self, object: &Value) -> Result<Value> {
+        self.get(&path_of(object))
+    }
+
+    pub fn try_create(&self, object: &Value) -> Result<Reply> {
+        self.send("POST", &collection_of(object), object)
+    }
+
+    pub fn create(&self, object: &Value) -> Result<Value> {
+        self.try_create(object)?.ok()
+    }
+
+    /// Server-side apply.
+    pub fn apply(&self, object: &Value) -> Result<Value> {
+        self.send("PATCH", &format!("{}?fieldManager=test&force=true", path_of(object)), object)?
+            .ok()
+    }
+
+    /// A merge patch or, given a list, a JSON patch.
+    pub fn try_patch(&self, object: &Value, patch: &Value) -> Result<Reply> {
+        self.send("PATCH", &path_of(object), patch)
+    }
+
+    pub fn patch(&self, object: &Value, patch: &Value) -> Result<Value> {
+        self.try_patch(object, patch)?.ok()
+    }
+
+    pub fn patch_status(&self, object: &Value, status: &Value) -> Result<Value> {
+        self.send("PATCH", &format!("{}/status", path_of(object)), &json!({"status": status}))?.ok()
+    }
+
+    /// In the background, since no garbage collector runs to take off an `orphan` finalizer.
+    pub fn delete(&self, object: &Value) -> Result<Value> {
+        self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Background"}))?.ok()
+    }
+
+    /// The events of a watch on a collection, starting with what exists, until the server ends it.
+    pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
+        let response = self.open("GET", &format!("{path}?watch=true"), &Value::Null)?;
+        ensure!(response.status() == 200, "cannot watch {path}: {}", response.status());
+        let lines = BufReader::new(response.into_body().into_reader()).lines();
+        Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
+    }
+}
+
+pub fn plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    }
+}
+
+pub fn collection_of(object: &Value) -> String {
+    let version = object.text("/apiVersion");
+    let root = if version.contains('/') { "apis" } else { "api" };
+    let within = match object.text("/metadata/namespace") {
+        "" => String::new(),
+        namespace => format!("namespaces/{namespace}/"),
+    };
+    format!("/{root}/{version}/{within}{}", plural(object.text("/kind")))
+}
+
+pub fn path_of(object: &Value) -> String {
+    format!("{}/{}", collection_of(object), object.name())
+}

@@ -1,0 +1,138 @@
+//! A local cluster: a control plane, and what is installed in it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::api::{Api, collection_of};
+use crate::control_plane::ControlPlane;
+use crate::gpugate::Gpugate;
+use crate::pki::Pki;
+use crate::process::Scratch;
+use crate::tools::KUBERNETES;
+use crate::{Lenient, crds, eventually, merged, read_yaml, repo};
+
+pub const NAMESPACE: &str = "gpugate-system";
+pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate";
+
+pub struct Cluster {
+    pub admin: Api,
+    pub(crate) pki: Pki,
+    _control_plane: ControlPlane,
+    pub scratch: Scratch,
+}
+
+impl Cluster {
+    /// A control plane with gpugate's CRDs and rights, and nothing else.
+    pub fn start() -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let pki = Pki::create(&scratch)?;
+        let control_plane = ControlPlane::start(&scratch, &pki, &[])?;
+        let admin = control_plane.admin.clone();
+        scratch.write("kubeconfig", admin.kubeconfig("default"))?;
+        let cluster = Self { admin, pki, _control_plane: control_plane, scratch };
+        crds::apply(cluster.kubectl()?, &repo("manifests/crds"))?;
+        cluster.apply_file(&repo("manifests/rbac.yaml"))?;
+        eventually("gpugate's CRDs", || {
+            cluster.admin.get("/apis/gpugate.dev/v1alpha1/gpuadmissionpolicies")
+        })?;
+        Ok(cluster)
+    }
+
+    /// Kueue's and the operators'.
+    pub fn install_foreign_crds(&self) -> Result<()> {
+        crds::install(&self.admin, || self.kubectl())
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.scratch.path("kubeconfig")
+    }
+
+    pub fn kubeconfig_of(&self, user: &str) -> Result<PathBuf> {
+        let name = format!("kubeconfig-{:08x}", fastrand::u32(..));
+        self.scratch.write(&name, self.admin.as_user(user).kubeconfig("default"))
+    }
+
+    pub fn kubectl(&self) -> Result<Command> {
+        let mut kubectl = Command::new(KUBERNETES.program("kubectl")?);
+        kubectl
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.scratch.path("cache"));
+        Ok(kubectl)
+    }
+
+    pub fn apply_file(&self, path: &Path) -> Result<()> {
+        read_yaml(path)?.iter().try_for_each(|object| self.admin.apply(object).map(drop))
+    }
+
+    /// Lets a user do these things everywhere.
+    pub fn grant(&self, user: &str, rules: &Value) -> Result<()> {
+        let object = |kind: &str, rest: Value| {
+            let metadata = json!({"name": format!("test-{}", user.replace(':', "-"))});
+            merged(
+                json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata}),
+                &rest,
+            )
+        };
+        let role = self.admin.apply(&object("ClusterRole", json!({"rules": rules})))?;
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role.name()},
+            "subjects": [{"kind": "User", "name": user}],
+        });
+        self.admin.apply(&object("ClusterRoleBinding", binding))?;
+        let first = |list: &str| rules.text(&format!("/0/{list}/0"));
+        let (resource, subresource) =
+            first("resources").split_once('/').unwrap_or((first("resources"), ""));
+        let access = json!({"group": first("apiGroups"), "resource": resource, "subresource": subresource, "verb": first("verbs")});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": access}});
+        eventually("the grant", || {
+            ensure!(self.admin.create(&review)?.at("/status/allowed") == true, "not yet");
+            Ok(())
+        })
+    }
+
+    /// gpugate with its service account's rights. It is not registered, and may not be ready.
+    pub fn start_gpugate(&self, binary: &Path, settings: &Value) -> Result<Gpugate> {
+        let kubeconfig = self.kubeconfig_of(SERVICE_ACCOUNT)?;
+        Gpugate::start(binary, settings, &["--kubeconfig".as_ref(), kubeconfig.as_os_str()])
+    }
+
+    /// Applies the project's registrations, pointed at this process, and waits until they bite.
+    pub fn register(&self, gpugate: &Gpugate) -> Result<()> {
+        gpugate.wait_until_ready()?;
+        for configuration in read_yaml(&repo("manifests/webhooks.yaml"))? {
+            self.admin.apply(&at_url(configuration, &gpugate.url(), &gpugate.ca()?)?)?;
+        }
+        // The API server takes the two configurations up in order, and tells of neither.
+        let probe = json!({
+            "apiVersion": "gpugate.dev/v1alpha1",
+            "kind": "GPUAdmissionPolicy",
+            "metadata": {"name": "probe"},
+            "spec": {"version": "1", "requiredLabels": ["not a key"]},
+        });
+        eventually("the registration", || {
+            let reply = self.admin.send(
+                "POST",
+                &format!("{}?dryRun=All", collection_of(&probe)),
+                &probe,
+            )?;
+            ensure!(reply.code == 403, "{reply:?}");
+            Ok(())
+        })
+    }
+}
+
+/// A webhook configuration with each Service replaced by this URL.
+pub fn at_url(mut configuration: Value, url: &str, ca: &str) -> Result<Value> {
+    for webhook in
+        configuration.get_mut("webhooks").and_then(Value::as_array_mut).context("no webhooks")?
+    {
+        let url = format!("{url}{}", webhook.text("/clientConfig/service/path"));
+        let client = json!({"service": null, "url": url, "caBundle": BASE64_STANDARD.encode(ca)});
+        json_patch::merge(webhook, &json!({"clientConfig": client}));
+    }
+    Ok(configuration)
+}

@@ -1,0 +1,68 @@
+//! etcd and kube-apiserver, on loopback.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::api::Api;
+use crate::eventually;
+use crate::pki::Pki;
+use crate::process::{Process, Scratch, free_port};
+use crate::tools::KUBERNETES;
+
+pub struct ControlPlane {
+    pub admin: Api,
+    _api_server: Process,
+    _etcd: Process,
+}
+
+impl ControlPlane {
+    pub fn start(scratch: &Scratch, pki: &Pki, flags: &[String]) -> Result<Self> {
+        let local = || Ok::<_, anyhow::Error>(format!("http://127.0.0.1:{}", free_port()?));
+        let (clients, peers) = (local()?, local()?);
+        let mut etcd = Command::new(KUBERNETES.program("etcd")?);
+        etcd.arg("--data-dir").arg(scratch.path("etcd")).args([
+            format!("--listen-client-urls={clients}"),
+            format!("--advertise-client-urls={clients}"),
+            format!("--listen-peer-urls={peers}"),
+            format!("--initial-advertise-peer-urls={peers}"),
+            format!("--initial-cluster=default={peers}"),
+            "--unsafe-no-fsync".into(),
+        ]);
+        let mut etcd = Process::start(&mut etcd, &scratch.path("etcd.log"))?;
+
+        let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
+        let tokens =
+            scratch.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
+        let mut server = Command::new(KUBERNETES.program("kube-apiserver")?);
+        server.args(flags).args([
+            format!("--etcd-servers={clients}"),
+            format!("--secure-port={port}"),
+            format!("--tls-cert-file={}", pki.file("tls.crt")),
+            format!("--tls-private-key-file={}", pki.file("tls.key")),
+            format!("--token-auth-file={}", tokens.display()),
+            format!("--service-account-key-file={}", pki.file("tls.pub")),
+            format!("--service-account-signing-key-file={}", pki.file("tls.key")),
+        ]);
+        server.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--authorization-mode=RBAC",
+            // No controller manager runs to make each namespace's default account.
+            "--disable-admission-plugins=ServiceAccount",
+        ]);
+        let mut server = Process::start(&mut server, &scratch.path("kube-apiserver.log"))?;
+
+        let admin = Api::new(format!("https://127.0.0.1:{port}"), &pki.ca, token)?;
+        eventually("kube-apiserver", || {
+            etcd.ensure_running()?;
+            server.ensure_running()?;
+            admin.get("/readyz")?;
+            admin.get("/api/v1/namespaces/default")
+        })?;
+        Ok(Self { admin, _api_server: server, _etcd: etcd })
+    }
+}

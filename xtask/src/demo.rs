@@ -1,0 +1,105 @@
+//! A tour of gpugate on a real API server. Everything shown is kubectl's own output.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use xtask::cluster::Cluster;
+use xtask::kueue::Kueue;
+use xtask::tools::{self, KUBERNETES};
+use xtask::{eventually, repo};
+
+const REFUSALS: [(&str, &str, &str); 5] = [
+    (
+        "label-and-registry",
+        "missing_required_label",
+        "A refusal gives every reason, each with its fix.",
+    ),
+    ("wrong-labels", "label_mismatch", "Nobody bills another team."),
+    ("lookalike-registry", "disallowed_image_registry", "Registries match by whole segments."),
+    ("flavor", "disallowed_flavor", "Hardware is judged by the flavors that Kueue could assign."),
+    ("too-many-gpus", "over_workload_gpus", "GPUs are counted over all pods."),
+];
+
+pub fn run(binary: &Path, exit: bool) -> Result<()> {
+    let (interrupt, interrupted) = std::sync::mpsc::channel();
+    println!("Starting etcd, kube-apiserver and gpugate on loopback …");
+    let cluster = Cluster::start()?;
+    let kueue = Kueue::start(&cluster)?;
+    let gpugate = cluster.start_gpugate(binary, &json!({}))?;
+    cluster.register(&gpugate)?;
+    println!("Running with {}. There are no nodes, so no pod starts.", kueue.describe());
+    tools::run(cluster.kubectl()?.args([
+        "config",
+        "set-context",
+        "--current",
+        "--namespace=ml-vision",
+    ]))?;
+
+    tour(&cluster)?;
+    if exit {
+        return Ok(());
+    }
+    let kubectl = KUBERNETES.program("kubectl")?;
+    let folders =
+        [kubectl.as_path(), binary].map(|path| path.parent().unwrap_or(path).display().to_string());
+    println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+    println!(
+        "  export KUBECONFIG='{}' PATH=\"{}:$PATH\"",
+        cluster.kubeconfig().display(),
+        folders.join(":")
+    );
+    println!("  kubectl explain gpupolicy.spec");
+    println!("  kubectl edit gpupolicy default");
+    println!("  tail -f '{}'", gpugate.scratch.path("gpugate.log").display());
+    ctrlc::set_handler(move || interrupt.send(()).unwrap_or_default())?;
+    Ok(interrupted.recv()?)
+}
+
+fn tour(cluster: &Cluster) -> Result<()> {
+    let show = |arguments: &str, expected: &str| show(cluster, arguments, expected);
+    heading("An administrator sets up Kueue's queues, and one policy.");
+    show("apply -f examples/cluster.yaml -f examples/policy.yaml", "default created")?;
+    eventually("the policy", || {
+        let answer =
+            kubectl(cluster, "apply --dry-run=server -f examples/refused/too-many-gpus.yaml")?;
+        ensure!(answer.contains("over_workload_gpus"), "{answer}");
+        Ok(())
+    })?;
+
+    heading("Good jobs of each kind get their queue and their team, with no change to the files.");
+    show("apply -f examples/allowed", "tune created")?;
+    let columns = r"KIND:.kind,NAME:.metadata.name,TEAM:.metadata.labels.team,QUEUE:.metadata.labels.kueue\.x-k8s\.io/queue-name";
+    show(&format!("get -f examples/allowed -o custom-columns={columns}"), "large")?;
+
+    for (file, code, point) in REFUSALS {
+        heading(point);
+        show(&format!("apply -f examples/refused/{file}.yaml"), code)?;
+    }
+    Ok(())
+}
+
+fn heading(text: &str) {
+    println!("\n# {text}");
+}
+
+/// Prints a command and its output. A tour that no longer shows what it claims fails.
+fn show(cluster: &Cluster, arguments: &str, expected: &str) -> Result<()> {
+    let quote = |word: &str| {
+        if word.contains(['\\', '[', '{']) { format!("'{word}'") } else { word.to_owned() }
+    };
+    println!("$ kubectl {}", arguments.split(' ').map(quote).collect::<Vec<_>>().join(" "));
+    let output = kubectl(cluster, arguments)?;
+    std::io::stdout().write_all(output.as_bytes())?;
+    ensure!(output.contains(expected), "the output should have held {expected:?}");
+    Ok(())
+}
+
+fn kubectl(cluster: &Cluster, arguments: &str) -> Result<String> {
+    let mut kubectl = cluster.kubectl()?;
+    let output =
+        kubectl.args(arguments.split(' ')).current_dir(repo("")).stdin(Stdio::null()).output()?;
+    Ok(String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned())
+}

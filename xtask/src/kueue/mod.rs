@@ -1,0 +1,54 @@
+//! Kueue's side of a local cluster: the real manager if `KUEUE_BIN` names one, else a stand-in.
+
+mod real;
+mod stand_in;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use crate::api::collection_of;
+use crate::cluster::Cluster;
+use crate::process::Process;
+use crate::{Lenient, eventually, samples};
+
+pub const USER: &str = "system:serviceaccount:kueue-system:kueue-controller-manager";
+
+pub enum Kueue {
+    Real(Process),
+    StandIn(stand_in::StandIn),
+}
+
+impl Kueue {
+    /// Installs the CRDs, starts it, and returns once its webhook suspends queued jobs.
+    pub fn start(cluster: &Cluster) -> Result<Self> {
+        cluster.install_foreign_crds()?;
+        cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
+        cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
+        let mut kueue = match std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()) {
+            Some(binary) => Self::Real(real::start(cluster, binary.as_ref())?),
+            None => Self::StandIn(stand_in::StandIn::start(cluster)?),
+        };
+        let metadata =
+            json!({"name": "probe", "namespace": "default", "labels": {samples::QUEUE: "any"}});
+        let probe = samples::workload("Job", &metadata, &samples::template("probe", 0));
+        eventually("Kueue's webhook", || {
+            if let Self::Real(process) = &mut kueue {
+                process.ensure_running()?;
+            }
+            let job = cluster
+                .admin
+                .send("POST", &format!("{}?dryRun=All", collection_of(&probe)), &probe)?
+                .ok()?;
+            ensure!(job.at("/spec/suspend") == true, "not suspended");
+            Ok(())
+        })?;
+        Ok(kueue)
+    }
+
+    pub fn describe(&self) -> &'static str {
+        match self {
+            Self::Real(_) => "the real Kueue that KUEUE_BIN names",
+            Self::StandIn(_) => "a stand-in for Kueue (set KUEUE_BIN to run a real manager)",
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A real Kueue manager beside the API server.
+//!
+//! Without its own certificate management it insists on a key pair in `/etc/kueue/metrics/certs`,
+//! even with metrics off. That is outside our scratch folder, so whoever sets `KUEUE_BIN` puts it there.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::USER;
+use crate::cluster::{Cluster, at_url};
+use crate::process::{Process, free_port};
+use crate::{Lenient, crds, merged, read_yaml, upstream};
+
+pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
+    let upstream = upstream()
+        .context("KUEUE_BIN needs the real CRDs; name their folder in GPUGATE_UPSTREAM")?;
+    for plural in [
+        "cohorts",
+        "topologies",
+        "multikueueclusters",
+        "multikueueconfigs",
+        "provisioningrequestconfigs",
+    ] {
+        crds::apply(
+            cluster.kubectl()?,
+            &upstream.join(format!("crds/kueue.x-k8s.io_{plural}.yaml")),
+        )?;
+    }
+    crds::apply(cluster.kubectl()?, &upstream.join("crds/ray.io_rayclusters.yaml"))?;
+
+    let port = free_port()?;
+    let frameworks = [
+        "batch/job",
+        "jobset.x-k8s.io/jobset",
+        "ray.io/rayjob",
+        "ray.io/raycluster",
+        "leaderworkerset.x-k8s.io/leaderworkerset",
+    ];
+    let config = json!({
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "webhook": {"host": "127.0.0.1", "port": port, "certDir": cluster.pki.folder},
+        "health": {"healthProbeBindAddress": format!("127.0.0.1:{}", free_port()?)},
+        "metrics": {"bindAddress": "0"},
+        "clientConnection": {"qps": 300, "burst": 500},
+    "leaderElection": {"leaderElect": false},
+        "internalCertManagement": {"enable": false},
+        "controller": {"groupKindConcurrency": {"Job.batch": 5, "Workload.kueue.x-k8s.io": 10}},
+        "integrations": {"frameworks": frameworks},
+    });
+    let mut command = Command::new(binary);
+    command.arg("--config").arg(cluster.scratch.write("kueue.json", config.to_string())?);
+    command
+        .arg("--feature-gates=VisibilityOnDemand=false")
+        .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
+    let process = Process::start(&mut command, &cluster.scratch.path("kueue.log"))?;
+
+    // Last first: the caller knows that both are in force once the mutating one is.
+    for configuration in read_yaml(&upstream.join("kueue/webhooks.yaml"))?.into_iter().rev() {
+        let name = json!({"metadata": {"name": format!("kueue-{}", configuration.name())}});
+        let url = format!("https://127.0.0.1:{port}");
+        cluster.admin.apply(&at_url(merged(configuration, &name), &url, &cluster.pki.ca)?)?;
+    }
+    Ok(process)
+}

@@ -1,0 +1,31 @@
+//! As much of Kueue as the tests need, against the real API server.
+//!
+//! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ,
+//! this is wrong.
+
+mod webhook;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+
+use crate::cluster::Cluster;
+
+pub struct StandIn {
+    is_stopped: Arc<AtomicBool>,
+}
+
+impl StandIn {
+    pub fn start(cluster: &Cluster) -> Result<Self> {
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        webhook::start(cluster, Arc::clone(&is_stopped))?;
+        Ok(Self { is_stopped })
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,93 @@
+//! A real Kubernetes control plane on loopback with gpugate in it, for the tests and the demo.
+
+pub mod api;
+pub mod cases;
+pub mod cluster;
+mod control_plane;
+mod crds;
+pub mod gpugate;
+pub mod kueue;
+mod pki;
+pub mod process;
+pub mod samples;
+pub mod tools;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+/// A path in the repository.
+pub fn repo(path: &str) -> PathBuf {
+    let here = Path::new(env!("CARGO_MANIFEST_DIR"));
+    here.parent().unwrap_or(here).join(path)
+}
+
+/// Other projects' CRDs and manifests, if `GPUGATE_UPSTREAM` or `../shared/upstream` has them.
+pub fn upstream() -> Option<PathBuf> {
+    let folder =
+        std::env::var_os("GPUGATE_UPSTREAM").map_or(repo("../shared/upstream"), PathBuf::from);
+    folder.join("crds").is_dir().then_some(folder)
+}
+
+pub fn read_yaml(path: &Path) -> Result<Vec<Value>> {
+    let read =
+        || Ok::<_, anyhow::Error>(serde_saphyr::from_multiple(&std::fs::read_to_string(path)?)?);
+    read().with_context(|| path.display().to_string())
+}
+
+/// Tries until it succeeds. The limit only ends a test that hangs, and measures nothing.
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let (deadline, mut pause) =
+        (Instant::now() + Duration::from_secs(180), Duration::from_millis(10));
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) if error.is::<process::Exited>() || Instant::now() > deadline => {
+                return Err(error.context(format!("gave up waiting for {what}")));
+            }
+            Err(_) => std::thread::sleep(pause),
+        }
+        pause = (pause * 2).min(Duration::from_millis(250));
+    }
+}
+
+/// Reading JSON where whatever is absent may as well be empty.
+pub trait Lenient {
+    fn at(&self, pointer: &str) -> &Value;
+
+    fn text(&self, pointer: &str) -> &str {
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    fn label(&self, key: &str) -> &str {
+        self.at("/metadata/labels").get(key).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn annotation(&self, key: &str) -> &str {
+        self.at("/metadata/annotations").get(key).and_then(Value::as_str).unwrap_or_default()
+    }
+}
+
+impl Lenient for Value {
+    fn at(&self, pointer: &str) -> &Value {
+        self.pointer(pointer).unwrap_or(&Value::Null)
+    }
+}
+
+/// `base` with a JSON merge patch applied.
+pub fn merged(mut base: Value, patch: &Value) -> Value {
+    if !patch.is_null() {
+        json_patch::merge(&mut base, patch);
+    }
+    base
+}

@@ -1,0 +1,87 @@
+//! `cargo xtask`: the project's own commands.
+
+mod demo;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use xtask::{Lenient, repo, tools};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Start a real API server with gpugate in it, show what it does, and stay up
+    Demo {
+        /// Stop after the tour
+        #[arg(long)]
+        exit: bool,
+    },
+    /// Run every test, first installing what they need
+    Test {
+        /// Passed to `cargo test`, such as part of a test's name
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Rewrite the files that are generated from the code
+    Generate,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo { exit } => {
+            tools::KUBERNETES.ensure()?;
+            demo::run(&build()?, exit)
+        }
+        Task::Test { arguments } => {
+            tools::KUBERNETES.ensure()?;
+            match xtask::upstream() {
+                Some(folder) => eprintln!(
+                    "Testing with the real CRDs and public manifests in {}.",
+                    folder.display()
+                ),
+                None => eprintln!(
+                    "No upstream folder: using small CRDs of our own, and not testing on public manifests."
+                ),
+            }
+            finish(cargo().args(["test", "--locked"]).args(arguments))
+        }
+        Task::Generate => {
+            finish(cargo().args(["test", "--lib", "api::crd"]).env("GPUGATE_GENERATE", "1"))
+        }
+    }
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(repo(""));
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again, and
+    // everything above them would be rebuilt.
+    for (name, _) in std::env::vars_os() {
+        let is_ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        if name.to_str().is_some_and(is_ours) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+fn finish(command: &mut Command) -> Result<()> {
+    ensure!(command.status()?.success(), "{:?} failed", command.get_args().collect::<Vec<_>>());
+    Ok(())
+}
+
+/// Builds gpugate and returns its path.
+fn build() -> Result<PathBuf> {
+    let arguments =
+        ["build", "--locked", "--bin=gpugate", "--message-format=json-render-diagnostics"];
+    let messages = tools::run(cargo().args(arguments).stderr(std::process::Stdio::inherit()))?;
+    let messages =
+        messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    messages
+        .rev()
+        .find_map(|message| message.at("/executable").as_str().map(PathBuf::from))
+        .context("no binary was built")
+}

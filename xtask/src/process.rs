@@ -1,0 +1,141 @@
+//! Processes and folders that never outlive us, however we end.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+
+/// A shell that runs a command if we die. It waits on a pipe, which even SIGKILL closes.
+struct Watchdog(Child);
+
+impl Watchdog {
+    fn start(command: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!("read dismissed || {{ {command}; }}")).arg(argument);
+        // In a group of its own, so that Ctrl-C does not end it before its work.
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(shell.spawn()?))
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some(mut pipe) = self.0.stdin.take() {
+            let _ = pipe.write_all(b"\n");
+        }
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Scratch {
+    folder: tempfile::TempDir,
+    _watchdog: Watchdog,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("gpugate-").tempdir()?;
+        let _watchdog = Watchdog::start(r#"sleep 1; rm -rf "$0""#, folder.path())?;
+        Ok(Self { folder, _watchdog })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        let path = self.path(name);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        fs::write(&path, content)?;
+        Ok(path)
+    }
+}
+
+/// A process ended that should be running, so waiting for it is pointless.
+#[derive(Debug)]
+pub struct Exited(String);
+
+impl std::fmt::Display for Exited {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Exited {}
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+    watchdog: Option<Watchdog>,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
+        let file = File::options().create(true).append(true).open(log)?;
+        command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        let child =
+            command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        let mut process = Self { child, log: log.to_owned(), watchdog: None };
+        process.watchdog =
+            Some(Watchdog::start(r#"kill -9 "$0""#, process.child.id().to_string())?);
+        Ok(process)
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        self.watchdog = None;
+        let log = self.log();
+        let tail: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(15)).collect();
+        Err(Exited(format!("{} ends with {status}:\n{}", self.log.display(), tail.join("\n")))
+            .into())
+    }
+
+    /// Sends a signal by name: `TERM`, `STOP`, `CONT`.
+    pub fn signal(&mut self, name: &str) -> Result<()> {
+        self.ensure_running()?;
+        let pid = self.child.id().to_string();
+        let sent = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &pid]).status()?;
+        ensure!(sent.success(), "cannot send {name} to {pid}");
+        Ok(())
+    }
+
+    pub fn wait(&mut self) -> Result<ExitStatus> {
+        let status = self.child.wait()?;
+        // Its id is free now, and may soon be another process's.
+        self.watchdog = None;
+        Ok(status)
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// A loopback port that is free now. It lies below the range that the kernel hands to outgoing
+/// connections, so that none takes it before its server starts.
+pub fn free_port() -> Result<u16> {
+    static TAKEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut taken = TAKEN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(15_000..32_000)).take(1000);
+    candidates
+        .find(|port| taken.insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .context("no free port")
+}

@@ -1,0 +1,114 @@
+//! Small objects to test with.
+
+use serde_json::{Value, json};
+
+use crate::merged;
+
+pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
+pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const MODEL: &str = "nvidia.com/gpu.product";
+
+/// A pod template with one container.
+pub fn template(image: &str, gpus: u64) -> Value {
+    let resources =
+        if gpus == 0 { json!({}) } else { json!({"limits": {"nvidia.com/gpu": gpus.to_string()}}) };
+    json!({"spec": {"containers": [{"name": "main", "image": image, "resources": resources}]}})
+}
+
+/// An object of this kind whose only accelerated pod is one of `template`.
+pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
+    let once = merged(json!({"spec": {"restartPolicy": "Never"}}), template);
+    let (version, spec) = match kind {
+        "CronJob" => {
+            ("batch/v1", json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": once}}}))
+        }
+        "JobSet" => {
+            let job =
+                json!({"name": "main", "replicas": 1, "template": {"spec": {"template": once}}});
+            ("jobset.x-k8s.io/v1alpha2", json!({"replicatedJobs": [job]}))
+        }
+        "RayJob" => {
+            let cluster = json!({
+                "headGroupSpec": {"rayStartParams": {}, "template": self::template("ghcr.io/acme/ray:1", 0)},
+                "workerGroupSpecs": [{"groupName": "main", "replicas": 1, "rayStartParams": {}, "template": template}],
+            });
+            (
+                "ray.io/v1",
+                json!({"entrypoint": "true", "shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}),
+            )
+        }
+        "LeaderWorkerSet" => {
+            let group = json!({"size": 1, "workerTemplate": template});
+            ("leaderworkerset.x-k8s.io/v1", json!({"replicas": 1, "leaderWorkerTemplate": group}))
+        }
+        _ => ("batch/v1", json!({"template": once})),
+    };
+    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
+}
+
+/// Where [`workload`] puts its template.
+pub fn template_pointer(kind: &str) -> &'static str {
+    match kind {
+        "CronJob" => "/spec/jobTemplate/spec/template",
+        "JobSet" => "/spec/replicatedJobs/0/template/spec/template",
+        "RayJob" => "/spec/rayClusterSpec/workerGroupSpecs/0/template",
+        "LeaderWorkerSet" => "/spec/leaderWorkerTemplate/workerTemplate",
+        _ => "/spec/template",
+    }
+}
+
+pub fn policy(name: &str, spec: &Value) -> Value {
+    let spec = merged(json!({"version": "1"}), spec);
+    json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUAdmissionPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn namespace(name: &str, labels: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
+pub fn kueue(kind: &str, name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
+    let queue = kueue("LocalQueue", name, &json!({"clusterQueue": cluster_queue}));
+    merged(queue, &json!({"metadata": {"namespace": namespace}}))
+}
+
+/// With `gpus` of each flavor, ample CPU and memory, and these checks.
+pub fn cluster_queue(name: &str, flavors: &[&str], gpus: u64, checks: &[&str]) -> Value {
+    let quota = |name: &str, amount: String| json!({"name": name, "nominalQuota": amount});
+    let resources = [
+        quota("cpu", "10000".into()),
+        quota("memory", "10Ti".into()),
+        quota("nvidia.com/gpu", gpus.to_string()),
+    ];
+    let flavors: Vec<Value> =
+        flavors.iter().map(|name| json!({"name": name, "resources": resources})).collect();
+    let checks: Vec<Value> = checks.iter().map(|name| json!({"name": name})).collect();
+    let spec = json!({
+        "namespaceSelector": {},
+        "resourceGroups": [{"coveredResources": ["cpu", "memory", "nvidia.com/gpu"], "flavors": flavors}],
+    });
+    let strategy = (!checks.is_empty()).then(|| json!({"admissionChecks": checks}));
+    kueue("ClusterQueue", name, &merged(spec, &json!({"admissionChecksStrategy": strategy})))
+}
+
+/// The review that an API server would send.
+pub fn review(user: &str, object: &Value, old: Option<&Value>) -> Value {
+    use crate::Lenient;
+    let (group, version) = object.text("/apiVersion").split_once('/').unwrap_or(("", "v1"));
+    json!({
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "request": {
+            "uid": format!("{:032x}", fastrand::u128(..)),
+            "kind": {"group": group, "version": version, "kind": object.text("/kind")},
+            "namespace": object.text("/metadata/namespace"),
+            "operation": if old.is_some() { "UPDATE" } else { "CREATE" },
+            "userInfo": {"username": user, "groups": ["system:authenticated"]},
+            "object": object,
+            "oldObject": old,
+        },
+    })
+}

@@ -1,0 +1,103 @@
+//! Finding the programs that the tests and the demo run, or installing them from conda-forge.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::repo;
+
+/// Programs that are installed together.
+pub struct Bundle {
+    name: &'static str,
+    programs: &'static [&'static str],
+    packages: &'static [&'static str],
+}
+
+pub const KUBERNETES: Bundle = Bundle {
+    name: "kubernetes",
+    programs: &["etcd", "kube-apiserver", "kubectl"],
+    packages: &["etcd", "kubernetes-server>=1.33", "kubernetes-client>=1.33"],
+};
+
+impl Bundle {
+    /// From `KUBEBUILDER_ASSETS` or PATH if they have the whole bundle, else from `.tools/`.
+    pub fn program(&self, name: &str) -> Result<PathBuf> {
+        let mut folders: Vec<PathBuf> =
+            std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
+        folders.extend(path_folders());
+        if !self.programs.iter().all(|program| find(program, &folders).is_some()) {
+            folders = self.install()?;
+        }
+        find(name, &folders).with_context(|| format!("{name} is not in {folders:?}"))
+    }
+
+    pub fn ensure(&self) -> Result<()> {
+        self.programs.iter().try_for_each(|program| self.program(program).map(drop))
+    }
+
+    fn install(&self) -> Result<Vec<PathBuf>> {
+        let prefix = repo(".tools").join(self.name);
+        let folders = vec![prefix.join("bin"), prefix.join(".pixi/envs/default/bin")];
+        fs::create_dir_all(repo(".tools"))?;
+        // Tests start at the same time, and only one of them may install.
+        let lock = File::create(prefix.with_extension("lock"))?;
+        lock.lock()?;
+        let done = prefix.join("installed");
+        if done.exists() {
+            return Ok(folders);
+        }
+        let installers = ["micromamba", "mamba", "conda", "pixi"];
+        let Some(installer) = installers.iter().find_map(|name| find(name, &path_folders())) else {
+            bail!(
+                "this needs {}. Put them on PATH or in the folder that KUBEBUILDER_ASSETS names, or \
+                 install one of {} and they will be fetched from conda-forge.",
+                self.programs.join(", "),
+                installers.join(", "),
+            );
+        };
+        eprintln!(
+            "Installing {} from conda-forge into {} …",
+            self.programs.join(", "),
+            prefix.display()
+        );
+        // What an interrupted attempt left.
+        let _ = fs::remove_dir_all(&prefix);
+        if installer.ends_with("pixi") {
+            run(Command::new(&installer).args(["init", "--channel", "conda-forge"]).arg(&prefix))?;
+            run(Command::new(&installer).arg("add").args(self.packages).current_dir(&prefix))?;
+        } else {
+            let create = [
+                "create",
+                "--yes",
+                "--quiet",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ];
+            run(Command::new(&installer).args(create).arg(&prefix).args(self.packages))?;
+        }
+        fs::write(done, "")?;
+        Ok(folders)
+    }
+}
+
+fn path_folders() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+fn find(program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    folders.iter().map(|folder| folder.join(program)).find(|path| Path::is_file(path))
+}
+
+/// Runs a command to its end, and returns its output or fails with it.
+pub fn run(command: &mut Command) -> Result<String> {
+    let output =
+        command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    let [out, err] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(output.status.success(), "{command:?} failed:\n{out}{err}");
+    Ok(out)
+}
