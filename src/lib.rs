@@ -6,6 +6,10 @@
 mod api;
 mod cli;
 mod cluster;
+mod controller;
+mod evidence;
+mod journal;
+mod ledger;
 mod manifest;
 mod model;
 mod policy;

@@ -7,6 +7,8 @@ metadata:
   labels: {cost-center: cc-200}
 spec:
   replicas: 2
+  startupPolicy: LeaderCreated
+  rolloutStrategy: {type: RollingUpdate}
   leaderWorkerTemplate:
     size: 2
     workerTemplate:

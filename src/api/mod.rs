@@ -21,6 +21,11 @@ const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
 pub const POLICIES: Resource =
     Resource::new(keys::API_VERSION, compile::KIND, "gpuadmissionpolicies");
+pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
+pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
+pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
+pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
+pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 pub const ACCESS_REVIEWS: Resource =
     Resource::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
 

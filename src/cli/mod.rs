@@ -1,15 +1,21 @@
 //! The command line: one module for each command.
 
 mod check;
+mod evidence;
 mod output;
+mod release;
 mod serve;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Args, Parser, Subcommand};
 
 use crate::cluster::client::{ApiError, Client};
+use crate::journal::JournalError;
+use crate::journal::reader::Journal;
+use crate::journal::shelf::ConfigMaps;
 
 /// Guards a Kubernetes cluster's GPUs.
 #[derive(Parser)]
@@ -27,8 +33,12 @@ struct Cli {
 enum Command {
     /// Give the webhook's answer for manifests, with no cluster
     Check(check::Options),
-    /// Serve the admission webhooks
+    /// Serve the admission webhooks and the Kueue AdmissionCheck
     Serve(serve::Options),
+    /// Read and prove the AdmissionCheck's decisions
+    Evidence(evidence::Options),
+    /// Let go of everything that gpugate holds or gates, for an emergency or an uninstall
+    Release(release::Options),
 }
 
 /// How a command that ran came out. One that could not run returns an error.
@@ -42,10 +52,10 @@ enum Outcome {
 #[derive(Args)]
 struct Connection {
     /// The kubeconfig file to use
-    #[arg(long, value_name = "FILE", env = "GPUGATE_KUBECONFIG")]
+    #[arg(long, value_name = "FILE", env = "GPUGATE_KUBECONFIG", global = true)]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME", env = "GPUGATE_CONTEXT")]
+    #[arg(long, value_name = "NAME", env = "GPUGATE_CONTEXT", global = true)]
     context: Option<String>,
 }
 
@@ -55,12 +65,66 @@ impl Connection {
     }
 }
 
+/// Where the journal is.
+#[derive(Args)]
+struct Home {
+    /// gpugate's own namespace, which holds the journal
+    #[arg(
+        long,
+        value_name = "NAMESPACE",
+        env = "GPUGATE_NAMESPACE",
+        default_value = "gpugate-system",
+        global = true
+    )]
+    gpugate_namespace: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Home {
+    async fn open(&self) -> Result<ConfigMaps, ApiError> {
+        Ok(ConfigMaps {
+            client: self.connection.open().await?,
+            namespace: self.gpugate_namespace.clone(),
+        })
+    }
+
+    /// Reads from the journal. A part that is missing may just have been compacted away, so it
+    /// counts as damage only if it stays missing from the newest head.
+    async fn read<T>(
+        &self,
+        read: impl AsyncFn(&Journal, &ConfigMaps) -> Result<T, JournalError>,
+    ) -> anyhow::Result<T> {
+        let shelf = self.open().await?;
+        let attempt = async || match Journal::open(&shelf).await? {
+            Some(journal) => read(&journal, &shelf).await.map(Some),
+            None => Ok(None),
+        };
+        let mut outcome = attempt().await;
+        for _ in 0..4 {
+            if matches!(outcome, Err(JournalError::Damaged(_))) {
+                outcome = attempt().await;
+            }
+        }
+        outcome?.with_context(|| self.no_journal())
+    }
+
+    fn no_journal(&self) -> String {
+        format!(
+            "namespace {} has no journal; if gpugate runs in another, name it with --gpugate-namespace",
+            self.gpugate_namespace
+        )
+    }
+}
+
 /// Runs the `gpugate` command with this process's arguments.
 pub fn run() -> ExitCode {
     // It fails only if a provider is already installed.
     let _ = crate::tls::provider().install_default();
     let outcome = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
+        Command::Evidence(options) => block_on(evidence::run(options)),
+        Command::Release(options) => block_on(release::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
     };
     let outcome = outcome.unwrap_or_else(|error| {

@@ -7,6 +7,8 @@ use anstyle::{AnsiColor, Style};
 use clap::ValueEnum;
 use serde::Serialize;
 
+use crate::model::prose::printable;
+
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -33,4 +35,24 @@ pub fn print(text: &str) -> io::Result<()> {
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+/// In columns, as kubectl prints them.
+pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
+    let header = header.iter().map(|name| printable(name)).collect();
+    let cells = |row: Vec<String>| row.iter().map(|cell| printable(cell)).collect();
+    let rows: Vec<Vec<String>> = [header].into_iter().chain(rows.into_iter().map(cells)).collect();
+    let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
+    for row in &rows {
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let line = |row: &Vec<String>| {
+        let padded: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+        format!("{}\n", padded.trim_end())
+    };
+    print(&rows.iter().map(line).collect::<String>())
 }

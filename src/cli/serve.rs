@@ -13,6 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Connection, Outcome};
 use crate::cluster::cache::Cache;
+use crate::controller;
+use crate::journal::shelf::ConfigMaps;
 use crate::manifest::{self, given};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
@@ -68,10 +70,10 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let mut tasks = JoinSet::new();
 
     let cache = Arc::new(Cache::default());
-    let client = if options.policy.is_empty() {
+    let home = if options.policy.is_empty() {
         let client = options.connection.open().await?;
         cache.follow(&client, settings, &mut tasks);
-        Some(client)
+        Some(ConfigMaps { client, namespace: options.namespace.clone() })
     } else {
         cache.publish(read_files(&options.policy, &settings)?);
         tasks.spawn(reread_files(options.policy.clone(), settings, Arc::clone(&cache)));
@@ -85,7 +87,11 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
     tracing::info!(webhooks = %listener.local_addr()?, admin = %admin.local_addr()?, "listening");
     let (leaving, stop) = (CancellationToken::new(), CancellationToken::new());
-    let gate = Arc::new(Gate::new(Arc::clone(&cache), client));
+    let mut check = JoinSet::new();
+    if let Some(home) = &home {
+        check.spawn(controller::run(home.clone(), Arc::clone(&cache), leaving.clone()));
+    }
+    let gate = Arc::new(Gate::new(Arc::clone(&cache), home));
     let webhooks = tokio::spawn(server::serve(
         listener,
         Some(serving.acceptor()?),
@@ -102,12 +108,14 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
 
     tokio::select! {
         () = terminated => tracing::info!("shutting down"),
+        Some(ended) = check.join_next() => bail!("the AdmissionCheck stopped: {ended:?}"),
         ended = tasks.join_next() => bail!("a background task ended: {ended:?}"),
     }
     leaving.cancel();
     tokio::time::sleep(Duration::from_secs(options.shutdown_delay)).await;
     stop.cancel();
     webhooks.await?;
+    check.join_next().await.transpose()?;
     Ok(Outcome::Fine)
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arc_swap::ArcSwapOption;
 use serde_json::Value;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::client::{ApiError, Client};
@@ -21,6 +22,7 @@ use crate::policy::snapshot::{Snapshot, Source};
 #[derive(Default)]
 pub struct Cache {
     current: ArcSwapOption<Snapshot>,
+    changes: watch::Sender<()>,
 }
 
 impl Cache {
@@ -30,6 +32,22 @@ impl Cache {
 
     pub fn publish(&self, snapshot: Snapshot) {
         self.current.store(Some(Arc::new(snapshot)));
+        self.changes.send_replace(());
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// The snapshot, once there is one.
+    pub async fn listed(&self) -> Arc<Snapshot> {
+        let mut changes = self.subscribe();
+        loop {
+            if let Some(snapshot) = self.snapshot() {
+                return snapshot;
+            }
+            let _ = changes.changed().await;
+        }
     }
 
     /// Starts the watches that fill the cache.

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use hyper::{Method, Request, header};
+use kube::api::ListParams;
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::Resource;
 use crate::model::labels::is_dns_name;
@@ -82,6 +83,99 @@ impl Client {
         self.call(Method::POST, &collection_url(resource, namespace), JSON, Some(object)).await
     }
 
+    /// Creates the object or, if it has a resourceVersion, replaces that version.
+    pub async fn put(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
+        match object.pointer("/metadata/resourceVersion").and_then(Value::as_str) {
+            Some(_) => {
+                self.call(Method::PUT, &object_url(resource, &key_of(object)), JSON, Some(object))
+                    .await
+            }
+            None => self.create(resource, object).await,
+        }
+    }
+
+    pub async fn patch(
+        &self,
+        resource: Resource,
+        key: &str,
+        patch: &Value,
+    ) -> Result<Value, ApiError> {
+        self.call(
+            Method::PATCH,
+            &object_url(resource, key),
+            "application/merge-patch+json",
+            Some(patch),
+        )
+        .await
+    }
+
+    /// Server-side apply, which leaves other writers' entries in a keyed list alone. It is forced,
+    /// because Kueue takes ownership of every entry with each write of its own.
+    pub async fn apply_status(
+        &self,
+        resource: Resource,
+        metadata: &Value,
+        status: &Value,
+    ) -> Result<Value, ApiError> {
+        let object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status});
+        let url = format!(
+            "{}/status?fieldManager=gpugate&force=true",
+            object_url(resource, &key_of(&object))
+        );
+        self.call(Method::PATCH, &url, "application/apply-patch+yaml", Some(&object)).await
+    }
+
+    pub async fn delete(&self, resource: Resource, key: &str) -> Result<(), ApiError> {
+        match self.call(Method::DELETE, &object_url(resource, key), JSON, None).await {
+            Err(error) if !error.has_code(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The objects that `keep` takes. None where the CRD is not installed.
+    pub async fn list(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        keep: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>, ApiError> {
+        let mut kept = Vec::new();
+        let (requests, mut params) = (
+            kube::core::Request::new(collection_url(resource, namespace)),
+            ListParams::default().limit(500),
+        );
+        loop {
+            let mut page = match self.send(requests.list(&params)).await {
+                Err(error) if error.has_code(404) => return Ok(kept),
+                page => page?,
+            };
+            kept.extend(items(&mut page).filter(&keep));
+            match page
+                .pointer("/metadata/continue")
+                .and_then(Value::as_str)
+                .filter(|token| !token.is_empty())
+            {
+                Some(token) => params = params.continue_token(token),
+                None => return Ok(kept),
+            }
+        }
+    }
+
+    /// The names of the objects with this label, without their contents.
+    pub async fn names(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        label: &str,
+    ) -> Result<Vec<String>, ApiError> {
+        let requests = kube::core::Request::new(collection_url(resource, Some(namespace)));
+        let mut all =
+            self.send(requests.list_metadata(&ListParams::default().labels(label))).await?;
+        Ok(items(&mut all)
+            .filter_map(|item| Some(item.pointer("/metadata/name")?.as_str()?.to_owned()))
+            .collect())
+    }
+
     async fn call(
         &self,
         method: Method,
@@ -94,8 +188,15 @@ impl Client {
             .uri(url)
             .header(header::CONTENT_TYPE, content)
             .header(header::USER_AGENT, concat!("gpugate/", env!("CARGO_PKG_VERSION")))
-            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
-            .map_err(|error| ApiError::Transport(error.to_string()))?;
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
+        self.send(request).await
+    }
+
+    async fn send(
+        &self,
+        request: Result<Request<Vec<u8>>, impl std::error::Error>,
+    ) -> Result<Value, ApiError> {
+        let request = request.map_err(|error| ApiError::Transport(error.to_string()))?;
         match tokio::time::timeout(DEADLINE, self.0.request(request)).await {
             Ok(answer) => Ok(answer?),
             Err(_) => Err(ApiError::Transport(format!("no answer within {DEADLINE:?}"))),
@@ -104,6 +205,10 @@ impl Client {
 }
 
 const JSON: &str = "application/json";
+
+fn items(list: &mut Value) -> impl Iterator<Item = Value> + use<> {
+    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).into_iter().flatten()
+}
 
 fn collection_url(resource: Resource, namespace: Option<&str>) -> String {
     let root = if resource.group().is_empty() { "api" } else { "apis" };

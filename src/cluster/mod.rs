@@ -4,3 +4,9 @@ pub mod access;
 pub mod cache;
 pub mod client;
 pub mod watch;
+
+use crate::model::time::Time;
+
+pub fn now() -> Time {
+    jiff::Timestamp::now().into()
+}

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::lines::Lines;
+pub use self::text::decode;
 use crate::model::field::Malformed;
 use crate::model::kinds::group_of;
 use crate::model::path::FieldPath;

@@ -48,7 +48,7 @@ pub struct Catalogue {
 
 impl Catalogue {
     /// The built-in names, with an administrator's added to them or put in their place.
-    pub fn new(weights: BTreeMap<String, Gpus>, mut model_labels: Vec<String>) -> Self {
+    pub fn new(weights: BTreeMap<String, Gpus>, model_labels: Vec<String>) -> Self {
         let slices = (1..=7).map(|size| (format!("nvidia.com/mig-{size}g.*"), size, 7));
         let built_in = RESOURCES.map(|(name, parts, of)| (name.to_owned(), parts, of));
         let weights = slices
@@ -56,7 +56,6 @@ impl Catalogue {
             .filter_map(|(name, parts, of)| Some((name, Gpus::share(parts, of)?)))
             .chain(weights)
             .collect();
-        model_labels.extend(MODEL_LABELS.map(str::to_owned));
         Self { weights, model_labels }
     }
 
@@ -77,7 +76,11 @@ impl Catalogue {
     }
 
     pub fn model_labels(&self) -> impl Iterator<Item = &str> {
-        self.model_labels.iter().map(String::as_str)
+        self.model_labels.iter().map(String::as_str).chain(MODEL_LABELS)
+    }
+
+    pub fn added_model_labels(&self) -> &[String] {
+        &self.model_labels
     }
 }
 

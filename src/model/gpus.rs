@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::iter::Sum;
-use std::ops::{Add, Sub};
+use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,11 @@ impl Gpus {
         self.0.checked_mul(count).filter(|units| *units <= Self::MOST).map(Self)
     }
 
+    /// Each one's part, rounded up.
+    pub fn among(self, count: u64) -> Self {
+        Self(self.0.div_ceil(count.max(1)))
+    }
+
     pub fn units(self) -> u64 {
         self.0
     }
@@ -61,6 +66,12 @@ impl Add for Gpus {
 
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Gpus {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
     }
 }
 

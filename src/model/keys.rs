@@ -1,10 +1,14 @@
 //! Label and annotation keys, and other names that are part of the interface.
 
+pub const GROUP: &str = "gpugate.dev";
 pub const API_VERSION: &str = "gpugate.dev/v1alpha1";
 /// The AdmissionCheck's `controllerName`, and the name of our admission gate.
 pub const CONTROLLER: &str = "gpugate.dev/admission-check";
 
 pub const ADDED: &str = "gpugate.dev/added";
+pub const DECISION: &str = "gpugate.dev/decision";
+pub const HELD: &str = "gpugate.dev/held";
+pub const SERVICE: &str = "gpugate.dev/service";
 pub const SUBMITTER: &str = "gpugate.dev/submitter";
 pub const GPU_MODEL: &str = "gpugate.dev/gpu-model";
 pub const GPU_HOUR_PRICE: &str = "gpugate.dev/gpu-hour-price";
@@ -16,6 +20,9 @@ pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
+pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
+/// On a Workload that only mirrors the variant which Kueue admitted.
+pub const VARIANT_PARENT: &str = "kueue.x-k8s.io/concurrent-admission-parent";
 
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 

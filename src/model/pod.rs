@@ -140,7 +140,7 @@ fn add(total: &mut Accelerators, more: Accelerators) {
     merge(total, more, |a, b| a + b);
 }
 
-fn raise(total: &mut Accelerators, floor: Accelerators) {
+pub fn raise(total: &mut Accelerators, floor: Accelerators) {
     merge(total, floor, Gpus::max);
 }
 

@@ -122,6 +122,12 @@ impl Workload {
         labels::value(&self.annotations, keys::ELASTIC) == Some("true")
     }
 
+    /// The GPUs that this update adds to an elastic job while it runs.
+    pub fn elastic_growth(&self, old: &Self) -> Option<Gpus> {
+        let is_running = self.is_elastic() && old.is_started && old.queue().is_some();
+        Some(self.gpus() - old.gpus()).filter(|growth| is_running && *growth > Gpus::ZERO)
+    }
+
     pub fn label_path(&self, key: &str) -> FieldPath {
         self.metadata.at("labels").key(key)
     }

@@ -2,6 +2,7 @@
 
 use super::caps::{Allowance, Holder, Scope};
 use super::compile::Policy;
+use super::engine::Subject;
 use super::route::Route;
 use super::run_time::RunTime;
 use super::snapshot::Snapshot;
@@ -34,10 +35,10 @@ impl<'a> Case<'a> {
     pub fn new(
         snapshot: &'a Snapshot,
         policies: Vec<&'a Policy>,
-        (workload, old): (&'a Workload, Option<&'a Workload>),
-        submitter: Option<&'a str>,
+        subject: Subject<'a>,
         as_if_mutated: bool,
     ) -> Self {
+        let Subject { workload, old, submitter, offers } = subject;
         let mut case = Self {
             snapshot,
             workload,
@@ -52,8 +53,15 @@ impl<'a> Case<'a> {
         if as_if_mutated {
             case.queue = case.choose_queue();
         }
-        case.route = Route::of(workload, case.queue, snapshot);
+        case.route = match offers {
+            Some(offers) => Route::offered(workload, offers),
+            None => Route::of(workload, case.queue, snapshot),
+        };
         case
+    }
+
+    pub fn is_at_check(&self) -> bool {
+        matches!(self.route, Route::Offered(_))
     }
 
     pub fn team_key(&self) -> &'a str {

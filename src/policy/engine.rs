@@ -2,12 +2,13 @@
 
 use json_patch::Patch;
 
+use super::caps::Scope;
 use super::case::Case;
 use super::compile::Policy;
 use super::finding::{Action, Code, Finding, Skipped, Verdict};
 use super::mutate;
 use super::patch::Editor;
-use super::route::Route;
+use super::route::{Offer, Route};
 use super::rules::{self, Report, Violation};
 use super::snapshot::{Snapshot, Source};
 use super::spec::Mode;
@@ -29,6 +30,16 @@ pub struct Submission<'a> {
     pub requester: Option<&'a str>,
     /// Whether the requester was shown to be the controller of the workload's owner.
     pub by_controller: bool,
+}
+
+/// What the rules are applied to.
+#[derive(Clone, Copy)]
+pub(super) struct Subject<'a> {
+    pub workload: &'a Workload,
+    pub old: Option<&'a Workload>,
+    pub submitter: Option<&'a str>,
+    /// Given at the check; at the webhook they follow from the queue.
+    pub offers: Option<&'a [Offer]>,
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +74,15 @@ impl<'a> Submission<'a> {
         self.old.is_none_or(|old| !old.is_accelerated() && self.workload.is_accelerated())
     }
 
+    pub(super) fn subject(&self, snapshot: &Snapshot) -> Subject<'a> {
+        Subject {
+            workload: self.workload,
+            old: self.old,
+            submitter: self.submitter(snapshot),
+            offers: None,
+        }
+    }
+
     fn submitter(&self, snapshot: &Snapshot) -> Option<&'a str> {
         let named = self.workload.submitter();
         if !self.is_new() {
@@ -91,9 +111,8 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
             None => policies.push(policy),
         }
     }
-    let submitter = submission.submitter(snapshot);
     let case = (!policies.is_empty())
-        .then(|| Case::new(snapshot, policies, (workload, old), submitter, true));
+        .then(|| Case::new(snapshot, policies, submission.subject(snapshot), true));
 
     let mut editor = Editor::new(object);
     match (&case, old) {
@@ -111,18 +130,30 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     Mutation { patch: editor.finish(), needs }
 }
 
+/// Whether the answer depends on the GPUs in use, as it does for an elastic scale-up under a cap.
+pub fn needs_usage(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
+    let has_caps = |policy: &Policy| Scope::ALL.iter().any(|scope| scope.quota(policy).is_some());
+    submission.old.is_some_and(|old| submission.workload.elastic_growth(old).is_some())
+        && !submission.is_exempt(snapshot)
+        && snapshot
+            .matching(&submission.workload.namespace, true)
+            .any(|(policy, _)| has_caps(policy))
+}
+
 pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
     let mut verdict = Verdict::default();
     if submission.is_exempt(snapshot) {
         return verdict;
     }
     let Submission { workload, old, .. } = *submission;
-    let submitter = submission.submitter(snapshot);
-    let reports = judge(snapshot, (workload, old), submitter, submission.is_new());
+    let reports = judge(snapshot, submission.subject(snapshot), submission.is_new());
     // The old object is judged only if there is something to excuse.
     let before = old.filter(|_| reports.iter().any(|(_, report)| !report.violations.is_empty()));
-    let before = before
-        .map(|old| (workload.adds_to(old), judge(snapshot, (old, None), old.submitter(), false)));
+    let before = before.map(|old| {
+        let subject =
+            Subject { workload: old, old: None, submitter: old.submitter(), offers: None };
+        (workload.adds_to(old), judge(snapshot, subject, false))
+    });
 
     for (policy, report) in reports {
         let is_old = |violation: &Violation| {
@@ -135,6 +166,15 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
                 })
         };
         record(&mut verdict, policy, report, is_old);
+    }
+    settle(verdict)
+}
+
+/// With nothing excused.
+pub(super) fn judge_afresh(snapshot: &Snapshot, subject: Subject<'_>) -> Verdict {
+    let mut verdict = Verdict::default();
+    for (policy, report) in judge(snapshot, subject, false) {
+        record(&mut verdict, policy, report, |_| false);
     }
     settle(verdict)
 }
@@ -154,10 +194,10 @@ pub fn refuse_unreadable(snapshot: &Snapshot, namespace: &str, malformed: &Malfo
 /// Each matching policy's report on one object.
 fn judge<'a>(
     snapshot: &'a Snapshot,
-    (workload, old): (&'a Workload, Option<&'a Workload>),
-    submitter: Option<&'a str>,
+    subject: Subject<'a>,
     is_new: bool,
 ) -> Vec<(&'a Policy, Report)> {
+    let workload = subject.workload;
     let matching: Vec<_> =
         snapshot.matching(&workload.namespace, workload.is_accelerated()).collect();
     let sound = || {
@@ -167,7 +207,7 @@ fn judge<'a>(
     let case = |trial: bool| {
         sound().any(|policy| policy.enforces() != trial).then(|| {
             let policies = sound().filter(|policy| trial || policy.enforces()).collect();
-            Case::new(snapshot, policies, (workload, old), submitter, trial && is_new)
+            Case::new(snapshot, policies, subject, trial && is_new)
         })
     };
     let (enforced, on_trial) = (case(false), case(true));

@@ -5,6 +5,8 @@
 //!
 //! [`Need`]: crate::model::facts::Need
 
+pub mod advice;
+pub mod assess;
 pub mod caps;
 mod case;
 pub mod compile;
@@ -12,7 +14,7 @@ pub mod engine;
 pub mod finding;
 mod mutate;
 mod patch;
-mod route;
+pub mod route;
 mod rules;
 mod run_time;
 pub mod settings;

@@ -12,6 +12,7 @@ use super::run_time::LONGEST_BOUND;
 use super::steering;
 use crate::model::keys;
 use crate::model::kinds::Kind;
+use crate::model::kueue::other_gates;
 use crate::model::labels::{self, Labels, Requirement};
 use crate::model::workload::Workload;
 
@@ -105,7 +106,7 @@ fn gates(case: &Case<'_>) -> Option<String> {
     match labels::value(&case.workload.annotations, keys::GATED_BY) {
         _ if !wanted => None,
         None => Some(keys::CONTROLLER.to_owned()),
-        Some(gates) if gates.split(',').any(|gate| gate.trim() == keys::CONTROLLER) => None,
+        Some(gates) if other_gates(gates).is_some() => None,
         Some(gates) => Some(format!("{gates},{}", keys::CONTROLLER)),
     }
 }

@@ -1,5 +1,7 @@
 //! From a queue's name to the flavors that could supply a workload's accelerators.
 
+use serde::{Deserialize, Serialize};
+
 use super::snapshot::{Snapshot, Source};
 use crate::model::facts::{ClusterQueue, Facts, Flavor, Need};
 use crate::model::gpus::Gpus;
@@ -12,7 +14,21 @@ pub enum Route<'a> {
     Unknown(Need),
     NoLocalQueue,
     NoClusterQueue(&'a str),
-    Through { name: &'a str, queue: &'a ClusterQueue, supplies: Vec<Supply<'a>> },
+    Through {
+        name: &'a str,
+        queue: &'a ClusterQueue,
+        supplies: Vec<Supply<'a>>,
+    },
+    /// At the check, where the queue is behind it and the flavors are given.
+    Offered(Vec<Supply<'a>>),
+}
+
+/// The flavors for one resource of one pod set: the one assigned, or those that could be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offer {
+    pub set: usize,
+    pub resource: String,
+    pub flavors: Vec<Flavor>,
 }
 
 /// One pod set's accelerators of one resource name, and where they could come from.
@@ -35,6 +51,23 @@ impl<'a> Route<'a> {
         queue.map_or(Self::Unqueued, |queue| {
             Self::resolve(workload, queue, snapshot).unwrap_or_else(Self::Unknown)
         })
+    }
+
+    pub fn offered(workload: &'a Workload, offers: &'a [Offer]) -> Self {
+        let supply = |offer: &'a Offer| {
+            let set = workload.pod_sets.get(offer.set)?;
+            let gpus = set.accelerators.get(&offer.resource)?.times(set.count).unwrap_or(set.gpus);
+            let flavors: Vec<&Flavor> = offer.flavors.iter().collect();
+            Some(Supply {
+                index: offer.set,
+                set,
+                resource: &offer.resource,
+                gpus,
+                offered: flavors.clone(),
+                eligible: flavors,
+            })
+        };
+        Self::Offered(offers.iter().filter_map(supply).collect())
     }
 
     fn resolve(workload: &'a Workload, queue: &str, snapshot: &'a Snapshot) -> Result<Self, Need> {
@@ -72,7 +105,7 @@ impl<'a> Route<'a> {
 
     pub fn supplies(&self) -> &[Supply<'a>] {
         match self {
-            Self::Through { supplies, .. } => supplies,
+            Self::Through { supplies, .. } | Self::Offered(supplies) => supplies,
             _ => &[],
         }
     }

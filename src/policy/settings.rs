@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::model::catalogue::Catalogue;
 use crate::model::decimal;
+use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -21,6 +22,33 @@ pub struct Settings {
     #[serde(deserialize_with = "catalogue")]
     pub accelerators: Catalogue,
     pub currency: String,
+    /// How long work that had quota waits for a malformed policy to be mended.
+    #[serde(deserialize_with = "duration")]
+    pub policy_grace_period: Seconds,
+    /// How long the other replicas wait for a silent leader.
+    #[serde(deserialize_with = "duration")]
+    pub lease_duration: Seconds,
+    pub retention: Retention,
+}
+
+/// How much of the journal is kept.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Retention {
+    #[serde(deserialize_with = "duration")]
+    pub evidence: Seconds,
+    /// Past this, the oldest evidence goes early. Usage never does.
+    #[serde(rename = "evidenceMiB")]
+    pub evidence_mib: u16,
+    #[serde(deserialize_with = "duration")]
+    pub usage: Seconds,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        // Any 25 months fit in 775 days.
+        Self { evidence: Seconds(90 * 86_400), evidence_mib: 100, usage: Seconds(775 * 86_400) }
+    }
 }
 
 impl Default for Settings {
@@ -31,6 +59,9 @@ impl Default for Settings {
             trusted_controllers: Vec::new(),
             accelerators: Catalogue::default(),
             currency: "USD".into(),
+            policy_grace_period: Seconds(15 * 60),
+            lease_duration: Seconds(15),
+            retention: Retention::default(),
         }
     }
 }
@@ -39,6 +70,13 @@ impl Settings {
     pub fn is_trusted_submitter(&self, username: &str) -> bool {
         self.trusted_submitters.iter().any(|trusted| trusted == username)
     }
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Seconds, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    Seconds::parse(&text).ok_or_else(|| {
+        de::Error::invalid_value(de::Unexpected::Str(&text), &"a length of time such as 15m")
+    })
 }
 
 fn catalogue<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Catalogue, D::Error> {

@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use super::caps::Holder;
 use super::compile::Policy;
 use super::settings::Settings;
 use super::spec::Workloads;
 use crate::model::facts::{Facts, Need};
+use crate::model::gpus::Gpus;
 use crate::model::keys;
 
 /// Where the facts come from, which decides what a missing one means.
@@ -27,13 +29,19 @@ pub struct Snapshot {
     pub source: Source,
     pub settings: Arc<Settings>,
     pub facts: Facts,
+    /// The GPUs in use, read only for an elastic scale-up.
+    pub in_use: Option<Arc<[(Holder, Gpus)]>>,
     /// Highest priority first, then by name.
     policies: Arc<[Arc<Policy>]>,
 }
 
 impl Snapshot {
     pub fn new(source: Source, settings: Arc<Settings>) -> Self {
-        Self { source, settings, facts: Facts::default(), policies: Arc::new([]) }
+        Self { source, settings, facts: Facts::default(), in_use: None, policies: Arc::new([]) }
+    }
+
+    pub fn with_usage(&self, in_use: Vec<(Holder, Gpus)>) -> Self {
+        Self { in_use: Some(in_use.into()), ..self.clone() }
     }
 
     pub fn policies(&self) -> &[Arc<Policy>] {

@@ -10,7 +10,8 @@ use super::review::{Operation, Request, Response};
 use crate::api::POLICIES;
 use crate::cluster::access::{Controllers, Question};
 use crate::cluster::cache::{Cache, with_live};
-use crate::cluster::client::Client;
+use crate::journal::reader;
+use crate::journal::shelf::ConfigMaps;
 use crate::model::facts::Need;
 use crate::model::field::{Field, Malformed};
 use crate::model::json::Json;
@@ -37,13 +38,13 @@ pub enum Step {
 pub struct Gate {
     cache: Arc<Cache>,
     /// None when serving from files.
-    client: Option<Client>,
+    home: Option<ConfigMaps>,
     controllers: Controllers,
 }
 
 impl Gate {
-    pub fn new(cache: Arc<Cache>, client: Option<Client>) -> Self {
-        Self { cache, client, controllers: Controllers::default() }
+    pub fn new(cache: Arc<Cache>, home: Option<ConfigMaps>) -> Self {
+        Self { cache, home, controllers: Controllers::default() }
     }
 
     pub(super) async fn review(&self, step: Step, request: &Request<'_>, id: TraceId) -> Response {
@@ -104,12 +105,20 @@ impl Gate {
             let mutate =
                 |snapshot: &Snapshot| engine::mutate(snapshot, &submission, &request.object);
             let mutation = self.with_facts(snapshot, mutate, |mutation| &mutation.needs).await;
-            return match mutation.needs.first().filter(|_| self.client.is_some()) {
+            return match mutation.needs.first().filter(|_| self.home.is_some()) {
                 // Half a patch could let the workload in with no queue.
                 Some(need) => unavailable(&format!("gpugate could not read {need}")),
                 None => Response::patch(&mutation.patch),
             };
         }
+        let snapshot =
+            match self.home.as_ref().filter(|_| engine::needs_usage(&snapshot, &submission)) {
+                None => snapshot,
+                Some(home) => match timeout(LIVE_READS, reader::in_use(home)).await {
+                    Ok(Ok(in_use)) => Arc::new(snapshot.with_usage(in_use)),
+                    _ => return unavailable("gpugate could not read how many GPUs are in use"),
+                },
+            };
         let validate = |snapshot: &Snapshot| engine::validate(snapshot, &submission);
         let verdict = self.with_facts(snapshot, validate, |verdict| &verdict.needs).await;
         answer(request, Some(&workload), &verdict, id)
@@ -124,7 +133,9 @@ impl Gate {
     ) -> T {
         let mut outcome = decide(&snapshot);
         for _ in 0..MOST_ROUNDS {
-            let Some(client) = self.client.as_ref().filter(|_| !needs(&outcome).is_empty()) else {
+            let Some(ConfigMaps { client, .. }) =
+                self.home.as_ref().filter(|_| !needs(&outcome).is_empty())
+            else {
                 break;
             };
             match timeout(LIVE_READS, with_live(client, &snapshot, needs(&outcome))).await {
@@ -163,7 +174,9 @@ impl Gate {
         // A GitOps tool often has every right, and applies whatever its users wrote.
         let is_moot = settings.is_trusted_submitter(user)
             || snapshot.matching(&workload.namespace, workload.is_accelerated()).next().is_none();
-        let Some(client) = self.client.as_ref().filter(|_| !is_moot) else { return Ok(false) };
+        let Some(ConfigMaps { client, .. }) = self.home.as_ref().filter(|_| !is_moot) else {
+            return Ok(false);
+        };
         let groups = Field::root(&request.user_info.groups);
         let groups = groups
             .items()

@@ -6,9 +6,22 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 9] =
-    ["model", "policy", "api", "manifest", "telemetry", "cluster", "tls", "webhook", "cli"];
-const PURE: [&str; 2] = ["model", "policy"];
+const LAYERS: [&str; 13] = [
+    "model",
+    "policy",
+    "ledger",
+    "evidence",
+    "api",
+    "manifest",
+    "telemetry",
+    "cluster",
+    "journal",
+    "tls",
+    "controller",
+    "webhook",
+    "cli",
+];
+const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];
 
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -39,8 +39,9 @@ pub fn read_yaml(path: &Path) -> Result<Vec<Value>> {
 
 /// Tries until it succeeds. The limit only ends a test that hangs, and measures nothing.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let patience = std::env::var("GPUGATE_TEST_PATIENCE").map_or(Ok(180), |text| text.parse())?;
     let (deadline, mut pause) =
-        (Instant::now() + Duration::from_secs(180), Duration::from_millis(10));
+        (Instant::now() + Duration::from_secs(patience), Duration::from_millis(10));
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
@@ -63,6 +64,18 @@ pub trait Lenient {
 
     fn items(&self, pointer: &str) -> &[Value] {
         self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn condition(&self, kind: &str) -> &Value {
+        self.items("/status/conditions")
+            .iter()
+            .find(|condition| condition.text("/type") == kind)
+            .unwrap_or(&Value::Null)
+    }
+
+    /// Whether this condition is True.
+    fn is(&self, kind: &str) -> bool {
+        self.condition(kind).text("/status") == "True"
     }
 
     fn name(&self) -> &str {

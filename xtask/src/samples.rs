@@ -6,6 +6,8 @@ use crate::merged;
 
 pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
+pub const GPU: &str = "nvidia.com/gpu";
 pub const MODEL: &str = "nvidia.com/gpu.product";
 
 /// A pod template with one container.
@@ -15,7 +17,8 @@ pub fn template(image: &str, gpus: u64) -> Value {
     json!({"spec": {"containers": [{"name": "main", "image": image, "resources": resources}]}})
 }
 
-/// An object of this kind whose only accelerated pod is one of `template`.
+/// An object of this kind whose only accelerated pod is one of `template`. It spells out the
+/// defaults that Kueue's webhook would otherwise write as invalid zeros, with no operator to set them.
 pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
     let once = merged(json!({"spec": {"restartPolicy": "Never"}}), template);
     let (version, spec) = match kind {
@@ -30,7 +33,7 @@ pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
         "RayJob" => {
             let cluster = json!({
                 "headGroupSpec": {"rayStartParams": {}, "template": self::template("ghcr.io/acme/ray:1", 0)},
-                "workerGroupSpecs": [{"groupName": "main", "replicas": 1, "rayStartParams": {}, "template": template}],
+                "workerGroupSpecs": [{"groupName": "main", "replicas": 1, "rayStartParams": {}, "scaleStrategy": {}, "template": template}],
             });
             (
                 "ray.io/v1",
@@ -39,7 +42,10 @@ pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
         }
         "LeaderWorkerSet" => {
             let group = json!({"size": 1, "workerTemplate": template});
-            ("leaderworkerset.x-k8s.io/v1", json!({"replicas": 1, "leaderWorkerTemplate": group}))
+            (
+                "leaderworkerset.x-k8s.io/v1",
+                json!({"replicas": 1, "startupPolicy": "LeaderCreated", "rolloutStrategy": {"type": "RollingUpdate"}, "leaderWorkerTemplate": group}),
+            )
         }
         _ => ("batch/v1", json!({"template": once})),
     };

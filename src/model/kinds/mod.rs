@@ -23,6 +23,34 @@ pub static KINDS: [Kind; 5] = [
     Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", lws::set),
 ];
 
+/// Kinds that Kueue queues and the webhook does not judge. The check still reads their labels.
+static UNJUDGED: [Kind; 13] = [
+    Kind::new("ray.io/v1", "RayCluster", "rayclusters", service),
+    Kind::new("ray.io/v1", "RayService", "rayservices", service),
+    Kind::new("apps/v1", "StatefulSet", "statefulsets", service),
+    Kind::new("v1", "Pod", "pods", unread),
+    Kind::new("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", unread),
+    Kind::new("kubeflow.org/v1", "TFJob", "tfjobs", unread),
+    Kind::new("kubeflow.org/v1", "XGBoostJob", "xgboostjobs", unread),
+    Kind::new("kubeflow.org/v1", "PaddleJob", "paddlejobs", unread),
+    Kind::new("kubeflow.org/v1", "JAXJob", "jaxjobs", unread),
+    Kind::new("kubeflow.org/v2beta1", "MPIJob", "mpijobs", unread),
+    Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", unread),
+    Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers", unread),
+    Kind::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", unread),
+];
+
+fn unread(_: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    draft.workload.is_service =
+        draft.workload.kind == "Pod" && draft.workload.annotations.contains_key(keys::SERVICE);
+    Ok(())
+}
+
+fn service(_: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    draft.workload.is_service = true;
+    Ok(())
+}
+
 /// Kueue's limit on the pod sets of one Workload.
 const MOST_POD_SETS: usize = 18;
 
@@ -59,6 +87,14 @@ impl Kind {
 
     pub fn of_owner(owner: &Owner) -> Option<&'static Self> {
         Self::find(group_of(&owner.api_version), &owner.kind)
+    }
+
+    /// The kind of a Kueue Workload's owner, judged by the webhook or not.
+    pub fn behind_workload(owner: &Owner) -> Option<&'static Self> {
+        KINDS
+            .iter()
+            .chain(&UNJUDGED)
+            .find(|kind| kind.name == owner.kind && kind.group() == group_of(&owner.api_version))
     }
 
     pub fn group(&self) -> &'static str {

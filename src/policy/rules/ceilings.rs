@@ -152,7 +152,7 @@ fn least_cost(
     let catalogue = &case.snapshot.settings.accelerators;
     let mut unpriced = Vec::new();
     let cost = match &case.route {
-        Route::Through { supplies, .. } => supplies
+        Route::Through { supplies, .. } | Route::Offered(supplies) => supplies
             .iter()
             .map(|supply| {
                 let allowed = supply
@@ -160,8 +160,14 @@ fn least_cost(
                     .iter()
                     .filter(|f| objection(policy, f, &supply.set.placement, catalogue).is_none());
                 let price = allowed.clone().filter_map(|flavor| case.price(flavor)).min();
-                // With no flavor at all there is nothing to price; another rule, or Kueue, says so.
-                let price = price.or_else(|| allowed.clone().next().is_none().then_some(Money(0)));
+                // That it has no flavor at all is for another rule, or Kueue, to say.
+                let price = price.or_else(|| {
+                    allowed
+                        .clone()
+                        .next()
+                        .is_none()
+                        .then(|| case.default_price().unwrap_or_default())
+                });
                 unpriced
                     .extend(allowed.filter(|_| price.is_none()).map(|flavor| flavor.name.as_str()));
                 Some(price?.for_time(supply.gpus.over(seconds)))

@@ -109,17 +109,17 @@ fn fault(
         .min()
         .unwrap_or(Code::DisallowedFlavor);
     let names = joined(forbidden.iter().map(|flavor| describe(flavor, code, catalogue)), "or");
-    let queue = quoted(case.queue.unwrap_or_default());
+    let queue = case.queue.map_or("its queue".to_owned(), |name| format!("queue {}", quoted(name)));
     let problem = match (forbidden.is_empty(), allowed.is_empty()) {
         (true, _) if supply.offered.is_empty() => {
-            format!("asks for {}, which queue {queue} does not supply.", supply.resource)
+            format!("asks for {}, which {queue} does not supply.", supply.resource)
         }
-        (true, _) => format!("fits no flavor of queue {queue}."),
+        (true, _) => format!("fits no flavor of {queue}."),
         (false, true) => {
-            format!("gets flavor {names} from queue {queue}, which the policy does not allow.")
+            format!("gets flavor {names} from {queue}, which the policy does not allow.")
         }
         (false, false) => {
-            format!("may get flavor {names} from queue {queue}, and would then be rejected.")
+            format!("may get flavor {names} from {queue}, and would then be rejected.")
         }
     };
     let choices: Vec<String> =

@@ -65,7 +65,8 @@ fn missing(case: &Case<'_>, policy: &Policy, key: &str, report: &mut Report) {
 
 /// Cost tools read the pods' labels, so every place must tell the same story.
 fn agree(case: &Case<'_>, key: &str, report: &mut Report) {
-    let Some(truth) = case.label(key) else { return };
+    // The check charges the right party whatever the templates say, and sees only old copies of them.
+    let Some(truth) = case.label(key).filter(|_| !case.is_at_check()) else { return };
     let is_bound = case.bound(key).is_some();
     // A Job's template is immutable, so it cannot follow a correction on the Job.
     let is_frozen = |place: Option<usize>, found: &str| {

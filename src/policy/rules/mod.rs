@@ -21,7 +21,9 @@ pub fn apply(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     labels::judge(case, policy, report);
     images::judge(case, policy, report);
     hardware::judge(case, policy, report);
-    queue::judge(case, policy, report);
+    if !case.is_at_check() {
+        queue::judge(case, policy, report);
+    }
     ceilings::judge(case, policy, report);
     quotas::judge(case, policy, report);
 }

@@ -74,6 +74,7 @@ fn route_fault(case: &Case<'_>) -> Result<Option<Fault>, crate::model::facts::Ne
             names(format!("whose ClusterQueue {} does not exist.", quoted(name))),
             "Use another queue, or ask an administrator to create it.".to_owned(),
         ),
+        Route::Offered(_) => return Ok(None),
         Route::Through { .. } if case.route.is_gated(facts)? => return Ok(None),
         Route::Through { name, .. } => (
             Code::QueueNotGated,

@@ -4,7 +4,7 @@ use super::ceilings::asks_for;
 use super::{Gap, Report};
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
-use crate::policy::caps::{Allowance, Scope};
+use crate::policy::caps::{Allowance, Caps, Scope};
 use crate::policy::case::Case;
 use crate::policy::compile::Policy;
 use crate::policy::finding::Code;
@@ -14,6 +14,7 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     if !case.is_capped_by(policy) {
         return;
     }
+    judge_growth(case, policy, report);
     let (workload, holder, team_key) = (case.workload, case.holder(), case.team_key());
     let gpus = workload.gpus_per_group();
     for scope in Scope::ALL.into_iter().filter(|scope| scope.quota(policy).is_some()) {
@@ -66,6 +67,38 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
                     .about(name)
                     .amount(gpus.units());
             }
+        }
+    }
+}
+
+/// The check cannot hold an elastic scale-up without stopping the whole job, so it is judged here.
+fn judge_growth(case: &Case<'_>, policy: &Policy, report: &mut Report) {
+    let (snapshot, workload) = (case.snapshot, case.workload);
+    let Some((growth, in_use)) =
+        case.old.and_then(|old| workload.elastic_growth(old)).zip(snapshot.in_use.as_ref())
+    else {
+        return;
+    };
+    let caps = Caps::of(snapshot);
+    let usage = caps.usage(snapshot, in_use.iter().map(|(holder, gpus)| (holder, *gpus)));
+    for cap in
+        caps.on(snapshot, &case.holder()).into_iter().filter(|cap| cap.id.policy == policy.name)
+    {
+        let (used, limit) = (usage.get(&cap.id).copied().unwrap_or_default(), cap.limit);
+        if used + growth > limit && workload.gpus_per_group() <= limit {
+            let problem = format!(
+                "adds {}, and {} has no room: used {used}, asked {growth}, limit {limit}.",
+                growth.counted(),
+                cap.id
+            );
+            report
+                .add(
+                    cap.id.scope.over(),
+                    FieldPath::of("spec"),
+                    problem,
+                    "Scale up when there is room.",
+                )
+                .about(["growth"]);
         }
     }
 }

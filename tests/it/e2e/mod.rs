@@ -1,10 +1,16 @@
 //! gpugate behind a real kube-apiserver, with its service account's rights.
 
 mod admission;
+mod burst;
+mod caps;
 mod children;
+mod evidence;
 mod lifecycle;
 mod policies;
+mod scenarios;
+mod workloads;
 
+use std::process::Command;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
@@ -25,6 +31,7 @@ struct World {
 }
 
 impl World {
+    /// The webhooks are not registered.
     fn start(settings: &Value) -> Result<Self> {
         let cluster = Cluster::start()?;
         let kueue = Kueue::start(&cluster)?;
@@ -32,14 +39,32 @@ impl World {
             eventually("Kueue's webhooks", || cluster.admin.apply(&object))?;
         }
         let gpugate = cluster.start_gpugate(binary(), settings)?;
-        cluster.register(&gpugate)?;
+        gpugate.wait_until_ready()?;
         Ok(Self { gpugate, _kueue: kueue, cluster })
     }
 
     /// One for all the tests that keep to their own namespace. Watchdogs end it with this process.
     fn shared() -> &'static Self {
         static WORLD: OnceLock<World> = OnceLock::new();
-        WORLD.get_or_init(|| Self::start(&json!({"trustedSubmitters": ["argo"]})).unwrap())
+        WORLD.get_or_init(|| {
+            let world = Self::start(&json!({"trustedSubmitters": ["argo"]})).unwrap();
+            world.cluster.register(&world.gpugate).unwrap();
+            world
+        })
+    }
+
+    /// The same, for what only the check stands against.
+    fn unregistered() -> &'static Self {
+        static WORLD: OnceLock<World> = OnceLock::new();
+        WORLD.get_or_init(|| Self::start(&json!({"policyGracePeriod": "20s"})).unwrap())
+    }
+
+    /// A gpugate command, as the administrator.
+    fn run(&self, arguments: &[&str]) -> Ran {
+        run(
+            Command::new(binary()).args(arguments).env("KUBECONFIG", self.cluster.kubeconfig()),
+            b"",
+        )
     }
 }
 
@@ -73,20 +98,17 @@ impl<'a> Tenant<'a> {
     /// Returns once gpugate has seen it.
     fn set_policy(&self, spec: Value) -> Result<()> {
         self.api.apply(&self.policy(spec))?;
-        // Policies come down one watch, so a marker that follows it shows when it has arrived.
-        let name = format!("marker-{:08x}", fastrand::u32(..));
-        let only_there = json!({"matchLabels": {"kubernetes.io/metadata.name": "default"}});
-        let spec = json!({"mode": "Warn", "maxGPUsPerWorkload": 0, "match": {"namespaceSelector": only_there}});
-        let marker = self.api.create(&samples::policy(&name, &spec))?;
-        let probe = merged(
-            self.workload("Job", "probe", 1),
-            &json!({"metadata": {"namespace": "default"}}),
-        );
-        eventually("the policy", || {
-            ensure!(self.dry_run(&probe)?.warnings.concat().contains(&name));
+        self.wait_for_policy()
+    }
+
+    fn wait_for_policy(&self) -> Result<()> {
+        eventually("the policy's status", || {
+            let policy = self.api.reread(&self.policy(Value::Null))?;
+            ensure!(
+                policy.condition("Ready")["observedGeneration"] == policy["metadata"]["generation"]
+            );
             Ok(())
-        })?;
-        self.api.delete(&marker).map(drop)
+        })
     }
 
     fn workload(&self, kind: &str, name: &str, gpus: u64) -> Value {

@@ -3,13 +3,19 @@
 //! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ,
 //! this is wrong.
 
+mod jobs;
+mod mirror;
+mod scheduler;
+mod state;
 mod webhook;
+mod workloads;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
+use self::mirror::Mirror;
 use crate::cluster::Cluster;
 
 pub struct StandIn {
@@ -20,6 +26,18 @@ impl StandIn {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         webhook::start(cluster, Arc::clone(&is_stopped))?;
+        let (mut mirror, stop) = (
+            Mirror::start(cluster.admin.as_user(super::USER), &is_stopped),
+            Arc::clone(&is_stopped),
+        );
+        std::thread::spawn(move || {
+            while !stop.load(Ordering::Relaxed) {
+                mirror.catch_up();
+                jobs::reconcile(&mut mirror);
+                workloads::reconcile(&mut mirror);
+                scheduler::schedule(&mut mirror);
+            }
+        });
         Ok(Self { is_stopped })
     }
 }

@@ -1,0 +1,119 @@
+//! The journal's lines, from the cluster or from a file.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::Context;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cli::{Home, output};
+use crate::evidence::entry::Entry;
+use crate::evidence::signing::PublicKey;
+use crate::evidence::verify::Breach;
+use crate::manifest;
+
+pub struct Source {
+    /// Each holds whole lines.
+    batches: Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>>>,
+    /// The cluster's list of keys. A file has none.
+    pub trusted: Option<Vec<PublicKey>>,
+}
+
+impl Source {
+    pub async fn open(file: Option<&Path>, home: &Home) -> anyhow::Result<Self> {
+        let Some(path) = file else {
+            let (batches, trusted) = home
+                .read(async |journal, shelf| {
+                    Ok((journal.export(shelf).await?, journal.trusted.clone()))
+                })
+                .await?;
+            return Ok(Self {
+                batches: Box::new(batches.map(|batch| Ok(batch?))),
+                trusted: Some(trusted),
+            });
+        };
+        let mut reader: Box<dyn BufRead> = match path.to_str() {
+            Some("-") => Box::new(io::stdin().lock()),
+            _ => Box::new(BufReader::new(
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+            )),
+        };
+        // PowerShell's `>` writes UTF-16, which cannot be cut into lines byte by byte.
+        if matches!(
+            reader.fill_buf()?,
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0xef, 0xbb, 0xbf, ..]
+        ) {
+            let mut bytes = Vec::new();
+            reader.read_to_end(&mut bytes)?;
+            reader =
+                Box::new(io::Cursor::new(manifest::decode(&bytes).map_err(anyhow::Error::msg)?));
+        }
+        let lines = reader.split(b'\n').map(|line| Ok([line?, b"\n".to_vec()].concat()));
+        Ok(Self { batches: Box::new(lines), trusted: None })
+    }
+
+    pub fn print(mut self) -> anyhow::Result<()> {
+        self.batches.try_for_each(|batch| Ok(output::print(&String::from_utf8_lossy(&batch?))?))
+    }
+
+    /// Each value with the line that it starts on. One may span lines, as `jq` prints them.
+    pub fn values(
+        self,
+        mut take: impl FnMut(usize, Value) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (mut pending, mut starts_on, mut number) = (Vec::new(), 1, 0);
+        for batch in self.batches {
+            for line in batch?.split_inclusive(|byte| *byte == b'\n') {
+                number += 1;
+                if pending.trim_ascii().is_empty() {
+                    (starts_on, pending) = (number, Vec::new());
+                }
+                pending.extend_from_slice(line);
+                // Inside a spread-out value, only a brace at the margin can end it.
+                if number > starts_on && !line.starts_with(b"}") && !line.starts_with(b"{") {
+                    continue;
+                }
+                match serde_json::from_slice(&pending) {
+                    Ok(value) => {
+                        pending.clear();
+                        take(starts_on, value)?;
+                    }
+                    Err(error) if error.is_eof() => {}
+                    Err(error) => return Err(not_json(starts_on, &error).into()),
+                }
+            }
+        }
+        match serde_json::from_slice(&pending) {
+            _ if pending.trim_ascii().is_empty() => Ok(()),
+            Ok(value) => take(starts_on, value),
+            Err(error) => Err(not_json(starts_on, &error).into()),
+        }
+    }
+
+    /// Each entry, with the value that it was read from. The head is left out.
+    pub fn entries(
+        self,
+        mut take: impl FnMut(Entry, Value) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.values(|line, value| {
+            if value.get("type").is_some_and(|kind| kind == "head") {
+                return Ok(());
+            }
+            take(
+                Entry::deserialize(&value)
+                    .with_context(|| format!("line {line} is not a journal entry"))?,
+                value,
+            )
+        })
+    }
+}
+
+fn not_json(line: usize, error: &serde_json::Error) -> Breach {
+    let cause = error.to_string();
+    Breach {
+        line,
+        cause: format!("this is not JSON: {}", cause.split(" at line ").next().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,156 @@
+//! `gpugate release`: let go of everything that gpugate holds or gates. It needs no running gpugate.
+
+use clap::Args;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::output::{self, Format};
+use super::{Connection, Outcome};
+use crate::api::{Resource, WORKLOADS};
+use crate::cluster::client::{ApiError, Client, key_of};
+use crate::controller::writes::{self, our_gates};
+use crate::ledger::desk::{Step, Write};
+use crate::model::catalogue::Catalogue;
+use crate::model::facts::FactKind;
+use crate::model::field::Field;
+use crate::model::json::Json;
+use crate::model::keys;
+use crate::model::kinds::KINDS;
+use crate::model::kueue::KueueWorkload;
+use crate::model::prose::{counted, printable};
+
+#[derive(Args)]
+pub struct Options {
+    /// Only this namespace. Without it, all of them
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Only say what would be released
+    #[arg(long)]
+    dry_run: bool,
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+struct Released {
+    kind: &'static str,
+    /// `namespace/name`.
+    name: String,
+    was: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+    let (client, namespace) = (options.connection.open().await?, options.namespace.as_deref());
+    let mut released = Vec::new();
+    // Jobs first: Kueue would copy their gates back to their Workloads.
+    for resource in KINDS.iter().filter(|kind| kind.is_queued()).map(Resource::from) {
+        for job in client.list(resource, namespace, |job| our_gates(job).is_some()).await? {
+            let outcome = if options.dry_run {
+                Ok(true)
+            } else {
+                writes::ungate_job(&client, resource, &job).await
+            };
+            released.push(Released {
+                kind: resource.kind,
+                name: key_of(&job),
+                was: "gated",
+                error: outcome.err().map(explain),
+            });
+        }
+    }
+    let is_held = |workload: &Value| {
+        workload.pointer("/metadata/labels").and_then(|labels| labels.get(keys::HELD)).is_some()
+    };
+    for workload in
+        client.list(WORKLOADS, namespace, |w| is_held(w) || our_gates(w).is_some()).await?
+    {
+        let name = key_of(&workload);
+        let error = if options.dry_run { None } else { release(&client, &name).await.err() };
+        released.push(Released {
+            kind: WORKLOADS.kind,
+            name,
+            was: if is_held(&workload) { "held" } else { "gated" },
+            error,
+        });
+    }
+
+    let failed = released.iter().filter(|released| released.error.is_some()).count();
+    match options.output {
+        Format::Json => {
+            output::print_json(&json!({"dryRun": options.dry_run, "released": released}))?
+        }
+        Format::Text => output::print(&describe(&released, failed, options.dry_run))?,
+    }
+    Ok(if failed == 0 { Outcome::Fine } else { Outcome::Problem })
+}
+
+async fn release(client: &Client, key: &str) -> Result<(), String> {
+    let mut last = String::new();
+    // Kueue writes to it too, and a fresh hold takes Kueue a moment to act on.
+    for attempt in 1..=10 {
+        let Some(object) = client.get(WORKLOADS, key).await.map_err(explain)? else {
+            return Ok(());
+        };
+        let workload = KueueWorkload::read(&Field::root(&Json::of(&object)), &Catalogue::default())
+            .map_err(|bad| bad.to_string())?;
+        if workload.admission.is_some() && !workload.is_active {
+            last = "Kueue still shows quota for it, and would count that twice; try again once it has pods".to_owned();
+        } else {
+            let step = Step::Release {
+                checks: waiting_checks(client, &workload).await.map_err(explain)?,
+                is_held: workload.is_held(),
+                gates: our_gates(&object).map(str::to_owned),
+            };
+            match writes::apply(client, &Write::to(&workload, step)).await {
+                Err(error) if error.has_code(409) => last = error.to_string(),
+                other => return other.map(drop).map_err(explain),
+            }
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50 * attempt)).await;
+    }
+    Err(last)
+}
+
+/// Our entries that would keep it out of its queue, those of a check that is gone included.
+async fn waiting_checks(
+    client: &Client,
+    workload: &KueueWorkload,
+) -> Result<Vec<String>, ApiError> {
+    let mut ours = Vec::new();
+    for entry in workload.checks.iter().filter(|entry| entry.state == "Retry") {
+        let check = client.get(FactKind::AdmissionCheck.into(), &entry.name).await?;
+        if check.is_none_or(|check| {
+            check.pointer("/spec/controllerName").is_some_and(|name| name == keys::CONTROLLER)
+        }) {
+            ours.push(entry.name.clone());
+        }
+    }
+    Ok(ours)
+}
+
+fn explain(error: ApiError) -> String {
+    match error.to_string() {
+        text if text.contains("failed calling webhook") && text.contains(".gpugate.dev") => {
+            "gpugate's webhook is registered and does not answer; delete its two configurations first".to_owned()
+        }
+        text => text,
+    }
+}
+
+fn describe(released: &[Released], failed: usize, is_dry: bool) -> String {
+    let line = |Released { kind, name, was, error }: &Released| match error {
+        Some(error) => printable(&format!("{kind} {name}: still {was}: {error}")) + "\n",
+        None => format!("{kind} {name}: {was}\n"),
+    };
+    let lines: String = released.iter().map(line).collect();
+    let (verb, count) = (
+        if is_dry { "Would release" } else { "Released" },
+        counted(released.len() - failed, "object"),
+    );
+    let next = "While a ClusterQueue carries the check, its work waits for gpugate, and may be held again.";
+    format!("{lines}{verb} {count}; {failed} failed.\n{next}\n")
+}

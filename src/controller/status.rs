@@ -1,0 +1,133 @@
+//! Keeping each check's `Active` and each policy's `Ready` true to the facts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+
+use crate::api::status::{Condition, PolicyStatus};
+use crate::api::{POLICIES, Resource};
+use crate::cluster::cache::Cache;
+use crate::cluster::client::Client;
+use crate::cluster::now;
+use crate::cluster::watch::{Change, follow};
+use crate::ledger::desk::check_fault;
+use crate::model::facts::FactKind;
+use crate::policy::advice;
+use crate::policy::snapshot::Snapshot;
+
+/// Never returns. `damage` says what is wrong with the journal, if anything lasting is.
+pub async fn keep(client: &Client, cache: &Cache, mut damage: watch::Receiver<Option<String>>) {
+    let checks = Resource::from(FactKind::AdmissionCheck);
+    let (sender, mut news) = mpsc::unbounded_channel();
+    let watches = [checks, POLICIES].map(|resource| {
+        let sender = sender.clone();
+        follow(client.clone(), resource, move |change| drop(sender.send((resource, change))))
+    });
+    let reconcile = async {
+        let mut objects: BTreeMap<(&str, String), Value> = BTreeMap::new();
+        let (mut changes, mut batch, mut has_failed) = (cache.subscribe(), Vec::new(), false);
+        loop {
+            tokio::select! {
+                _ = news.recv_many(&mut batch, 1000) => {}
+                _ = changes.changed() => {}
+                _ = damage.changed() => {}
+                () = tokio::time::sleep(Duration::from_secs(2)), if has_failed => {}
+            }
+            for (resource, change) in batch.drain(..) {
+                match change {
+                    Change::Put(name, object) => {
+                        drop(objects.insert((resource.kind, name), object))
+                    }
+                    Change::Gone(name, _) => drop(objects.remove(&(resource.kind, name))),
+                    Change::Listed(names) => objects
+                        .retain(|(kind, name), _| *kind != resource.kind || names.contains(name)),
+                    Change::Absent => objects.retain(|(kind, _), _| *kind != resource.kind),
+                }
+            }
+            let (snapshot, damage) = (cache.listed().await, damage.borrow().clone());
+            has_failed = false;
+            for ((kind, name), object) in &mut objects {
+                let (resource, status) = match *kind == POLICIES.kind {
+                    true => (POLICIES, policy_status(&snapshot, name, object)),
+                    false => (checks, check_status(&snapshot, name, object, damage.as_deref())),
+                };
+                let Some(status) = status else { continue };
+                match client.apply_status(resource, &json!({"name": name}), &status).await {
+                    Ok(stored) => *object = stored,
+                    Err(error) => {
+                        tracing::warn!(kind, name, %error, "cannot write its status");
+                        has_failed = true;
+                    }
+                }
+            }
+        }
+    };
+    tokio::join!(futures::future::join_all(watches), reconcile);
+}
+
+/// The status to write, unless the object has it.
+fn check_status(
+    snapshot: &Snapshot,
+    name: &str,
+    object: &Value,
+    damage: Option<&str>,
+) -> Option<Value> {
+    let check = snapshot.facts.checks.get(name).ok().flatten().filter(|check| check.is_ours)?;
+    let (is_active, reason, message) = match (check_fault(snapshot, check), damage) {
+        (Some(fault), _) => (false, "MalformedPolicy", fault),
+        (None, Some(damage)) => (false, "JournalDamaged", damage.to_owned()),
+        (None, None) => (true, "Active", "gpugate answers this check".to_owned()),
+    };
+    let wanted = condition(object, "Active", is_active, reason, message);
+    (!conditions(object).contains(&wanted)).then(|| json!({"conditions": [wanted]}))
+}
+
+fn policy_status(snapshot: &Snapshot, name: &str, object: &Value) -> Option<Value> {
+    // The two watches can differ for a moment, and the status must describe this very spec.
+    let policy =
+        snapshot.policy(name).filter(|policy| Some(&policy.source) == object.get("spec"))?;
+    let ready = match policy.mistakes.first() {
+        Some(mistake) => condition(object, "Ready", false, "MalformedPolicy", mistake.to_string()),
+        None => condition(object, "Ready", true, "Valid", "The policy is in force".to_owned()),
+    };
+    let wanted =
+        PolicyStatus { conditions: vec![ready], warnings: advice::warnings(snapshot, policy) };
+    let present = object.get("status").and_then(|status| PolicyStatus::deserialize(status).ok());
+    (present.as_ref() != Some(&wanted)).then(|| json!(wanted))
+}
+
+fn conditions(object: &Value) -> Vec<Condition> {
+    object
+        .pointer("/status/conditions")
+        .and_then(|list| Vec::deserialize(list).ok())
+        .unwrap_or_default()
+}
+
+/// It keeps its transition time for as long as its status stays.
+pub fn condition(
+    object: &Value,
+    kind: &str,
+    holds: bool,
+    reason: &str,
+    message: String,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let before = conditions(object)
+        .into_iter()
+        .find(|before| before.kind == kind && before.status == status);
+    Condition {
+        kind: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        last_transition_time: before
+            .map_or_else(|| now().to_string(), |before| before.last_transition_time),
+        observed_generation: object
+            .pointer("/metadata/generation")
+            .and_then(Value::as_i64)
+            .unwrap_or_default(),
+    }
+}

@@ -1,0 +1,219 @@
+//! Carrying out a step on a Workload and its job. Each write to a Workload names the version that
+//! it was decided on, so a late one fails rather than starts a job.
+
+use serde_json::{Value, json};
+
+use crate::api::{EVENTS, Resource, WORKLOADS};
+use crate::cluster::client::{ApiError, Client};
+use crate::cluster::now;
+use crate::journal::shelf::version_of;
+use crate::ledger::decision::Outcome;
+use crate::ledger::desk::{OwnerRead, Step, Write};
+use crate::ledger::note::Note;
+use crate::model::catalogue::Catalogue;
+use crate::model::json::Json;
+use crate::model::keys;
+use crate::model::kinds::Kind;
+use crate::model::kueue::other_gates;
+use crate::model::workload::{Owner, Workload};
+
+/// Returns the Workload's version afterwards.
+pub async fn apply(client: &Client, write: &Write) -> Result<String, ApiError> {
+    let mut target = Target { client, write, version: write.version.clone() };
+    match &write.step {
+        Step::Answer { note, is_new, checks } => {
+            if *is_new {
+                target.annotate(note, &json!({})).await?;
+            }
+            target.set_checks(checks, note.state(), &note.message()).await?;
+        }
+        Step::Stop { note } => target.annotate(note, &json!({"active": false})).await?,
+        Step::Release { checks, is_held, gates } => {
+            target.set_checks(checks, "Pending", "").await?;
+            if *is_held {
+                let metadata =
+                    json!({"labels": {keys::HELD: null}, "annotations": {keys::DECISION: null}});
+                target.patch(json!({"metadata": metadata, "spec": {"active": true}})).await?;
+                target
+                    .tell(
+                        &format!("resumed-{}", target.version),
+                        "Normal",
+                        "Resumed",
+                        "gpugate no longer holds this job. It is back in its queue.",
+                    )
+                    .await;
+            }
+            if let Some(gates) = gates {
+                target.ungate(gates).await?;
+            }
+        }
+    }
+    Ok(target.version)
+}
+
+struct Target<'a> {
+    client: &'a Client,
+    write: &'a Write,
+    version: String,
+}
+
+impl Target<'_> {
+    fn names(&self) -> (&str, &str) {
+        self.write.key.split_once('/').unwrap_or_default()
+    }
+
+    async fn patch(&mut self, mut patch: Value) -> Result<(), ApiError> {
+        json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": self.version}}));
+        let stored = self.client.patch(WORKLOADS, &self.write.key, &patch).await?;
+        self.version = version_of(&stored).unwrap_or_default().to_owned();
+        Ok(())
+    }
+
+    /// The Event goes first: its name makes a repeat harmless, while nothing would repeat a lost one.
+    async fn annotate(&mut self, note: &Note, spec: &Value) -> Result<(), ApiError> {
+        let reason = match note.decision.outcome {
+            Outcome::Allow => note.decision.figures.as_ref().map(|_| "OverLimit"),
+            Outcome::Hold => Some("Held"),
+            Outcome::Deny => Some("Rejected"),
+        };
+        if let Some(reason) = reason {
+            self.tell(&note.id, "Warning", reason, &note.message()).await;
+        }
+        let labels = json!({keys::HELD: note.is(Outcome::Hold).then_some("true")});
+        let annotations = json!({keys::DECISION: json!(note).to_string()});
+        self.patch(
+            json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
+        )
+        .await
+    }
+
+    async fn set_checks(
+        &mut self,
+        checks: &[String],
+        state: &str,
+        message: &str,
+    ) -> Result<(), ApiError> {
+        if checks.is_empty() {
+            return Ok(());
+        }
+        let entry = |name| json!({"name": name, "state": state, "message": message, "lastTransitionTime": now()});
+        let (namespace, name) = self.names();
+        let metadata = json!({"namespace": namespace, "name": name, "uid": self.write.uid, "resourceVersion": self.version});
+        let status = json!({"admissionChecks": checks.iter().map(entry).collect::<Vec<_>>()});
+        let stored = self.client.apply_status(WORKLOADS, &metadata, &status).await?;
+        self.version = version_of(&stored).unwrap_or_default().to_owned();
+        Ok(())
+    }
+
+    /// On the job where it has the gate, because Kueue copies the job's gates back to the Workload.
+    async fn ungate(&mut self, gates: &str) -> Result<(), ApiError> {
+        if let Some((owner, kind)) =
+            self.write.owner.as_ref().and_then(|owner| Some((owner, Kind::of_owner(owner)?)))
+        {
+            let job =
+                self.client.get(kind.into(), &format!("{}/{}", self.names().0, owner.name)).await?;
+            if let Some(job) = job
+                && ungate_job(self.client, kind.into(), &job).await?
+            {
+                return Ok(());
+            }
+        }
+        self.patch(without_our_gate(gates)).await
+    }
+
+    /// An Event on the job, which is what its owner looks at. Without one the decision still stands.
+    async fn tell(&self, id: &str, kind: &str, reason: &str, message: &str) {
+        let (namespace, name) = self.names();
+        let subject = match &self.write.owner {
+            Some(Owner { api_version, kind, name, uid, .. }) => {
+                json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "namespace": namespace})
+            }
+            None => {
+                json!({"apiVersion": WORKLOADS.api_version, "kind": WORKLOADS.kind, "name": name, "uid": self.write.uid, "namespace": namespace})
+            }
+        };
+        let event = Event { namespace, id, kind, reason, message };
+        event.send(self.client, &subject).await;
+    }
+}
+
+pub struct Event<'a> {
+    pub namespace: &'a str,
+    /// The same for a repeat of the same news.
+    pub id: &'a str,
+    pub kind: &'a str,
+    pub reason: &'a str,
+    pub message: &'a str,
+}
+
+impl Event<'_> {
+    pub async fn send(&self, client: &Client, subject: &Value) {
+        let event = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": format!("gpugate.{}", self.id), "namespace": self.namespace},
+            "involvedObject": subject,
+            "type": self.kind,
+            "reason": self.reason,
+            "message": self.message,
+            "source": {"component": "gpugate"},
+            "firstTimestamp": now(),
+            "lastTimestamp": now(),
+            "count": 1,
+        });
+        if let Some(error) =
+            client.create(EVENTS, &event).await.err().filter(|error| !error.has_code(409))
+        {
+            tracing::warn!(%error, reason = self.reason, "cannot write an Event");
+        }
+    }
+}
+
+/// Takes our gate off a job. False if it has none.
+pub async fn ungate_job(
+    client: &Client,
+    resource: Resource,
+    job: &Value,
+) -> Result<bool, ApiError> {
+    let Some(gates) = our_gates(job) else { return Ok(false) };
+    let mut patch = without_our_gate(gates);
+    // Gates can only be removed, so with ours alone there is nobody's change to overwrite.
+    if gates != keys::CONTROLLER {
+        json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": version_of(job)}}));
+    }
+    client.patch(resource, &crate::cluster::client::key_of(job), &patch).await.map(|_| true)
+}
+
+/// The object's gates, if ours is among them.
+pub fn our_gates(object: &Value) -> Option<&str> {
+    let gates = object.pointer("/metadata/annotations")?.get(keys::GATED_BY)?.as_str()?;
+    other_gates(gates).map(|_| gates)
+}
+
+fn without_our_gate(gates: &str) -> Value {
+    json!({"metadata": {"annotations": {keys::GATED_BY: other_gates(gates).filter(|rest| !rest.is_empty())}}})
+}
+
+/// The metadata of the job behind the Workload at `key`.
+pub async fn read_owner(
+    client: &Client,
+    key: &str,
+    owner: &Owner,
+    catalogue: &Catalogue,
+) -> OwnerRead {
+    let (namespace, _) = key.split_once('/').unwrap_or_default();
+    let Some(kind) = Kind::behind_workload(owner) else { return OwnerRead::Gone };
+    match client.get(kind.into(), &format!("{namespace}/{}", owner.name)).await {
+        Ok(Some(job)) if job.pointer("/metadata/uid").is_some_and(|uid| *uid == owner.uid) => {
+            let read = kind.read(&Json::of(&job), namespace, catalogue);
+            read.map_or(OwnerRead::Gone, |job| {
+                OwnerRead::Found(Workload { pod_sets: Vec::new(), ..job }.into())
+            })
+        }
+        Ok(_) => OwnerRead::Gone,
+        Err(error) => {
+            tracing::warn!(workload = key, %error, "cannot read this Workload's job; trying again");
+            if error.has_code(403) { OwnerRead::Forbidden } else { OwnerRead::Failed }
+        }
+    }
+}

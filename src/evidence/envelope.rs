@@ -1,0 +1,93 @@
+//! A decision in the evidence envelope that other tools read (schema 1.0.0).
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::digest;
+use crate::ledger::decision::Outcome;
+use crate::ledger::desk::Decided;
+use crate::policy::compile::Policy;
+
+const OWN_DIGEST: &str = "envelope_sha256";
+
+pub fn of(decided: &Decided, inputs_digest: &str) -> Value {
+    let Decided { key, note, inputs, demand, .. } = decided;
+    let (decision, workload) = (&note.decision, &inputs.workload);
+    let mut policies: Vec<&Arc<Policy>> = decided.policies.iter().collect();
+    policies.sort_by_key(|policy| &policy.name);
+    let versions: Vec<&str> = policies
+        .iter()
+        .map(|policy| policy.source.get("version").and_then(Value::as_str).unwrap_or("unknown"))
+        .collect();
+    let is_allowed = decision.outcome == Outcome::Allow;
+
+    let flavors =
+        demand.shares.iter().map(|share| &share.flavor).filter(|flavor| !flavor.is_empty());
+    let gpus = demand.gpus().number();
+    let found = json!({
+        "decision": decision.outcome,
+        "code": decision.code,
+        "inputs_digest": inputs_digest,
+        "namespace": workload.namespace,
+        "workload": key.split_once('/').map(|(_, name)| name),
+        "owner": format!("{}/{}", workload.kind, workload.name),
+        "team": demand.holder.team,
+        "submitter": demand.holder.user,
+        // Verifiers write fractions differently, which would change the digest.
+        "gpu_request": if gpus.is_u64() { json!(gpus) } else { json!(gpus.to_string()) },
+        "flavors": flavors.collect::<Vec<_>>(),
+        "policies": policies.iter().map(|policy| &policy.name).collect::<Vec<_>>(),
+        "figures": decision.figures,
+    });
+    // A merge leaves out the nulls.
+    let mut details = json!({});
+    json_patch::merge(&mut details, &found);
+
+    let mut envelope = json!({
+        "schema_version": "1.0.0",
+        "policy_version": Some(versions.join(",")).filter(|joined| !joined.is_empty()).unwrap_or("none".to_owned()),
+        "policy_sha256": digest::of(&policies.iter().map(|policy| policy.source.clone()).collect()),
+        "scenario_id": key,
+        "verdict": if is_allowed { "ALLOW" } else { "BLOCK" },
+        "acs_disposition": if is_allowed { "ALLOW" } else { "DENY" },
+        "reason": decision.message,
+        "trace_id": note.id,
+        "commit_sha": option_env!("GPUGATE_COMMIT").filter(|commit| !commit.is_empty()).unwrap_or("unknown"),
+        "timestamp": note.time,
+        "details": details,
+    });
+    make_portable(&mut envelope);
+    let own = digest::of(&envelope);
+    envelope.as_object_mut().map(|members| members.insert(OWN_DIGEST.to_owned(), own.into()));
+    envelope
+}
+
+pub fn is_envelope(value: &Value) -> bool {
+    value.get(OWN_DIGEST).is_some()
+}
+
+pub fn is_intact(envelope: &Value) -> bool {
+    envelope.get(OWN_DIGEST).and_then(Value::as_str)
+        == Some(&digest::without(envelope, &[OWN_DIGEST]))
+}
+
+/// Go escapes `<`, `>` and `&`, and Python all that is not ASCII, so their verifiers would hash
+/// other bytes. The entry around the envelope has the text unchanged.
+fn make_portable(value: &mut Value) {
+    match value {
+        Value::String(text) => {
+            let plain = |c: char| match c {
+                '<' => '(',
+                '>' => ')',
+                '&' => '+',
+                ' '..='~' => c,
+                _ => '?',
+            };
+            *text = text.replace('…', "...").chars().map(plain).collect();
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_portable),
+        Value::Object(members) => members.values_mut().for_each(make_portable),
+        _ => {}
+    }
+}

@@ -1,0 +1,83 @@
+//! Ed25519 keys and signatures.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
+use serde::{Deserialize, Serialize};
+
+use super::digest;
+
+/// The DER that comes before the 32 bytes of a private and of a public key (RFC 8410).
+const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+
+pub struct Signer(Ed25519KeyPair);
+
+impl Signer {
+    /// The private key with this seed, in the form that OpenSSL writes.
+    pub fn pem_from(seed: &[u8; 32]) -> String {
+        pem("PRIVATE KEY", &[PRIVATE_PREFIX, seed].concat())
+    }
+
+    pub fn from_pem(pem: &[u8]) -> Option<Self> {
+        let der = PrivatePkcs8KeyDer::from_pem_slice(pem).ok()?;
+        Ed25519KeyPair::from_pkcs8_maybe_unchecked(der.secret_pkcs8_der()).ok().map(Self)
+    }
+
+    pub fn public_key(&self) -> PublicKey {
+        PublicKey(BASE64_STANDARD.encode(self.0.public_key()))
+    }
+
+    /// Signs the digest's text, `sha256:` included.
+    pub fn sign(&self, digest: &str) -> Signature {
+        Signature {
+            key: self.public_key(),
+            value: BASE64_STANDARD.encode(self.0.sign(digest.as_bytes())),
+        }
+    }
+}
+
+/// The key's 32 bytes in base64.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct PublicKey(String);
+
+impl PublicKey {
+    pub fn all_in(pem: &[u8]) -> Vec<Self> {
+        let keys = SubjectPublicKeyInfoDer::pem_slice_iter(pem).flatten();
+        keys.filter_map(|der| Some(Self(BASE64_STANDARD.encode(der.strip_prefix(PUBLIC_PREFIX)?))))
+            .collect()
+    }
+
+    pub fn pem(&self) -> String {
+        pem("PUBLIC KEY", &[PUBLIC_PREFIX, &self.bytes()].concat())
+    }
+
+    pub fn id(&self) -> String {
+        digest::short(&digest::of_bytes(&self.bytes())).to_owned()
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        BASE64_STANDARD.decode(&self.0).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Signature {
+    pub key: PublicKey,
+    value: String,
+}
+
+impl Signature {
+    pub fn covers(&self, digest: &str) -> bool {
+        let value = BASE64_STANDARD.decode(&self.value).unwrap_or_default();
+        UnparsedPublicKey::new(&ED25519, self.key.bytes()).verify(digest.as_bytes(), &value).is_ok()
+    }
+}
+
+/// These keys fit on one line.
+fn pem(label: &str, der: &[u8]) -> String {
+    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
+}

@@ -1,0 +1,153 @@
+//! Reading the journal, with every byte checked against the signed head.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::checkpoint::Checkpoint;
+use super::shelf::{self, HEAD, Shelf};
+use super::usage::Block;
+use super::{JournalError, keys};
+use crate::evidence::entry::{Body, Entry};
+use crate::evidence::head::{Blob, Head};
+use crate::evidence::signing::PublicKey;
+use crate::ledger::book::Book;
+use crate::ledger::run::Row;
+use crate::model::gpus::Gpus;
+use crate::model::time::Time;
+use crate::policy::caps::Holder;
+
+pub const HEAD_KEY: &str = "head.json";
+pub const IN_USE_KEY: &str = "in-use.json.gz";
+
+/// The journal as of one head.
+pub struct Journal {
+    pub head: Head,
+    pub signed_head: Value,
+    pub trusted: Vec<PublicKey>,
+    pub book: Book,
+    pub(super) checkpoint: Checkpoint,
+    /// The entries since the checkpoint, as JSON Lines, and the runs that they ended.
+    pub(super) tail: Vec<u8>,
+    pub(super) rows: Vec<Row>,
+}
+
+/// The head, its signed form, and the ConfigMap's version.
+pub(super) async fn read_head(
+    shelf: &impl Shelf,
+    trusted: &[PublicKey],
+) -> Result<Option<(Head, Value, String)>, JournalError> {
+    let Some(object) = shelf.get(HEAD).await? else {
+        return match shelf.parts().await?.len() {
+            0 => Ok(None),
+            // Starting afresh would forget every charge.
+            parts => Err(JournalError::Damaged(format!(
+                "its head, ConfigMap {HEAD}, is missing, though {parts} parts remain"
+            ))),
+        };
+    };
+    let text = object
+        .get("data")
+        .and_then(|data| data.get(HEAD_KEY))
+        .and_then(Value::as_str)
+        .unwrap_or_default();
+    let signed: Value = shelf::decode(text.as_bytes())?;
+    let (head, key) =
+        Head::open(&signed).map_err(|cause| JournalError::Damaged(format!("its head {cause}")))?;
+    // The key may have been rotated since the caller read the list.
+    if !trusted.contains(&key) && !keys::trusted(shelf).await?.contains(&key) {
+        return Err(JournalError::Damaged(format!(
+            "its head is signed by key {}, which ConfigMap {} does not list",
+            key.id(),
+            keys::PUBLIC
+        )));
+    }
+    Ok(Some((head, signed, shelf::version_of(&object).unwrap_or_default().to_owned())))
+}
+
+/// The GPUs in use, which the leader keeps beside the head for the replicas that hold no book.
+pub async fn in_use(shelf: &impl Shelf) -> Result<Vec<(Holder, Gpus)>, JournalError> {
+    match shelf.get(HEAD).await?.and_then(|head| shelf::binary(&head, IN_USE_KEY)) {
+        Some(compressed) => shelf::decode(&shelf::expand(&compressed)?),
+        None => Ok(Vec::new()),
+    }
+}
+
+impl Journal {
+    /// None if no gpugate has led here yet.
+    pub async fn open(shelf: &impl Shelf) -> Result<Option<Self>, JournalError> {
+        let trusted = keys::trusted(shelf).await?;
+        match read_head(shelf, &trusted).await? {
+            Some((head, signed, _)) => {
+                Self::load(shelf, head, signed, keys::trusted(shelf).await?).await.map(Some)
+            }
+            None => Ok(None),
+        }
+    }
+
+    pub(super) async fn load(
+        shelf: &impl Shelf,
+        head: Head,
+        signed_head: Value,
+        trusted: Vec<PublicKey>,
+    ) -> Result<Self, JournalError> {
+        let mut checkpoint: Checkpoint = match &head.checkpoint {
+            Some(blob) => shelf::decode(&shelf::expand(&shelf::fetch(shelf, blob).await?)?)?,
+            None => Checkpoint::default(),
+        };
+        let (mut book, mut rows) = (std::mem::take(&mut checkpoint.book), Vec::new());
+        let tail = shelf::expand_all(&fetch_all(shelf, head.segments.clone()).await?)?;
+        for line in tail.split_inclusive(|byte| *byte == b'\n') {
+            match shelf::decode::<Entry>(line)?.body {
+                Body::Ledger(event) => rows.extend(book.apply(&event)),
+                Body::Policy { digest, .. } => drop(checkpoint.policies.insert(digest)),
+                Body::Decision(_) => {}
+            }
+        }
+        Ok(Self { head, signed_head, trusted, book, checkpoint, tail, rows })
+    }
+
+    /// Every entry that has not expired, then the head: batches of JSON Lines, unpacked one at a time.
+    pub async fn export<S: Shelf>(
+        &self,
+        shelf: &S,
+    ) -> Result<impl Iterator<Item = Result<Vec<u8>, JournalError>> + use<S>, JournalError> {
+        let archives = fetch_all(
+            shelf,
+            self.checkpoint.archives.iter().map(|archive| archive.blob.clone()).collect(),
+        )
+        .await?;
+        let rest = [&self.tail, self.signed_head.to_string().as_bytes(), b"\n"].concat();
+        Ok(archives.into_iter().map(|archive| shelf::expand(&archive)).chain([Ok(rest)]))
+    }
+
+    /// The rows of ended runs. Only blocks that lie outside `from..to` altogether are left out.
+    pub async fn usage(
+        &self,
+        shelf: &impl Shelf,
+        from: Time,
+        to: Time,
+        mut take: impl FnMut(Row),
+    ) -> Result<(), JournalError> {
+        let blocks =
+            self.checkpoint.usage.iter().filter(|block| block.to > from && block.from < to);
+        for compressed in fetch_all(shelf, blocks.map(|block| block.blob.clone()).collect()).await?
+        {
+            shelf::decode::<Block>(&shelf::expand(&compressed)?)?.into_rows().for_each(&mut take);
+        }
+        self.rows.iter().cloned().for_each(take);
+        Ok(())
+    }
+
+    pub(super) fn part_names(&self) -> impl Iterator<Item = String> {
+        let head = self.head.checkpoint.iter().chain(&self.head.segments);
+        head.chain(self.checkpoint.blobs()).flat_map(shelf::part_names)
+    }
+}
+
+async fn fetch_all(shelf: &impl Shelf, blobs: Vec<Blob>) -> Result<Vec<Vec<u8>>, JournalError> {
+    stream::iter(blobs)
+        .map(|blob| async move { shelf::fetch(shelf, &blob).await })
+        .buffered(8)
+        .try_collect()
+        .await
+}

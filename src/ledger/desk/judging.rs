@@ -1,0 +1,147 @@
+//! The rules' part of a decision. It changes only with the Workload or the snapshot, so it is kept.
+
+use std::sync::Arc;
+
+use super::Desk;
+use super::item::{Item, OwnerState};
+use crate::model::facts::{AdmissionCheck, Need};
+use crate::model::keys;
+use crate::model::kueue::Assignment;
+use crate::model::prose::quoted;
+use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::policy::assess::{self, Demand};
+use crate::policy::caps::Cap;
+use crate::policy::compile;
+use crate::policy::finding::Verdict;
+use crate::policy::route::Offer;
+use crate::policy::snapshot::Snapshot;
+
+pub struct Judged {
+    pub workload: Workload,
+    pub assigned: Vec<Assignment>,
+    pub offers: Vec<Offer>,
+    pub verdict: Verdict,
+    pub demand: Demand,
+    pub caps: Vec<Cap>,
+    pub check_fault: Option<String>,
+    /// Whether its queue would not ask us, or has no flavor for it. Holding it would serve nothing.
+    pub is_beyond_us: bool,
+}
+
+/// What is wrong with the policy that a check names, if it names one.
+pub fn check_fault(snapshot: &Snapshot, check: &AdmissionCheck) -> Option<String> {
+    let named = check.parameters.as_ref()?;
+    if named.kind != compile::KIND || named.group != keys::GROUP {
+        return Some(format!(
+            "the AdmissionCheck's parameters must name a {} of {}",
+            compile::KIND,
+            keys::GROUP
+        ));
+    }
+    let fault = match snapshot.policy(&named.name) {
+        Some(policy) => format!("is malformed: {}", policy.mistakes.first()?),
+        None => "does not exist".to_owned(),
+    };
+    Some(format!("GPU policy {}, which the AdmissionCheck names, {fault}", quoted(&named.name)))
+}
+
+impl Desk {
+    /// None while something has to be read first; the plan then asks for it.
+    pub(super) fn judged(&mut self, key: &str, now: Time) -> Option<Arc<Judged>> {
+        let item = self.items.get_mut(key)?;
+        match (&item.judged, &item.owner, &item.workload.owner) {
+            (Some(judged), ..) => return Some(Arc::clone(judged)),
+            (_, OwnerState::Known(_), _) | (_, _, None) => {}
+            (_, OwnerState::Reading, _) => return None,
+            (_, OwnerState::RetryAt(time), _) if now < *time => return None,
+            (_, _, Some(owner)) => {
+                self.plan.owners.push((key.to_owned(), owner.clone()));
+                item.owner = OwnerState::Reading;
+                return None;
+            }
+        }
+        match self.judge(self.items.get(key)?) {
+            Ok(judged) => {
+                Some(Arc::clone(self.items.get_mut(key)?.judged.insert(Arc::new(judged))))
+            }
+            Err(need) => {
+                if !self.plan.needs.contains(&need) {
+                    self.plan.needs.push(need);
+                }
+                None
+            }
+        }
+    }
+
+    fn judge(&self, item: &Item) -> Result<Judged, Need> {
+        let (snapshot, queued) = (&*self.snapshot, &item.workload);
+        let owner =
+            if let OwnerState::Known(owner) = &item.owner { owner.as_deref() } else { None };
+        let assigned = match (&queued.admission, item.note()) {
+            (Some(admission), _) => admission.assignments.clone(),
+            (None, Some(note)) => note.assigned.iter().map(|was| resized(was, item)).collect(),
+            (None, None) => Vec::new(),
+        };
+        let workload = queued.as_workload(owner, &assigned);
+        snapshot.facts.namespaces.get(&workload.namespace)?;
+
+        let possible = match queued.admission.is_some() && queued.is_active {
+            true => None,
+            false => assess::possible_offers(snapshot, &workload, &queued.queue)?,
+        };
+        let is_asked = self.entries(queued).next().is_some();
+        // After a hold, an entry shows that the queue asks us on some flavor at least.
+        let is_beyond_us =
+            possible.is_none() && (assigned.is_empty() || !(is_asked || self.has_any_check(item)));
+        let offers = match possible {
+            Some(possible) if assigned.is_empty() => possible,
+            _ => assess::assigned_offers(snapshot, &workload, &assigned)?,
+        };
+        let (verdict, mut demand) = assess::assess(snapshot, &workload, &offers);
+        // The manager cluster meters a MultiKueue job; its copy here would count twice.
+        if queued.labels.contains_key(keys::MULTIKUEUE_ORIGIN) {
+            demand.shares.clear();
+        }
+        let checks = self
+            .entries(queued)
+            .filter_map(|entry| snapshot.facts.checks.get(&entry.name).ok().flatten());
+        Ok(Judged {
+            check_fault: checks.filter_map(|check| check_fault(snapshot, check)).next(),
+            caps: self.caps.on(snapshot, &demand.holder),
+            workload,
+            assigned,
+            offers,
+            verdict,
+            demand,
+            is_beyond_us,
+        })
+    }
+
+    /// Whether its ClusterQueue has a check of ours on any flavor. Kueue lists such a check on a
+    /// Workload only while it has that flavor.
+    fn has_any_check(&self, item: &Item) -> bool {
+        let facts = &self.snapshot.facts;
+        let local = facts
+            .local_queues
+            .get(&format!("{}/{}", item.workload.namespace, item.workload.queue))
+            .ok()
+            .flatten();
+        let queue =
+            local.and_then(|local| facts.cluster_queues.get(&local.cluster_queue).ok().flatten());
+        let mut attached = queue.iter().flat_map(|queue| &queue.checks);
+        attached.any(|attached| {
+            facts.checks.get(&attached.name).ok().flatten().is_some_and(|check| check.is_ours)
+        })
+    }
+}
+
+/// An earlier assignment, for a Workload that may have been resized while it was held.
+fn resized(was: &Assignment, item: &Item) -> Assignment {
+    match item.workload.pod_sets.iter().find(|set| set.name == was.name) {
+        Some(set) if set.count != was.wanted => {
+            Assignment { count: set.count, wanted: set.count, ..was.clone() }
+        }
+        _ => was.clone(),
+    }
+}

@@ -1,0 +1,240 @@
+//! The leader's view of every Workload, and what to do about each.
+//!
+//! A step is worked out from what the Workload looks like now, never from what was done before, so
+//! a leader can stop anywhere and the next one carries on.
+
+mod item;
+mod judging;
+mod pass;
+mod stage;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use self::item::{Item, OwnerState, Rank};
+use super::book::{Book, Event};
+use super::decision::Inputs;
+use super::meter;
+use super::note::Note;
+use super::run::Row;
+use crate::model::duration::Seconds;
+use crate::model::facts::Need;
+use crate::model::kueue::KueueWorkload;
+use crate::model::time::Time;
+use crate::model::workload::{Owner, Workload};
+use crate::policy::assess::Demand;
+use crate::policy::caps::Caps;
+use crate::policy::compile::Policy;
+use crate::policy::snapshot::Snapshot;
+
+pub use self::judging::check_fault;
+
+/// What one pass wants done. The records must be durable before any of the writes is made.
+#[derive(Default)]
+pub struct Plan {
+    pub records: Vec<Record>,
+    /// The runs that the records end.
+    pub rows: Vec<Row>,
+    pub writes: Vec<Write>,
+    /// Owners to read, with the key of the Workload that each is for.
+    pub owners: Vec<(String, Owner)>,
+    pub needs: Vec<Need>,
+}
+
+pub enum Record {
+    Event(Event),
+    Decision(Box<Decided>),
+}
+
+impl Record {
+    pub fn decision(&self) -> Option<&Decided> {
+        if let Self::Decision(decided) = self { Some(decided) } else { None }
+    }
+}
+
+pub struct Decided {
+    /// The Workload's `namespace/name`.
+    pub key: String,
+    pub note: Note,
+    pub inputs: Inputs,
+    pub demand: Demand,
+    pub policies: Vec<Arc<Policy>>,
+}
+
+/// Changes to one Workload, to be made only if it is still at `version`.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub key: String,
+    pub uid: String,
+    pub version: String,
+    pub owner: Option<Owner>,
+    pub step: Step,
+}
+
+impl Write {
+    pub fn to(workload: &KueueWorkload, step: Step) -> Self {
+        let KueueWorkload { uid, version, owner, .. } = workload;
+        Self {
+            key: workload.key(),
+            uid: uid.clone(),
+            version: version.clone(),
+            owner: owner.clone(),
+            step,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Writes the note if it is new, then sets these check entries to the state that it calls for.
+    Answer { note: Note, is_new: bool, checks: Vec<String> },
+    /// Deactivates it, which is the one way to free its quota at once and get it back later.
+    Stop { note: Note },
+    /// Sets these check entries back to Pending, then lifts the hold and the gate where it has them.
+    Release { checks: Vec<String>, is_held: bool, gates: Option<String> },
+}
+
+/// How the read of an owner came out.
+pub enum OwnerRead {
+    Found(Box<Workload>),
+    Gone,
+    Forbidden,
+    Failed,
+}
+
+pub struct Desk {
+    snapshot: Arc<Snapshot>,
+    caps: Caps,
+    book: Book,
+    /// By `namespace/name`.
+    items: HashMap<String, Item>,
+    /// The Workloads that wait or have changed, in the order in which limits let work through.
+    line: BTreeSet<Rank>,
+    /// ClusterQueues that have been seen to ask us. Kueue adds our entry to running Workloads one by
+    /// one, and they must all be counted before anything new is allowed.
+    asking_queues: HashSet<String>,
+    arrivals: u64,
+    /// Nothing is decided on half a list.
+    has_listed: bool,
+    plan: Plan,
+}
+
+impl Desk {
+    pub fn new(snapshot: Arc<Snapshot>, book: Book) -> Self {
+        Self {
+            caps: Caps::of(&snapshot),
+            snapshot,
+            book,
+            items: HashMap::new(),
+            line: BTreeSet::new(),
+            asking_queues: HashSet::new(),
+            arrivals: 0,
+            has_listed: false,
+            plan: Plan::default(),
+        }
+    }
+
+    pub fn book(&self) -> &Book {
+        &self.book
+    }
+
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.snapshot
+    }
+
+    /// A job that has been stopped for a month, and has no Workload that remembers it, starts anew.
+    pub fn tidy(&mut self, now: Time) {
+        self.book.forget_before(now.minus(Seconds(30 * 86_400)));
+    }
+
+    /// Everything is judged afresh.
+    pub fn set_snapshot(&mut self, snapshot: Arc<Snapshot>) {
+        self.caps = Caps::of(&snapshot);
+        self.snapshot = snapshot;
+        self.asking_queues.clear();
+        self.items.values_mut().for_each(|item| item.judged = None);
+        self.line.extend(self.items.values().map(Item::rank));
+    }
+
+    /// Takes each version in turn, so that a run that starts and ends between two passes is metered.
+    pub fn observe(&mut self, workload: KueueWorkload, now: Time) {
+        let key = workload.key();
+        if self.items.get(&key).is_some_and(|item| item.workload.uid != workload.uid) {
+            self.remove(&key, now, false);
+        }
+        self.meter(&workload, now);
+        let item = match self.items.remove(&key) {
+            Some(item) => {
+                self.line.remove(&item.rank());
+                item.updated(workload, now)
+            }
+            None => {
+                self.arrivals += 1;
+                Item::new(workload, self.arrivals, now)
+            }
+        };
+        self.line.insert(item.rank());
+        self.items.insert(key, item);
+    }
+
+    pub fn deleted(&mut self, workload: &KueueWorkload, now: Time) {
+        self.meter(workload, now);
+        self.remove(&workload.key(), now, true);
+    }
+
+    /// These are all the Workloads there are; any other went unseen.
+    pub fn listed(&mut self, keys: &HashSet<String>, now: Time) {
+        let missing: Vec<String> =
+            self.items.keys().filter(|key| !keys.contains(*key)).cloned().collect();
+        missing.iter().for_each(|key| self.remove(key, now, false));
+        let known: HashSet<&String> = self.items.values().map(|item| &item.workload.uid).collect();
+        let lost = self.book.runs().filter(|run| !known.contains(&run.uid));
+        let events: Vec<Event> = lost.flat_map(|run| meter::gone(run, now, false)).collect();
+        self.record(events);
+        self.has_listed = true;
+    }
+
+    pub fn owner_read(&mut self, key: &str, read: OwnerRead, now: Time) {
+        let Some(item) =
+            self.items.get_mut(key).filter(|item| matches!(item.owner, OwnerState::Reading))
+        else {
+            return;
+        };
+        item.owner = match read {
+            OwnerRead::Found(owner) => OwnerState::Known(Some(owner)),
+            OwnerRead::Gone => OwnerState::Known(None),
+            // Running work is better counted by its pods' labels than left to stall every decision.
+            OwnerRead::Forbidden if item.workload.is_running() => OwnerState::Known(None),
+            OwnerRead::Forbidden | OwnerRead::Failed => OwnerState::RetryAt(item.back_off(now)),
+        };
+    }
+
+    /// A write has ended: with the Workload's new version, or None if it failed.
+    pub fn written(&mut self, write: &Write, version: Option<String>, now: Time) {
+        if let Some(item) =
+            self.items.get_mut(&write.key).filter(|item| item.workload.uid == write.uid)
+        {
+            item.written(&write.version, version, now);
+            self.line.insert(item.rank());
+        }
+    }
+
+    fn meter(&mut self, workload: &KueueWorkload, now: Time) {
+        let events = self.book.run(&workload.uid).map(|run| meter::read(run, workload, now));
+        self.record(events.unwrap_or_default());
+    }
+
+    fn remove(&mut self, key: &str, now: Time, was_seen: bool) {
+        let Some(item) = self.items.remove(key) else { return };
+        self.line.remove(&item.rank());
+        let events = self.book.run(&item.workload.uid).map(|run| meter::gone(run, now, was_seen));
+        self.record(events.unwrap_or_default());
+    }
+
+    fn record(&mut self, events: impl IntoIterator<Item = Event>) {
+        for event in events {
+            self.plan.rows.extend(self.book.apply(&event));
+            self.plan.records.push(Record::Event(event));
+        }
+    }
+}

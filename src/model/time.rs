@@ -1,0 +1,75 @@
+//! Moments, in whole seconds: Kubernetes records none finer.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::duration::Seconds;
+use super::field::{Field, Read};
+
+/// Seconds since 1970. Written in RFC 3339.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub i64);
+
+impl Time {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<Timestamp>().ok().map(Self::from)
+    }
+
+    pub fn read(parent: &Field<'_>, names: &str) -> Read<Option<Self>> {
+        let field = parent.at(names)?;
+        field
+            .text()?
+            .map(|text| Self::parse(text).ok_or_else(|| field.malformed("is not a time")))
+            .transpose()
+    }
+
+    pub fn plus(self, length: Seconds) -> Self {
+        Self(self.0.saturating_add_unsigned(length.0))
+    }
+
+    pub fn minus(self, length: Seconds) -> Self {
+        Self(self.0.saturating_sub_unsigned(length.0))
+    }
+
+    /// Zero if `earlier` is not earlier: clocks differ between hosts, and can be set back.
+    pub fn since(self, earlier: Self) -> Seconds {
+        Seconds(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
+
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_second(self.0).unwrap_or(if self.0 < 0 {
+            Timestamp::MIN
+        } else {
+            Timestamp::MAX
+        })
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(timestamp: Timestamp) -> Self {
+        Self(timestamp.as_second())
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}", self.timestamp())
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let wanted = "a time such as 2027-01-04T08:00:00Z";
+        Self::parse(&text)
+            .ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &wanted))
+    }
+}

@@ -1,0 +1,74 @@
+//! Ways in which a sound policy may not do what its author expects, given the cluster.
+
+use std::collections::BTreeSet;
+
+use super::caps::Scope;
+use super::compile::Policy;
+use super::route::carries_check;
+use super::snapshot::Snapshot;
+use crate::model::keys;
+use crate::model::kinds::KINDS;
+use crate::model::money::Money;
+use crate::model::prose::quoted;
+
+pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
+    let facts = &snapshot.facts;
+    let mut warnings = BTreeSet::new();
+    for flavor in
+        policy.flavors().iter().filter(|name| !matches!(facts.flavors.get(name), Ok(Some(_))))
+    {
+        warnings
+            .insert(format!("allowedFlavors names {}, which is no ResourceFlavor", quoted(flavor)));
+    }
+    let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
+    for kind in rules
+        .flat_map(|rule| rule.kinds.iter().flatten())
+        .filter(|name| KINDS.iter().all(|kind| kind.name != *name))
+    {
+        warnings.insert(format!(
+            "a queue rule names the kind {}, which gpugate does not judge",
+            quoted(kind)
+        ));
+    }
+
+    let has_caps = Scope::ALL.iter().any(|scope| scope.quota(policy).is_some());
+    let has_price = snapshot.policies().iter().any(|policy| policy.default_price.is_some());
+    let governs = |key: &str| {
+        let (namespace, _) = key.split_once('/').unwrap_or_default();
+        snapshot.matching(namespace, true).any(|(other, _)| other.name == policy.name)
+    };
+    let reachable: BTreeSet<&String> = facts
+        .local_queues
+        .iter()
+        .filter(|(key, _)| governs(key))
+        .map(|(_, local)| &local.cluster_queue)
+        .collect();
+    for (name, queue) in
+        reachable.into_iter().filter_map(|name| Some((name, facts.cluster_queues.get(name).ok()??)))
+    {
+        let is_accelerator =
+            |resource: &String| snapshot.settings.accelerators.weight(resource).is_some();
+        let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
+        for flavor in groups.flat_map(|group| &group.flavors) {
+            if has_caps && carries_check(queue, Some(flavor), facts) != Ok(true) {
+                warnings.insert(format!(
+                    "caps are set, but ClusterQueue {name} does not carry the check"
+                ));
+            }
+            let price = facts
+                .flavors
+                .get(flavor)
+                .ok()
+                .flatten()
+                .and_then(|flavor| flavor.annotations.get(keys::GPU_HOUR_PRICE));
+            if policy.max_cost.is_some()
+                && !price.map_or(has_price, |written| Money::parse(written).is_some())
+            {
+                warnings.insert(format!(
+                    "a cost ceiling is set, but flavor {flavor} has no valid price"
+                ));
+            }
+        }
+    }
+    warnings.into_iter().take(50).collect()
+}

@@ -1,0 +1,321 @@
+//! The journal: what it proves, and what happens when it cannot be written.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use xtask::cluster::{NAMESPACE, SERVICE_ACCOUNT};
+use xtask::{Lenient, eventually, merged, repo, samples};
+
+use super::workloads::{is_held, note, settle, state};
+use super::{Tenant, World};
+use crate::{assert_says, gpugate, stream, upstream};
+
+fn own(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
+}
+
+/// A world whose journal has an ALLOW, a HOLD and a DENY.
+fn three_decisions(world: &World) -> Result<(Tenant<'_>, [Value; 3])> {
+    let spec = json!({"version": "R&D <2> é", "namespaceGPUQuota": {"*": 2}, "allowedImageRegistries": ["ghcr.io/acme"]});
+    let tenant = Tenant::with_quota(&world.cluster, "proof", 8, spec)?;
+    let allowed = tenant.running(&tenant.submit("allowed", 2, Value::Null)?)?;
+    let held = tenant.held(&tenant.submit("held", 1, Value::Null)?, "over_namespace_quota")?;
+    let foreign = json!({"spec": {"template": samples::template("quay.io/x/y", 1)}});
+    let denied =
+        tenant.rejected(&tenant.submit("denied", 1, foreign)?, "disallowed_image_registry")?;
+    Ok((tenant, [allowed, held, denied]))
+}
+
+fn export(world: &World) -> Vec<Value> {
+    world
+        .run(&["evidence", "export"])
+        .out
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+fn sha256(value: &Value, without: &[&str]) -> String {
+    let mut value = value.clone();
+    value.as_object_mut().unwrap().retain(|key, _| !without.contains(&key.as_str()));
+    let digest = ring::digest::digest(
+        &ring::digest::SHA256,
+        &serde_json_canonicalizer::to_vec(&value).unwrap(),
+    );
+    digest.as_ref().iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
+}
+
+#[test]
+fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
+    let world = World::start(&Value::Null)?;
+    let (tenant, workloads) = three_decisions(&world)?;
+    let listed = world.run(&["evidence", "list", "-n", "proof", "-ojson"]).json();
+    let ids: Vec<&Value> =
+        listed.items("/decisions").iter().map(|decision| &decision["id"]).collect();
+    assert_eq!(
+        json!(ids),
+        json!(workloads.each_ref().map(|workload| note(workload)["id"].clone()))
+    );
+    assert_says(
+        &world.run(&["evidence", "list", "job/held"]).out,
+        "HOLD       over_namespace_quota",
+    );
+    assert_says(
+        &world.run(&["evidence", "show", &ids[1].text("")[..8]]).out,
+        "used 2, asked 1, limit 2",
+    );
+    assert_eq!(world.run(&["evidence", "show", "nothing"]).code, 1);
+
+    let lines = export(&world);
+    let envelopes: Vec<&Value> = lines.iter().filter_map(|line| line.get("envelope")).collect();
+    let verdicts: Vec<_> = envelopes
+        .iter()
+        .map(|e| ["/verdict", "/acs_disposition", "/details/decision"].map(|key| e.text(key)))
+        .collect();
+    assert_eq!(
+        verdicts,
+        [["ALLOW", "ALLOW", "ALLOW"], ["BLOCK", "DENY", "HOLD"], ["BLOCK", "DENY", "DENY"]]
+    );
+    let spec = json!({"all": [tenant.api.reread(&tenant.policy(Value::Null))?["spec"]]});
+    for envelope in &envelopes {
+        assert_eq!(envelope["envelope_sha256"], sha256(envelope, &["envelope_sha256"]));
+        assert!(
+            envelope.to_string().chars().all(|c| c.is_ascii() && !"<>&".contains(c)),
+            "{envelope}"
+        );
+    }
+    assert_eq!(
+        lines.iter().filter(|line| line["spec"] == spec["all"][0]).count(),
+        1,
+        "the policy is stored once"
+    );
+    if let Some(folder) = upstream::folder("the test against the envelope's schema") {
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        compiler.enable_format_assertions();
+        let schema = compiler
+            .compile(folder.join("evidence/envelope.schema.json").to_str().unwrap(), &mut schemas)
+            .unwrap();
+        envelopes.iter().for_each(|envelope| schemas.validate(envelope, schema).unwrap());
+    }
+
+    assert_says(&world.run(&["evidence", "verify"]).out, "Intact: entries 1 to");
+    assert_says(
+        &gpugate(&["evidence", "replay", "-"], stream(&lines)).out,
+        "3 decisions: 3 the same",
+    );
+    let looser = tenant.policy(json!({"namespaceGPUQuota": {"*": 4}, "maxGPUsPerWorkload": 1}));
+    let file = world.cluster.scratch.write("looser.json", looser.to_string())?;
+    let tried =
+        world.run(&["evidence", "replay", "-ojson", "--policy", file.to_str().unwrap()]).json();
+    let would: Vec<_> = tried
+        .items("/changed")
+        .iter()
+        .map(|c| (c.text("/recorded/owner"), c.text("/replayed/decision")))
+        .collect();
+    assert_eq!(would, [("Job/allowed", "DENY"), ("Job/held", "ALLOW"), ("Job/denied", "ALLOW")]);
+
+    tampering_is_found(&world, &lines)?;
+    a_new_key_takes_over(&world, &tenant)
+}
+
+fn tampering_is_found(world: &World, lines: &[Value]) -> Result<()> {
+    let keys = world.cluster.scratch.write("keys.pem", world.run(&["evidence", "keys"]).out)?;
+    let verify =
+        |text: String| gpugate(&["evidence", "verify", "-", "--key", keys.to_str().unwrap()], text);
+    let spread: String = lines.iter().map(|line| format!("{line:#}\r\n")).collect();
+    assert_eq!([verify(stream(lines)).code, verify(format!("\u{feff}{spread}")).code], [0, 0]);
+
+    let at = lines.iter().position(|line| line.get("envelope").is_some()).context("no decision")?;
+    let changed = |change: &dyn Fn(&mut Vec<Value>)| {
+        let mut lines = lines.to_vec();
+        change(&mut lines);
+        lines
+    };
+    let edit = |lines: &mut Vec<Value>| lines[at]["inputs"]["workload"]["name"] = "other".into();
+    let rehash = |lines: &mut Vec<Value>, through: usize| {
+        for index in at..through {
+            lines[index]["prev"] = lines[index - 1]["hash"].clone();
+            lines[index]["hash"] = sha256(&lines[index], &["hash", "signature"]).into();
+        }
+    };
+    let (seq, end) = (at + 1, lines.len() - 1);
+    let unsign = |lines: &mut Vec<Value>| {
+        lines[..end]
+            .iter_mut()
+            .for_each(|line| drop(line.as_object_mut().unwrap().remove("signature")))
+    };
+    let breaches = [
+        (changed(&edit), format!("line {seq}: entry {seq} has been edited")),
+        (
+            changed(&|l| drop(l.remove(at))),
+            format!("line {seq}: entry {} follows entry {at}", seq + 1),
+        ),
+        (
+            changed(&|l| l.swap(at, at + 1)),
+            format!("line {seq}: entry {} follows entry {at}", seq + 1),
+        ),
+        (changed(&|l| (edit(l), rehash(l, at + 1)).1), format!("does not follow from entry {seq}")),
+        (
+            changed(&|l| (edit(l), rehash(l, end)).1),
+            format!("one of entries 1 to {} has been changed and re-hashed", seq + 1),
+        ),
+        (changed(&|l| (edit(l), rehash(l, end), unsign(l)).2), "the head does not fit".to_owned()),
+        (changed(&|l| drop(l.remove(0))), "starts at entry 1, and this export at 2".to_owned()),
+        (changed(&|l| drop(l.remove(end - 1))), format!("ends at entry {end}")),
+        (changed(&|l| drop(l.pop())), "it has been cut off".to_owned()),
+        (changed(&|l| l[end]["last"] = 1.into()), "the head has been changed".to_owned()),
+    ];
+    for (lines, words) in breaches {
+        let ran = verify(stream(&lines));
+        assert_eq!(ran.code, 1, "{words}");
+        assert_says(&ran.out, &words);
+    }
+
+    let logged = world.gpugate.logged("journal head").remove(0);
+    assert_eq!(world.run(&["evidence", "verify", "--head", logged.text("/hash")]).code, 0);
+    assert_says(
+        &world.run(&["evidence", "verify", "--head", "sha256:00"]).out,
+        "no entry has the hash",
+    );
+    Ok(())
+}
+
+fn a_new_key_takes_over(world: &World, tenant: &Tenant<'_>) -> Result<()> {
+    tenant.api.delete(&own("Secret", "gpugate-signing-key"))?;
+    eventually("the new key", || {
+        world.gpugate.logged("signing with a new key").pop().context("none")
+    })?;
+    tenant.running(&tenant.submit("later", 0, Value::Null)?)?;
+    assert_eq!(world.run(&["evidence", "verify", "-ojson"]).json().items("/keys").len(), 2);
+    let old = world.cluster.scratch.path("keys.pem");
+    assert_says(
+        &world.run(&["evidence", "verify", "--key", old.to_str().unwrap()]).out,
+        "not one of the trusted keys",
+    );
+
+    // Reading and proving need no right to the Secret.
+    world.cluster.grant(
+        "auditor",
+        &json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]),
+    )?;
+    let kubeconfig = world.cluster.kubeconfig_of("auditor")?;
+    assert_eq!(
+        gpugate(&["evidence", "verify", "--kubeconfig", kubeconfig.to_str().unwrap()], "").code,
+        0
+    );
+    Ok(())
+}
+
+#[test]
+fn the_published_sample_is_intact_but_unsigned() {
+    let Some(folder) = upstream::folder("the test on the published envelope") else { return };
+    let sample = std::fs::read_to_string(folder.join("evidence/sample-envelope.json")).unwrap();
+    let ran = gpugate(&["evidence", "verify", "-"], &sample);
+    assert_eq!(ran.code, 0);
+    assert_says(&ran.out, "Intact but unsigned");
+    assert_says(
+        &gpugate(&["evidence", "verify", "-"], sample.replace("team-a", "team-b")).out,
+        "has been edited",
+    );
+}
+
+#[test]
+fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Result<()> {
+    let mut world = World::start(&json!({"leaseDuration": "4s"}))?;
+    let (tenant, _) = three_decisions(&world)?;
+    // It can still create segments, but no head can name them.
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "gpugate", "namespace": NAMESPACE}});
+    tenant.api.patch(
+        &role,
+        &json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "create"]}]),
+    )?;
+    eventually("the right to go", || {
+        ensure!(
+            tenant
+                .api
+                .as_user(SERVICE_ACCOUNT)
+                .send("DELETE", &xtask::api::path_of(&own("ConfigMap", "none")), &Value::Null)?
+                .code
+                == 403
+        );
+        Ok(())
+    })?;
+    let good = tenant.submit("good", 0, Value::Null)?;
+    let bad = tenant.submit(
+        "bad",
+        1,
+        json!({"spec": {"template": samples::template("quay.io/x/y", 1)}}),
+    )?;
+    eventually("the failure", || {
+        world.gpugate.logged("cannot decide; Workloads wait").pop().context("none")
+    })?;
+    settle();
+    for job in [&good, &bad] {
+        tenant.wait(job, "undecided", |w| {
+            w.is("QuotaReserved") && state(w) == "Pending" && note(w).is_null()
+        })?;
+    }
+    world.cluster.apply_file(&repo("manifests/rbac.yaml"))?;
+    let ids = [tenant.running(&good)?, tenant.rejected(&bad, "disallowed_image_registry")?]
+        .map(|w| note(&w).text("/id").to_owned());
+    let recorded: BTreeSet<String> =
+        export(&world).iter().map(|line| line.text("/envelope/trace_id").to_owned()).collect();
+    assert!(ids.iter().all(|id| recorded.contains(id)));
+
+    // A lost part is reported, never papered over.
+    let head: Value = serde_json::from_str(
+        tenant.api.reread(&own("ConfigMap", "gpugate-journal"))?["data"]["head.json"].text(""),
+    )?;
+    let part =
+        tenant.api.reread(&own("ConfigMap", &format!("{}-0", head.text("/segments/0/name"))))?;
+    tenant.api.delete(&part)?;
+    let ran = world.run(&["evidence", "verify"]);
+    assert_eq!(ran.code, 1);
+    assert_says(&ran.out, &format!("ConfigMap {} is missing", part.name()));
+    drop(tenant);
+    world.gpugate.restart()?;
+    let is_active = |status: &str| {
+        let check = world.cluster.admin.reread(&samples::kueue(
+            "AdmissionCheck",
+            "gpugate",
+            &Value::Null,
+        ))?;
+        ensure!(check.condition("Active")["status"] == status);
+        Ok(())
+    };
+    eventually("the check to go inactive", || is_active("False"))?;
+    world
+        .cluster
+        .admin
+        .create(&merged(part, &json!({"metadata": {"resourceVersion": null, "uid": null}})))?;
+    eventually("the check to come back", || is_active("True"))
+}
+
+#[test]
+fn release_frees_held_and_gated_work_with_gpugate_down() -> Result<()> {
+    let mut world = World::start(&Value::Null)?;
+    let tenant =
+        Tenant::with_quota(&world.cluster, "rescue", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
+    tenant.running(&tenant.submit("running", 1, Value::Null)?)?;
+    let held = tenant.submit("held", 1, Value::Null)?;
+    tenant.held(&held, "over_namespace_quota")?;
+    world.gpugate.process.kill();
+    let gated = tenant.submit(
+        "gated",
+        1,
+        json!({"metadata": {"annotations": {samples::GATE: "gpugate.dev/admission-check"}}}),
+    )?;
+    tenant.wait(&gated, "made", |_| true)?;
+
+    assert_says(&world.run(&["release", "--dry-run"]).out, "Would release 3 objects");
+    tenant.wait(&held, "still held", is_held)?;
+    tenant.change_queue(json!({"admissionChecksStrategy": null}))?;
+    let ran = world.run(&["release"]);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    [held, gated]
+        .iter()
+        .try_for_each(|job| tenant.wait(job, "admitted", |w| w.is("Admitted")).map(drop))?;
+    assert_eq!(world.run(&["release", "-ojson"]).json()["released"], json!([]));
+    Ok(())
+}

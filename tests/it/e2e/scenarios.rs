@@ -1,0 +1,177 @@
+//! The eight named scenarios of the AdmissionCheck.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use xtask::samples::{self, MODEL};
+use xtask::{Lenient, eventually, merged};
+
+use super::workloads::{note, settle, state};
+use super::{Tenant, World, assert_refused, labelled, rules};
+use crate::assert_says;
+
+#[test]
+fn allow_golden() -> Result<()> {
+    let spec = merged(rules(), &json!({"teamGPUQuota": {"golden": 8}}));
+    let tenant = Tenant::with_quota(&World::shared().cluster, "golden", 8, spec)?;
+    for kind in samples::KINDS {
+        let job = tenant.api.create(&tenant.workload(kind, "good", 2))?;
+        assert_eq!(job.annotation(samples::GATE), "gpugate.dev/admission-check");
+        let workload = tenant.running(&job)?;
+        assert_eq!(
+            (note(&workload).text("/decision"), &note(&workload)["code"]),
+            ("ALLOW", &Value::Null)
+        );
+        assert_eq!(tenant.api.reread(&job)?.annotation(samples::GATE), "");
+    }
+    Ok(())
+}
+
+/// Refused at apply and, where the webhook is not registered, rejected by the check.
+fn refused_twice(name: &str, code: &str, job: impl Fn(&Tenant<'_>) -> Value) -> Result<()> {
+    for (world, is_registered) in [(World::shared(), true), (World::unregistered(), false)] {
+        let tenant = Tenant::new(&world.cluster, name, rules())?;
+        let reply =
+            tenant.api.try_create(&labelled(job(&tenant), json!({samples::QUEUE: "gpu"})))?;
+        if is_registered {
+            assert_refused(&reply, code);
+        } else {
+            let job = reply.ok()?;
+            assert_says(tenant.rejected(&job, code)?.condition("Evicted").text("/message"), code);
+            assert_eq!(tenant.api.reread(&job)?["spec"]["suspend"], true);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn missing_labels() -> Result<()> {
+    refused_twice("unlabelled", "missing_required_label", |t| {
+        labelled(t.workload("Job", "bad", 1), json!({"team": null}))
+    })
+}
+
+#[test]
+fn disallowed_flavor() -> Result<()> {
+    let h100 = merged(
+        samples::template("ghcr.io/acme/x", 1),
+        &json!({"spec": {"nodeSelector": {MODEL: "NVIDIA-H100-80GB-HBM3"}}}),
+    );
+    refused_twice("flavor", "disallowed_flavor", |t| t.workload_of("JobSet", "bad", &h100))
+}
+
+#[test]
+fn bad_registry() -> Result<()> {
+    refused_twice("registry", "disallowed_image_registry", |t| {
+        t.workload_of("RayJob", "bad", &samples::template("quay.io/other/x", 1))
+    })
+}
+
+#[test]
+fn ghcr_evil_prefix() -> Result<()> {
+    refused_twice("prefix", "disallowed_image_registry", |t| {
+        t.workload_of("Job", "bad", &samples::template("ghcr.io/acme-evil/x", 1))
+    })
+}
+
+/// With the webhook the job waits at the gate. Without it, it gets quota and has to give it back.
+#[test]
+fn over_quota_hold() -> Result<()> {
+    for world in [World::shared(), World::unregistered()] {
+        let tenant =
+            Tenant::with_quota(&world.cluster, "hold", 64, json!({"teamGPUQuota": {"hold": 8}}))?;
+        let first = tenant.submit("first", 6, Value::Null)?;
+        tenant.running(&first)?;
+        let second = tenant.submit("second", 4, Value::Null)?;
+        let held = note(&tenant.held(&second, "over_team_quota")?);
+        assert_eq!(
+            ["/decision", "/used", "/asked", "/limit"].map(|key| held.text(key)),
+            ["HOLD", "6", "4", "8"]
+        );
+        assert_says(
+            &tenant.event(&second, "Held")?,
+            "team \"hold\" has no room for 4 GPUs: used 6, asked 4, limit 8",
+        );
+
+        let versions = || {
+            Ok::<_, anyhow::Error>(
+                tenant
+                    .workloads()?
+                    .iter()
+                    .map(|w| w["metadata"]["resourceVersion"].clone())
+                    .collect::<Vec<_>>(),
+            )
+        };
+        settle();
+        let before = versions()?;
+        settle();
+        assert_eq!(versions()?, before, "something is written while nothing changes");
+
+        tenant.finish(&first)?;
+        assert_eq!(tenant.running(&second)?.label("gpugate.dev/held"), "");
+    }
+    Ok(())
+}
+
+#[test]
+fn malformed_policy() -> Result<()> {
+    let broken = json!({"labelValues": {"team": {"pattern": "("}}});
+    let tenant =
+        Tenant::with_quota(&World::unregistered().cluster, "malformed", 8, broken.clone())?;
+    assert_eq!(
+        tenant.api.reread(&tenant.policy(Value::Null))?.condition("Ready")["status"],
+        "False"
+    );
+    let patient = tenant.submit("patient", 1, Value::Null)?;
+    tenant.held(&patient, "malformed_policy")?;
+    tenant.set_rules(Value::Null)?;
+    tenant.running(&patient)?;
+
+    tenant.set_rules(broken)?;
+    let unlucky = tenant.submit("unlucky", 1, Value::Null)?;
+    let rejects_at: jiff::Timestamp =
+        note(&tenant.held(&unlucky, "malformed_policy")?).text("/rejectsAt").parse()?;
+    assert!(
+        note(&tenant.rejected(&unlucky, "malformed_policy")?)
+            .text("/time")
+            .parse::<jiff::Timestamp>()?
+            >= rejects_at
+    );
+    tenant.running(&patient).map(drop)
+}
+
+#[test]
+fn a_check_whose_policy_is_missing_goes_inactive_and_its_queue_waits() -> Result<()> {
+    let tenant = Tenant::without_queue(&World::shared().cluster, "named", json!({}))?;
+    let parameters =
+        json!({"apiGroup": "gpugate.dev", "kind": "GPUAdmissionPolicy", "name": "later"});
+    let spec = json!({"controllerName": "gpugate.dev/admission-check", "parameters": parameters});
+    let check = tenant.api.create(&samples::kueue("AdmissionCheck", "named", &spec))?;
+    eventually("the check to go inactive", || {
+        let active = tenant.api.reread(&check)?.condition("Active").clone();
+        ensure!(active["status"] == "False" && active.text("/message").contains("\"later\""));
+        Ok(())
+    })?;
+    tenant.add_queue("gpu", samples::cluster_queue("named", &["l4"], 8, &["named"]))?;
+    let job = tenant.submit("waits", 1, Value::Null)?;
+    settle();
+    tenant.wait(&job, "waiting", |w| !w.is("QuotaReserved") && note(w).is_null())?;
+    tenant
+        .api
+        .create(&merged(tenant.policy(json!({})), &json!({"metadata": {"name": "later"}})))?;
+    tenant.running(&job).map(drop)
+}
+
+#[test]
+fn controller_down_fail_closed() -> Result<()> {
+    let mut world = World::start(&json!({"leaseDuration": "4s"}))?;
+    let tenant = Tenant::with_quota(&world.cluster, "down", 8, json!({}))?;
+    tenant.running(&tenant.submit("before", 1, Value::Null)?)?;
+    world.gpugate.process.kill();
+    let job = tenant.submit("during", 1, Value::Null)?;
+    tenant.wait(&job, "given quota", |w| w.is("QuotaReserved"))?;
+    settle();
+    tenant.wait(&job, "still pending", |w| state(w) == "Pending" && !w.is("Admitted"))?;
+    assert_eq!(tenant.api.reread(&job)?["spec"]["suspend"], true);
+    world.gpugate.restart()?;
+    tenant.running(&job).map(drop)
+}

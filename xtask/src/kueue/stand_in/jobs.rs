@@ -1,0 +1,194 @@
+//! Kueue's job reconcilers: a Workload for each queued job, and the job kept in step with it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::mirror::Mirror;
+use super::state::{time_used, with_condition, with_status};
+use super::webhook::is_queued;
+use crate::samples::{self, GATE, KINDS, QUEUE};
+use crate::{Lenient, merged};
+
+pub fn reconcile(mirror: &mut Mirror) {
+    let mut by_owner: HashMap<String, Vec<Arc<Value>>> = HashMap::new();
+    for workload in mirror.all("Workload") {
+        by_owner
+            .entry(workload.text("/metadata/ownerReferences/0/uid").to_owned())
+            .or_default()
+            .push(workload);
+    }
+    for job in KINDS
+        .iter()
+        .flat_map(|kind| mirror.all(kind))
+        .filter(|job| is_queued(job))
+        .collect::<Vec<_>>()
+    {
+        let mut workloads = by_owner.remove(job.text("/metadata/uid")).unwrap_or_default();
+        if job.text("/kind") == "LeaderWorkerSet" {
+            groups(mirror, &job, &workloads);
+            continue;
+        }
+        let made = workloads.len();
+        workloads.retain(|workload| !workload.is("Finished"));
+        match workloads.as_slice() {
+            [] if job.is("Complete") => {}
+            [] => mirror.create(&workload_for(mirror, &job, made)),
+            [workload] => follow(mirror, &job, workload, made),
+            // A larger slice is waiting for quota.
+            _ => {}
+        }
+    }
+}
+
+/// With no pods to stop, an evicted group never loses `QuotaReserved`.
+fn groups(mirror: &mut Mirror, job: &Value, workloads: &[Arc<Value>]) {
+    for index in workloads.len()..number(job, "/spec/replicas") as usize {
+        mirror.create(&workload_for(mirror, job, index));
+    }
+    for workload in workloads {
+        copy_gate(mirror, job, workload);
+    }
+}
+
+fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
+    let wanted = workload_for(mirror, job, made);
+    let counts = |w: &Value| {
+        w.items("/spec/podSets").iter().map(|set| number(set, "/count")).collect::<Vec<_>>()
+    };
+    let limit = "/spec/maximumExecutionTimeSeconds";
+    let (is_suspended, has_quota) = (job.at("/spec/suspend") == true, workload.is("QuotaReserved"));
+    let is_elastic = job.annotation("kueue.x-k8s.io/elastic-job") == "true";
+    let should_run = workload.is("Admitted") && !workload.is("Evicted");
+    let is_growing = is_elastic && has_quota && !is_suspended && !workload.is("Evicted");
+    let is_partial = !workload.at("/spec/podSets/0/minCount").is_null() && has_quota;
+
+    if job.is("Complete") {
+        mirror.put_status(&with_condition(
+            workload.clone(),
+            "Finished",
+            true,
+            "Succeeded",
+            "Job finished",
+        ));
+    } else if !is_partial
+        && (counts(&wanted) != counts(workload) || wanted.at(limit) != workload.at(limit))
+    {
+        if !has_quota || (is_elastic && counts(&wanted) < counts(workload)) {
+            mirror.patch(workload, json!({"spec": {"podSets": wanted.at("/spec/podSets"), "maximumExecutionTimeSeconds": wanted.at(limit)}}));
+        } else if is_elastic {
+            let replaces = format!("{}/{}", workload.text("/metadata/namespace"), workload.name());
+            mirror.create(&merged(wanted, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-replacement-for": replaces}}})));
+        } else if is_suspended || mirror.patch(job, json!({"spec": {"suspend": true}})) {
+            mirror.delete(workload);
+        }
+    } else if copy_gate(mirror, job, workload) || reclaim(mirror, job, workload) {
+    } else if should_run == is_suspended && !is_growing {
+        mirror.patch(job, json!({"spec": {"suspend": !should_run}}));
+    } else if workload.is("Evicted") && has_quota {
+        let reason = workload.condition("Evicted").text("/reason").to_owned();
+        let used =
+            time_used(workload).filter(|_| !reason.ends_with("MaximumExecutionTimeExceeded"));
+        let mut cleared = with_status(
+            workload.clone(),
+            &json!({"admission": null, "accumulatedPastExecutionTimeSeconds": used}),
+        );
+        cleared = with_condition(cleared, "QuotaReserved", false, "Pending", "evicted");
+        cleared = with_condition(cleared, "Admitted", false, "NoReservation", "evicted");
+        mirror.put_status(&with_condition(
+            cleared,
+            "Requeued",
+            reason == "Preempted",
+            &reason,
+            "evicted",
+        ));
+    }
+}
+
+fn copy_gate(mirror: &mut Mirror, job: &Value, workload: &Value) -> bool {
+    let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
+    job.annotation(GATE) != workload.annotation(GATE)
+        && mirror.patch(workload, json!({"metadata": {"annotations": {GATE: gates}}}))
+}
+
+fn reclaim(mirror: &mut Mirror, job: &Value, workload: &Value) -> bool {
+    let Some(done) = job.at("/status/succeeded").as_u64() else { return false };
+    let spare = number(job, "/spec/parallelism")
+        .saturating_sub(number(job, "/spec/completions").saturating_sub(done));
+    let pods = json!([{"name": "main", "count": spare}]);
+    spare > 0
+        && *workload.at("/status/reclaimablePods") != pods
+        && mirror.put_status(&with_status(workload.clone(), &json!({"reclaimablePods": pods})))
+}
+
+fn number(object: &Value, pointer: &str) -> u64 {
+    object.at(pointer).as_u64().unwrap_or(1)
+}
+
+fn workload_for(mirror: &Mirror, job: &Value, index: usize) -> Value {
+    let kind = job.text("/kind");
+    let name =
+        format!("{}-{}-{index}-{:.5}", kind.to_lowercase(), job.name(), job.text("/metadata/uid"));
+    let class = mirror.get("WorkloadPriorityClass", "", job.label("kueue.x-k8s.io/priority-class"));
+    let spec = json!({
+        "queueName": job.label(QUEUE),
+        "priority": class.map_or(json!(0), |class| class.at("/value").clone()),
+        "podSets": pod_sets(job),
+    });
+    let limit = job.label("kueue.x-k8s.io/max-exec-time-seconds").parse::<u32>().ok();
+    let owner = json!({"apiVersion": job.at("/apiVersion"), "kind": kind, "name": job.name(), "uid": job.at("/metadata/uid"), "controller": kind != "LeaderWorkerSet"});
+    let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
+    let metadata = json!({
+        "namespace": job.at("/metadata/namespace"),
+        "labels": {"kueue.x-k8s.io/job-uid": job.at("/metadata/uid")},
+        "annotations": {GATE: gates},
+        "ownerReferences": [owner],
+    });
+    merged(
+        samples::kueue("Workload", &name, &spec),
+        &json!({"metadata": metadata, "spec": {"maximumExecutionTimeSeconds": limit}}),
+    )
+}
+
+fn pod_sets(job: &Value) -> Vec<Value> {
+    let set = |name: &str, count: u64, template: &Value| json!({"name": name, "count": count, "template": template});
+    let at_once = |spec: &Value| {
+        number(spec, "/parallelism").min(spec.at("/completions").as_u64().unwrap_or(u64::MAX))
+    };
+    let spec = job.at("/spec");
+    match job.text("/kind") {
+        "JobSet" => {
+            let entry = |e: &Value| {
+                set(
+                    e.text("/name"),
+                    number(e, "/replicas") * at_once(e.at("/template/spec")),
+                    e.at("/template/spec/template"),
+                )
+            };
+            spec.items("/replicatedJobs").iter().map(entry).collect()
+        }
+        "RayJob" => {
+            let head = spec.at("/rayClusterSpec/headGroupSpec/template");
+            let groups = spec.items("/rayClusterSpec/workerGroupSpecs").iter();
+            let workers = groups.map(|group| {
+                set(group.text("/groupName"), number(group, "/replicas"), group.at("/template"))
+            });
+            let submitter =
+                set("submitter", 1, &samples::template(head.text("/spec/containers/0/image"), 0));
+            [set("head", 1, head)].into_iter().chain(workers).chain([submitter]).collect()
+        }
+        "LeaderWorkerSet" => vec![set(
+            "main",
+            number(spec, "/leaderWorkerTemplate/size"),
+            spec.at("/leaderWorkerTemplate/workerTemplate"),
+        )],
+        _ => {
+            let least = job.annotation("kueue.x-k8s.io/job-min-parallelism").parse::<u64>().ok();
+            vec![merged(
+                set("main", at_once(spec), spec.at("/template")),
+                &json!({"minCount": least}),
+            )]
+        }
+    }
+}

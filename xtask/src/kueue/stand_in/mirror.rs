@@ -1,0 +1,116 @@
+//! A copy of the objects that Kueue reads, and writes that keep it current. A write that fails is
+//! simply made again on the next round.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::Lenient;
+use crate::api::{Api, Reply, path_of};
+
+const WATCHED: [&str; 10] = [
+    "batch/v1/jobs",
+    "jobset.x-k8s.io/v1alpha2/jobsets",
+    "ray.io/v1/rayjobs",
+    "leaderworkerset.x-k8s.io/v1/leaderworkersets",
+    "kueue.x-k8s.io/v1beta2/workloads",
+    "kueue.x-k8s.io/v1beta2/localqueues",
+    "kueue.x-k8s.io/v1beta2/clusterqueues",
+    "kueue.x-k8s.io/v1beta2/resourceflavors",
+    "kueue.x-k8s.io/v1beta2/admissionchecks",
+    "kueue.x-k8s.io/v1beta2/workloadpriorityclasses",
+];
+
+pub struct Mirror {
+    api: Api,
+    events: Receiver<Value>,
+    /// By kind, namespace and name.
+    objects: BTreeMap<[String; 3], Arc<Value>>,
+}
+
+impl Mirror {
+    pub fn start(api: Api, is_stopped: &Arc<AtomicBool>) -> Self {
+        let (sender, events) = channel();
+        for path in WATCHED {
+            let (api, sender, is_stopped) = (api.clone(), sender.clone(), Arc::clone(is_stopped));
+            std::thread::spawn(move || {
+                while !is_stopped.load(Ordering::Relaxed) {
+                    api.watch(&format!("/apis/{path}"))
+                        .into_iter()
+                        .flatten()
+                        .for_each(|event| drop(sender.send(event)));
+                    std::thread::sleep(Duration::from_millis(200));
+                }
+            });
+        }
+        Self { api, events, objects: BTreeMap::new() }
+    }
+
+    /// Waits briefly for news, then takes all that there is.
+    pub fn catch_up(&mut self) {
+        let first = self.events.recv_timeout(Duration::from_millis(500));
+        for event in first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>() {
+            match event.text("/type") {
+                "DELETED" => drop(self.objects.remove(&key(event.at("/object")))),
+                _ => self.learn(event.at("/object").clone()),
+            }
+        }
+    }
+
+    pub fn all(&self, kind: &str) -> Vec<Arc<Value>> {
+        self.objects
+            .iter()
+            .filter(|([of, ..], _)| of == kind)
+            .map(|(_, object)| Arc::clone(object))
+            .collect()
+    }
+
+    pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<Arc<Value>> {
+        self.objects.get(&[kind, namespace, name].map(str::to_owned)).cloned()
+    }
+
+    pub fn create(&mut self, object: &Value) {
+        self.keep(self.api.try_create(object));
+    }
+
+    pub fn delete(&mut self, object: &Value) {
+        let _ = self.api.delete(object);
+        self.objects.remove(&key(object));
+    }
+
+    /// Only if the object is still as we saw it.
+    pub fn patch(&mut self, object: &Value, mut patch: Value) -> bool {
+        json_patch::merge(
+            &mut patch,
+            &json!({"metadata": {"resourceVersion": object.at("/metadata/resourceVersion")}}),
+        );
+        self.keep(self.api.try_patch(object, &patch))
+    }
+
+    pub fn put_status(&mut self, object: &Value) -> bool {
+        self.keep(self.api.send("PUT", &format!("{}/status", path_of(object)), object))
+    }
+
+    fn keep(&mut self, reply: anyhow::Result<Reply>) -> bool {
+        if let Some(invalid) = reply.as_ref().ok().filter(|reply| reply.code == 422) {
+            eprintln!("stand-in for Kueue: {}", invalid.body.text("/message"));
+        }
+        reply.and_then(Reply::ok).map(|object| self.learn(object)).is_ok()
+    }
+
+    fn learn(&mut self, object: Value) {
+        let version = |object: &Value| object.text("/metadata/resourceVersion").parse::<u64>().ok();
+        if self.objects.get(&key(&object)).is_none_or(|known| version(known) < version(&object)) {
+            self.objects.insert(key(&object), Arc::new(object));
+        }
+    }
+}
+
+fn key(object: &Value) -> [String; 3] {
+    ["/kind", "/metadata/namespace", "/metadata/name"]
+        .map(|pointer| object.text(pointer).to_owned())
+}

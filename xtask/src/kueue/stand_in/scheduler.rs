@@ -1,0 +1,184 @@
+//! Kueue's scheduler, for one resource: quota, flavors and preemption. It never asks a check.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::mirror::Mirror;
+use super::state::{check_in, evicted, is_active, with_condition, with_status};
+use crate::Lenient;
+use crate::samples::{GATE, GPU};
+
+pub fn queue_of(mirror: &Mirror, workload: &Value) -> Option<Arc<Value>> {
+    let local = mirror.get(
+        "LocalQueue",
+        workload.text("/metadata/namespace"),
+        workload.text("/spec/queueName"),
+    )?;
+    mirror.get("ClusterQueue", "", local.text("/spec/clusterQueue"))
+}
+
+pub fn schedule(mirror: &mut Mirror) {
+    let is_queued = |w: &Arc<Value>| {
+        is_active(w)
+            && !w.is("Finished")
+            && !w.is("QuotaReserved")
+            && w.annotation(GATE).is_empty()
+            && w.condition("Requeued").text("/status") != "False"
+    };
+    let mut queued: Vec<Arc<Value>> =
+        mirror.all("Workload").into_iter().filter(is_queued).collect();
+    queued.sort_by_cached_key(|w| {
+        (
+            Reverse(priority(w)),
+            w.text("/metadata/creationTimestamp").to_owned(),
+            w.name().to_owned(),
+        )
+    });
+    let mut blocked = Vec::new();
+    for workload in queued {
+        let Some(queue) =
+            queue_of(mirror, &workload).filter(|queue| !blocked.contains(&queue.name().to_owned()))
+        else {
+            continue;
+        };
+        let checks = queue.items("/spec/admissionChecksStrategy/admissionChecks");
+        let is_ready = checks.len() == workload.items("/status/admissionChecks").len()
+            && checks.iter().all(|check| {
+                mirror
+                    .get("AdmissionCheck", "", check.text("/name"))
+                    .is_some_and(|check| check.is("Active"))
+            });
+        let is_refused = check_in(&workload, "Retry").or(check_in(&workload, "Rejected")).is_some();
+        if !(is_ready && !is_refused && reserve(mirror, &queue, &workload))
+            && queue.text("/spec/queueingStrategy") == "StrictFIFO"
+        {
+            blocked.push(queue.name().to_owned());
+        }
+    }
+}
+
+fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
+    let namespace = workload.text("/metadata/namespace");
+    let replaced =
+        workload.annotation("kueue.x-k8s.io/workload-slice-replacement-for").split_once('/');
+    let replaced = replaced.and_then(|(_, name)| mirror.get("Workload", namespace, name));
+    let mut holders = mirror.all("Workload");
+    // Quota is handed on at deactivation, well before the status says so.
+    holders.retain(|w| {
+        w.text("/status/admission/clusterQueue") == queue.name()
+            && is_active(w)
+            && !w.is("Finished")
+            && Some(w) != replaced.as_ref()
+    });
+
+    let sets = workload.items("/spec/podSets");
+    let most = sets.first().and_then(|set| set.at("/count").as_u64()).unwrap_or(0);
+    let least = workload.at("/spec/podSets/0/minCount").as_u64().unwrap_or(most);
+    for flavor in queue.items("/spec/resourceGroups/0/flavors") {
+        let labels = mirror.get("ResourceFlavor", "", flavor.text("/name")).unwrap_or_default();
+        if !sets.iter().all(|set| {
+            per_pod(set) == 0 || suits(set.at("/template/spec"), labels.at("/spec/nodeLabels"))
+        }) {
+            continue;
+        }
+        let quota = flavor
+            .items("/resources")
+            .iter()
+            .find(|r| r.text("/name") == GPU)
+            .map_or(0, |r| amount(r.at("/nominalQuota")));
+        let room = quota
+            .saturating_sub(holders.iter().map(|holder| held(holder, flavor.text("/name"))).sum());
+        let counts = |first: u64| {
+            [first]
+                .into_iter()
+                .chain(sets.iter().skip(1).filter_map(|set| set.at("/count").as_u64()))
+        };
+        let fits = |first: &u64| {
+            sets.iter().zip(counts(*first)).map(|(set, count)| per_pod(set) * count).sum::<u64>()
+                <= room
+        };
+        let Some(first) = (least..=most).rev().find(fits) else { continue };
+
+        let assign = |(set, count): (&Value, u64)| {
+            let usage = (per_pod(set) > 0).then(|| json!({"flavors": {GPU: flavor.at("/name")}, "resourceUsage": {GPU: (per_pod(set) * count).to_string()}}));
+            crate::merged(json!({"name": set.at("/name"), "count": count}), &json!(usage))
+        };
+        let admission = json!({"clusterQueue": queue.name(), "podSetAssignments": sets.iter().zip(counts(first)).map(assign).collect::<Vec<_>>()});
+        let mut reserved = with_condition(
+            with_status(workload.clone(), &json!({"admission": admission})),
+            "QuotaReserved",
+            true,
+            "QuotaReserved",
+            "",
+        );
+        if reserved.is("Evicted") {
+            reserved = with_condition(reserved, "Evicted", false, "QuotaReserved", "");
+        }
+        let is_stored = mirror.put_status(&reserved);
+        if let Some(old) = replaced.filter(|old| is_stored && !old.is("Finished")) {
+            mirror.put_status(&with_condition(
+                Value::clone(&old),
+                "Finished",
+                true,
+                "WorkloadSliceReplaced",
+                "",
+            ));
+        }
+        return is_stored;
+    }
+    let may_preempt = queue.text("/spec/preemption/withinClusterQueue") == "LowerPriority"
+        && !holders.iter().any(|w| w.is("Evicted"));
+    if let Some(victim) = holders
+        .iter()
+        .filter(|w| may_preempt && priority(w) < priority(workload))
+        .min_by_key(|w| priority(w))
+    {
+        mirror.put_status(&evicted(
+            Value::clone(victim),
+            "Preempted",
+            "Preempted to accommodate a workload",
+        ));
+    }
+    false
+}
+
+fn priority(workload: &Value) -> i64 {
+    workload.at("/spec/priority").as_i64().unwrap_or(0)
+}
+
+fn amount(quantity: &Value) -> u64 {
+    quantity.as_u64().or(quantity.text("").parse().ok()).unwrap_or(0)
+}
+
+fn per_pod(set: &Value) -> u64 {
+    set.items("/template/spec/containers")
+        .iter()
+        .filter_map(|c| c.at("/resources/limits").get(GPU))
+        .map(amount)
+        .sum()
+}
+
+fn held(workload: &Value, flavor: &str) -> u64 {
+    let assigned = workload.items("/status/admission/podSetAssignments").iter();
+    let on_flavor =
+        assigned.filter(|set| set.at("/flavors").get(GPU).is_some_and(|name| name == flavor));
+    on_flavor.filter_map(|set| set.at("/resourceUsage").get(GPU)).map(amount).sum()
+}
+
+/// Only keys that the flavor defines count.
+fn suits(pod: &Value, labels: &Value) -> bool {
+    let meets = |wanted: &Value| {
+        labels.get(wanted.text("/key")).is_none_or(|value| {
+            wanted.items("/values").contains(value) == (wanted.text("/operator") == "In")
+        })
+    };
+    let terms = pod.items(
+        "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms",
+    );
+    let mut selector = pod.at("/nodeSelector").as_object().into_iter().flatten();
+    selector.all(|(key, value)| labels.get(key).is_none_or(|label| label == value))
+        && (terms.is_empty()
+            || terms.iter().any(|term| term.items("/matchExpressions").iter().all(meets)))
+}
