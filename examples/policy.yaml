@@ -15,3 +15,5 @@ spec:
     rules:
       - {queue: large, minGPUs: 16}
   maxGPUsPerWorkload: 32
+  runTime: {default: 8h, max: 7d, enforce: true}
+  teamGPUQuota: {"*": 64}

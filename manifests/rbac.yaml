@@ -15,10 +15,10 @@ metadata:
   name: gpugate
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies], verbs: [get, list, watch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors, admissionchecks], verbs: [get, list, watch]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status], verbs: [patch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::status::PolicyStatus;
-use super::{POLICIES, Resource};
+use super::status::{BudgetStatus, PolicyStatus};
+use super::{BUDGETS, POLICIES, Resource};
+use crate::policy::budget::spec::BudgetSpec;
 use crate::policy::spec::PolicySpec;
 use crate::testing::assert_generated;
 
@@ -20,6 +21,22 @@ fn the_policy_crd_matches_the_types() {
         ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
     ];
     assert_crd::<PolicySpec, PolicyStatus>(POLICIES, "gpupolicy", about, &columns);
+}
+
+#[test]
+fn the_budget_crd_matches_the_types() {
+    let about = "A limit on the GPU-hours or the money that some work may use in each period.";
+    let columns = [
+        ("Period", "string", ".spec.period"),
+        ("Limit", "string", ".status.summary.limit"),
+        ("Spent", "string", ".status.summary.spent"),
+        ("Reserved", "string", ".status.summary.reserved"),
+        ("Remaining", "string", ".status.summary.remaining"),
+        ("Resets", "string", ".status.periodEnd"),
+        ("Held", "integer", ".status.held"),
+        ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
+    ];
+    assert_crd::<BudgetSpec, BudgetStatus>(BUDGETS, "gpub", about, &columns);
 }
 
 fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(

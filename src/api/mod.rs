@@ -7,7 +7,7 @@ pub mod status;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kinds::{Kind, group_of};
-use crate::policy::compile;
+use crate::policy::{budget, compile};
 
 /// Enough of a resource to find it on an API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,7 @@ const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
 pub const POLICIES: Resource =
     Resource::new(keys::API_VERSION, compile::KIND, "gpuadmissionpolicies");
+pub const BUDGETS: Resource = Resource::new(keys::API_VERSION, budget::KIND, "gpubudgets");
 pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");

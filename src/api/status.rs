@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::policy::budget::balance::Balance;
+
 /// What gpugate makes of the policy.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +15,17 @@ pub struct PolicyStatus {
     /// Ways in which the cluster keeps the policy from doing all that it says.
     #[serde(default)]
     pub warnings: Vec<String>,
+}
+
+/// Where the budget stands. While work runs, the figures are up to a minute old.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BudgetStatus {
+    /// Ready is False while the budget cannot do what it says. Exhausted is True while nothing is
+    /// left, or work waits for it.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+    #[serde(flatten)]
+    pub balance: Balance,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ mod evidence;
 mod output;
 mod release;
 mod serve;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ enum Command {
     Check(check::Options),
     /// Serve the admission webhooks and the Kueue AdmissionCheck
     Serve(serve::Options),
+    /// Report GPU-hours and cost, for chargeback
+    Usage(usage::Options),
     /// Read and prove the AdmissionCheck's decisions
     Evidence(evidence::Options),
     /// Let go of everything that gpugate holds or gates, for an emergency or an uninstall
@@ -125,6 +128,7 @@ pub fn run() -> ExitCode {
         Command::Check(options) => check::run(&options),
         Command::Evidence(options) => block_on(evidence::run(options)),
         Command::Release(options) => block_on(release::run(options)),
+        Command::Usage(options) => block_on(usage::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
     };
     let outcome = outcome.unwrap_or_else(|error| {

@@ -25,6 +25,10 @@ pub fn error(message: impl Display) {
     anstream::eprintln!("{BAD}error:{BAD:#} {message}");
 }
 
+pub fn warning(message: impl Display) {
+    anstream::eprintln!("{WARN}warning:{WARN:#} {message}");
+}
+
 /// Writes to standard output. A reader that stops early, such as `head`, is no failure.
 pub fn print(text: &str) -> io::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
@@ -38,8 +42,11 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 }
 
 /// In columns, as kubectl prints them.
-pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let header = header.iter().map(|name| printable(name)).collect();
+pub fn print_table(
+    header: &[impl AsRef<str>],
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> io::Result<()> {
+    let header = header.iter().map(|name| printable(name.as_ref())).collect();
     let cells = |row: Vec<String>| row.iter().map(|cell| printable(cell)).collect();
     let rows: Vec<Vec<String>> = [header].into_iter().chain(rows.into_iter().map(cells)).collect();
     let mut widths = vec![0; rows.first().map_or(0, Vec::len)];

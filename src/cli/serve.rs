@@ -28,7 +28,7 @@ pub struct Options {
     /// Where to serve POST /mutate and POST /validate, over TLS
     #[arg(long, value_name = "ADDRESS", env = "GPUGATE_LISTEN", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
-    /// Where to serve /healthz and /readyz
+    /// Where to serve /healthz, /readyz and /metrics
     #[arg(
         long,
         value_name = "ADDRESS",
@@ -149,7 +149,7 @@ fn read_files(paths: &[PathBuf], settings: &Arc<Settings>) -> anyhow::Result<Sna
     let (mut snapshot, mut errors) =
         (Snapshot::new(Source::ServedFiles, Arc::clone(settings)), Vec::new());
     let documents = given::usable(manifest::read(paths), &mut errors);
-    snapshot.set_policies(given::policies(&documents, &mut errors));
+    given::adopt(&mut snapshot, &documents, &mut errors);
     given::learn(&mut snapshot.facts, &documents, "default", &mut errors);
     if !errors.is_empty() {
         bail!("{}", errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));

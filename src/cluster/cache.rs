@@ -10,10 +10,12 @@ use tokio::task::JoinSet;
 
 use super::client::{ApiError, Client};
 use super::watch::{Change, follow};
-use crate::api::{POLICIES, Resource};
+use crate::api::{BUDGETS, POLICIES, Resource};
 use crate::model::facts::{FactKind, Need};
 use crate::model::field::Field;
 use crate::model::json::Json;
+use crate::policy::budget::Budget;
+use crate::policy::budget::balance::Balance;
 use crate::policy::compile::Policy;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
@@ -57,37 +59,99 @@ impl Cache {
         settings: Arc<Settings>,
         tasks: &mut JoinSet<()>,
     ) {
-        let watched = FactKind::ALL.map(Some).into_iter().chain([None]);
-        let resource = |kind: Option<FactKind>| kind.map_or(POLICIES, Resource::from);
+        let watched = FactKind::ALL
+            .map(Watched::Fact)
+            .into_iter()
+            .chain([Watched::Policies, Watched::Budgets]);
         let builder = Arc::new(Mutex::new(Builder {
             snapshot: Snapshot::new(Source::Cluster, settings),
-            policies: BTreeMap::new(),
-            unlisted: watched.clone().map(resource).collect(),
+            policies: Compiled::default(),
+            budgets: Compiled::default(),
+            unlisted: watched.clone().collect(),
         }));
-        for kind in watched {
+        for watched in watched {
             let (cache, builder) = (Arc::clone(self), Arc::clone(&builder));
-            tasks.spawn(follow(client.clone(), resource(kind), move |change| {
+            tasks.spawn(follow(client.clone(), watched.resource(), move |change| {
                 let mut builder = builder.lock().unwrap_or_else(PoisonError::into_inner);
-                // Kueue may be absent. Without our own CRD, "no policies" would be a guess.
-                if matches!((&change, kind), (Change::Listed(_), _) | (Change::Absent, Some(_))) {
-                    builder.unlisted.remove(&resource(kind));
+                // Kueue may be absent. Without our own CRDs, "no policies" would be a guess.
+                if matches!(
+                    (&change, watched),
+                    (Change::Listed(_), _) | (Change::Absent, Watched::Fact(_))
+                ) {
+                    builder.unlisted.remove(&watched);
                 }
-                let is_news = match kind {
-                    Some(kind) => builder.fact(kind, change),
-                    None => builder.policy(change),
+                let is_news = match watched {
+                    Watched::Fact(kind) => builder.fact(kind, change),
+                    Watched::Policies => builder.policy(&change),
+                    Watched::Budgets => builder.budget(&change),
                 };
-                if is_news && builder.unlisted.is_empty() {
-                    cache.publish(builder.snapshot.clone());
+                match (builder.unlisted.is_empty(), is_news, watched) {
+                    (true, true, _) => cache.publish(builder.snapshot.clone()),
+                    // A new balance matters to warnings alone, and is no reason to judge anything again.
+                    (true, false, Watched::Budgets) => {
+                        cache.current.store(Some(builder.snapshot.clone().into()))
+                    }
+                    _ => {}
                 }
             }));
         }
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Watched {
+    Fact(FactKind),
+    Policies,
+    Budgets,
+}
+
+impl Watched {
+    fn resource(self) -> Resource {
+        match self {
+            Self::Fact(kind) => kind.into(),
+            Self::Policies => POLICIES,
+            Self::Budgets => BUDGETS,
+        }
+    }
+}
+
+/// The objects of one of our own kinds, by name, each with the spec that it was compiled from.
+struct Compiled<T>(BTreeMap<String, (Value, Arc<T>)>);
+
+impl<T> Default for Compiled<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Compiled<T> {
+    /// All of them, if this changed a spec.
+    fn take(
+        &mut self,
+        change: &Change,
+        compile: fn(&str, &Value) -> T,
+    ) -> Option<impl Iterator<Item = Arc<T>>> {
+        match change {
+            Change::Put(name, object) => {
+                let spec = object.get("spec").unwrap_or(&Value::Null);
+                if self.0.get(name).is_some_and(|(known, _)| known == spec) {
+                    return None;
+                }
+                self.0.insert(name.clone(), (spec.clone(), Arc::new(compile(name, spec))));
+            }
+            Change::Gone(name, _) => drop(self.0.remove(name)),
+            Change::Listed(names) => self.0.retain(|name, _| names.contains(name)),
+            Change::Absent => self.0.clear(),
+        }
+        Some(self.0.values().map(|(_, compiled)| Arc::clone(compiled)))
+    }
+}
+
 struct Builder {
     snapshot: Snapshot,
-    policies: BTreeMap<String, Arc<Policy>>,
-    unlisted: HashSet<Resource>,
+    policies: Compiled<Policy>,
+    budgets: Compiled<Budget>,
+    unlisted: HashSet<Watched>,
 }
 
 impl Builder {
@@ -111,25 +175,22 @@ impl Builder {
         true
     }
 
-    fn policy(&mut self, change: Change) -> bool {
+    fn policy(&mut self, change: &Change) -> bool {
+        let policies = self.policies.take(change, Policy::compile);
+        policies.map(|policies| self.snapshot.set_policies(policies)).is_some()
+    }
+
+    fn budget(&mut self, change: &Change) -> bool {
+        let balances = Arc::make_mut(&mut self.snapshot.balances);
         match change {
             Change::Put(name, object) => {
-                let spec = object.get("spec").unwrap_or(&Value::Null);
-                if self.policies.get(&name).is_some_and(|policy| policy.source == *spec) {
-                    return false;
-                }
-                let policy = Policy::compile(&name, spec);
-                if let Some(mistake) = policy.mistakes.first() {
-                    tracing::error!(policy = name, %mistake, "malformed policy");
-                }
-                self.policies.insert(name, Arc::new(policy));
+                drop(balances.insert(name.clone(), Balance::on(object).into()))
             }
-            Change::Gone(name, _) => drop(self.policies.remove(&name)),
-            Change::Listed(names) => self.policies.retain(|name, _| names.contains(name)),
-            Change::Absent => self.policies.clear(),
+            Change::Gone(name, _) => drop(balances.remove(name)),
+            Change::Listed(_) | Change::Absent => {}
         }
-        self.snapshot.set_policies(self.policies.values().cloned());
-        true
+        let budgets = self.budgets.take(change, Budget::compile);
+        budgets.map(|budgets| self.snapshot.set_budgets(budgets)).is_some()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The AdmissionCheck. Every replica runs this, and the one that holds the lease decides.
 
+mod budgets;
 mod lease;
 mod session;
 mod status;
@@ -11,10 +12,12 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::lease::Lease;
+use self::status::Outlook;
 use crate::cluster::cache::Cache;
 use crate::cluster::watch::Backoff;
 use crate::journal::JournalError;
 use crate::journal::shelf::ConfigMaps;
+use crate::telemetry::metrics::METRICS;
 
 /// Runs until `stop`, then hands the lease over.
 pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
@@ -30,6 +33,7 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
                 () = lease.hold() => tracing::warn!("lost the lease"),
                 () = lead(&home, &cache) => {}
             }
+            METRICS.step_down();
         }
     };
     stop.run_until_cancelled(campaign).await;
@@ -38,17 +42,17 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
 
 /// Never returns.
 async fn lead(home: &ConfigMaps, cache: &Cache) {
-    let (damage, damage_seen) = watch::channel(None);
+    let (outlook, outlook_seen) = watch::channel(Outlook::default());
     let sessions = async {
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = session::run(home, cache, &damage).await;
+            let Err(error) = session::run(home, cache, &outlook).await;
             tracing::error!(%error, "cannot decide; Workloads wait");
             if let JournalError::Damaged(_) = error {
-                damage.send_replace(Some(error.to_string()));
+                outlook.send_modify(|outlook| outlook.damage = Some(error.to_string()));
             }
             tokio::time::sleep(backoff.next()).await;
         }
     };
-    tokio::join!(sessions, status::keep(&home.client, cache, damage_seen));
+    tokio::join!(sessions, status::keep(&home.client, cache, outlook_seen));
 }

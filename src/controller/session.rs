@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::status::Outlook;
 use super::writes;
 use crate::api::WORKLOADS;
 use crate::cluster::cache::{Cache, with_live};
@@ -33,6 +34,8 @@ use crate::telemetry::TraceId;
 /// Calls to the API server at once.
 const MOST_CALLS: usize = 16;
 const KEY_CHECK: Duration = Duration::from_secs(10);
+/// Balances that only time has moved are written once in this many seconds.
+const ALL_BALANCES: i64 = 60;
 
 enum News {
     Workload(Box<KueueWorkload>),
@@ -45,14 +48,13 @@ enum News {
 pub async fn run(
     home: &ConfigMaps,
     cache: &Cache,
-    damage: &watch::Sender<Option<String>>,
+    outlook: &watch::Sender<Outlook>,
 ) -> Result<Infallible, JournalError> {
     let mut changes = cache.subscribe();
     let snapshot = cache.listed().await;
     let settings = Arc::clone(&snapshot.settings);
     let (mut writer, book) =
         Writer::take_over(home.clone(), keys::signer(home).await?, &settings.currency).await?;
-    damage.send_replace(None);
     let mut desk = Desk::new(snapshot, book);
 
     // The list starts only now, so it shows every Workload at least as new as any earlier leader
@@ -71,7 +73,7 @@ pub async fn run(
     [&mut tick, &mut key_check]
         .into_iter()
         .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
-    let mut batch = Vec::new();
+    let (mut batch, mut reported) = (Vec::new(), Time::default());
     loop {
         tokio::select! {
             _ = news.recv_many(&mut batch, 10_000) => {}
@@ -82,7 +84,7 @@ pub async fn run(
         let now = now();
         batch.drain(..).for_each(|news| tell(&mut desk, news, now));
 
-        let Plan { records, rows, writes, owners, needs } =
+        let Plan { records, rows, writes, owners, needs, history } =
             desk.plan(now, &mut || TraceId::random().to_string());
         calls.read_owners(owners, &settings);
         if !records.is_empty() {
@@ -99,6 +101,16 @@ pub async fn run(
             }
         }
         calls.write(writes);
+        if let Some(since) = history {
+            writer.journal.usage(home, since, Time::NEVER, |row| desk.recall(&row)).await?;
+            desk.recalled();
+            tick.reset_immediately();
+        } else if now != reported {
+            let is_all = now.0 / ALL_BALANCES != reported.0 / ALL_BALANCES;
+            let balances = desk.balances(is_all, now);
+            outlook.send_if_modified(|outlook| outlook.take(balances));
+            reported = now;
+        }
         if writer.is_due(now) {
             desk.tidy(now);
             writer.compact(desk.book(), &settings.retention, now).await?;

@@ -1,28 +1,52 @@
-//! Keeping each check's `Active` and each policy's `Ready` true to the facts.
+//! Keeping the status of each check, policy and budget true to the facts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
+use super::budgets;
 use crate::api::status::{Condition, PolicyStatus};
-use crate::api::{POLICIES, Resource};
+use crate::api::{BUDGETS, POLICIES, Resource};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::Client;
 use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
 use crate::ledger::desk::check_fault;
 use crate::model::facts::FactKind;
-use crate::policy::advice;
+use crate::policy::budget::balance::Balance;
+use crate::policy::budget::{self, Budget};
 use crate::policy::snapshot::Snapshot;
+use crate::policy::{advice, compile};
+use crate::telemetry::metrics::METRICS;
 
-/// Never returns. `damage` says what is wrong with the journal, if anything lasting is.
-pub async fn keep(client: &Client, cache: &Cache, mut damage: watch::Receiver<Option<String>>) {
+/// What the deciding session knows, and the statuses show.
+#[derive(Clone, Default)]
+pub struct Outlook {
+    /// What is wrong with the journal, if anything lasting is.
+    pub damage: Option<String>,
+    /// By name, each with the budget that it was worked out for.
+    balances: HashMap<String, Arc<(Arc<Budget>, Balance)>>,
+}
+
+impl Outlook {
+    /// From a session that has read the journal whole. True if that is news.
+    pub fn take(&mut self, balances: Vec<(Arc<Budget>, Balance)>) -> bool {
+        let is_news = self.damage.take().is_some() || !balances.is_empty();
+        self.balances
+            .extend(balances.into_iter().map(|pair| (pair.0.name.clone(), Arc::new(pair))));
+        is_news
+    }
+}
+
+/// Never returns.
+pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<Outlook>) {
     let checks = Resource::from(FactKind::AdmissionCheck);
     let (sender, mut news) = mpsc::unbounded_channel();
-    let watches = [checks, POLICIES].map(|resource| {
+    let watches = [checks, POLICIES, BUDGETS].map(|resource| {
         let sender = sender.clone();
         follow(client.clone(), resource, move |change| drop(sender.send((resource, change))))
     });
@@ -33,7 +57,7 @@ pub async fn keep(client: &Client, cache: &Cache, mut damage: watch::Receiver<Op
             tokio::select! {
                 _ = news.recv_many(&mut batch, 1000) => {}
                 _ = changes.changed() => {}
-                _ = damage.changed() => {}
+                _ = outlook.changed() => {}
                 () = tokio::time::sleep(Duration::from_secs(2)), if has_failed => {}
             }
             for (resource, change) in batch.drain(..) {
@@ -47,12 +71,25 @@ pub async fn keep(client: &Client, cache: &Cache, mut damage: watch::Receiver<Op
                     Change::Absent => objects.retain(|(kind, _), _| *kind != resource.kind),
                 }
             }
-            let (snapshot, damage) = (cache.listed().await, damage.borrow().clone());
+            let (snapshot, outlook) = (cache.listed().await, outlook.borrow().clone());
+            let balances = snapshot.budgets().iter().filter_map(|b| outlook.balances.get(&b.name));
+            METRICS.show_budgets(
+                balances.map(|pair| (&*pair.0.name, &pair.1)),
+                &snapshot.settings.currency,
+            );
             has_failed = false;
             for ((kind, name), object) in &mut objects {
-                let (resource, status) = match *kind == POLICIES.kind {
-                    true => (POLICIES, policy_status(&snapshot, name, object)),
-                    false => (checks, check_status(&snapshot, name, object, damage.as_deref())),
+                let (resource, status) = match *kind {
+                    compile::KIND => (POLICIES, policy_status(&snapshot, name, object)),
+                    budget::KIND => {
+                        let Some((budget, balance)) =
+                            outlook.balances.get(name).map(|pair| &**pair)
+                        else {
+                            continue;
+                        };
+                        (BUDGETS, budgets::report(client, &snapshot, budget, balance, object).await)
+                    }
+                    _ => (checks, check_status(&snapshot, name, object, outlook.damage.as_deref())),
                 };
                 let Some(status) = status else { continue };
                 match client.apply_status(resource, &json!({"name": name}), &status).await {

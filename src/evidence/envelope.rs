@@ -32,8 +32,8 @@ pub fn of(decided: &Decided, inputs_digest: &str) -> Value {
         "namespace": workload.namespace,
         "workload": key.split_once('/').map(|(_, name)| name),
         "owner": format!("{}/{}", workload.kind, workload.name),
-        "team": demand.holder.team,
-        "submitter": demand.holder.user,
+        "team": demand.account.holder.team,
+        "submitter": demand.account.holder.user,
         // Verifiers write fractions differently, which would change the digest.
         "gpu_request": if gpus.is_u64() { json!(gpus) } else { json!(gpus.to_string()) },
         "flavors": flavors.collect::<Vec<_>>(),

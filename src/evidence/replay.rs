@@ -54,7 +54,7 @@ impl Replayer {
         snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace.clone());
 
         let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
-        let caps = Caps::of(&snapshot).on(&snapshot, &demand.holder);
+        let caps = Caps::of(&snapshot).on(&snapshot, &demand.account.holder);
         Ok(decision::decide(&inputs.situation, &verdict, demand.gpus(), &caps))
     }
 }

@@ -11,9 +11,12 @@ use crate::evidence::entry::{Body, Entry};
 use crate::evidence::head::{Blob, Head};
 use crate::evidence::signing::PublicKey;
 use crate::ledger::book::Book;
+use crate::ledger::report::Report;
 use crate::ledger::run::Row;
+use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
+use crate::policy::assess::Account;
 use crate::policy::caps::Holder;
 
 pub const HEAD_KEY: &str = "head.json";
@@ -135,6 +138,27 @@ impl Journal {
             shelf::decode::<Block>(&shelf::expand(&compressed)?)?.into_rows().for_each(&mut take);
         }
         self.rows.iter().cloned().for_each(take);
+        Ok(())
+    }
+
+    /// Adds the runs that `keep` takes, ended or not.
+    pub async fn report(
+        &self,
+        shelf: &impl Shelf,
+        report: &mut Report,
+        keep: impl Fn(&Account) -> bool,
+        now: Time,
+    ) -> Result<(), JournalError> {
+        let Window { start, end } = report.window;
+        self.usage(shelf, start, end, |row| {
+            if keep(&row.account) {
+                report.add(&row, false)
+            }
+        })
+        .await?;
+        for run in self.book.runs().filter(|run| keep(&run.account)) {
+            report.add(&run.row(run.latest_end(now), false), true);
+        }
         Ok(())
     }
 

@@ -1,1 +1,234 @@
+//! The journal on a shelf in memory that can fail at any step.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use xtask::{Lenient, samples};
+
+use super::JournalError;
+use super::reader::Journal;
+use super::shelf::Shelf;
+use super::writer::Writer;
+use crate::cluster::client::ApiError;
+use crate::evidence::signing::Signer;
+use crate::evidence::verify::{Summary, Verifier};
+use crate::ledger::report::{By, Report, Totals};
+use crate::ledger::tests::world::{Job, World};
+use crate::model::calendar::{Window, Zone};
+use crate::model::duration::Seconds;
+use crate::model::gpus::GpuTime;
+use crate::model::time::Time;
+use crate::policy::settings::Retention;
+
+#[derive(Clone, Default)]
+pub struct Memory(pub Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+pub struct Contents {
+    pub objects: BTreeMap<String, Value>,
+    writes: usize,
+    /// The write at which the process dies, and whether that write still lands.
+    fault: Option<(usize, bool)>,
+    is_dead: bool,
+}
+
+impl Memory {
+    fn write<T>(
+        &self,
+        change: impl FnOnce(&mut Contents) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let mut contents = self.0.lock().unwrap();
+        contents.writes += 1;
+        match contents.fault.filter(|(at, _)| *at == contents.writes) {
+            None if !contents.is_dead => return change(&mut contents),
+            Some((_, true)) => drop(change(&mut contents)),
+            _ => {}
+        }
+        contents.is_dead = true;
+        Err(ApiError::Transport("killed".to_owned()))
+    }
+}
+
+impl Shelf for Memory {
+    async fn get(&self, name: &str) -> Result<Option<Value>, ApiError> {
+        Ok(self.0.lock().unwrap().objects.get(name).cloned())
+    }
+
+    async fn put(&self, mut object: Value) -> Result<Value, ApiError> {
+        self.write(|contents| {
+            let stored = contents.objects.get(object.name()).unwrap_or(&Value::Null);
+            if stored.at("/metadata/resourceVersion") != object.at("/metadata/resourceVersion") {
+                return Err(ApiError::Status { code: 409, message: "conflict".to_owned() });
+            }
+            object["metadata"]["resourceVersion"] = contents.writes.to_string().into();
+            contents.objects.insert(object.name().to_owned(), object.clone());
+            Ok(object)
+        })
+    }
+
+    async fn remove(&self, name: &str) -> Result<(), ApiError> {
+        self.write(|contents| Ok(contents.objects.remove(name))).map(drop)
+    }
+
+    async fn parts(&self) -> Result<Vec<String>, ApiError> {
+        let objects = &self.0.lock().unwrap().objects;
+        let parts = objects.values().filter(|object| object.label("gpugate.dev/journal") == "part");
+        Ok(parts.map(|part| part.name().to_owned()).collect())
+    }
+}
+
+/// A leader over a [`World`], which starts afresh whenever a write fails.
+pub struct Leader {
+    pub world: World,
+    pub shelf: Memory,
+    pub retention: Retention,
+    writer: Option<Writer<Memory>>,
+}
+
+fn signer() -> Signer {
+    Signer::from_pem(Signer::pem_from(&[7; 32]).as_bytes()).unwrap()
+}
+
+impl Leader {
+    pub fn new(world: World) -> Self {
+        Self { world, shelf: Memory::default(), retention: Retention::default(), writer: None }
+    }
+
+    pub async fn settle(&mut self) {
+        loop {
+            match self.pass().await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(JournalError::Api(_)) => {
+                    self.writer = None;
+                    self.shelf.0.lock().unwrap().is_dead = false;
+                }
+                Err(error) => panic!("{error}"),
+            }
+        }
+    }
+
+    async fn pass(&mut self) -> Result<bool, JournalError> {
+        if self.writer.is_none() {
+            let (writer, book) = Writer::take_over(self.shelf.clone(), signer(), "USD").await?;
+            self.writer = Some(writer);
+            self.world.restart_from(book);
+        }
+        let (writer, world) = (self.writer.as_mut().unwrap(), &mut self.world);
+        let mut plan = world.plan();
+        if !plan.records.is_empty() {
+            let records = std::mem::take(&mut plan.records);
+            writer.append(records, &plan.rows, world.desk.book(), world.now).await?;
+        }
+        if let Some(since) = plan.history {
+            writer
+                .journal
+                .usage(&self.shelf, since, Time::NEVER, |row| world.desk.recall(&row))
+                .await?;
+            world.desk.recalled();
+        }
+        if writer.is_due(world.now) {
+            world.desk.tidy(world.now);
+            writer.compact(world.desk.book(), &self.retention, world.now).await?;
+        }
+        Ok(world.act(&plan))
+    }
+
+    /// One job a day, of two GPU-hours.
+    async fn work(&mut self, days: usize) {
+        for _ in 0..days {
+            let name = format!("job-{}", self.world.now.0);
+            self.world.submit(&Job { name: &name, gpus: 2, limit: Some(7200), ..Job::ANY });
+            self.settle().await;
+            self.world.now.0 += 3600;
+            self.world.finish(&name, self.world.now);
+            self.settle().await;
+            self.world.delete(&name);
+            self.world.now.0 += 23 * 3600;
+        }
+    }
+
+    async fn read(&self) -> (Totals, Summary) {
+        let journal = Journal::open(&self.shelf).await.unwrap().unwrap();
+        let mut report =
+            Report::new(vec![By::Team], Window { start: Time(0), end: Time::NEVER }, Zone::UTC);
+        journal.report(&self.shelf, &mut report, |_| true, self.world.now).await.unwrap();
+        let mut verifier = Verifier::new(Some(journal.trusted.clone()), None);
+        for batch in journal.export(&self.shelf).await.unwrap() {
+            for value in serde_json::Deserializer::from_slice(&batch.unwrap()).into_iter() {
+                verifier.take(0, &value.unwrap()).unwrap();
+            }
+        }
+        (report.total, verifier.finish().unwrap())
+    }
+}
+
+fn leader() -> Leader {
+    let budget = samples::budget("b", &json!({"gpuHours": 1000}));
+    Leader::new(World::new("2027-03-01T00:00:00Z", &[budget]))
+}
+
+#[tokio::test]
+async fn death_at_any_write_neither_loses_nor_doubles_a_charge() {
+    let mut undisturbed = leader();
+    undisturbed.work(3).await;
+    let writes = undisturbed.shelf.0.lock().unwrap().writes;
+    assert!(writes > 40, "{writes}");
+    for fault in (1..=writes).flat_map(|at| [(at, false), (at, true)]) {
+        let mut leader = leader();
+        leader.shelf.0.lock().unwrap().fault = Some(fault);
+        leader.work(3).await;
+        let (totals, summary) = leader.read().await;
+        assert_eq!(
+            (totals.amount.time, totals.runs, summary.decisions),
+            (6 * GpuTime::HOUR.0, 3, 3),
+            "{fault:?}"
+        );
+        assert_eq!(
+            leader.world.desk.balances(true, leader.world.now)[0]
+                .1
+                .gpu_hours
+                .as_ref()
+                .unwrap()
+                .spent,
+            "6"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_earlier_leader_cannot_write() {
+    let mut old = leader();
+    old.work(1).await;
+    Writer::take_over(old.shelf.clone(), signer(), "USD").await.unwrap();
+    old.world.submit(&Job::ANY);
+    assert!(matches!(old.pass().await, Err(JournalError::Fenced)));
+    assert!(!old.world.workloads["job"].is_running());
+}
+
+#[tokio::test]
+async fn evidence_expires_before_usage_and_what_is_left_verifies() {
+    let mut leader = leader();
+    leader.retention = Retention {
+        evidence: Seconds(20 * 86_400),
+        usage: Seconds(100 * 86_400),
+        evidence_mib: 100,
+    };
+    leader.work(100).await;
+    let (totals, summary) = leader.read().await;
+    assert!(totals.runs == 100 && (20..=30).contains(&summary.decisions), "{summary:?}");
+    leader.retention.evidence_mib = 0;
+    leader.work(100).await;
+    let (totals, summary) = leader.read().await;
+    assert!((100..=133).contains(&totals.runs) && summary.decisions <= 1, "{totals:?}");
+    assert!(leader.shelf.parts().await.unwrap().len() < 12);
+}
+
+#[tokio::test]
+async fn another_currency_is_refused_rather_than_added_up() {
+    let mut leader = leader();
+    leader.work(1).await;
+    let refusal = Writer::take_over(leader.shelf, signer(), "EUR").await.err().unwrap();
+    assert!(refusal.to_string().contains("its amounts are in USD"));
+}

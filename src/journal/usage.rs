@@ -5,12 +5,12 @@ use std::hash::Hash;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ledger::run::{Account, Row, Stretch};
+use crate::ledger::run::{Row, Stretch};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::time::Time;
-use crate::policy::assess::Share;
+use crate::policy::assess::{Account, Share};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Block {

@@ -4,11 +4,13 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::pressure::{Fit, Pressure};
+use super::note::Figures;
 use crate::model::facts::Namespace;
 use crate::model::gpus::Gpus;
 use crate::model::prose::{joined, printable, quoted};
-use crate::model::time::Time;
 use crate::model::workload::Workload;
+use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapId, Scope};
 use crate::policy::finding::{Action, Code, Finding, Verdict};
 use crate::policy::route::Offer;
@@ -43,18 +45,6 @@ pub struct Decision {
     pub figures: Option<Figures>,
 }
 
-/// The limit that was reached. Amounts are decimals in strings, so that no reader rounds them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Figures {
-    pub used: String,
-    pub asked: String,
-    pub limit: String,
-    pub unit: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resets_at: Option<Time>,
-}
-
 /// Everything that a decision rests on, but for the policies' own text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,7 +63,7 @@ pub struct Inputs {
 #[serde(rename_all = "camelCase", default)]
 pub struct Situation {
     pub standing: Standing,
-    /// What is wrong with the policy that the AdmissionCheck names.
+    /// What is wrong with the policy that the AdmissionCheck names, or with a budget.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check_fault: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -82,6 +72,11 @@ pub struct Situation {
     pub unreadable: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub loads: Vec<Load>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Pressure>,
+    /// Whether it takes the place of a running service's pod or group, and so is no new spending.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_replacement: bool,
     /// The GPUs in use by its namespace, team and submitter. They stand in for the load on a cap
     /// that did not exist then, when another policy is tried.
     pub in_use: [Gpus; 3],
@@ -96,6 +91,8 @@ pub enum Standing {
     HasRun,
     /// Its pods are running now, so any answer but ALLOW would stop them.
     Running,
+    /// Its pods are running, and a budget that says `Stop` is spent.
+    Overdrawn,
 }
 
 /// How full one cap was.
@@ -106,6 +103,7 @@ pub struct Load {
     pub cap: CapId,
     /// Running, or just let through.
     pub used: Gpus,
+    pub limit: Gpus,
     /// Whether work ahead of this one waits for the same cap.
     pub is_blocked: bool,
 }
@@ -121,8 +119,10 @@ struct Shortage {
 
 /// `verdict` is the rules' answer for a workload that asks for `gpus` and counts against `caps`.
 pub fn decide(situation: &Situation, verdict: &Verdict, gpus: Gpus, caps: &[Cap]) -> Decision {
-    let shortages: Vec<Shortage> =
-        caps.iter().filter_map(|cap| over_cap(situation, cap, gpus)).collect();
+    let of_caps = caps.iter().filter_map(|cap| over_cap(situation, cap, gpus));
+    let of_budgets = situation.budgets.iter().filter_map(|budget| over_budget(situation, budget));
+    // Budgets first: their wait is the longer one, and has a date.
+    let shortages: Vec<Shortage> = of_budgets.chain(of_caps).collect();
     let with =
         |wanted: Option<Outcome>| shortages.iter().find(|shortage| shortage.outcome == wanted);
     let binding = with(Some(Outcome::Deny)).or(with(Some(Outcome::Hold)));
@@ -132,7 +132,8 @@ pub fn decide(situation: &Situation, verdict: &Verdict, gpus: Gpus, caps: &[Cap]
     if situation.standing == Standing::Running {
         return allow("Allowed, because its pods are running already.", binding, verdict);
     }
-    let denials = || verdict.with_action(Action::Deny);
+    let denials =
+        || verdict.with_action(Action::Deny).filter(|_| situation.standing != Standing::Overdrawn);
     let malformed =
         denials().find(|finding| finding.code == Code::MalformedPolicy).map(Finding::line);
     let fault =
@@ -187,6 +188,10 @@ pub fn decide(situation: &Situation, verdict: &Verdict, gpus: Gpus, caps: &[Cap]
     match binding {
         Some(Shortage { code, sentence, figures, outcome }) => {
             let (outcome, next) = match outcome {
+                Some(Outcome::Deny) if is_new && *code == Code::OverBudget => {
+                    (Outcome::Deny, "Use fewer GPUs or a shorter run time, or ask for a grant.")
+                }
+                _ if *code == Code::Undecidable => (refuse, "Ask an administrator to set one."),
                 Some(Outcome::Deny) if is_new => {
                     (Outcome::Deny, "Submit it again when there is room.")
                 }
@@ -203,18 +208,36 @@ pub fn decide(situation: &Situation, verdict: &Verdict, gpus: Gpus, caps: &[Cap]
     }
 }
 
-/// The caps that a held Workload keeps others off, so that a large job is not starved by small
-/// ones. One that can never fit must not stop the line.
+/// The caps and budgets that a held Workload keeps others off, so that a large job is not starved
+/// by small ones. One that can never fit must not stop the line.
 pub fn blocks<'a>(
     situation: &'a Situation,
     decision: &Decision,
     gpus: Gpus,
     caps: &'a [Cap],
-) -> impl Iterator<Item = &'a Cap> {
+) -> (Vec<&'a CapId>, Vec<&'a String>) {
+    let is_hopeless = |budget: &Pressure| {
+        budget.on_exhausted != OnExhausted::Warn && !budget.keeps_place() && budget.fit != Fit::Fits
+    };
     let waits = decision.outcome == Outcome::Hold
         && decision.figures.is_some()
-        && caps.iter().all(|cap| !cap.binds || gpus <= cap.limit);
-    caps.iter().filter(move |cap| waits && cap.binds && over_cap(situation, cap, gpus).is_some())
+        && caps.iter().all(|cap| !cap.binds || gpus <= cap.limit)
+        && !situation.budgets.iter().any(is_hopeless);
+    let caps =
+        caps.iter().filter(|cap| waits && cap.binds && over_cap(situation, cap, gpus).is_some());
+    let budgets = situation.budgets.iter().filter(|budget| waits && budget.keeps_place());
+    (caps.map(|cap| &cap.id).collect(), budgets.map(|pressure| &pressure.budget).collect())
+}
+
+fn over_budget(situation: &Situation, pressure: &Pressure) -> Option<Shortage> {
+    let (code, sentence) = pressure.complaint()?;
+    let outcome = match (pressure.on_exhausted, pressure.fit) {
+        (OnExhausted::Warn, _) => None,
+        (OnExhausted::Hold | OnExhausted::Deny, _) if situation.is_replacement => None,
+        (OnExhausted::Deny, _) | (_, Fit::Never | Fit::Unpriced) => Some(Outcome::Deny),
+        _ => Some(Outcome::Hold),
+    };
+    Some(Shortage { code, sentence, figures: pressure.figures.clone(), outcome })
 }
 
 fn still_binds(code: Code) -> bool {
@@ -234,7 +257,8 @@ fn over_cap(situation: &Situation, cap: &Cap, asked: Gpus) -> Option<Shortage> {
     let cause = match used + asked > limit {
         _ if asked == Gpus::ZERO => return None,
         true => format!("{pool} has no room for {}", asked.counted()),
-        false if load.is_some_and(|load| load.is_blocked) => {
+        // Under a policy on trial with a higher cap, the work ahead may not have had to wait.
+        false if load.is_some_and(|load| load.is_blocked && limit <= load.limit) => {
             format!("work ahead of this waits for the cap of {pool}")
         }
         false => return None,

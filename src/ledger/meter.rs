@@ -37,7 +37,7 @@ pub fn read(run: &Run, workload: &KueueWorkload, now: Time) -> Vec<Event> {
     let (end, is_estimated) = match (&workload.finished, evicted) {
         (_, Some(at)) => (Some(at), false),
         _ if is_over => (
-            Some(ran.map_or(bounded(run, now), |ran| run.began.unwrap_or(run.allowed).plus(ran))),
+            Some(ran.map_or(run.latest_end(now), |ran| run.began.unwrap_or(run.allowed).plus(ran))),
             true,
         ),
         (Some((at, _)), _) if is_replaced(workload) && now < at.plus(HANDOVER) => (None, false),
@@ -86,16 +86,11 @@ pub fn read(run: &Run, workload: &KueueWorkload, now: Time) -> Vec<Event> {
 pub fn gone(run: &Run, now: Time, was_seen: bool) -> Vec<Event> {
     let begin = (!was_seen && run.began.is_none())
         .then(|| Event::Begin { uid: run.uid.clone(), at: run.allowed });
-    let at = if was_seen { now } else { bounded(run, now) };
+    let at = if was_seen { now } else { run.latest_end(now) };
     begin
         .into_iter()
         .chain([Event::End { uid: run.uid.clone(), at, is_estimated: !was_seen, may_return: true }])
         .collect()
-}
-
-fn bounded(run: &Run, now: Time) -> Time {
-    let limit = run.run_time.filter(|_| run.is_bound);
-    limit.map_or(now, |limit| now.min(run.began.unwrap_or(run.allowed).plus(limit)))
 }
 
 /// The run's shares with the pods that are left. None if the Workload now has a flavor or more GPUs

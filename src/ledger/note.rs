@@ -24,6 +24,18 @@ pub struct Note {
     pub rejects_at: Option<Time>,
 }
 
+/// The limit that was reached. Amounts are decimals in strings, so that no reader rounds them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub used: String,
+    pub asked: String,
+    pub limit: String,
+    pub unit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<Time>,
+}
+
 impl Note {
     pub fn on(workload: &KueueWorkload) -> Option<Self> {
         serde_json::from_str(workload.annotations.get(keys::DECISION)?).ok()

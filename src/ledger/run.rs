@@ -6,19 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
-use crate::model::labels::Labels;
 use crate::model::time::Time;
-use crate::policy::assess::Share;
-use crate::policy::caps::Holder;
-
-/// Who pays. A run keeps the account that it started with.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Account {
-    #[serde(flatten)]
-    pub holder: Holder,
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    pub labels: Labels,
-}
+use crate::policy::assess::{Account, Share};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +29,8 @@ pub struct Run {
     pub run_time: Option<Seconds>,
     /// Whether Kueue stops it at that time.
     pub is_bound: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_service: bool,
     /// Kueue's count of the Workload's earlier runs, when this one was allowed.
     pub ran_before: Seconds,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -71,14 +62,19 @@ impl Run {
     }
 
     /// What it has used up to `to`.
+    pub fn stretches(&self, to: Time) -> Vec<Stretch> {
+        self.past.iter().cloned().chain(self.present(to)).collect()
+    }
+
     pub fn row(&self, to: Time, is_estimated: bool) -> Row {
-        let stretches = self.past.iter().cloned().chain(self.present(to)).collect();
-        Row {
-            account: Arc::new(self.account.clone()),
-            owner: self.owner.clone(),
-            stretches,
-            is_estimated,
-        }
+        let (account, owner) = (Arc::new(self.account.clone()), self.owner.clone());
+        Row { account, owner, stretches: self.stretches(to), is_estimated }
+    }
+
+    /// `now`, or when Kueue stopped it at the latest.
+    pub fn latest_end(&self, now: Time) -> Time {
+        let limit = self.run_time.filter(|_| self.is_bound);
+        limit.map_or(now, |limit| now.min(self.began.unwrap_or(self.allowed).plus(limit)))
     }
 }
 

@@ -7,62 +7,92 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Broken, Document};
-use crate::api::{POLICIES, Resource};
+use crate::api::{BUDGETS, POLICIES, Resource};
 use crate::model::facts::{FactKind, Facts};
 use crate::model::field::{Field, Malformed};
 use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::path::FieldPath;
-use crate::policy::compile::{self, Policy};
+use crate::policy::budget::Budget;
+use crate::policy::budget::balance::Balance;
+use crate::policy::compile::Policy;
+use crate::policy::mistakes;
 use crate::policy::settings::Settings;
+use crate::policy::snapshot::Snapshot;
 
 pub fn settings(path: Option<&Path>) -> Result<Settings, Broken> {
     let Some(document) = path.map(super::read_one).transpose()?.flatten() else {
         return Ok(Settings::default());
     };
-    compile::decode(&document.value, FieldPath::default()).map_err(|bad| document.broken(&bad))
+    mistakes::decode(&document.value, FieldPath::default()).map_err(|bad| document.broken(&bad))
 }
 
-pub fn is_policy(document: &Document) -> bool {
-    document.kind() == POLICIES.kind
+/// One of gpugate's own kinds.
+pub trait Own: Sized {
+    const RESOURCE: Resource;
+
+    fn read(name: &str, spec: &Value) -> (Self, Vec<Malformed>);
 }
 
-/// The policy in this document, or each of its mistakes.
-pub fn policy(document: &Document) -> Result<Policy, Vec<Broken>> {
-    let mut policy =
-        Policy::compile(document.name(), document.value.get("spec").unwrap_or(&Value::Null));
-    let mut refuse = |names: &str, problem: String| {
-        policy.mistakes.push(Malformed { field: FieldPath::of(names), problem });
-    };
-    if document.text("/apiVersion") != keys::API_VERSION {
-        refuse("apiVersion", format!("must be {}", keys::API_VERSION));
+impl Own for Policy {
+    const RESOURCE: Resource = POLICIES;
+
+    fn read(name: &str, spec: &Value) -> (Self, Vec<Malformed>) {
+        let mut policy = Self::compile(name, spec);
+        let mistakes = std::mem::take(&mut policy.mistakes);
+        (policy, mistakes)
     }
-    if document.name().is_empty() {
-        refuse("metadata.name", "is missing".to_owned());
-    }
-    if policy.mistakes.is_empty() {
-        return Ok(policy);
-    }
-    let located = policy.mistakes.iter().map(|mistake| document.broken(mistake));
-    Err(located.map(|b| Broken { cause: format!("malformed_policy: {}", b.cause), ..b }).collect())
 }
 
-/// The policies among these documents. Two of one name are a mistake: only one could be applied.
-pub fn policies(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<Policy>> {
-    let mut found: BTreeMap<String, (&Document, Policy)> = BTreeMap::new();
-    for document in documents.iter().filter(|document| is_policy(document)) {
-        match (policy(document), found.get(document.name())) {
-            (Err(mistakes), _) => errors.extend(mistakes),
-            (Ok(policy), Some((first, other))) if other.source != policy.source => {
-                let problem = format!("is also the name of the policy at {}", first.source());
-                errors.push(
-                    document.broken(&Malformed { field: FieldPath::of("metadata.name"), problem }),
-                );
-            }
-            (Ok(policy), _) => drop(found.insert(policy.name.clone(), (document, policy))),
+impl Own for Budget {
+    const RESOURCE: Resource = BUDGETS;
+
+    fn read(name: &str, spec: &Value) -> (Self, Vec<Malformed>) {
+        let mut budget = Self::compile(name, spec);
+        let mistakes = std::mem::take(&mut budget.mistakes);
+        (budget, mistakes)
+    }
+}
+
+/// The sound objects of one kind among these documents. Two of one name are a mistake: only one
+/// could be applied.
+pub fn own<T: Own>(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<T>> {
+    let mut found: BTreeMap<&str, (&Document, T)> = BTreeMap::new();
+    for document in documents.iter().filter(|document| document.kind() == T::RESOURCE.kind) {
+        let spec = document.value.get("spec");
+        let (object, mut mistakes) = T::read(document.name(), spec.unwrap_or(&Value::Null));
+        let mut refuse = |names: &str, problem: String| {
+            mistakes.push(Malformed { field: FieldPath::of(names), problem });
+        };
+        if document.text("/apiVersion") != keys::API_VERSION {
+            refuse("apiVersion", format!("must be {}", keys::API_VERSION));
         }
+        match found.get(document.name()) {
+            _ if document.name().is_empty() => refuse("metadata.name", "is missing".to_owned()),
+            Some((first, _)) if first.value.get("spec") != spec => refuse(
+                "metadata.name",
+                format!("is also the name of the {} at {}", T::RESOURCE.kind, first.source()),
+            ),
+            _ => {}
+        }
+        if mistakes.is_empty() {
+            found.insert(document.name(), (document, object));
+        }
+        let located = mistakes.iter().map(|mistake| document.broken(mistake));
+        errors.extend(
+            located.map(|b| Broken { cause: format!("malformed_policy: {}", b.cause), ..b }),
+        );
     }
-    found.into_values().map(|(_, policy)| Arc::new(policy)).collect()
+    found.into_values().map(|(_, object)| Arc::new(object)).collect()
+}
+
+/// Gives the snapshot the policies and budgets among these documents.
+pub fn adopt(snapshot: &mut Snapshot, documents: &[Document], errors: &mut Vec<Broken>) {
+    snapshot.set_policies(own(documents, errors));
+    snapshot.set_budgets(own(documents, errors));
+    let budgets = documents.iter().filter(|document| document.kind() == BUDGETS.kind);
+    snapshot.balances =
+        Arc::new(budgets.map(|b| (b.name().to_owned(), Balance::on(&b.value).into())).collect());
 }
 
 pub fn fact_kind(document: &Document) -> Option<FactKind> {

@@ -2,6 +2,8 @@
 //!
 //! Pure: nothing here reads a clock, a file or the network.
 
+pub mod amount;
+pub mod calendar;
 pub mod catalogue;
 pub mod decimal;
 pub mod duration;

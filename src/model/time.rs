@@ -13,6 +13,8 @@ use super::field::{Field, Read};
 pub struct Time(pub i64);
 
 impl Time {
+    pub const NEVER: Self = Self(i64::MAX);
+
     pub fn parse(text: &str) -> Option<Self> {
         text.parse::<Timestamp>().ok().map(Self::from)
     }

@@ -1,7 +1,9 @@
 //! Ways in which a sound policy may not do what its author expects, given the cluster.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::budget::Budget;
 use super::caps::Scope;
 use super::compile::Policy;
 use super::route::carries_check;
@@ -71,4 +73,14 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
         }
     }
     warnings.into_iter().take(50).collect()
+}
+
+/// Why a sound budget would charge nobody.
+pub fn budget_fault(snapshot: &Snapshot, budget: &Budget) -> Option<String> {
+    let is_recorded = |key: &String| {
+        let records = |p: &Arc<Policy>| p.required_labels().contains(key) || p.team_key() == key;
+        snapshot.policies().iter().any(records)
+    };
+    let key = budget.spec.scope.labels.keys().find(|key| !is_recorded(key))?;
+    Some(format!("no policy requires the label {}, so no run records it", quoted(key)))
 }

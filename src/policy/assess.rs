@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::budget::ROLLING;
 use super::caps::Holder;
 use super::case::Case;
 use super::engine::{self, Subject};
@@ -9,6 +10,7 @@ use super::finding::Verdict;
 use super::route::{Offer, Route};
 use super::snapshot::Snapshot;
 use super::steering::objection;
+use crate::model::amount::Amount;
 use crate::model::duration::Seconds;
 use crate::model::facts::{Flavor, Need};
 use crate::model::gpus::Gpus;
@@ -27,20 +29,44 @@ pub struct Share {
     pub gpus: Gpus,
 }
 
+impl Share {
+    /// What one second of it comes to.
+    pub fn rate(&self) -> Amount {
+        Amount::of(self.gpus, self.price, Seconds(1))
+    }
+}
+
+/// Who pays. A run keeps the account that it started with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    #[serde(flatten)]
+    pub holder: Holder,
+    /// The required labels, and the team's.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+}
+
 /// What a workload would use, and on whose account.
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
-    pub holder: Holder,
-    /// The required labels.
-    pub labels: Labels,
+    pub account: Account,
     /// Where a flavor is not assigned yet, at the lowest price that it could get.
     pub shares: Vec<Share>,
+    /// One second of it at the highest prices that it could get.
+    pub dearest: Amount,
+    /// Whether its flavors are known, so that the prices are more than a policy's default.
+    pub is_routed: bool,
     pub run_time: Option<Seconds>,
 }
 
 impl Demand {
     pub fn gpus(&self) -> Gpus {
         self.shares.iter().map(|share| share.gpus).sum()
+    }
+
+    /// How much time a budget reserves for it.
+    pub fn length(&self) -> Seconds {
+        self.run_time.unwrap_or(ROLLING)
     }
 
     pub(super) fn of(case: &Case<'_>) -> Self {
@@ -52,7 +78,7 @@ impl Demand {
             Some(same) => same.gpus += share.gpus,
             None => shares.extend((share.gpus > Gpus::ZERO).then_some(share)),
         };
-        let catalogue = &case.snapshot.settings.accelerators;
+        let (catalogue, mut dearest) = (&case.snapshot.settings.accelerators, Amount::ZERO);
         for supply in case.route.supplies() {
             let is_allowed = |flavor: &&Flavor| {
                 let mut enforced = case.policies.iter().filter(|policy| policy.enforces());
@@ -72,22 +98,21 @@ impl Demand {
                     (String::new(), several.iter().filter_map(|flavor| case.price(flavor)).min())
                 }
             };
+            let highest = flavors.iter().filter_map(|flavor| case.price(flavor)).max();
+            dearest += Amount::of(supply.gpus, highest.or(price), Seconds(1));
             add(Share { flavor, price, gpus: supply.gpus });
         }
         if case.route.supplies().is_empty() {
-            add(Share {
-                flavor: String::new(),
-                price: case.default_price(),
-                gpus: case.workload.gpus_per_group(),
-            });
+            let gpus = case.workload.gpus_per_group();
+            let share = Share { flavor: String::new(), price: case.default_price(), gpus };
+            dearest = share.rate();
+            add(share);
         }
-        let required = case.policies.iter().flat_map(|policy| policy.required_labels());
         Self {
-            holder: case.holder(),
-            labels: required
-                .filter_map(|key| Some((key.clone(), case.label(key)?.to_owned())))
-                .collect(),
+            account: case.account(),
             shares,
+            dearest,
+            is_routed: !matches!(case.route, Route::Unknown(_)),
             run_time: case.run_time().ok().flatten().map(|run_time| run_time.seconds),
         }
     }

@@ -1,5 +1,6 @@
 //! One workload under one group of policies, with the values that they settle between them.
 
+use super::assess::Account;
 use super::caps::{Allowance, Holder, Scope};
 use super::compile::Policy;
 use super::engine::Subject;
@@ -94,6 +95,19 @@ impl<'a> Case<'a> {
             team: self.label(self.team_key()).map(str::to_owned),
             user: self.submitter.map(str::to_owned),
         }
+    }
+
+    pub fn account(&self) -> Account {
+        let recorded = self.billing_keys().into_iter();
+        let labels = recorded.filter_map(|key| Some((key.to_owned(), self.label(key)?.to_owned())));
+        Account { holder: self.holder(), labels: labels.collect() }
+    }
+
+    /// Whether a budget that can hold work covers the workload, on some flavor at least.
+    pub fn is_budgeted(&self) -> bool {
+        self.workload.is_accelerated()
+            && !self.snapshot.budgets().is_empty()
+            && self.snapshot.budgets_for(&self.account()).any(|budget| budget.binds())
     }
 
     /// Whether one of the policy's caps covers the workload.

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use regex::{Regex, RegexBuilder};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_path_to_error::Segment;
 
+use super::mistakes::{Mistakes, decode, in_spec, salvage};
 use super::spec::{LabelValues, Mode, PolicySpec};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
@@ -99,30 +98,7 @@ impl Policy {
     }
 }
 
-/// Decodes `value`, which sits at `base`; an error names the field.
-pub fn decode<T: DeserializeOwned>(value: &Value, base: FieldPath) -> Result<T, Malformed> {
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let field = error.path().iter().fold(base, |path, segment| match segment {
-            Segment::Seq { index } => path.key(index),
-            Segment::Map { key } => path.key(key),
-            Segment::Enum { .. } | Segment::Unknown => path,
-        });
-        Malformed { field, problem: format!("is not valid: {}", error.inner()) }
-    })
-}
-
-fn salvage<T: DeserializeOwned + Default>(source: &Value, key: &str) -> T {
-    source.get(key).and_then(|value| T::deserialize(value).ok()).unwrap_or_default()
-}
-
-#[derive(Default)]
-struct Mistakes(Vec<Malformed>);
-
 impl Mistakes {
-    fn add(&mut self, field: FieldPath, problem: impl Into<String>) {
-        self.0.push(Malformed { field, problem: problem.into() });
-    }
-
     fn compile(mut self, spec: PolicySpec, blank: Policy) -> Policy {
         let values = spec.label_values.iter().flatten();
         let label_values =
@@ -130,13 +106,8 @@ impl Mistakes {
         let entries = spec.allowed_image_registries.iter().flatten().enumerate();
         let registries = entries.filter_map(|(index, entry)| self.registry(index, entry)).collect();
 
-        let hours = spec.max_gpu_hours_per_workload.map(|hours| format!("{hours:.3}"));
-        let max_gpu_time = self.parse(
-            "maxGPUHoursPerWorkload",
-            &hours,
-            GpuTime::parse_hours,
-            "a number, 0 or more",
-        );
+        let max_gpu_time =
+            self.hours(in_spec("maxGPUHoursPerWorkload"), spec.max_gpu_hours_per_workload);
         let max_cost = self.money(
             ("maxCostPerWorkload", &spec.max_cost_per_workload),
             ("maxBudgetUSDMicros", spec.max_budget_usd_micros),
@@ -148,8 +119,9 @@ impl Mistakes {
 
         let (default, max) = spec.run_time.clone().map_or((None, None), |t| (t.default, t.max));
         let duration = "a length of time above zero, such as 90m, 24h or 7d";
-        let default_run_time = self.parse("runTime.default", &default, Seconds::parse, duration);
-        let max_run_time = self.parse("runTime.max", &max, Seconds::parse, duration);
+        let default_run_time =
+            self.parse(in_spec("runTime.default"), &default, Seconds::parse, duration);
+        let max_run_time = self.parse(in_spec("runTime.max"), &max, Seconds::parse, duration);
         if max_run_time.is_some() && default_run_time > max_run_time {
             self.add(FieldPath::of("spec.runTime.default"), "is longer than runTime.max");
         }
@@ -169,7 +141,7 @@ impl Mistakes {
     }
 
     fn check_names(&mut self, spec: &PolicySpec) {
-        let at = |names: &str| FieldPath::of("spec").at(names);
+        let at = in_spec;
         if spec.version.trim().is_empty() {
             self.add(at("version"), "is empty");
         }
@@ -203,12 +175,6 @@ impl Mistakes {
         }
     }
 
-    fn label_key(&mut self, field: FieldPath, key: &str) {
-        if !labels::is_key(key) {
-            self.add(field, format!("{} is not a label key", quoted(key)));
-        }
-    }
-
     fn allowed(&mut self, key: &str, values: &LabelValues) -> Option<Allowed> {
         let field = FieldPath::of("spec.labelValues").key(key);
         self.label_key(field.clone(), key);
@@ -239,23 +205,7 @@ impl Mistakes {
         if decimal.is_some() && micros.is_some() {
             self.add(FieldPath::of("spec").at(other), format!("cannot be set beside {name}"));
         }
-        let wanted = "an amount of 0 or more with up to six decimals, such as \"2.50\"";
-        self.parse(name, decimal, Money::parse, wanted).or(micros.map(Money))
-    }
-
-    fn parse<T>(
-        &mut self,
-        names: &str,
-        text: &Option<String>,
-        parse: fn(&str) -> Option<T>,
-        wanted: &str,
-    ) -> Option<T> {
-        let text = text.as_deref()?;
-        let value = parse(text);
-        if value.is_none() {
-            self.add(FieldPath::of("spec").at(names), format!("{} is not {wanted}", quoted(text)));
-        }
-        value
+        self.amount(in_spec(name), decimal).or(micros.map(Money))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use json_patch::Patch;
 
+use super::assess::{self, Demand};
+use super::budget::forecast::{self, Arrival};
 use super::caps::Scope;
 use super::case::Case;
 use super::compile::Policy;
@@ -18,6 +20,7 @@ use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::kinds::Kind;
 use crate::model::path::FieldPath;
+use crate::model::time::Time;
 use crate::model::workload::Workload;
 
 #[derive(Clone, Copy)]
@@ -30,6 +33,7 @@ pub struct Submission<'a> {
     pub requester: Option<&'a str>,
     /// Whether the requester was shown to be the controller of the workload's owner.
     pub by_controller: bool,
+    pub now: Time,
 }
 
 /// What the rules are applied to.
@@ -167,7 +171,22 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
         };
         record(&mut verdict, policy, report, is_old);
     }
+    if workload.is_accelerated() && !snapshot.budgets().is_empty() {
+        let asked = |workload| demand(snapshot, &Submission { workload, ..*submission });
+        let arrival = Arrival {
+            demand: asked(workload),
+            before: old.map(asked),
+            is_growth: old.is_some_and(|old| workload.elastic_growth(old).is_some()),
+            now: submission.now,
+        };
+        verdict.findings.extend(forecast::findings(snapshot, &arrival));
+    }
     settle(verdict)
+}
+
+/// What one Kueue Workload of it would use.
+pub fn demand(snapshot: &Snapshot, submission: &Submission<'_>) -> Demand {
+    assess::demand(snapshot, submission.subject(snapshot))
 }
 
 /// With nothing excused.

@@ -8,6 +8,9 @@ use crate::model::facts::Need;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, joined, printable, quoted};
 
+/// Starts a finding's `policy` where it is a budget that speaks.
+pub const BUDGET_PREFIX: &str = "gpubudget/";
+
 /// These names are API: scripts and dashboards match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +38,8 @@ pub enum Code {
     NamespaceNotInQuotaMap,
     TeamNotInQuotaMap,
     UserNotInQuotaMap,
+    BudgetExhausted,
+    BudgetThreshold,
     MalformedPolicy,
     Undecidable,
 }
@@ -71,8 +76,16 @@ fn dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::E
 impl Finding {
     /// On one line, as a warning must be.
     pub fn line(&self) -> String {
-        let Self { code, message, fix, policy, .. } = self;
-        printable(&format!("{code}: {message} {fix} (GPU policy {})", quoted(policy)))
+        let Self { code, message, fix, .. } = self;
+        printable(&format!("{code}: {message} {fix} (GPU {})", self.authority()))
+    }
+
+    /// `policy "default"` or `budget "vision"`.
+    pub fn authority(&self) -> String {
+        match self.policy.strip_prefix(BUDGET_PREFIX) {
+            Some(budget) => format!("budget {}", quoted(budget)),
+            None => format!("policy {}", quoted(&self.policy)),
+        }
     }
 
     /// The message and the fix, with a long field path on a line of its own.
@@ -118,12 +131,11 @@ impl Verdict {
         /// More than anyone reads, and little enough for an Event or a terminal.
         const MOST: usize = 25;
         let denials: Vec<&Finding> = self.with_action(Action::Deny).collect();
-        let mut policies: Vec<String> = denials.iter().map(|f| quoted(&f.policy)).collect();
+        let mut policies: Vec<String> = denials.iter().map(|f| f.authority()).collect();
         policies.dedup();
         let mut text = format!(
-            "{} breaks GPU {} {} in {}:",
+            "{} breaks GPU {} in {}:",
             printable(subject),
-            if policies.len() == 1 { "policy" } else { "policies" },
             joined(&policies, "and"),
             counted(denials.len(), "way"),
         );
@@ -131,7 +143,7 @@ impl Verdict {
             let _ =
                 write!(text, "\n  {number}. {}: {}", finding.code, finding.lines().join("\n     "));
             if policies.len() > 1 {
-                let _ = write!(text, " (policy {})", quoted(&finding.policy));
+                let _ = write!(text, " ({})", finding.authority());
             }
         }
         if denials.len() > MOST {

@@ -7,11 +7,13 @@
 
 pub mod advice;
 pub mod assess;
+pub mod budget;
 pub mod caps;
 mod case;
 pub mod compile;
 pub mod engine;
 pub mod finding;
+pub mod mistakes;
 mod mutate;
 mod patch;
 pub mod route;

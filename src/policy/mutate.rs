@@ -98,10 +98,11 @@ fn object_labels(case: &Case<'_>) -> Labels {
     wanted
 }
 
-/// The admission gates with ours added, where a cap applies. Kueue preempts before it asks a
-/// check, so without the gate a job that we then hold could evict others for nothing.
+/// The admission gates with ours added, where a cap or a budget applies. Kueue preempts before it
+/// asks a check, so without the gate a job that we then hold could evict others for nothing.
 fn gates(case: &Case<'_>) -> Option<String> {
-    let wanted = case.policies.iter().any(|policy| case.is_capped_by(policy))
+    let wanted = (case.policies.iter().any(|policy| case.is_capped_by(policy))
+        || case.is_budgeted())
         && case.route.is_gated(&case.snapshot.facts) == Ok(true);
     match labels::value(&case.workload.annotations, keys::GATED_BY) {
         _ if !wanted => None,

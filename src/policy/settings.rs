@@ -21,6 +21,7 @@ pub struct Settings {
     pub trusted_controllers: Vec<String>,
     #[serde(deserialize_with = "catalogue")]
     pub accelerators: Catalogue,
+    #[serde(deserialize_with = "currency")]
     pub currency: String,
     /// How long work that had quota waits for a malformed policy to be mended.
     #[serde(deserialize_with = "duration")]
@@ -77,6 +78,15 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Seconds, D::Er
     Seconds::parse(&text).ok_or_else(|| {
         de::Error::invalid_value(de::Unexpected::Str(&text), &"a length of time such as 15m")
     })
+}
+
+/// FOCUS takes ISO 4217 codes only.
+fn currency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let code = String::deserialize(deserializer)?;
+    match code.len() == 3 && code.bytes().all(|letter| letter.is_ascii_uppercase()) {
+        true => Ok(code),
+        false => Err(de::Error::invalid_value(de::Unexpected::Str(&code), &"a code such as EUR")),
+    }
 }
 
 fn catalogue<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Catalogue, D::Error> {

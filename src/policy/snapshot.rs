@@ -1,8 +1,12 @@
 //! Everything that a decision rests on, at one moment.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::assess::Account;
+use super::budget::Budget;
+use super::budget::balance::Balance;
 use super::caps::Holder;
 use super::compile::Policy;
 use super::settings::Settings;
@@ -33,11 +37,23 @@ pub struct Snapshot {
     pub in_use: Option<Arc<[(Holder, Gpus)]>>,
     /// Highest priority first, then by name.
     policies: Arc<[Arc<Policy>]>,
+    /// By name.
+    budgets: Arc<[Arc<Budget>]>,
+    /// By budget, as each one's status last said.
+    pub balances: Arc<HashMap<String, Arc<Balance>>>,
 }
 
 impl Snapshot {
     pub fn new(source: Source, settings: Arc<Settings>) -> Self {
-        Self { source, settings, facts: Facts::default(), in_use: None, policies: Arc::new([]) }
+        Self {
+            source,
+            settings,
+            facts: Facts::default(),
+            in_use: None,
+            policies: Arc::new([]),
+            budgets: Arc::new([]),
+            balances: Arc::default(),
+        }
     }
 
     pub fn with_usage(&self, in_use: Vec<(Holder, Gpus)>) -> Self {
@@ -56,6 +72,18 @@ impl Snapshot {
         let mut policies: Vec<Arc<Policy>> = policies.into_iter().collect();
         policies.sort_by_cached_key(|policy| (Reverse(policy.spec.priority), policy.name.clone()));
         self.policies = policies.into();
+    }
+
+    pub fn budgets(&self) -> &[Arc<Budget>] {
+        &self.budgets
+    }
+
+    pub fn budgets_for(&self, account: &Account) -> impl Iterator<Item = &Arc<Budget>> {
+        self.budgets.iter().filter(|budget| budget.covers(account))
+    }
+
+    pub fn set_budgets(&mut self, budgets: impl IntoIterator<Item = Arc<Budget>>) {
+        self.budgets = budgets.into_iter().collect();
     }
 
     /// Each policy that applies to a workload in this namespace, or may: then with what is needed

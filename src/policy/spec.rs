@@ -160,7 +160,8 @@ pub struct QueueSpec {
     #[serde(rename = "override")]
     pub overrides: Option<bool>,
     /// Whether to refuse work that has no queue, or whose queue does not exist or does not carry
-    /// gpugate's AdmissionCheck. If false, these are warnings. Defaults to true where a cap applies.
+    /// gpugate's AdmissionCheck. If false, these are warnings. Defaults to true where a cap or a
+    /// binding budget applies.
     pub required: Option<bool>,
 }
 

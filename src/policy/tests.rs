@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use xtask::cases::{self, Answer, Door};
 use xtask::{Lenient, merged, read_yaml, repo, samples};
 
+use super::budget::Budget;
 use super::compile::Policy;
 use super::engine::{self, Submission};
 use super::snapshot::{Snapshot, Source};
@@ -25,7 +26,7 @@ pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
     let objects = objects.iter().flat_map(|o| {
         if o["items"].is_array() { o.items("/items") } else { std::slice::from_ref(o) }
     });
-    let mut policies = Vec::new();
+    let (mut policies, mut budgets) = (Vec::new(), Vec::new());
     for object in objects {
         match FactKind::ALL.into_iter().find(|kind| object["kind"] == format!("{kind:?}")) {
             Some(kind) => {
@@ -35,10 +36,14 @@ pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
                     .learn(key.trim_start_matches('/'), Some(&Field::root(&Json::of(object))))
                     .unwrap();
             }
+            None if object["kind"] == "GPUBudget" => {
+                budgets.push(Arc::new(Budget::compile(object.name(), &object["spec"])))
+            }
             None => policies.push(Arc::new(Policy::compile(object.name(), &object["spec"]))),
         }
     }
     snapshot.set_policies(policies);
+    snapshot.set_budgets(budgets);
     snapshot
 }
 
@@ -56,6 +61,7 @@ impl Door for Snapshot {
             old: old.as_ref(),
             requester: Some(user),
             by_controller,
+            now: crate::cluster::now(),
         };
         let patch = engine::mutate(self, &submission, &Json::of(object)).patch;
         let workload = read(&patched(object, &patch))?;

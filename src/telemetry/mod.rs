@@ -1,5 +1,6 @@
 //! What operators see of a running gpugate: logs, probes, and the id that ties a decision together.
 
+pub mod metrics;
 pub mod probes;
 
 use std::fmt;

@@ -1,8 +1,11 @@
-//! `/healthz` and `/readyz`, on a port of their own so that load on the webhooks cannot starve them.
+//! Probes and metrics, on a port of their own so that load on the webhooks cannot starve them.
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+
+use super::metrics::METRICS;
 
 /// `unready` gives the reason while reviews should go to another replica.
 pub fn router(
@@ -14,5 +17,10 @@ pub fn router(
             Some(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
         })
     };
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+    let open_metrics =
+        [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(async move || (open_metrics, METRICS.text())))
 }

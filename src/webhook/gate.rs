@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::time::timeout;
 
+use super::own_kinds;
 use super::review::{Operation, Request, Response};
-use crate::api::POLICIES;
 use crate::cluster::access::{Controllers, Question};
 use crate::cluster::cache::{Cache, with_live};
+use crate::cluster::now;
 use crate::journal::reader;
 use crate::journal::shelf::ConfigMaps;
 use crate::model::facts::Need;
 use crate::model::field::{Field, Malformed};
 use crate::model::json::Json;
+use crate::model::keys;
 use crate::model::kinds::Kind;
 use crate::model::prose::{joined, printable, quoted};
 use crate::model::workload::Workload;
-use crate::policy::compile::Policy;
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, Code, Verdict};
 use crate::policy::snapshot::Snapshot;
@@ -60,7 +60,7 @@ impl Gate {
         match (Kind::find(group, name), step) {
             (Some(kind), _) => self.review_workload(step, kind, request, snapshot, id).await,
             (None, Step::Mutate) => Response::allow(),
-            (None, Step::Validate) if POLICIES.is(group, name) => review_policy(request),
+            (None, Step::Validate) if group == keys::GROUP => own_kinds::review(request),
             (None, Step::Validate) => {
                 let mut response = Response::allow();
                 response.warn(
@@ -98,8 +98,14 @@ impl Gate {
             }
         };
         let requester = Some(&*request.user_info.username).filter(|name| !name.is_empty());
-        let submission =
-            Submission { kind, workload: &workload, old: old.as_ref(), requester, by_controller };
+        let submission = Submission {
+            kind,
+            workload: &workload,
+            old: old.as_ref(),
+            requester,
+            by_controller,
+            now: now(),
+        };
 
         if step == Step::Mutate {
             let mutate =
@@ -222,13 +228,6 @@ fn unreadable(
     answer(request, None, &engine::refuse_unreadable(snapshot, &request.namespace, malformed), id)
 }
 
-fn name_of<'a>(request: &'a Request<'_>) -> &'a str {
-    match request.object.get("metadata").and_then(|metadata| metadata.get("name")) {
-        Some(Json::String(name)) => name,
-        _ => "",
-    }
-}
-
 /// The response to a verdict, which also goes to the log and to the API server's audit log.
 fn answer(
     request: &Request<'_>,
@@ -236,11 +235,11 @@ fn answer(
     verdict: &Verdict,
     id: TraceId,
 ) -> Response {
-    if verdict.policies.is_empty() {
+    if verdict.policies.is_empty() && verdict.findings.is_empty() {
         return Response::allow();
     }
     let (kind, namespace, id) = (&*request.kind.kind, &*request.namespace, id.to_string());
-    let name = workload.map_or_else(|| name_of(request), |workload| &workload.name);
+    let name = workload.map_or_else(|| request.name(), |workload| &workload.name);
     let mut response = match verdict.is_allowed() {
         true => Response::allow(),
         false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
@@ -272,30 +271,4 @@ fn answer(
     response.audit_annotations =
         notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
     response
-}
-
-/// Catches what a CRD's schema cannot, such as a pattern that does not compile.
-fn review_policy(request: &Request<'_>) -> Response {
-    let spec = request.object.get("spec");
-    // A broken policy that is already stored can still be relabelled and lose its finalizers.
-    if request.operation == Operation::Update && spec == request.old_object.get("spec") {
-        return Response::allow();
-    }
-    let policy = Policy::compile(name_of(request), &spec.map_or(Value::Null, Json::to_value));
-    if policy.mistakes.is_empty() {
-        return Response::allow();
-    }
-    let mistakes = policy.mistakes.iter().take(25).zip(1..);
-    let list: String = mistakes
-        .map(|(m, number)| format!("\n  {number}. {}.", printable(&m.to_string())))
-        .collect();
-    Response::refuse(
-        403,
-        format!(
-            "{}: {} {} cannot be used:{list}",
-            Code::MalformedPolicy,
-            POLICIES.kind,
-            quoted(&policy.name)
-        ),
-    )
 }

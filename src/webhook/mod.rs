@@ -1,6 +1,7 @@
 //! The admission webhooks: `POST /mutate` and `POST /validate`.
 
 pub mod gate;
+mod own_kinds;
 mod review;
 pub mod routes;
 pub mod server;

@@ -98,6 +98,13 @@ impl<'a> Request<'a> {
             _ => Ok(request),
         }
     }
+
+    pub fn name(&self) -> &str {
+        match self.object.get("metadata").and_then(|metadata| metadata.get("name")) {
+            Some(Json::String(name)) => name,
+            _ => "",
+        }
+    }
 }
 
 /// The uid of a review that could not be parsed. The API server sends it first, and shows our

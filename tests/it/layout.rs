@@ -26,10 +26,12 @@ const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let files =
-        paths.filter(|path| !path.ends_with("tests.rs")).flat_map(|path| match path.is_dir() {
-            true => sources(&path),
-            false => vec![(path.clone(), fs::read_to_string(path).unwrap())],
-        });
+        paths.filter(|path| !path.with_extension("").ends_with("tests")).flat_map(
+            |path| match path.is_dir() {
+                true => sources(&path),
+                false => vec![(path.clone(), fs::read_to_string(path).unwrap())],
+            },
+        );
     files.collect()
 }
 

@@ -158,7 +158,8 @@ impl Api {
 
     /// The events of a watch on a collection, starting with what exists, until the server ends it.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
-        let response = self.open("GET", &format!("{path}?watch=true"), &Value::Null)?;
+        let response =
+            self.open("GET", &format!("{path}?watch=true&resourceVersion=0"), &Value::Null)?;
         ensure!(response.status() == 200, "cannot watch {path}: {}", response.status());
         let lines = BufReader::new(response.into_body().into_reader()).lines();
         Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))

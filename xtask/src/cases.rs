@@ -37,6 +37,8 @@ pub struct Case {
     #[serde(default)]
     policies: BTreeMap<String, Value>,
     #[serde(default)]
+    budget: Value,
+    #[serde(default)]
     pub settings: Value,
     user: Option<String>,
     #[serde(default)]
@@ -153,7 +155,13 @@ impl Case {
 
     fn policies(&self) -> Vec<Value> {
         let single = self.policies.is_empty().then(|| samples::policy("default", &self.policy));
-        self.policies.iter().map(|(name, spec)| samples::policy(name, spec)).chain(single).collect()
+        let budget = self.budget.is_object().then(|| samples::budget("team", &self.budget));
+        self.policies
+            .iter()
+            .map(|(name, spec)| samples::policy(name, spec))
+            .chain(single)
+            .chain(budget)
+            .collect()
     }
 
     fn verify(&self, door: &impl Door, kind: &str) -> Result<()> {

@@ -68,6 +68,16 @@ impl Cluster {
         read_yaml(path)?.iter().try_for_each(|object| self.admin.apply(object).map(drop))
     }
 
+    /// The API server's audit records of the writes that this user has sent.
+    pub fn writes_by(&self, user: &str) -> Result<Vec<Value>> {
+        let log = std::fs::read_to_string(self.scratch.path("audit.log"))?;
+        let records = log
+            .lines()
+            .filter(|line| line.contains(user))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        Ok(records.filter(|record| record.text("/impersonatedUser/username") == user).collect())
+    }
+
     /// Lets a user do these things everywhere.
     pub fn grant(&self, user: &str, rules: &Value) -> Result<()> {
         let object = |kind: &str, rest: Value| {

@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::json;
 
 use crate::api::Api;
 use crate::eventually;
@@ -34,10 +35,15 @@ impl ControlPlane {
         let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
         let tokens =
             scratch.write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
+        let writes = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete"]});
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
+        let audit = scratch.write("audit-policy.json", audit.to_string())?;
         let mut server = Command::new(KUBERNETES.program("kube-apiserver")?);
         server.args(flags).args([
             format!("--etcd-servers={clients}"),
             format!("--secure-port={port}"),
+            format!("--audit-policy-file={}", audit.display()),
+            format!("--audit-log-path={}", scratch.path("audit.log").display()),
             format!("--tls-cert-file={}", pki.file("tls.crt")),
             format!("--tls-private-key-file={}", pki.file("tls.key")),
             format!("--token-auth-file={}", tokens.display()),

@@ -60,8 +60,11 @@ pub fn run(binary: &Path, exit: bool) -> Result<()> {
 
 fn tour(cluster: &Cluster) -> Result<()> {
     let show = |arguments: &str, expected: &str| show(cluster, arguments, expected);
-    heading("An administrator sets up Kueue's queues, and one policy.");
-    show("apply -f examples/cluster.yaml -f examples/policy.yaml", "default created")?;
+    heading("An administrator sets up Kueue's queues, one policy and one budget.");
+    show(
+        "apply -f examples/cluster.yaml -f examples/policy.yaml -f examples/budget.yaml",
+        "default created",
+    )?;
     eventually("the policy", || {
         let answer =
             kubectl(cluster, "apply --dry-run=server -f examples/refused/too-many-gpus.yaml")?;
@@ -78,7 +81,33 @@ fn tour(cluster: &Cluster) -> Result<()> {
         heading(point);
         show(&format!("apply -f examples/refused/{file}.yaml"), code)?;
     }
-    Ok(())
+    hold_and_release(cluster)
+}
+
+fn hold_and_release(cluster: &Cluster) -> Result<()> {
+    let show = |arguments: &str, expected: &str| show(cluster, arguments, expected);
+    // Kueue and the check act after `apply` has returned.
+    let show_soon = |arguments: &str, expected: &str| {
+        eventually(expected, || {
+            let output = kubectl(cluster, arguments)?;
+            ensure!(output.contains(expected), "{output}");
+            Ok(())
+        })?;
+        show(arguments, expected)
+    };
+    heading(
+        "A team may have 64 GPUs at once. A job that would pass that waits, and keeps no quota.",
+    );
+    show("apply -f examples/held", "sweep-b created")?;
+    show_soon("events --for=job/sweep-b --types=Warning", "over_team_quota")?;
+    heading("It starts by itself when there is room.");
+    show("delete job sweep-a", "deleted")?;
+    show_soon(
+        "get job sweep-b -o custom-columns=NAME:.metadata.name,SUSPENDED:.spec.suspend",
+        "false",
+    )?;
+    heading("Each run reserves its hours and its cost from the team's budget.");
+    show("get gpubudgets", "USD")
 }
 
 fn heading(text: &str) {

@@ -68,6 +68,10 @@ pub fn policy(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUAdmissionPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
+pub fn budget(name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUBudget", "metadata": {"name": name}, "spec": spec})
+}
+
 pub fn namespace(name: &str, labels: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }

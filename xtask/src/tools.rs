@@ -21,6 +21,27 @@ pub const KUBERNETES: Bundle = Bundle {
     packages: &["etcd", "kubernetes-server>=1.33", "kubernetes-client>=1.33"],
 };
 
+const PYTHON: Bundle =
+    Bundle { name: "python", programs: &["python3.12"], packages: &["python=3.12"] };
+
+/// The FinOps Foundation's validator, which is on PyPI alone. Returns the command and its package's folder.
+pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
+    let environment = repo(".tools/focus");
+    let program = environment.join("bin/focus-validator");
+    if !program.exists() {
+        run(Command::new(PYTHON.program("python3.12")?)
+            .args(["-m", "venv", "--clear"])
+            .arg(&environment))?;
+        run(Command::new(environment.join("bin/pip")).args([
+            "install",
+            "--quiet",
+            "--no-compile",
+            "focus-validator==2.2.1",
+        ]))?;
+    }
+    Ok((program, environment.join("lib/python3.12/site-packages")))
+}
+
 impl Bundle {
     /// From `KUBEBUILDER_ASSETS` or PATH if they have the whole bundle, else from `.tools/`.
     pub fn program(&self, name: &str) -> Result<PathBuf> {

@@ -21,7 +21,7 @@ pub struct Options {
     /// YAML or JSON files, folders of them, or - for standard input
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// Policies, and facts: Namespaces and Kueue's queues, flavors and checks. May be repeated.
+    /// Policies, budgets, and facts: Namespaces and Kueue's queues, flavors and checks. May be repeated.
     /// Without it, those among the checked files are used
     #[arg(short, long, value_name = "PATH")]
     policy: Vec<PathBuf>,
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<Outcome> {
     let mut errors = Vec::new();
     let named = given::usable(manifest::read(&options.policy), &mut errors);
     let sources = if options.policy.is_empty() { &inputs } else { &named };
-    snapshot.set_policies(given::policies(sources, &mut errors));
+    given::adopt(&mut snapshot, sources, &mut errors);
     // A Namespace beside a job is applied with it. One under --policy comes later here, and wins.
     let is_namespace = |d: &&Document| {
         !options.policy.is_empty() && given::fact_kind(d) == Some(FactKind::Namespace)
@@ -63,6 +63,12 @@ pub fn run(options: &Options) -> anyhow::Result<Outcome> {
     // An answer under half of the policies would be wrong, so none is given.
     let is_sound = errors.is_empty();
     report.errors.extend(errors);
+    // Policies among the checked files are checked themselves, also where they are not applied.
+    if !options.policy.is_empty() {
+        inputs
+            .chunks(1)
+            .for_each(|one| given::adopt(&mut snapshot.clone(), one, &mut report.errors));
+    }
     if is_sound && !snapshot.policies().is_empty() {
         inputs.iter().for_each(|document| report.add(document, &snapshot, &options.namespace));
     }

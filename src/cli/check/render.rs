@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use super::report::{Checked, Located, Report, Subject};
+use super::report::{Checked, Estimate, Located, Report, Subject};
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
 use crate::model::prose::{counted, joined, printable, quoted};
 use crate::policy::finding::Action;
@@ -71,20 +71,32 @@ fn write_result(out: &mut String, checked: &Checked) -> fmt::Result {
         write!(out, ", queue {}", printable(queue))?;
     }
     writeln!(out, "{}", if checked.policies.is_empty() { ", no policy applies" } else { "" })?;
+    if let Some(estimate) = checked.estimate.as_ref().filter(|_| checked.allowed) {
+        writeln!(out, "  {DIM}estimate: {}{DIM:#}", describe(estimate))?;
+    }
     for Located { finding, file, line } in &checked.findings {
         let (style, word) = match finding.action {
             Action::Deny => (BAD, "deny"),
             Action::Warn => (WARN, "warn"),
             Action::Audit => (DIM, "audit"),
         };
-        let (file, code, policy) = (printable(file), finding.code, quoted(&finding.policy));
-        writeln!(
-            out,
-            "  {file}:{line}: {style}{word} {code}{style:#} {DIM}(policy {policy}){DIM:#}"
-        )?;
+        let (file, code, policy) = (printable(file), finding.code, finding.authority());
+        writeln!(out, "  {file}:{line}: {style}{word} {code}{style:#} {DIM}({policy}){DIM:#}")?;
         finding.lines().iter().try_for_each(|line| writeln!(out, "    {line}"))?;
     }
     Ok(())
+}
+
+fn describe(estimate: &Estimate) -> String {
+    let Estimate { run_time_seconds, gpu_hours, min_cost, max_cost, currency } = estimate;
+    let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
+        Some((least, most)) if least == most => format!(", {least} {currency}"),
+        Some((least, most)) => format!(", {least} to {most} {currency}"),
+        None => String::new(),
+    };
+    let over = run_time_seconds
+        .map_or("for each hour that it runs".to_owned(), |time| format!("over {time}"));
+    printable(&format!("{gpu_hours} GPU-hours{cost} {over}"))
 }
 
 /// Once for each missing fact, however many workloads it concerns.

@@ -7,12 +7,17 @@ use serde::Serialize;
 use serde_json::{Number, Value};
 
 use crate::cli::Outcome;
-use crate::manifest::{Broken, Document, given};
+use crate::cluster::now;
+use crate::manifest::{Broken, Document};
+use crate::model::amount::{Amount, Measure};
+use crate::model::duration::Seconds;
 use crate::model::field::{Malformed, Read};
 use crate::model::json::Json;
 use crate::model::kinds::{KINDS, Kind};
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
+use crate::model::workload::Workload;
+use crate::policy::assess::{Demand, Share};
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, Finding, Skipped};
 use crate::policy::snapshot::Snapshot;
@@ -42,6 +47,8 @@ pub struct Checked {
     pub subject: Subject,
     pub allowed: bool,
     pub gpus: Number,
+    /// None without GPUs.
+    pub estimate: Option<Estimate>,
     /// The LocalQueue, after mutation.
     pub queue: Option<String>,
     /// The policies that applied.
@@ -49,6 +56,33 @@ pub struct Checked {
     pub findings: Vec<Located>,
     pub skipped: Vec<Skipped>,
     pub patch: Patch,
+}
+
+/// What the whole object would use: over its run time or, if it has none, in each hour.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Estimate {
+    pub run_time_seconds: Option<Seconds>,
+    pub gpu_hours: String,
+    /// On the cheapest and the dearest flavors that it could get. None without a price.
+    pub min_cost: Option<String>,
+    pub max_cost: Option<String>,
+    pub currency: String,
+}
+
+impl Estimate {
+    fn of(demand: &Demand, workload: &Workload, currency: &str) -> Option<Self> {
+        let whole = |rate: Amount| rate.times(demand.length().0).times(workload.groups);
+        let least = whole(demand.shares.iter().map(Share::rate).sum());
+        let is_priced = demand.shares.iter().all(|share| share.price.is_some());
+        (least != Amount::ZERO).then(|| Self {
+            run_time_seconds: demand.run_time,
+            gpu_hours: Measure::Hours.show(least),
+            min_cost: is_priced.then(|| Measure::Cost.show(least)),
+            max_cost: is_priced.then(|| Measure::Cost.show(whole(demand.dearest))),
+            currency: currency.to_owned(),
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -82,10 +116,6 @@ impl Report {
             Ok(None) => *self.passed_over.entry(document.kind().to_owned()).or_default() += 1,
             Err(malformed) => self.errors.push(document.broken(&malformed)),
         }
-        if given::is_policy(document) {
-            let mistakes = given::policy(document).err().into_iter().flatten();
-            self.errors.extend(mistakes);
-        }
     }
 
     pub fn outcome(&self, strict: bool) -> Outcome {
@@ -117,8 +147,14 @@ fn check(
     let written = read(&object)?;
     // Only an object that a cluster has stored has a uid, and there its sender was verified.
     let by_controller = !document.text("/metadata/uid").is_empty();
-    let submission =
-        Submission { kind, workload: &written, old: None, requester: None, by_controller };
+    let submission = Submission {
+        kind,
+        workload: &written,
+        old: None,
+        requester: None,
+        by_controller,
+        now: now(),
+    };
     if submission.is_child() {
         return Ok(None);
     }
@@ -130,7 +166,9 @@ fn check(
         problem: format!("cannot be patched: {error}"),
     })?;
     let workload = read(&Json::of(&value))?;
-    let verdict = engine::validate(snapshot, &Submission { workload: &workload, ..submission });
+    let submission = Submission { workload: &workload, ..submission };
+    let verdict = engine::validate(snapshot, &submission);
+    let demand = engine::demand(snapshot, &submission);
     let locate = |finding: Finding| Located {
         file: document.file.clone(),
         line: document.line_of(&finding.field),
@@ -139,6 +177,7 @@ fn check(
     Ok(Some(Checked {
         allowed: verdict.is_allowed(),
         gpus: workload.gpus().number(),
+        estimate: Estimate::of(&demand, &workload, &snapshot.settings.currency),
         queue: workload.queue().map(str::to_owned),
         policies: verdict.policies,
         findings: verdict.findings.into_iter().map(locate).collect(),

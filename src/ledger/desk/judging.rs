@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Desk;
 use super::item::{Item, OwnerState};
+use crate::model::duration::Seconds;
 use crate::model::facts::{AdmissionCheck, Need};
 use crate::model::keys;
 use crate::model::kueue::Assignment;
@@ -19,6 +20,8 @@ use crate::policy::snapshot::Snapshot;
 
 pub struct Judged {
     pub workload: Workload,
+    /// How many such Workloads its owner wants.
+    pub groups: u64,
     pub assigned: Vec<Assignment>,
     pub offers: Vec<Offer>,
     pub verdict: Verdict,
@@ -103,12 +106,17 @@ impl Desk {
         if queued.labels.contains_key(keys::MULTIKUEUE_ORIGIN) {
             demand.shares.clear();
         }
+        // Kueue's limit is over all of a Workload's runs.
+        let ran_before = queued.ran_before.unwrap_or_default();
+        let left = queued.time_limit.map(|limit| Seconds(limit.0.saturating_sub(ran_before.0)));
+        demand.run_time = left.or(demand.run_time);
         let checks = self
             .entries(queued)
             .filter_map(|entry| snapshot.facts.checks.get(&entry.name).ok().flatten());
         Ok(Judged {
             check_fault: checks.filter_map(|check| check_fault(snapshot, check)).next(),
-            caps: self.caps.on(snapshot, &demand.holder),
+            caps: self.caps.on(snapshot, &demand.account.holder),
+            groups: owner.map_or(1, |owner| owner.groups),
             workload,
             assigned,
             offers,

@@ -3,6 +3,7 @@
 //! A step is worked out from what the Workload looks like now, never from what was done before, so
 //! a leader can stop anywhere and the next one carries on.
 
+mod answers;
 mod item;
 mod judging;
 mod pass;
@@ -13,16 +14,19 @@ use std::sync::Arc;
 
 use self::item::{Item, OwnerState, Rank};
 use super::book::{Book, Event};
+use super::budget::pressure::Pressure;
+use super::budget::purses::Purses;
 use super::decision::Inputs;
 use super::meter;
 use super::note::Note;
 use super::run::Row;
-use crate::model::duration::Seconds;
 use crate::model::facts::Need;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::{Owner, Workload};
 use crate::policy::assess::Demand;
+use crate::policy::budget::Budget;
+use crate::policy::budget::balance::Balance;
 use crate::policy::caps::Caps;
 use crate::policy::compile::Policy;
 use crate::policy::snapshot::Snapshot;
@@ -39,6 +43,8 @@ pub struct Plan {
     /// Owners to read, with the key of the Workload that each is for.
     pub owners: Vec<(String, Owner)>,
     pub needs: Vec<Need>,
+    /// A budget lacks the runs that ended since this time. Nothing is decided until it has them.
+    pub history: Option<Time>,
 }
 
 pub enum Record {
@@ -106,6 +112,12 @@ pub struct Desk {
     snapshot: Arc<Snapshot>,
     caps: Caps,
     book: Book,
+    purses: Purses,
+    /// The running Workloads that a spent budget stops, by uid.
+    overdrawn: HashMap<String, Pressure>,
+    /// How many Workloads wait for each budget, and whether that is news.
+    held: HashMap<String, u32>,
+    has_held_changed: bool,
     /// By `namespace/name`.
     items: HashMap<String, Item>,
     /// The Workloads that wait or have changed, in the order in which limits let work through.
@@ -123,6 +135,10 @@ impl Desk {
     pub fn new(snapshot: Arc<Snapshot>, book: Book) -> Self {
         Self {
             caps: Caps::of(&snapshot),
+            purses: Purses::new(&snapshot.settings.currency),
+            overdrawn: HashMap::new(),
+            held: HashMap::new(),
+            has_held_changed: false,
             snapshot,
             book,
             items: HashMap::new(),
@@ -142,9 +158,30 @@ impl Desk {
         &self.snapshot
     }
 
-    /// A job that has been stopped for a month, and has no Workload that remembers it, starts anew.
     pub fn tidy(&mut self, now: Time) {
-        self.book.forget_before(now.minus(Seconds(30 * 86_400)));
+        self.book.tidy(now);
+    }
+
+    /// One of the ended runs that the plan's `history` asked for.
+    pub fn recall(&mut self, row: &Row) {
+        self.purses.recall(row);
+    }
+
+    pub fn recalled(&mut self) {
+        self.purses.recalled();
+    }
+
+    /// The budgets whose balance has moved by more than the passing of time, or all of them.
+    pub fn balances(&mut self, is_all: bool, now: Time) -> Vec<(Arc<Budget>, Balance)> {
+        if !self.has_listed || self.purses.lacks_since().is_some() {
+            return Vec::new();
+        }
+        let is_all = std::mem::take(&mut self.has_held_changed) || is_all;
+        let mut balances = self.purses.balances(is_all, &self.book, now);
+        for (budget, balance) in &mut balances {
+            balance.held = self.held.get(&budget.name).copied().unwrap_or(0);
+        }
+        balances
     }
 
     /// Everything is judged afresh.
@@ -190,7 +227,7 @@ impl Desk {
         let known: HashSet<&String> = self.items.values().map(|item| &item.workload.uid).collect();
         let lost = self.book.runs().filter(|run| !known.contains(&run.uid));
         let events: Vec<Event> = lost.flat_map(|run| meter::gone(run, now, false)).collect();
-        self.record(events);
+        self.record(events, now);
         self.has_listed = true;
     }
 
@@ -221,19 +258,24 @@ impl Desk {
 
     fn meter(&mut self, workload: &KueueWorkload, now: Time) {
         let events = self.book.run(&workload.uid).map(|run| meter::read(run, workload, now));
-        self.record(events.unwrap_or_default());
+        self.record(events.unwrap_or_default(), now);
     }
 
     fn remove(&mut self, key: &str, now: Time, was_seen: bool) {
         let Some(item) = self.items.remove(key) else { return };
         self.line.remove(&item.rank());
         let events = self.book.run(&item.workload.uid).map(|run| meter::gone(run, now, was_seen));
-        self.record(events.unwrap_or_default());
+        self.record(events.unwrap_or_default(), now);
     }
 
-    fn record(&mut self, events: impl IntoIterator<Item = Event>) {
+    fn record(&mut self, events: impl IntoIterator<Item = Event>, now: Time) {
         for event in events {
-            self.plan.rows.extend(self.book.apply(&event));
+            let row = self.book.apply(&event);
+            if let Some(uid) = event.uid() {
+                self.purses.update(uid, self.book.run(uid), now);
+            }
+            row.iter().for_each(|row| self.purses.settle(row));
+            self.plan.rows.extend(row);
             self.plan.records.push(Record::Event(event));
         }
     }

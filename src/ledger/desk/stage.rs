@@ -25,6 +25,8 @@ pub enum Stage {
     Due(Box<Step>),
     /// Its pods run, and no run counts them.
     Uncounted,
+    /// Its pods run, and a budget says that they must stop.
+    Overdrawn,
     /// It has quota, and Kueue waits for our answer.
     Asking,
     /// Gated or held.
@@ -77,6 +79,9 @@ impl Desk {
         let asks_us = self.entries(workload).next().is_some();
         let due = |step: Option<Step>| step.map_or(Stage::Idle, |step| Stage::Due(step.into()));
         if let Some(run) = run {
+            if self.overdrawn.contains_key(&run.uid) && workload.is_active {
+                return Stage::Overdrawn;
+            }
             let note = item.note().filter(|note| note.id == run.decision).cloned();
             return due(self
                 .answer(item, note.unwrap_or_else(|| Note::allowing(run)))

@@ -23,7 +23,8 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     if let Some(set) = workload.pod_sets.iter().find(|set| set.has_claims) {
         let problem = "may stand for any number of GPUs, and gpugate does not count DRA claims.";
         let fix = "Ask for GPUs under resources.limits.";
-        let is_limited = max_gpus.is_some() || bounds_use || case.is_capped_by(policy);
+        let is_limited =
+            max_gpus.is_some() || bounds_use || case.is_capped_by(policy) || case.is_budgeted();
         undecidable(case, set.template.at("spec.resourceClaims"), problem, fix, report)
             .advice(!is_limited);
     }

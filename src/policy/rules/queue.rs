@@ -13,7 +13,8 @@ use crate::policy::route::Route;
 pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     let workload = case.workload;
     let written = policy.spec.queue.as_ref();
-    let (is_capped, is_leaving) = (case.is_capped_by(policy), is_leaving(case));
+    let (is_capped, is_leaving) =
+        (case.is_capped_by(policy) || case.is_budgeted(), is_leaving(case));
     // Flavors are Kueue's to assign, so a rule on them means little outside a queue.
     let is_on = written.is_some() || is_capped || is_leaving || !policy.flavors().is_empty();
     if !is_on || (workload.is_guest && case.queue.is_none()) {

@@ -78,9 +78,10 @@ fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
         let file = tenant.workload(kind, "same", 1);
         let first = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
         let second = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
+        let pods = samples::template_pointer(kind);
         assert_eq!(
-            (&second["spec"], &second["metadata"]["labels"]),
-            (&first["spec"], &first["metadata"]["labels"])
+            (second.at(pods), &second["metadata"]["labels"]),
+            (first.at(pods), &first["metadata"]["labels"])
         );
         let diff = tenant.kubectl(&["diff", "-f-"], &file);
         assert_eq!(diff.code, 0, "{diff:?}");

@@ -27,6 +27,13 @@ fn three_decisions(world: &World) -> Result<(Tenant<'_>, [Value; 3])> {
     Ok((tenant, [allowed, held, denied]))
 }
 
+/// Kueue asks no check about a job that requests nothing at all.
+fn cpu_only() -> Value {
+    let container =
+        json!({"name": "main", "image": "ghcr.io/acme/x", "resources": {"requests": {"cpu": "1"}}});
+    json!({"spec": {"template": {"spec": {"containers": [container]}}}})
+}
+
 fn export(world: &World) -> Vec<Value> {
     world
         .run(&["evidence", "export"])
@@ -186,7 +193,7 @@ fn a_new_key_takes_over(world: &World, tenant: &Tenant<'_>) -> Result<()> {
     eventually("the new key", || {
         world.gpugate.logged("signing with a new key").pop().context("none")
     })?;
-    tenant.running(&tenant.submit("later", 0, Value::Null)?)?;
+    tenant.running(&tenant.submit("later", 0, cpu_only())?)?;
     assert_eq!(world.run(&["evidence", "verify", "-ojson"]).json().items("/keys").len(), 2);
     let old = world.cluster.scratch.path("keys.pem");
     assert_says(
@@ -241,7 +248,7 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
         );
         Ok(())
     })?;
-    let good = tenant.submit("good", 0, Value::Null)?;
+    let good = tenant.submit("good", 0, cpu_only())?;
     let bad = tenant.submit(
         "bad",
         1,

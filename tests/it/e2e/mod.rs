@@ -1,6 +1,7 @@
 //! gpugate behind a real kube-apiserver, with its service account's rights.
 
 mod admission;
+mod budgets;
 mod burst;
 mod caps;
 mod children;

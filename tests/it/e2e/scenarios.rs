@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use xtask::cluster::SERVICE_ACCOUNT;
 use xtask::samples::{self, MODEL};
 use xtask::{Lenient, eventually, merged};
 
@@ -92,20 +93,23 @@ fn over_quota_hold() -> Result<()> {
             "team \"hold\" has no room for 4 GPUs: used 6, asked 4, limit 8",
         );
 
-        let versions = || {
+        let our_writes = || {
             Ok::<_, anyhow::Error>(
-                tenant
-                    .workloads()?
-                    .iter()
-                    .map(|w| w["metadata"]["resourceVersion"].clone())
-                    .collect::<Vec<_>>(),
+                world
+                    .cluster
+                    .writes_by(SERVICE_ACCOUNT)?
+                    .into_iter()
+                    .filter(|write| write.text("/objectRef/namespace") == "hold")
+                    .count(),
             )
         };
         settle();
-        let before = versions()?;
+        let before = our_writes()?;
         settle();
-        assert_eq!(versions()?, before, "something is written while nothing changes");
-
+        assert!(
+            before > 0 && our_writes()? == before,
+            "something is written while nothing changes"
+        );
         tenant.finish(&first)?;
         assert_eq!(tenant.running(&second)?.label("gpugate.dev/held"), "");
     }

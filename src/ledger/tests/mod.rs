@@ -1,0 +1,5 @@
+//! The desk against a cluster in memory, where time is ours to move.
+
+mod budgets;
+mod simulation;
+pub mod world;

@@ -1,0 +1,136 @@
+//! What GPUs come to over time: GPU-hours and money, both exact.
+
+use std::iter::Sum;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
+
+use super::decimal;
+use super::duration::Seconds;
+use super::gpus::{GpuTime, Gpus};
+use super::money::Money;
+
+/// A millionth of the currency. Cost is GPU time × the hourly price, with nothing divided, so a
+/// sum is the same however its runs were split.
+const MICRO: u128 = GpuTime::HOUR.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    pub time: u128,
+    pub cost: u128,
+}
+
+/// One of the two things that a budget can limit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    Hours,
+    Cost,
+}
+
+impl Amount {
+    pub const ZERO: Self = Self { time: 0, cost: 0 };
+
+    /// GPUs with no price cost nothing.
+    pub fn of(gpus: Gpus, price: Option<Money>, length: Seconds) -> Self {
+        let time = gpus.over(length).0;
+        Self { time, cost: time.saturating_mul(price.unwrap_or_default().0.into()) }
+    }
+
+    pub fn new(time: GpuTime, cost: Money) -> Self {
+        Self { time: time.0, cost: u128::from(cost.0) * MICRO }
+    }
+
+    pub fn times(self, count: u64) -> Self {
+        self.map(|part| part.saturating_mul(count.into()))
+    }
+
+    pub fn percent(self, percent: u32) -> Self {
+        self.map(|part| part.saturating_mul(percent.into()) / 100)
+    }
+
+    /// The lesser in each measure.
+    pub fn least(self, other: Self) -> Self {
+        self.zip(other, u128::min)
+    }
+
+    fn map(self, change: impl Fn(u128) -> u128) -> Self {
+        Self { time: change(self.time), cost: change(self.cost) }
+    }
+
+    fn zip(self, other: Self, join: fn(u128, u128) -> u128) -> Self {
+        Self { time: join(self.time, other.time), cost: join(self.cost, other.cost) }
+    }
+}
+
+impl Measure {
+    pub fn of(self, amount: Amount) -> u128 {
+        match self {
+            Self::Hours => amount.time,
+            Self::Cost => amount.cost,
+        }
+    }
+
+    /// For people: GPU-hours to a thousandth, money to a hundredth.
+    pub fn show(self, amount: Amount) -> String {
+        match self {
+            Self::Hours => GpuTime(amount.time).to_string(),
+            Self::Cost => decimal::format(amount.cost, MICRO * 1_000_000, 2, 2),
+        }
+    }
+
+    /// For a ledger, where many rows are added up again.
+    pub fn precise(self, amount: Amount) -> String {
+        match self {
+            Self::Hours => decimal::format(amount.time, GpuTime::HOUR.0, 1, 9),
+            Self::Cost => decimal::format(amount.cost, MICRO * 1_000_000, 2, 9),
+        }
+    }
+
+    /// Reads what [`Self::show`] writes.
+    pub fn parse(self, text: &str) -> Option<Amount> {
+        match self {
+            Self::Hours => Some(Amount::new(GpuTime::parse_hours(text)?, Money(0))),
+            Self::Cost => Some(Amount::new(GpuTime(0), Money::parse(text)?)),
+        }
+    }
+
+    pub fn unit(self, currency: &str) -> &str {
+        match self {
+            Self::Hours => "GPU-hours",
+            Self::Cost => currency,
+        }
+    }
+}
+
+impl Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u128::saturating_add)
+    }
+}
+
+/// Never below zero.
+impl Sub for Amount {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u128::saturating_sub)
+    }
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl SubAssign for Amount {
+    fn sub_assign(&mut self, other: Self) {
+        *self = *self - other;
+    }
+}
+
+impl Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}

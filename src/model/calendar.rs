@@ -1,0 +1,130 @@
+//! Days, weeks, months, quarters and years as one time zone has them.
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::TimeZone;
+use jiff::{Span, ToSpan};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::duration::Seconds;
+use super::time::Time;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Period {
+    Daily,
+    Weekly,
+    #[default]
+    Monthly,
+    Quarterly,
+    Yearly,
+    Once,
+}
+
+/// From `start` up to, and not including, `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Window {
+    pub start: Time,
+    pub end: Time,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Zone(TimeZone);
+
+impl Zone {
+    pub const UTC: Self = Self(TimeZone::UTC);
+
+    /// From the database that is built in, so that every replica and every report agrees.
+    pub fn named(name: &str) -> Option<Self> {
+        TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self)
+    }
+
+    /// A time with its offset; or a month, a date or a time of day in this zone.
+    pub fn parse(&self, text: &str) -> Option<Time> {
+        let civil = || text.parse::<DateTime>().or_else(|_| format!("{text}-01").parse()).ok();
+        Time::parse(text).or_else(|| self.0.to_timestamp(civil()?).ok().map(Time::from))
+    }
+
+    pub fn date(&self, time: Time) -> Date {
+        self.0.to_datetime(time.timestamp()).date()
+    }
+
+    /// The period that holds this time. For `Once`, all of time.
+    pub fn window(&self, period: Period, time: Time) -> Window {
+        let find = || {
+            let (first, length) = first_day(period, self.date(time))?;
+            let next = first.checked_add(length).ok()?;
+            let (start, end) = (self.dawn(first)?, self.dawn(next)?);
+            // Where clocks go back over midnight, the old date returns after the new day has begun.
+            Some(match time < end {
+                true => Window { start, end },
+                false => Window { start: end, end: self.dawn(next.checked_add(length).ok()?)? },
+            })
+        };
+        find().unwrap_or(Window { start: Time(i64::MIN), end: Time::NEVER })
+    }
+
+    /// The first moment of a day, also where daylight saving skips its midnight.
+    fn dawn(&self, date: Date) -> Option<Time> {
+        self.0.to_timestamp(date.into()).ok().map(Time::from)
+    }
+}
+
+fn first_day(period: Period, date: Date) -> Option<(Date, Span)> {
+    Some(match period {
+        Period::Daily => (date, 1.day()),
+        Period::Weekly => {
+            (date.checked_sub(date.weekday().to_monday_zero_offset().days()).ok()?, 1.week())
+        }
+        Period::Monthly => (date.first_of_month(), 1.month()),
+        Period::Quarterly => {
+            (Date::new(date.year(), (date.month() - 1) / 3 * 3 + 1, 1).ok()?, 3.months())
+        }
+        Period::Yearly => (date.first_of_year(), 1.year()),
+        Period::Once => return None,
+    })
+}
+
+impl Window {
+    pub fn within(self, other: Self) -> Self {
+        Self { start: self.start.max(other.start), end: self.end.min(other.end) }
+    }
+
+    pub fn length(self) -> Seconds {
+        self.end.since(self.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_follow_the_zones_clocks() {
+        use Period::*;
+        let cases = [
+            ("Europe/Berlin", Daily, "2027-03-28T12:00:00Z", "2027-03-27T23:00:00Z", 23),
+            ("Europe/Berlin", Daily, "2026-10-25T12:00:00Z", "2026-10-24T22:00:00Z", 25),
+            ("Europe/Berlin", Monthly, "2026-12-31T23:00:00Z", "2026-12-31T23:00:00Z", 31 * 24),
+            // Its clocks jump from midnight to one o'clock.
+            ("America/Santiago", Daily, "2026-09-06T12:00:00Z", "2026-09-06T04:00:00Z", 23),
+            // And here they went back from a minute past midnight to the day before.
+            ("America/St_Johns", Daily, "2010-11-07T03:00:00Z", "2010-11-07T02:30:00Z", 25),
+            ("UTC", Weekly, "2027-01-03T23:59:59Z", "2026-12-28T00:00:00Z", 7 * 24),
+            ("Asia/Kolkata", Quarterly, "2028-02-29T00:00:00Z", "2027-12-31T18:30:00Z", 91 * 24),
+            ("UTC", Yearly, "2028-06-01T00:00:00Z", "2028-01-01T00:00:00Z", 366 * 24),
+        ];
+        for (zone, period, time, start, hours) in cases {
+            let window = Zone::named(zone).unwrap().window(period, Time::parse(time).unwrap());
+            assert_eq!((&*window.start.to_string(), window.length().0), (start, hours * 3600));
+        }
+    }
+
+    #[test]
+    fn a_date_is_read_in_the_zone() {
+        let berlin = Zone::named("Europe/Berlin").unwrap();
+        for text in ["2026-12", "2026-12-01", "2026-12-01 00:00", "2026-11-30T23:00:00Z"] {
+            assert_eq!(berlin.parse(text), Time::parse("2026-11-30T23:00:00Z"), "{text}");
+        }
+        assert_eq!((berlin.parse("12/01/2026"), Zone::named("Berlin")), (None, None));
+    }
+}

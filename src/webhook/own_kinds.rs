@@ -1,0 +1,37 @@
+//! Mistakes in gpugate's own kinds that a CRD's schema cannot catch, such as a pattern that does
+//! not compile or a time zone that does not exist.
+
+use serde_json::Value;
+
+use super::review::{Operation, Request, Response};
+use crate::model::json::Json;
+use crate::model::prose::{printable, quoted};
+use crate::policy::budget::{self, Budget};
+use crate::policy::compile::{self, Policy};
+use crate::policy::finding::Code;
+
+pub fn review(request: &Request<'_>) -> Response {
+    let spec = request.object.get("spec");
+    // A broken one that is already stored can still be relabelled and lose its finalizers.
+    if request.operation == Operation::Update && spec == request.old_object.get("spec") {
+        return Response::allow();
+    }
+    let (kind, name, spec) =
+        (&*request.kind.kind, request.name(), spec.map_or(Value::Null, Json::to_value));
+    let mistakes = match kind {
+        compile::KIND => Policy::compile(name, &spec).mistakes,
+        budget::KIND => Budget::compile(name, &spec).mistakes,
+        _ => Vec::new(),
+    };
+    if mistakes.is_empty() {
+        return Response::allow();
+    }
+    let numbered = mistakes.iter().take(25).zip(1..);
+    let list: String = numbered
+        .map(|(m, number)| format!("\n  {number}. {}.", printable(&m.to_string())))
+        .collect();
+    Response::refuse(
+        403,
+        format!("{}: {kind} {} cannot be used:{list}", Code::MalformedPolicy, quoted(name)),
+    )
+}
