@@ -2,6 +2,9 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false
+    helm.sh/resource-policy: keep
   name: gpuadmissionpolicies.gpugate.dev
 spec:
   group: gpugate.dev
@@ -194,7 +197,7 @@ spec:
                     description: >-
                       Whether to refuse work that has no queue, or whose queue does not exist or does
                       not carry gpugate's AdmissionCheck. If false, these are warnings. Defaults to
-                      true where a cap applies.
+                      true where a cap or a binding budget applies.
                     type: boolean
                   rules:
                     description: The first rule whose conditions all hold gives the queue.

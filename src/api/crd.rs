@@ -52,7 +52,11 @@ fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{}", resource.plural, resource.group())},
+        "metadata": {
+            "name": format!("{}.{}", resource.plural, resource.group()),
+            // Deleting a CRD deletes its objects, and an uninstall must keep them.
+            "annotations": {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Delete=false"},
+        },
         "spec": {
             "group": resource.group(),
             "scope": "Cluster",
@@ -80,10 +84,9 @@ fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(
     });
     let yaml = serde_saphyr::to_string(&crd).unwrap();
     let header = "# Generated from the Rust types by `cargo xtask generate`.\n";
-    assert_generated(
-        &format!("manifests/crds/{}.yaml", resource.plural),
-        &format!("{header}{yaml}"),
-    );
+    for folder in ["manifests/crds", "charts/gpugate/files/crds"] {
+        assert_generated(&format!("{folder}/{}.yaml", resource.plural), &format!("{header}{yaml}"));
+    }
 }
 
 fn schema<T: JsonSchema>() -> Value {

@@ -19,14 +19,28 @@ pub struct Resource {
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
+const REGISTRATION: &str = "admissionregistration.k8s.io/v1";
+
 pub const POLICIES: Resource =
     Resource::new(keys::API_VERSION, compile::KIND, "gpuadmissionpolicies");
 pub const BUDGETS: Resource = Resource::new(keys::API_VERSION, budget::KIND, "gpubudgets");
 pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
+pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
 pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
+pub const MUTATING: Resource =
+    Resource::new(REGISTRATION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+pub const VALIDATING: Resource = Resource::new(
+    REGISTRATION,
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+);
+/// Ours, by name. The API server calls mutating ones in the order of their names, and ours must come
+/// before Kueue's, which suspends only a job that already has its queue label.
+pub const REGISTRATIONS: [(Resource, &str); 2] =
+    [(MUTATING, "00-gpugate"), (VALIDATING, "gpugate")];
 pub const ACCESS_REVIEWS: Resource =
     Resource::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
 
@@ -67,19 +81,23 @@ impl From<&Kind> for Resource {
 mod tests {
     use xtask::{Lenient, read_yaml, repo};
 
+    use crate::model::catalogue::Catalogue;
     use crate::model::kinds::KINDS;
 
     #[test]
-    fn every_kind_is_registered_for_both_webhooks() {
-        for configuration in read_yaml(&repo("manifests/webhooks.yaml")).unwrap() {
-            let rules = configuration.items("/webhooks/0/rules");
-            for kind in &KINDS {
-                let covers = |rule: &serde_json::Value| {
-                    rule["apiGroups"][0] == kind.group()
-                        && rule.items("/resources").contains(&kind.plural.into())
-                };
-                assert!(rules.iter().any(covers), "{} lacks {}", configuration.name(), kind.name);
-            }
+    fn the_chart_sends_every_kind_and_every_accelerator() {
+        let sent = read_yaml(&repo("charts/gpugate/files/kinds.yaml")).unwrap().remove(0);
+        for kind in &KINDS {
+            let covers = |row: &serde_json::Value| {
+                row["group"] == kind.group()
+                    && row.items("/resources").contains(&kind.plural.into())
+            };
+            assert!(sent.items("").iter().any(covers), "{}", kind.name);
         }
+        let names = std::fs::read_to_string(repo("charts/gpugate/files/accelerators.txt")).unwrap();
+        let names =
+            regex::Regex::new(&format!("^({})", names.lines().collect::<Vec<_>>().join("|")))
+                .unwrap();
+        Catalogue::default().names().for_each(|name| assert!(names.is_match(name), "{name}"));
     }
 }

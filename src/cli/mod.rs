@@ -1,6 +1,7 @@
 //! The command line: one module for each command.
 
 mod check;
+mod doctor;
 mod evidence;
 mod output;
 mod release;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::cluster::client::{ApiError, Client};
 use crate::journal::JournalError;
@@ -42,6 +43,10 @@ enum Command {
     Evidence(evidence::Options),
     /// Let go of everything that gpugate holds or gates, for an emergency or an uninstall
     Release(release::Options),
+    /// Find out whether this installation can do its job
+    Doctor(doctor::Options),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command that ran came out. One that could not run returns an error.
@@ -126,6 +131,8 @@ pub fn run() -> ExitCode {
     let _ = crate::tls::provider().install_default();
     let outcome = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
+        Command::Completions { shell } => completions(shell),
+        Command::Doctor(options) => block_on(doctor::run(options)),
         Command::Evidence(options) => block_on(evidence::run(options)),
         Command::Release(options) => block_on(release::run(options)),
         Command::Usage(options) => block_on(usage::run(options)),
@@ -136,6 +143,13 @@ pub fn run() -> ExitCode {
         Outcome::CouldNotRun
     });
     ExitCode::from(outcome as u8)
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "gpugate", &mut script);
+    output::print(&String::from_utf8(script)?)?;
+    Ok(Outcome::Fine)
 }
 
 fn block_on(command: impl Future<Output = anyhow::Result<Outcome>>) -> anyhow::Result<Outcome> {

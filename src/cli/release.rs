@@ -1,12 +1,14 @@
 //! `gpugate release`: let go of everything that gpugate holds or gates. It needs no running gpugate.
 
+use std::time::Duration;
+
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::{self, Format};
 use super::{Connection, Outcome};
-use crate::api::{Resource, WORKLOADS};
+use crate::api::{REGISTRATIONS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
 use crate::controller::writes::{self, our_gates};
 use crate::ledger::desk::{Step, Write};
@@ -24,6 +26,14 @@ pub struct Options {
     /// Only this namespace. Without it, all of them
     #[arg(short, long)]
     namespace: Option<String>,
+    /// First delete both webhook registrations, so that nothing is refused
+    #[arg(long, conflicts_with = "namespace")]
+    unregister: bool,
+
+    /// First take gpugate's AdmissionChecks off every ClusterQueue, so that nothing waits for them
+    #[arg(long, conflicts_with = "namespace")]
+    detach: bool,
+
     /// Only say what would be released
     #[arg(long)]
     dry_run: bool,
@@ -46,6 +56,12 @@ struct Released {
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (client, namespace) = (options.connection.open().await?, options.namespace.as_deref());
     let mut released = Vec::new();
+    if options.unregister {
+        released.extend(unregister(&client, options.dry_run).await?);
+    }
+    if options.detach {
+        released.extend(detach(&client, options.dry_run).await?);
+    }
     // Jobs first: Kueue would copy their gates back to their Workloads.
     for resource in KINDS.iter().filter(|kind| kind.is_queued()).map(Resource::from) {
         for job in client.list(resource, namespace, |job| our_gates(job).is_some()).await? {
@@ -83,9 +99,59 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         Format::Json => {
             output::print_json(&json!({"dryRun": options.dry_run, "released": released}))?
         }
-        Format::Text => output::print(&describe(&released, failed, options.dry_run))?,
+        Format::Text => output::print(&describe(&released, failed, &options))?,
     }
     Ok(if failed == 0 { Outcome::Fine } else { Outcome::Problem })
+}
+
+async fn unregister(client: &Client, is_dry: bool) -> Result<Vec<Released>, ApiError> {
+    let mut removed = Vec::new();
+    for (resource, name) in REGISTRATIONS {
+        if client.get(resource, name).await?.is_some() {
+            let error =
+                if is_dry { None } else { client.delete(resource, name).await.err().map(explain) };
+            removed.push(Released {
+                kind: resource.kind,
+                name: name.to_owned(),
+                was: "registered",
+                error,
+            });
+        }
+    }
+    if !is_dry && !removed.is_empty() {
+        // The API server takes a moment to stop calling them, and does not say when it has.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    Ok(removed)
+}
+
+async fn detach(client: &Client, is_dry: bool) -> Result<Vec<Released>, ApiError> {
+    const CHECKS: &str = "/spec/admissionChecksStrategy/admissionChecks";
+    let ours = client.list(FactKind::AdmissionCheck.into(), None, is_ours).await?;
+    let is_theirs = |entry: &&Value| {
+        ours.iter().all(|check| check.pointer("/metadata/name") != entry.get("name"))
+    };
+    let (queues, mut detached) = (Resource::from(FactKind::ClusterQueue), Vec::new());
+    for queue in client.list(queues, None, |_| true).await? {
+        let Some(all) = queue.pointer(CHECKS).and_then(Value::as_array) else { continue };
+        let kept: Vec<&Value> = all.iter().filter(is_theirs).collect();
+        if kept.len() < all.len() {
+            let (name, strategy) =
+                (key_of(&queue), (!kept.is_empty()).then(|| json!({"admissionChecks": kept})));
+            let patch = json!({"spec": {"admissionChecksStrategy": strategy}});
+            let error = if is_dry {
+                None
+            } else {
+                client.patch(queues, &name, &patch).await.err().map(explain)
+            };
+            detached.push(Released { kind: queues.kind, name, was: "carrying the check", error });
+        }
+    }
+    Ok(detached)
+}
+
+fn is_ours(check: &Value) -> bool {
+    check.pointer("/spec/controllerName").is_some_and(|name| name == keys::CONTROLLER)
 }
 
 async fn release(client: &Client, key: &str) -> Result<(), String> {
@@ -110,7 +176,7 @@ async fn release(client: &Client, key: &str) -> Result<(), String> {
                 other => return other.map(drop).map_err(explain),
             }
         }
-        tokio::time::sleep(std::time::Duration::from_millis(50 * attempt)).await;
+        tokio::time::sleep(Duration::from_millis(50 * attempt)).await;
     }
     Err(last)
 }
@@ -123,9 +189,7 @@ async fn waiting_checks(
     let mut ours = Vec::new();
     for entry in workload.checks.iter().filter(|entry| entry.state == "Retry") {
         let check = client.get(FactKind::AdmissionCheck.into(), &entry.name).await?;
-        if check.is_none_or(|check| {
-            check.pointer("/spec/controllerName").is_some_and(|name| name == keys::CONTROLLER)
-        }) {
+        if check.as_ref().is_none_or(is_ours) {
             ours.push(entry.name.clone());
         }
     }
@@ -135,22 +199,23 @@ async fn waiting_checks(
 fn explain(error: ApiError) -> String {
     match error.to_string() {
         text if text.contains("failed calling webhook") && text.contains(".gpugate.dev") => {
-            "gpugate's webhook is registered and does not answer; delete its two configurations first".to_owned()
+            "gpugate's webhook is registered and does not answer; add --unregister".to_owned()
         }
         text => text,
     }
 }
 
-fn describe(released: &[Released], failed: usize, is_dry: bool) -> String {
+fn describe(released: &[Released], failed: usize, options: &Options) -> String {
     let line = |Released { kind, name, was, error }: &Released| match error {
         Some(error) => printable(&format!("{kind} {name}: still {was}: {error}")) + "\n",
-        None => format!("{kind} {name}: {was}\n"),
+        None => format!("{kind} {name}: was {was}\n"),
     };
     let lines: String = released.iter().map(line).collect();
     let (verb, count) = (
-        if is_dry { "Would release" } else { "Released" },
+        if options.dry_run { "Would release" } else { "Released" },
         counted(released.len() - failed, "object"),
     );
-    let next = "While a ClusterQueue carries the check, its work waits for gpugate, and may be held again.";
-    format!("{lines}{verb} {count}; {failed} failed.\n{next}\n")
+    let next =
+        "While a ClusterQueue carries the check, its work waits for gpugate; see --detach.\n";
+    format!("{lines}{verb} {count}; {failed} failed.\n{}", if options.detach { "" } else { next })
 }

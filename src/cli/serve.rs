@@ -1,6 +1,5 @@
 //! `gpugate serve`: wires the parts together, and takes them down in order.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,16 +17,19 @@ use crate::journal::shelf::ConfigMaps;
 use crate::manifest::{self, given};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
-use crate::telemetry::{self, probes};
-use crate::tls::{self, Serving};
+use crate::telemetry::{self, probes, trace};
+use crate::tls;
+use crate::tls::inject::Injector;
+use crate::tls::keeper::{self, Keeper};
+use crate::tls::secret::Issuer;
 use crate::webhook::gate::Gate;
 use crate::webhook::{routes, server};
 
 #[derive(Args)]
 pub struct Options {
-    /// Where to serve POST /mutate and POST /validate, over TLS
+    /// Where to serve POST /mutate and POST /validate, over TLS. :8443 is every interface
     #[arg(long, value_name = "ADDRESS", env = "GPUGATE_LISTEN", default_value = "127.0.0.1:8443")]
-    listen: SocketAddr,
+    listen: String,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(
         long,
@@ -35,16 +37,24 @@ pub struct Options {
         env = "GPUGATE_ADMIN_LISTEN",
         default_value = "127.0.0.1:8080"
     )]
-    admin_listen: SocketAddr,
+    admin_listen: String,
     /// Serve tls.crt and tls.key from this folder, and reload them. An empty one gets a fresh set,
-    /// with ca.crt
+    /// with ca.crt. Without it, gpugate keeps a CA in a Secret and issues its own
     #[arg(long, value_name = "DIR", env = "GPUGATE_TLS_DIR")]
-    tls_dir: PathBuf,
+    tls_dir: Option<PathBuf>,
+
+    /// Write that folder's ca.crt into the webhooks' registrations
+    #[arg(long, env = "GPUGATE_INJECT_CA", requires = "tls_dir", conflicts_with = "policy")]
+    inject_ca: bool,
+
+    /// Answer only callers whose client certificate is under a CA in this file
+    #[arg(long, value_name = "FILE", env = "GPUGATE_CLIENT_CA")]
+    client_ca: Option<PathBuf>,
     /// A name or address for a fresh certificate, beside loopback and the Service. May be repeated
     #[arg(long, value_name = "NAME", env = "GPUGATE_TLS_NAME", value_delimiter = ',')]
     tls_name: Vec<String>,
     /// Take policies and facts from these files or folders, and use no cluster. May be repeated
-    #[arg(long, value_name = "PATH", env = "GPUGATE_POLICY")]
+    #[arg(long, value_name = "PATH", env = "GPUGATE_POLICY", requires = "tls_dir")]
     policy: Vec<PathBuf>,
     /// The settings file
     #[arg(long, value_name = "FILE", env = "GPUGATE_CONFIG")]
@@ -64,6 +74,7 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     telemetry::start_logs(&options.log).context("--log")?;
+    tokio::task::block_in_place(trace::start);
     let terminated = termination()?;
     let settings = Arc::new(given::settings(options.config.as_deref())?);
     // None of these tasks ends by itself. If one does, the process must not go on without it.
@@ -72,19 +83,24 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let cache = Arc::new(Cache::default());
     let home = if options.policy.is_empty() {
         let client = options.connection.open().await?;
-        cache.follow(&client, settings, &mut tasks);
+        cache.follow(&client, Arc::clone(&settings), &mut tasks);
         Some(ConfigMaps { client, namespace: options.namespace.clone() })
     } else {
         cache.publish(read_files(&options.policy, &settings)?);
-        tasks.spawn(reread_files(options.policy.clone(), settings, Arc::clone(&cache)));
+        tasks.spawn(reread_files(
+            options.policy.clone(),
+            Arc::clone(&settings),
+            Arc::clone(&cache),
+        ));
         None
     };
 
-    let pair = tls::folder::open(&options.tls_dir, options.tls_names())?;
-    let serving = Serving::new(&pair).with_context(|| options.tls_dir.display().to_string())?;
-    tasks.spawn(tls::folder::reload(options.tls_dir.clone(), pair, Arc::clone(&serving)));
+    let keeper = options.keeper(home.as_ref(), &settings)?;
+    let serving = Arc::clone(&keeper.serving);
+    let acceptor = serving.acceptor(options.client_ca.as_deref())?;
+    tasks.spawn(keeper.run());
 
-    let (listener, admin) = (bind(options.listen).await?, bind(options.admin_listen).await?);
+    let (listener, admin) = (bind(&options.listen).await?, bind(&options.admin_listen).await?);
     tracing::info!(webhooks = %listener.local_addr()?, admin = %admin.local_addr()?, "listening");
     let (leaving, stop) = (CancellationToken::new(), CancellationToken::new());
     let mut check = JoinSet::new();
@@ -94,14 +110,17 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let gate = Arc::new(Gate::new(Arc::clone(&cache), home));
     let webhooks = tokio::spawn(server::serve(
         listener,
-        Some(serving.acceptor()?),
-        routes::router(gate),
+        Some(acceptor),
+        routes::router(gate, leaving.clone()),
         stop.clone(),
     ));
     let is_leaving = leaving.clone();
     let probes = probes::router(move || match cache.snapshot() {
         _ if is_leaving.is_cancelled() => Some("shutting down"),
         None => Some("policies, Namespaces and queues have not all been listed; the log says why"),
+        Some(_) if !serving.is_ready() => {
+            Some("there is no trusted certificate yet; the log says why if this lasts")
+        }
         Some(_) => None,
     });
     tasks.spawn(server::serve(admin, None, probes, CancellationToken::new()));
@@ -116,10 +135,27 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     stop.cancel();
     webhooks.await?;
     check.join_next().await.transpose()?;
+    tokio::task::block_in_place(trace::flush);
     Ok(Outcome::Fine)
 }
 
 impl Options {
+    fn keeper(&self, home: Option<&ConfigMaps>, settings: &Settings) -> anyhow::Result<Keeper> {
+        let source = match &self.tls_dir {
+            Some(folder) => {
+                tls::folder::fill(folder, &self.tls_names())?;
+                keeper::Source::Folder(folder.clone())
+            }
+            None => {
+                let home = home.context("with no cluster, --tls-dir is needed")?.clone();
+                keeper::Source::Secret(Issuer { home, names: self.tls_names() })
+            }
+        };
+        let injects = self.inject_ca || self.tls_dir.is_none();
+        let injector = home.filter(|_| injects).map(|home| Injector::new(home.client.clone()));
+        Keeper::new(source, injector, settings.certificates.clone()).context("--tls-dir")
+    }
+
     fn tls_names(&self) -> Vec<String> {
         let service = format!("gpugate.{}.svc", self.namespace);
         let fixed = ["localhost", "127.0.0.1", "::1", &service].map(str::to_owned);
@@ -127,8 +163,16 @@ impl Options {
     }
 }
 
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+async fn bind(address: &str) -> anyhow::Result<TcpListener> {
+    let bound = match address.strip_prefix(':') {
+        // The first takes both families, and fails on a node without IPv6.
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(address).await,
+    };
+    bound.with_context(|| format!("cannot listen on {address}"))
 }
 
 /// Resolves on SIGTERM or Ctrl-C.

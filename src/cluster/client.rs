@@ -83,6 +83,21 @@ impl Client {
         self.call(Method::POST, &collection_url(resource, namespace), JSON, Some(object)).await
     }
 
+    /// Takes a new object through admission, and stores nothing.
+    pub async fn dry_run(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
+        let url =
+            collection_url(resource, object.pointer("/metadata/namespace").and_then(Value::as_str));
+        self.call(Method::POST, &format!("{url}?dryRun=All"), JSON, Some(object)).await
+    }
+
+    /// Whether the resource's group is installed in that version.
+    pub async fn serves(&self, resource: Resource) -> Result<bool, ApiError> {
+        match self.call(Method::GET, &format!("/apis/{}", resource.api_version), JSON, None).await {
+            Err(error) if error.has_code(404) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
     /// Creates the object or, if it has a resourceVersion, replaces that version.
     pub async fn put(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
         match object.pointer("/metadata/resourceVersion").and_then(Value::as_str) {

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::client::{Client, key_of};
 use crate::api::Resource;
+use crate::telemetry::metrics::METRICS;
 
 /// How soon a CRD that is installed later is noticed.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -56,6 +57,10 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
                 Err(error) if is_not_found(&error) => break,
                 Err(error) => {
                     tracing::warn!(resource = resource.plural, %error, "watch failed; trying again");
+                    METRICS
+                        .watch_failures
+                        .get_or_create(&vec![("resource", resource.plural.to_owned())])
+                        .inc();
                     tokio::time::sleep(backoff.next()).await;
                 }
             }

@@ -1,5 +1,6 @@
 //! The AdmissionCheck. Every replica runs this, and the one that holds the lease decides.
 
+mod announce;
 mod budgets;
 mod lease;
 mod session;
@@ -27,6 +28,7 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
         loop {
             lease.acquire().await;
             tracing::info!("leading");
+            METRICS.leader.set(1);
             // A leader that has lost the lease is dropped where it stands, not drained.
             tokio::select! {
                 biased;
@@ -37,6 +39,7 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
         }
     };
     stop.run_until_cancelled(campaign).await;
+    METRICS.step_down();
     lease.release().await;
 }
 
@@ -48,6 +51,8 @@ async fn lead(home: &ConfigMaps, cache: &Cache) {
         loop {
             let Err(error) = session::run(home, cache, &outlook).await;
             tracing::error!(%error, "cannot decide; Workloads wait");
+            METRICS.journal_failures.inc();
+            METRICS.deciding.set(0);
             if let JournalError::Damaged(_) = error {
                 outlook.send_modify(|outlook| outlook.damage = Some(error.to_string()));
             }

@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
+use super::announce::{self, Spans};
 use super::status::Outlook;
 use super::writes;
 use crate::api::WORKLOADS;
@@ -23,13 +24,13 @@ use crate::cluster::watch::{Change, follow};
 use crate::journal::shelf::ConfigMaps;
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
-use crate::ledger::desk::{Desk, OwnerRead, Plan, Record, Write};
+use crate::ledger::desk::{Desk, OwnerRead, Plan, Record, Step, Write};
 use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::policy::settings::Settings;
-use crate::telemetry::TraceId;
+use crate::telemetry::metrics::METRICS;
 
 /// Calls to the API server at once.
 const MOST_CALLS: usize = 16;
@@ -84,21 +85,13 @@ pub async fn run(
         let now = now();
         batch.drain(..).for_each(|news| tell(&mut desk, news, now));
 
+        let mut spans = Spans::default();
         let Plan { records, rows, writes, owners, needs, history } =
-            desk.plan(now, &mut || TraceId::random().to_string());
+            desk.plan(now, &mut || spans.new_id());
         calls.read_owners(owners, &settings);
         if !records.is_empty() {
-            let decisions: Vec<_> = records
-                .iter()
-                .filter_map(Record::decision)
-                .map(|d| (d.key.clone(), d.note.clone()))
-                .collect();
-            writer.append(records, &rows, desk.book(), now).await?;
-            for (workload, note) in decisions {
-                let (decision, code) =
-                    (note.decision.outcome, note.decision.code.map(tracing::field::display));
-                tracing::info!(decision_id = note.id, workload, %decision, code, reason = note.decision.message, "decision");
-            }
+            writer.append(&records, &rows, desk.book(), now).await?;
+            records.iter().filter_map(Record::decision).for_each(|decided| spans.announce(decided));
         }
         calls.write(writes);
         if let Some(since) = history {
@@ -109,6 +102,9 @@ pub async fn run(
             let is_all = now.0 / ALL_BALANCES != reported.0 / ALL_BALANCES;
             let balances = desk.balances(is_all, now);
             outlook.send_if_modified(|outlook| outlook.take(balances));
+            METRICS.deciding.set(1);
+            METRICS.held.set(desk.held_count().try_into().unwrap_or(i64::MAX));
+            METRICS.journal_bytes.set(writer.journal.bytes().try_into().unwrap_or(i64::MAX));
             reported = now;
         }
         if writer.is_due(now) {
@@ -204,7 +200,10 @@ impl Calls {
         for write in writes {
             let client = self.client.clone();
             self.spawn(async move {
-                let outcome = writes::apply(&client, &write).await;
+                let is_resume = matches!(write.step, Step::Release { is_held: true, .. });
+let mut span = is_resume.then(|| announce::resume(&write));
+let outcome = writes::apply(&client, &write).await;
+if let Some((span, error)) = span.as_mut().zip(outcome.as_ref().err()) { span.fail(&error.to_string()); }
                 // A conflict only means that the Workload has moved on, and will be looked at again.
                 if let Some(error) = outcome.as_ref().err().filter(|error| !error.has_code(409) && !error.has_code(404)) {
                     tracing::warn!(workload = write.key, %error, "cannot write to this Workload; trying again");

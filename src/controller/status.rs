@@ -77,6 +77,9 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                 balances.map(|pair| (&*pair.0.name, &pair.1)),
                 &snapshot.settings.currency,
             );
+            let policies = snapshot.policies().iter().map(|policy| &policy.mistakes);
+            let mistakes = policies.chain(snapshot.budgets().iter().map(|budget| &budget.mistakes));
+            METRICS.malformed.set(mistakes.map(|mistakes| i64::from(!mistakes.is_empty())).sum());
             has_failed = false;
             for ((kind, name), object) in &mut objects {
                 let (resource, status) = match *kind {

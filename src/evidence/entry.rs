@@ -52,12 +52,12 @@ pub struct Recorded {
 
 /// The entries for these records. A policy goes before the first decision under it, unless `stored`
 /// has its digest.
-pub fn bodies(records: Vec<Record>, currency: &str, stored: &mut BTreeSet<String>) -> Vec<Body> {
+pub fn bodies(records: &[Record], currency: &str, stored: &mut BTreeSet<String>) -> Vec<Body> {
     let mut bodies = Vec::new();
     for record in records {
         let decided = match record {
             Record::Event(event) => {
-                bodies.push(Body::Ledger(event));
+                bodies.push(Body::Ledger(event.clone()));
                 continue;
             }
             Record::Decision(decided) => decided,
@@ -72,9 +72,9 @@ pub fn bodies(records: Vec<Record>, currency: &str, stored: &mut BTreeSet<String
         }
         let inputs =
             Recorded { policies, currency: currency.to_owned(), inputs: decided.inputs.clone() };
-        let envelope = envelope::of(&decided, &digest::of(&json!(inputs)));
+        let envelope = envelope::of(decided, &digest::of(&json!(inputs)));
         bodies.push(Body::Decision(
-            Evidence { envelope, decision: decided.note.decision, inputs }.into(),
+            Evidence { envelope, decision: decided.note.decision.clone(), inputs }.into(),
         ));
     }
     bodies

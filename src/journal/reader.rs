@@ -162,9 +162,12 @@ impl Journal {
         Ok(())
     }
 
-    pub(super) fn part_names(&self) -> impl Iterator<Item = String> {
-        let head = self.head.checkpoint.iter().chain(&self.head.segments);
-        head.chain(self.checkpoint.blobs()).flat_map(shelf::part_names)
+    pub fn bytes(&self) -> usize {
+        self.blobs().map(|blob| blob.bytes).sum()
+    }
+
+    pub(super) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.head.checkpoint.iter().chain(&self.head.segments).chain(self.checkpoint.blobs())
     }
 }
 

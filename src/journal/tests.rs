@@ -116,10 +116,9 @@ impl Leader {
             self.world.restart_from(book);
         }
         let (writer, world) = (self.writer.as_mut().unwrap(), &mut self.world);
-        let mut plan = world.plan();
+        let plan = world.plan();
         if !plan.records.is_empty() {
-            let records = std::mem::take(&mut plan.records);
-            writer.append(records, &plan.rows, world.desk.book(), world.now).await?;
+            writer.append(&plan.records, &plan.rows, world.desk.book(), world.now).await?;
         }
         if let Some(since) = plan.history {
             writer

@@ -69,7 +69,7 @@ impl<S: Shelf> Writer<S> {
     /// Makes the records durable, with one write for all of them. `book` has them applied already.
     pub async fn append(
         &mut self,
-        records: Vec<Record>,
+        records: &[Record],
         rows: &[Row],
         book: &Book,
         now: Time,
@@ -148,7 +148,7 @@ impl<S: Shelf> Writer<S> {
     /// Deletes the parts that the head does not name. Those of a later term are a newer leader's,
     /// and may be about to be named. What cannot be deleted now is found again next time.
     async fn sweep(&self) {
-        let named: HashSet<String> = self.journal.part_names().collect();
+        let named: HashSet<String> = self.journal.blobs().flat_map(shelf::part_names).collect();
         let is_spent = |part: &String| {
             !named.contains(part)
                 && shelf::term_of(part).is_some_and(|term| term <= self.journal.head.term)

@@ -75,6 +75,11 @@ impl Catalogue {
         self.weights.get(resource).or_else(by_pattern).copied().filter(|w| *w > Gpus::ZERO)
     }
 
+    #[cfg(test)]
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.weights.keys()
+    }
+
     pub fn model_labels(&self) -> impl Iterator<Item = &str> {
         self.model_labels.iter().map(String::as_str).chain(MODEL_LABELS)
     }

@@ -55,6 +55,11 @@ impl Gpus {
         self.to_string().parse().unwrap_or_else(|_| (self.0 / Self::PER_DEVICE).into())
     }
 
+    /// For telemetry, which has no exact fractions.
+    pub fn approximately(self) -> f64 {
+        self.0 as f64 / Self::PER_DEVICE as f64
+    }
+
     /// "1 GPU", "8 GPUs".
     pub fn counted(self) -> String {
         format!("{self} GPU{}", if self == Self::ONE { "" } else { "s" })

@@ -10,6 +10,7 @@ pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
 pub const SERVICE: &str = "gpugate.dev/service";
 pub const SUBMITTER: &str = "gpugate.dev/submitter";
+pub const TRACEPARENT: &str = "gpugate.dev/traceparent";
 pub const GPU_MODEL: &str = "gpugate.dev/gpu-model";
 pub const GPU_HOUR_PRICE: &str = "gpugate.dev/gpu-hour-price";
 pub const ESTIMATED_HOURS: [&str; 2] =

@@ -220,7 +220,9 @@ impl KueueWorkload {
         (workload.pod_sets, workload.groups) = (self.live_pod_sets(assignments), 1);
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {
-            key == keys::SUBMITTER || keys::ESTIMATED_HOURS.contains(&key.as_str())
+            key == keys::SUBMITTER
+                || key == keys::TRACEPARENT
+                || keys::ESTIMATED_HOURS.contains(&key.as_str())
         });
         // This is the limit that Kueue will keep to, whatever the label says now.
         if let Some(limit) = self.time_limit {

@@ -118,6 +118,10 @@ impl Workload {
         labels::value(&self.annotations, keys::SUBMITTER)
     }
 
+    pub fn traceparent(&self) -> Option<&str> {
+        labels::value(&self.annotations, keys::TRACEPARENT)
+    }
+
     pub fn is_elastic(&self) -> bool {
         labels::value(&self.annotations, keys::ELASTIC) == Some("true")
     }

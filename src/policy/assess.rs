@@ -112,7 +112,7 @@ impl Demand {
             account: case.account(),
             shares,
             dearest,
-            is_routed: !matches!(case.route, Route::Unknown(_)),
+            is_routed: !case.route.supplies().is_empty(),
             run_time: case.run_time().ok().flatten().map(|run_time| run_time.seconds),
         }
     }

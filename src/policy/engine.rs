@@ -34,6 +34,8 @@ pub struct Submission<'a> {
     /// Whether the requester was shown to be the controller of the workload's owner.
     pub by_controller: bool,
     pub now: Time,
+    /// The review's span, if it is being traced. A new job keeps it, for the check to link to.
+    pub traceparent: Option<&'a str>,
 }
 
 /// What the rules are applied to.
@@ -49,6 +51,8 @@ pub(super) struct Subject<'a> {
 #[derive(Debug, Default)]
 pub struct Mutation {
     pub patch: Patch,
+    pub policies: Vec<String>,
+    pub team: Option<String>,
     /// Facts without which the patch may be incomplete.
     pub needs: Vec<Need>,
 }
@@ -122,6 +126,9 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     match (&case, old) {
         (Some(case), _) if submission.is_new() => {
             mutate::complete(case, kind, &mut editor);
+            if let Some(traceparent) = submission.traceparent.filter(|_| kind.is_queued()) {
+                editor.set(&workload.annotation_path(keys::TRACEPARENT), traceparent);
+            }
             needs.extend(case.namespace.clone().err());
             needs.extend(case.route.is_gated(&snapshot.facts).err());
             if let Route::Unknown(need) = &case.route {
@@ -131,7 +138,9 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         (case, Some(old)) => mutate::restore(case.as_ref(), workload, old, &mut editor),
         (_, None) => {}
     }
-    Mutation { patch: editor.finish(), needs }
+    let policies = case.iter().flat_map(|case| &case.policies).map(|policy| policy.name.clone());
+    let team = case.as_ref().and_then(|case| case.label(case.team_key())).map(str::to_owned);
+    Mutation { patch: editor.finish(), policies: policies.collect(), team, needs }
 }
 
 /// Whether the answer depends on the GPUs in use, as it does for an elastic scale-up under a cap.
@@ -239,7 +248,10 @@ fn judge<'a>(
                 report.lacks(SELECTOR, need);
             }
             (_, Some(mistake), _) => report.malformed_policy(mistake),
-            (_, _, Some(case)) => rules::apply(case, policy, &mut report),
+            (_, _, Some(case)) => {
+                rules::apply(case, policy, &mut report);
+                report.team = case.label(case.team_key()).map(str::to_owned);
+            }
             (None, None, None) => {}
         }
         close_gaps(snapshot.source, &mut report);
@@ -276,6 +288,7 @@ fn record(
     is_old: impl Fn(&Violation) -> bool,
 ) {
     verdict.policies.push(policy.name.clone());
+    verdict.team = verdict.team.take().or(report.team);
     for violation in report.violations {
         let action = match policy.spec.mode {
             Mode::Audit => Action::Audit,

@@ -109,6 +109,7 @@ pub struct Skipped {
 pub struct Verdict {
     /// The policies that applied.
     pub policies: Vec<String>,
+    pub team: Option<String>,
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
     /// Facts that would make the answer more complete.

@@ -30,6 +30,30 @@ pub struct Settings {
     #[serde(deserialize_with = "duration")]
     pub lease_duration: Seconds,
     pub retention: Retention,
+    pub certificates: Certificates,
+}
+
+/// A certificate that gpugate issues is renewed when half of its life is over.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Certificates {
+    #[serde(deserialize_with = "duration")]
+    pub lifetime: Seconds,
+    #[serde(deserialize_with = "duration")]
+    pub authority_lifetime: Seconds,
+    /// How long every API server is given to learn of a new CA before anything is served under it.
+    #[serde(deserialize_with = "duration")]
+    pub overlap: Seconds,
+}
+
+impl Default for Certificates {
+    fn default() -> Self {
+        Self {
+            lifetime: Seconds(30 * 86_400),
+            authority_lifetime: Seconds(730 * 86_400),
+            overlap: Seconds(30),
+        }
+    }
 }
 
 /// How much of the journal is kept.
@@ -63,6 +87,7 @@ impl Default for Settings {
             policy_grace_period: Seconds(15 * 60),
             lease_duration: Seconds(15),
             retention: Retention::default(),
+            certificates: Certificates::default(),
         }
     }
 }

@@ -62,6 +62,7 @@ impl Door for Snapshot {
             requester: Some(user),
             by_controller,
             now: crate::cluster::now(),
+            traceparent: None,
         };
         let patch = engine::mutate(self, &submission, &Json::of(object)).patch;
         let workload = read(&patched(object, &patch))?;

@@ -2,10 +2,13 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::model::amount::Measure;
@@ -15,8 +18,44 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 
+type Counters = Family<Vec<(&'static str, String)>, Counter>;
+
+/// One webhook's series. They are looked up once, because a lookup takes a lock.
+pub struct Reviews {
+    /// Allowed, refused, and refused because gpugate could not decide.
+    outcomes: [Counter; 3],
+    duration: Histogram,
+}
+
+impl Reviews {
+    /// `refusal` is the code of its status.
+    pub fn count(&self, refusal: Option<u16>, took: Duration) {
+        let [allowed, refused, failed] = &self.outcomes;
+        match refusal {
+            None => allowed,
+            Some(403) => refused,
+            Some(_) => failed,
+        }
+        .inc();
+        self.duration.observe(took.as_secs_f64());
+    }
+}
+
 pub struct Metrics {
     registry: Registry,
+    pub mutations: Reviews,
+    pub validations: Reviews,
+    pub findings: Counters,
+    pub decisions: Counters,
+    pub watch_failures: Counters,
+    pub journal_failures: Counter,
+    pub leader: Gauge,
+    pub deciding: Gauge,
+    pub held: Gauge,
+    pub journal_bytes: Gauge,
+    pub malformed: Gauge,
+    pub certificate_expiry: Gauge,
+    pub certificate_failing: Gauge,
     budget_limit: Gauges,
     budget_spent: Gauges,
     budget_reserved: Gauges,
@@ -35,7 +74,51 @@ impl Metrics {
     fn new() -> Self {
         let mut registry = Registry::with_prefix("gpugate");
         let r = &mut registry;
+        let counts: Counters = add(r, "reviews", "Admission reviews, by webhook and outcome");
+        let durations =
+            Family::<[(&str, &str); 1], Histogram, fn() -> Histogram>::new_with_constructor(|| {
+                Histogram::new([0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0])
+            });
+        r.register("review_duration_seconds", "How long reviews took", durations.clone());
+        let reviews = |webhook: &'static str| Reviews {
+            outcomes: ["allowed", "refused", "failed"].map(|outcome| {
+                counts.get_or_create_owned(&vec![
+                    ("webhook", webhook.into()),
+                    ("outcome", outcome.into()),
+                ])
+            }),
+            duration: durations.get_or_create_owned(&[("webhook", webhook)]),
+        };
         Self {
+            mutations: reviews("mutate"),
+            validations: reviews("validate"),
+            findings: add(
+                r,
+                "findings",
+                "What the validating webhook found, by policy, code and action",
+            ),
+            decisions: add(r, "decisions", "The AdmissionCheck's decisions, by outcome and code"),
+            watch_failures: add(r, "watch_failures", "Failed lists and watches, by resource"),
+            journal_failures: add(
+                r,
+                "journal_failures",
+                "Times that the journal could not be read or written",
+            ),
+            leader: add(r, "leader", "1 on the replica that holds the lease"),
+            deciding: add(r, "deciding", "1 on the leader while it can use the journal"),
+            held: add(r, "held_workloads", "Workloads that gpugate holds"),
+            journal_bytes: add(r, "journal_bytes", "The journal's size in ConfigMaps"),
+            malformed: add(r, "malformed_objects", "Policies and budgets that cannot be applied"),
+            certificate_expiry: add(
+                r,
+                "certificate_expiry_timestamp_seconds",
+                "When the served certificate or its CA expires",
+            ),
+            certificate_failing: add(
+                r,
+                "certificate_renewal_failing",
+                "1 while a new certificate cannot be read, issued or made trusted",
+            ),
             budget_limit: add(r, "budget_limit", "This period's limit, with carry-over and grants"),
             budget_spent: add(r, "budget_spent", "What has been used in this period"),
             budget_reserved: add(
@@ -98,6 +181,11 @@ impl Metrics {
 
     /// Only the leader knows these, and two replicas' figures must not be added up.
     pub fn step_down(&self) {
+        for gauge in
+            [&self.leader, &self.deciding, &self.held, &self.journal_bytes, &self.malformed]
+        {
+            gauge.set(0);
+        }
         self.forget_budgets();
     }
 

@@ -2,53 +2,50 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::Path;
 
-use super::{Pair, Serving, TlsError, issue};
+use super::authority::Authority;
+use super::bundle::Bundle;
+use super::{Identity, Pair, TlsError};
+use crate::cluster::now;
+use crate::model::duration::Seconds;
 
-/// The pair in `folder`. Where it has neither file, a fresh set for `names` is written first.
-pub fn open(folder: &Path, names: Vec<String>) -> Result<Pair, TlsError> {
-    if !["tls.crt", "tls.key"].iter().any(|name| folder.join(name).exists()) {
-        let (pair, authority) = issue::fresh(names)?;
-        fs::create_dir_all(folder)
-            .map_err(|cause| TlsError::File { path: folder.to_owned(), cause })?;
-        write(&folder.join("ca.crt"), authority.as_bytes(), 0o644)?;
-        write(&folder.join("tls.key"), &pair.key, 0o600)?;
-        write(&folder.join("tls.crt"), &pair.certificate, 0o644)?;
+const LIFETIME: Seconds = Seconds(365 * 86_400);
+
+/// Where `folder` has neither a certificate nor a key, writes a fresh set for `names`.
+pub fn fill(folder: &Path, names: &[String]) -> Result<(), TlsError> {
+    if ["tls.crt", "tls.key"].iter().any(|name| folder.join(name).exists()) {
+        return Ok(());
     }
-    read(folder)
+    let authority = Authority::new(LIFETIME, now())?;
+    let Identity { pair, .. } = authority.issue(names, LIFETIME, now())?;
+    fs::create_dir_all(folder)
+        .map_err(|cause| TlsError::File { path: folder.to_owned(), cause })?;
+    write(&folder.join("ca.crt"), &authority.0.certificate, 0o644)?;
+    write(&folder.join("tls.key"), &pair.key, 0o600)?;
+    write(&folder.join("tls.crt"), &pair.certificate, 0o644)
 }
 
-/// Serves each new pair that appears. It compares contents, because a kubelet updates a mounted
-/// Secret by swapping a link, which file events miss.
-pub async fn reload(folder: PathBuf, mut current: Pair, serving: Arc<Serving>) {
-    let mut last_error = None;
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let outcome = read(&folder).and_then(|pair| {
-            if pair != current {
-                serving.replace(&pair)?;
-                current = pair;
-                tracing::info!("serving a new certificate");
-            }
-            Ok(())
-        });
-        let error = outcome.err().map(|error| error.to_string());
-        if error.is_some() && error != last_error {
-            tracing::error!(error, "keeping the old certificate");
-        }
-        last_error = error;
-    }
-}
-
-fn read(folder: &Path) -> Result<Pair, TlsError> {
+pub fn read(folder: &Path, needs_authority: bool) -> Result<Identity, TlsError> {
+    // A kubelet updates a mounted Secret by swapping this link. Resolved once, all three files are
+    // of one version.
+    let version =
+        folder.join("..data").canonicalize().ok().filter(|data| data.join("tls.crt").exists());
     let file = |name: &str| {
-        let path = folder.join(name);
+        let path = version.as_deref().unwrap_or(folder).join(name);
         fs::read(&path).map_err(|cause| TlsError::File { path, cause })
     };
-    Ok(Pair { certificate: file("tls.crt")?, key: file("tls.key")? })
+    let pair = Pair { certificate: file("tls.crt")?, key: file("tls.key")? };
+    pair.load()?;
+    if let Some(end) = pair.validity().map(|valid| valid.end).filter(|end| *end < now()) {
+        return Err(TlsError::Expired(end));
+    }
+    let authorities =
+        if needs_authority { Bundle::read(&file("ca.crt")?) } else { Bundle::default() };
+    if needs_authority && authorities.0.is_empty() {
+        return Err(TlsError::NoCertificate("ca.crt"));
+    }
+    Ok(Identity { pair, authorities })
 }
 
 fn write(path: &Path, content: &[u8], mode: u32) -> Result<(), TlsError> {

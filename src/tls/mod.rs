@@ -1,25 +1,39 @@
 //! The serving certificate, which can be replaced while connections are open.
 
+mod authority;
+pub mod bundle;
 pub mod folder;
-mod issue;
+pub mod inject;
+pub mod keeper;
+pub mod secret;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
+use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert, ServerConfig};
+use rustls::server::{ClientHello, ResolvesServerCert, ServerConfig, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
+
+use self::bundle::Bundle;
+use crate::cluster::client::ApiError;
+use crate::model::calendar::Window;
+use crate::model::time::Time;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot use {}: {cause}", path.display())]
     File { path: PathBuf, cause: std::io::Error },
-    #[error("tls.crt holds no certificate in PEM form")]
-    NoCertificate,
+    #[error("{0} holds no certificate in PEM form")]
+    NoCertificate(&'static str),
+    #[error("tls.crt expired at {0}")]
+    Expired(Time),
+    #[error(transparent)]
+    Api(#[from] ApiError),
     #[error("tls.key holds no private key in PEM form")]
     NoKey,
     #[error("tls.crt and tls.key cannot be served together: {0}")]
@@ -43,33 +57,63 @@ pub struct Pair {
     pub key: Vec<u8>,
 }
 
+/// What one replica serves, and whom a caller must trust for it.
+#[derive(Clone, PartialEq)]
+pub struct Identity {
+    pair: Pair,
+    authorities: Bundle,
+}
+
+impl Identity {
+    fn expiry(&self) -> Time {
+        let own = self.pair.validity().map_or(Time::NEVER, |valid| valid.end);
+        own.min(self.authorities.expiry().unwrap_or(Time::NEVER))
+    }
+}
+
 impl Pair {
+    fn validity(&self) -> Option<Window> {
+        bundle::validity(&CertificateDer::from_pem_slice(&self.certificate).ok()?)
+    }
+
     fn load(&self) -> Result<CertifiedKey, TlsError> {
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.certificate).collect();
-        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(TlsError::NoCertificate)?;
+        let chain = chain
+            .ok()
+            .filter(|chain| !chain.is_empty())
+            .ok_or(TlsError::NoCertificate("tls.crt"))?;
         let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| TlsError::NoKey)?;
         Ok(CertifiedKey::from_der(chain, key, &provider())?)
     }
 }
 
-#[derive(Debug)]
-pub struct Serving(ArcSwap<CertifiedKey>);
+#[derive(Debug, Default)]
+pub struct Serving(ArcSwapOption<CertifiedKey>);
 
 impl Serving {
-    pub fn new(pair: &Pair) -> Result<Arc<Self>, TlsError> {
-        Ok(Arc::new(Self(ArcSwap::from_pointee(pair.load()?))))
+    pub fn is_ready(&self) -> bool {
+        self.0.load().is_some()
     }
 
-    /// On an error the old certificate stays.
-    pub fn replace(&self, pair: &Pair) -> Result<(), TlsError> {
-        self.0.store(Arc::new(pair.load()?));
-        Ok(())
-    }
-
-    pub fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor, TlsError> {
+    /// With `client_ca`, only callers with a certificate under a CA in that file get through.
+    pub fn acceptor(self: &Arc<Self>, client_ca: Option<&Path>) -> Result<TlsAcceptor, TlsError> {
         let builder = ServerConfig::builder_with_provider(provider().into())
             .with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self.clone());
+        let builder = match client_ca {
+            None => builder.with_no_client_auth(),
+            Some(path) => {
+                let pem = std::fs::read(path)
+                    .map_err(|cause| TlsError::File { path: path.to_owned(), cause })?;
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(Bundle::read(&pem).0.into_iter().map(Into::into));
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(roots.into(), provider().into());
+                builder.with_client_cert_verifier(
+                    verifier.build().map_err(|_| TlsError::NoCertificate("--client-ca"))?,
+                )
+            }
+        };
+        let mut config = builder.with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
@@ -77,6 +121,6 @@ impl Serving {
 
 impl ResolvesServerCert for Serving {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.load_full())
+        self.0.load_full()
     }
 }

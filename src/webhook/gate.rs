@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::answer::{self, unavailable};
 use super::own_kinds;
 use super::review::{Operation, Request, Response};
 use crate::cluster::access::{Controllers, Question};
@@ -13,16 +14,14 @@ use crate::cluster::now;
 use crate::journal::reader;
 use crate::journal::shelf::ConfigMaps;
 use crate::model::facts::Need;
-use crate::model::field::{Field, Malformed};
-use crate::model::json::Json;
+use crate::model::field::Field;
 use crate::model::keys;
 use crate::model::kinds::Kind;
-use crate::model::prose::{joined, printable, quoted};
+use crate::model::prose::{joined, quoted};
 use crate::model::workload::Workload;
 use crate::policy::engine::{self, Submission};
-use crate::policy::finding::{Action, Code, Verdict};
 use crate::policy::snapshot::Snapshot;
-use crate::telemetry::TraceId;
+use crate::telemetry::trace::Span;
 
 /// For one round of live reads, well inside the API server's 10 s for the whole call.
 const LIVE_READS: Duration = Duration::from_secs(3);
@@ -47,9 +46,14 @@ impl Gate {
         Self { cache, home, controllers: Controllers::default() }
     }
 
-    pub(super) async fn review(&self, step: Step, request: &Request<'_>, id: TraceId) -> Response {
+    pub(super) async fn review(
+        &self,
+        step: Step,
+        request: &Request<'_>,
+        span: &mut Span,
+    ) -> Response {
         let Some(snapshot) = self.cache.snapshot() else {
-            return unavailable("gpugate is starting, and has not read its policies yet");
+            return unavailable("gpugate is starting, and has not read its policies yet", span);
         };
         if matches!(request.operation, Operation::Delete | Operation::Connect)
             || !request.sub_resource.is_empty()
@@ -58,7 +62,7 @@ impl Gate {
         }
         let (group, name) = (&request.kind.group, &request.kind.kind);
         match (Kind::find(group, name), step) {
-            (Some(kind), _) => self.review_workload(step, kind, request, snapshot, id).await,
+            (Some(kind), _) => self.review_workload(step, kind, request, snapshot, span).await,
             (None, Step::Mutate) => Response::allow(),
             (None, Step::Validate) if group == keys::GROUP => own_kinds::review(request),
             (None, Step::Validate) => {
@@ -77,12 +81,13 @@ impl Gate {
         kind: &'static Kind,
         request: &Request<'_>,
         snapshot: Arc<Snapshot>,
-        id: TraceId,
+        span: &mut Span,
     ) -> Response {
         let read = |object| kind.read(object, &request.namespace, &snapshot.settings.accelerators);
         let workload = match read(&request.object) {
             Ok(workload) => workload,
-            Err(malformed) => return unreadable(step, request, &snapshot, &malformed, id),
+            Err(_) if step == Step::Mutate => return Response::allow(),
+            Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
         };
         // An old object that cannot be read excuses nothing.
         let old = (request.operation == Operation::Update)
@@ -92,12 +97,16 @@ impl Gate {
             // An update can still be judged for what it changes. A child would be queued twice.
             Err(_) if old.is_some() => false,
             Err(cause) => {
-                return unavailable(&format!(
-                    "gpugate cannot tell whether the owner's controller sent this: {cause}"
-                ));
+                return unavailable(
+                    &format!(
+                        "gpugate cannot tell whether the owner's controller sent this: {cause}"
+                    ),
+                    span,
+                );
             }
         };
         let requester = Some(&*request.user_info.username).filter(|name| !name.is_empty());
+        let traceparent = span.traceparent();
         let submission = Submission {
             kind,
             workload: &workload,
@@ -105,6 +114,7 @@ impl Gate {
             requester,
             by_controller,
             now: now(),
+            traceparent: traceparent.as_deref(),
         };
 
         if step == Step::Mutate {
@@ -113,21 +123,26 @@ impl Gate {
             let mutation = self.with_facts(snapshot, mutate, |mutation| &mutation.needs).await;
             return match mutation.needs.first().filter(|_| self.home.is_some()) {
                 // Half a patch could let the workload in with no queue.
-                Some(need) => unavailable(&format!("gpugate could not read {need}")),
-                None => Response::patch(&mutation.patch),
+                Some(need) => unavailable(&format!("gpugate could not read {need}"), span),
+                None => answer::patched(&workload, &mutation, span),
             };
         }
-        let snapshot =
-            match self.home.as_ref().filter(|_| engine::needs_usage(&snapshot, &submission)) {
-                None => snapshot,
-                Some(home) => match timeout(LIVE_READS, reader::in_use(home)).await {
-                    Ok(Ok(in_use)) => Arc::new(snapshot.with_usage(in_use)),
-                    _ => return unavailable("gpugate could not read how many GPUs are in use"),
-                },
-            };
+        let snapshot = match self
+            .home
+            .as_ref()
+            .filter(|_| engine::needs_usage(&snapshot, &submission))
+        {
+            None => snapshot,
+            Some(home) => match timeout(LIVE_READS, reader::in_use(home)).await {
+                Ok(Ok(in_use)) => Arc::new(snapshot.with_usage(in_use)),
+                _ => {
+                    return unavailable("gpugate could not read how many GPUs are in use", span);
+                }
+            },
+        };
         let validate = |snapshot: &Snapshot| engine::validate(snapshot, &submission);
         let verdict = self.with_facts(snapshot, validate, |verdict| &verdict.needs).await;
-        answer(request, Some(&workload), &verdict, id)
+        answer::judged_by(request, &workload, &verdict, span)
     }
 
     /// Asks the engine, and again whenever it lacked a fact that can be read live.
@@ -201,74 +216,4 @@ impl Gate {
             Err(_) => Err("the API server did not answer in time".to_owned()),
         }
     }
-}
-
-fn unavailable(cause: &str) -> Response {
-    tracing::warn!(cause, "refused: cannot decide");
-    Response::refuse(503, format!("{}: {}. Try again.", Code::Undecidable, printable(cause)))
-}
-
-/// Such an object can still be cleaned up, and Kueue can still stop it.
-fn unreadable(
-    step: Step,
-    request: &Request<'_>,
-    snapshot: &Snapshot,
-    malformed: &Malformed,
-    id: TraceId,
-) -> Response {
-    fn judged<'a>(object: &'a Json<'a>) -> [Option<&'a Json<'a>>; 2] {
-        [object.get("spec"), object.get("metadata").and_then(|metadata| metadata.get("labels"))]
-    }
-    let passes = request.operation == Operation::Update
-        && (judged(&request.object) == judged(&request.old_object)
-            || request.user_info.username == snapshot.settings.kueue_username);
-    if passes || step == Step::Mutate {
-        return Response::allow();
-    }
-    answer(request, None, &engine::refuse_unreadable(snapshot, &request.namespace, malformed), id)
-}
-
-/// The response to a verdict, which also goes to the log and to the API server's audit log.
-fn answer(
-    request: &Request<'_>,
-    workload: Option<&Workload>,
-    verdict: &Verdict,
-    id: TraceId,
-) -> Response {
-    if verdict.policies.is_empty() && verdict.findings.is_empty() {
-        return Response::allow();
-    }
-    let (kind, namespace, id) = (&*request.kind.kind, &*request.namespace, id.to_string());
-    let name = workload.map_or_else(|| request.name(), |workload| &workload.name);
-    let mut response = match verdict.is_allowed() {
-        true => Response::allow(),
-        false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
-    };
-    response.warn(verdict.with_action(Action::Warn).map(|finding| finding.line()));
-
-    let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
-    let findings = verdict.findings.iter().take(50);
-    let findings =
-        list(findings.map(|f| format!("{}:{}:{:?}", f.policy, f.code, f.action)).collect());
-    let skipped =
-        list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
-    tracing::info!(
-        decision_id = id,
-        allowed = verdict.is_allowed(),
-        operation = ?request.operation,
-        dry_run = request.dry_run.filter(|is_dry| *is_dry),
-        kind,
-        namespace,
-        name,
-        user = &*request.user_info.username,
-        gpus = workload.map(|workload| tracing::field::display(workload.gpus())),
-        policies = verdict.policies.join(","),
-        findings,
-        skipped,
-        "review"
-    );
-    let notes = [("decision-id", Some(id)), ("findings", findings), ("skipped", skipped)];
-    response.audit_annotations =
-        notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
-    response
 }

@@ -1,5 +1,6 @@
 //! The admission webhooks: `POST /mutate` and `POST /validate`.
 
+mod answer;
 pub mod gate;
 mod own_kinds;
 mod review;

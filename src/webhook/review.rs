@@ -99,6 +99,13 @@ impl<'a> Request<'a> {
         }
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        match self.object.get("metadata")?.get("annotations")?.get(key)? {
+            Json::String(text) => Some(text),
+            _ => None,
+        }
+    }
+
     pub fn name(&self) -> &str {
         match self.object.get("metadata").and_then(|metadata| metadata.get("name")) {
             Some(Json::String(name)) => name,
@@ -156,6 +163,10 @@ impl Response {
             _ => "BadRequest",
         };
         Self { status: Some(Status { code, reason, message }), ..Self::default() }
+    }
+
+    pub fn refusal(&self) -> Option<u16> {
+        self.status.as_ref().map(|status| status.code)
     }
 
     pub fn patch(patch: &Patch) -> Self {

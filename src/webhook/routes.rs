@@ -1,58 +1,87 @@
 //! HTTP for the two webhooks. Whatever is wrong with a request, the answer is a refusal that says so.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{Request as HttpRequest, State};
+use axum::extract::Request as HttpRequest;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response as HttpResponse};
 use axum::routing::post;
 use http_body_util::BodyExt;
+use opentelemetry::trace::SpanKind;
+use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Step};
-use super::review::{Request, Response, salvage_uid};
+use super::review::{Operation, Request, Response, salvage_uid};
+use crate::model::keys;
 use crate::policy::finding::Code;
-use crate::telemetry::TraceId;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::trace::{self, Span};
 
 /// An update holds two objects, and the API server takes up to 3 MiB of each.
 const MOST_BYTES: usize = 8 << 20;
 /// The longest that an API server waits for any webhook.
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
-pub fn router(gate: Arc<Gate>) -> Router {
-    Router::new()
-        .route("/mutate", post(|gate, request| handle(Step::Mutate, gate, request)))
-        .route("/validate", post(|gate, request| handle(Step::Validate, gate, request)))
-        .with_state(gate)
+/// Once `leaving` is cancelled, each answer asks its caller to reconnect, and so to move to another
+/// replica. A connection that we closed ourselves could have a request on its way.
+pub fn router(gate: Arc<Gate>, leaving: CancellationToken) -> Router {
+    let route = |step: Step| {
+        let (gate, leaving) = (Arc::clone(&gate), leaving.clone());
+        post(async move |request: HttpRequest| {
+            let mut response = handle(step, &gate, request).await;
+            if leaving.is_cancelled() {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
+    };
+    Router::new().route("/mutate", route(Step::Mutate)).route("/validate", route(Step::Validate))
 }
 
-async fn handle(step: Step, State(gate): State<Arc<Gate>>, request: HttpRequest) -> HttpResponse {
-    let parent = request.headers().get("traceparent").and_then(|value| value.to_str().ok());
-    let id = parent.and_then(TraceId::from_traceparent).unwrap_or_else(TraceId::random);
-    let mut body = Vec::new();
-    let received =
-        tokio::time::timeout(BODY_DEADLINE, receive(request.into_body(), &mut body)).await;
+async fn handle(step: Step, gate: &Gate, request: HttpRequest) -> HttpResponse {
+    let (started, (head, incoming), mut body) = (Instant::now(), request.into_parts(), Vec::new());
+    let (name, metrics) = match step {
+        Step::Mutate => ("mutate", &METRICS.mutations),
+        Step::Validate => ("validate", &METRICS.validations),
+    };
+    let received = tokio::time::timeout(BODY_DEADLINE, receive(incoming, &mut body)).await;
     let received = received
         .unwrap_or_else(|_| Err((StatusCode::REQUEST_TIMEOUT, "it arrived too slowly".into())));
     let parsed = received
         .and_then(|()| Request::parse(&body).map_err(|cause| (StatusCode::BAD_REQUEST, cause)));
-    match parsed {
-        Ok(request) => reply(StatusCode::OK, gate.review(step, &request, id).await, &request.uid),
+    let (status, response, uid) = match parsed {
+        Ok(request) => {
+            let parent = head.headers.get("traceparent").and_then(|value| value.to_str().ok());
+            // An API server that does not trace sends none. Both webhooks are still one trace.
+            let follows =
+                trace::is_on() && step == Step::Validate && request.operation == Operation::Create;
+            let parent =
+                parent.or_else(|| request.annotation(keys::TRACEPARENT).filter(|_| follows));
+            let mut span = Span::start(name, SpanKind::Server, parent);
+            (StatusCode::OK, gate.review(step, &request, &mut span).await, request.uid)
+        }
         Err((status, cause)) => {
             tracing::warn!(cause, "refused a review that cannot be read");
             let message = format!(
                 "{}: gpugate cannot read this admission review: {cause}.",
                 Code::Undecidable
             );
-            let refusal = Response::refuse(status.as_u16(), message);
-            match salvage_uid(&body) {
-                Some(uid) => reply(StatusCode::OK, refusal, &uid),
-                None => reply(status, refusal, ""),
-            }
+            let (refusal, uid) = (Response::refuse(status.as_u16(), message), salvage_uid(&body));
+            (
+                if uid.is_some() { StatusCode::OK } else { status },
+                refusal,
+                uid.unwrap_or_default().into(),
+            )
         }
-    }
+    };
+    metrics.count(response.refusal(), started.elapsed());
+    let json = [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
+    (status, json, response.into_body(&uid)).into_response()
 }
 
 async fn receive(mut body: Body, into: &mut Vec<u8>) -> Result<(), (StatusCode, String)> {
@@ -72,9 +101,4 @@ async fn receive(mut body: Body, into: &mut Vec<u8>) -> Result<(), (StatusCode, 
         return Err((StatusCode::PAYLOAD_TOO_LARGE, "it is larger than 8 MiB".into()));
     }
     Ok(())
-}
-
-fn reply(status: StatusCode, response: Response, uid: &str) -> HttpResponse {
-    let json = [(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))];
-    (status, json, response.into_body(uid)).into_response()
 }

@@ -5,6 +5,7 @@
     reason = "a helper fails its test by panicking"
 )]
 
+mod chart;
 mod check;
 mod e2e;
 mod files;

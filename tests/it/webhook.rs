@@ -96,6 +96,7 @@ fn a_refusal_reads_as_documented_and_its_id_finds_the_log_line() -> Result<()> {
     let server =
         Gpugate::start(binary(), &Value::Null, &["--policy".as_ref(), examples.as_os_str()])?;
     let job = xtask::read_yaml(&examples.join("refused/label-and-registry.yaml"))?.remove(0);
+    let job = merged(job, &json!({"metadata": {"labels": {samples::QUEUE: "gpu"}}}));
     let answer =
         server.post("/validate", samples::review("alice", &job, None).to_string())?.ok()?;
     let id = answer.text("/response/auditAnnotations/decision-id");

@@ -13,7 +13,7 @@ use crate::gpugate::Gpugate;
 use crate::pki::Pki;
 use crate::process::Scratch;
 use crate::tools::KUBERNETES;
-use crate::{Lenient, crds, eventually, merged, read_yaml, repo};
+use crate::{Lenient, chart, crds, eventually, merged, read_yaml, repo};
 
 pub const NAMESPACE: &str = "gpugate-system";
 pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate";
@@ -21,25 +21,43 @@ pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate"
 pub struct Cluster {
     pub admin: Api,
     pub(crate) pki: Pki,
-    _control_plane: ControlPlane,
+    pub control_plane: ControlPlane,
     pub scratch: Scratch,
 }
 
 impl Cluster {
     /// A control plane with gpugate's CRDs and rights, and nothing else.
     pub fn start() -> Result<Self> {
+        let cluster = Self::bare(&[])?;
+        cluster.install()?;
+        Ok(cluster)
+    }
+
+    /// `flags` are for kube-apiserver.
+    pub fn bare(flags: &[String]) -> Result<Self> {
         let scratch = Scratch::new()?;
         let pki = Pki::create(&scratch)?;
-        let control_plane = ControlPlane::start(&scratch, &pki, &[])?;
+        let control_plane = ControlPlane::start(&scratch, &pki, flags)?;
         let admin = control_plane.admin.clone();
         scratch.write("kubeconfig", admin.kubeconfig("default"))?;
-        let cluster = Self { admin, pki, _control_plane: control_plane, scratch };
-        crds::apply(cluster.kubectl()?, &repo("manifests/crds"))?;
-        cluster.apply_file(&repo("manifests/rbac.yaml"))?;
-        eventually("gpugate's CRDs", || {
-            cluster.admin.get("/apis/gpugate.dev/v1alpha1/gpuadmissionpolicies")
+        Ok(Self { admin, pki, control_plane, scratch })
+    }
+
+    /// The parts of the chart that a gpugate outside the cluster needs before it starts.
+    pub fn install(&self) -> Result<()> {
+        self.apply_file(&repo("manifests/namespace.yaml"))?;
+        self.apply_chart(&json!({}), |kind| {
+            kind.contains("Role") || ["ServiceAccount", "CustomResourceDefinition"].contains(&kind)
         })?;
-        Ok(cluster)
+        eventually("gpugate's CRDs", || {
+            self.admin.get("/apis/gpugate.dev/v1alpha1/gpubudgets").map(drop)
+        })
+    }
+
+    fn apply_chart(&self, values: &Value, takes: impl Fn(&str) -> bool) -> Result<()> {
+        let objects = chart::objects(values)?;
+        let mut taken = objects.iter().filter(|object| takes(object.text("/kind")));
+        taken.try_for_each(|object| self.admin.apply(object).map(drop))
     }
 
     /// Kueue's and the operators'.
@@ -106,16 +124,36 @@ impl Cluster {
 
     /// gpugate with its service account's rights. It is not registered, and may not be ready.
     pub fn start_gpugate(&self, binary: &Path, settings: &Value) -> Result<Gpugate> {
-        let kubeconfig = self.kubeconfig_of(SERVICE_ACCOUNT)?;
-        Gpugate::start(binary, settings, &["--kubeconfig".as_ref(), kubeconfig.as_os_str()])
+        self.start_gpugate_with(binary, settings, |_, _| {})
     }
 
-    /// Applies the project's registrations, pointed at this process, and waits until they bite.
+    pub fn start_gpugate_with(
+        &self,
+        binary: &Path,
+        settings: &Value,
+        more: impl FnOnce(&mut Command, &Scratch),
+    ) -> Result<Gpugate> {
+        let kubeconfig = self.kubeconfig_of(SERVICE_ACCOUNT)?;
+        let settings = merged(json!({"certificates": {"overlap": "4s"}}), settings);
+        Gpugate::start_with(binary, &settings, |command, scratch| {
+            more(command.arg("--kubeconfig").arg(kubeconfig), scratch)
+        })
+    }
+
+    /// Applies the chart's registrations, pointed at this process.
     pub fn register(&self, gpugate: &Gpugate) -> Result<()> {
         gpugate.wait_until_ready()?;
-        for configuration in read_yaml(&repo("manifests/webhooks.yaml"))? {
-            self.admin.apply(&at_url(configuration, &gpugate.url(), &gpugate.ca()?)?)?;
-        }
+        self.register_with(&json!({"webhook": {"url": gpugate.url()}}))
+    }
+
+    /// With these values of the chart.
+    pub fn register_with(&self, values: &Value) -> Result<()> {
+        self.apply_chart(values, |kind| kind.ends_with("WebhookConfiguration"))?;
+        self.wait_for_webhooks()
+    }
+
+    /// Until gpugate has written the `caBundle`, and the API server has taken it up.
+    pub fn wait_for_webhooks(&self) -> Result<()> {
         // The API server takes the two configurations up in order, and tells of neither.
         let probe = json!({
             "apiVersion": "gpugate.dev/v1alpha1",

@@ -14,17 +14,33 @@ use crate::process::{Process, Scratch, free_port};
 pub struct Gpugate {
     pub process: Process,
     command: Command,
-    port: u16,
-    admin_port: u16,
+    pub(crate) port: u16,
+    pub(crate) admin_port: u16,
     pub scratch: Scratch,
 }
 
 impl Gpugate {
-    /// Returns once it listens.
+    /// With a fresh certificate in a folder of its own. Returns once it listens.
     pub fn start(binary: &Path, settings: &Value, arguments: &[&OsStr]) -> Result<Self> {
+        Self::start_with(binary, settings, |command, scratch| {
+            command.args(arguments).arg("--tls-dir").arg(scratch.path("tls"));
+        })
+    }
+
+    pub fn start_with(
+        binary: &Path,
+        settings: &Value,
+        more: impl FnOnce(&mut Command, &Scratch),
+    ) -> Result<Self> {
         let (scratch, port, admin_port) = (Scratch::new()?, free_port()?, free_port()?);
         let mut command = Command::new(binary);
-        command.arg("serve").args(arguments).arg("--tls-dir").arg(scratch.path("tls"));
+        // The caller's own collector is no place for a test's traces.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"))
+        {
+            command.env_remove(name);
+        }
+        more(command.arg("serve").env("NO_PROXY", "127.0.0.1"), &scratch);
         command.arg(format!("--listen=127.0.0.1:{port}"));
         command.env("GPUGATE_ADMIN_LISTEN", format!("127.0.0.1:{admin_port}"));
         command.arg("--config").arg(scratch.write("settings.json", settings.to_string())?);
@@ -65,7 +81,7 @@ impl Gpugate {
     }
 
     pub fn admin(&self, path: &str) -> Result<Reply> {
-        Reply::read(agent("")?.get(format!("http://127.0.0.1:{}{path}", self.admin_port)).call()?)
+        probe(self.admin_port, path)
     }
 
     /// Posts to a webhook as the API server would.
@@ -80,4 +96,8 @@ impl Gpugate {
         let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         lines.filter(|line| line.get("message").is_some_and(|text| text == message)).collect()
     }
+}
+
+pub(crate) fn probe(admin_port: u16, path: &str) -> Result<Reply> {
+    Reply::read(agent("")?.get(format!("http://127.0.0.1:{admin_port}{path}")).call()?)
 }

@@ -2,13 +2,15 @@
 
 pub mod api;
 pub mod cases;
+pub mod chart;
 pub mod cluster;
-mod control_plane;
-mod crds;
+pub mod control_plane;
+pub mod crds;
 pub mod gpugate;
 pub mod kueue;
-mod pki;
+pub mod pki;
 pub mod process;
+pub mod proxy;
 pub mod samples;
 pub mod tools;
 

@@ -45,10 +45,15 @@ fn main() -> Result<()> {
                     "No upstream folder: using small CRDs of our own, and not testing on public manifests."
                 ),
             }
-            finish(cargo().args(["test", "--locked"]).args(arguments))
+            finish(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
         }
         Task::Generate => {
-            finish(cargo().args(["test", "--lib", "api::crd"]).env("GPUGATE_GENERATE", "1"))
+            finish(
+                cargo()
+                    .args(["test", "--workspace", "--lib", "api::crd"])
+                    .env("GPUGATE_GENERATE", "1"),
+            )?;
+            Ok(std::fs::write(repo("manifests/gpugate.yaml"), xtask::chart::plain()?)?)
         }
     }
 }

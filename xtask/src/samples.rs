@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::merged;
 
 pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
+pub const ALL_KINDS: [&str; 4] = KINDS;
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const GPU: &str = "nvidia.com/gpu";

@@ -17,8 +17,17 @@ pub struct Bundle {
 
 pub const KUBERNETES: Bundle = Bundle {
     name: "kubernetes",
-    programs: &["etcd", "kube-apiserver", "kubectl"],
+    programs: &["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"],
     packages: &["etcd", "kubernetes-server>=1.33", "kubernetes-client>=1.33"],
+};
+
+pub const HELM: Bundle =
+    Bundle { name: "helm", programs: &["helm"], packages: &["kubernetes-helm>=3.17"] };
+
+pub const LINTERS: Bundle = Bundle {
+    name: "linters",
+    programs: &["promtool", "actionlint"],
+    packages: &["prometheus", "actionlint"],
 };
 
 const PYTHON: Bundle =
@@ -29,9 +38,9 @@ pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
     let environment = repo(".tools/focus");
     let program = environment.join("bin/focus-validator");
     if !program.exists() {
-        run(Command::new(PYTHON.program("python3.12")?)
-            .args(["-m", "venv", "--clear"])
-            .arg(&environment))?;
+        // Never the one on PATH, which may be a version manager's stub.
+        let python = find("python3.12", &PYTHON.install()?).context("python3.12 is missing")?;
+        run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&environment))?;
         run(Command::new(environment.join("bin/pip")).args([
             "install",
             "--quiet",

@@ -154,6 +154,7 @@ fn check(
         requester: None,
         by_controller,
         now: now(),
+        traceparent: None,
     };
     if submission.is_child() {
         return Ok(None);

@@ -115,7 +115,8 @@ impl Item {
 
     pub fn write(&mut self, step: Step) -> Write {
         self.writing = Writing::InFlight;
-        Write::to(&self.workload, step)
+        let traceparent = self.judged.as_ref().and_then(|judged| judged.workload.traceparent());
+        Write { traceparent: traceparent.map(str::to_owned), ..Write::to(&self.workload, step) }
     }
 
     pub fn written(&mut self, base: &str, version: Option<String>, now: Time) {

@@ -74,6 +74,8 @@ pub struct Write {
     pub uid: String,
     pub version: String,
     pub owner: Option<Owner>,
+    /// Of the review that let the job in.
+    pub traceparent: Option<String>,
     pub step: Step,
 }
 
@@ -85,6 +87,7 @@ impl Write {
             uid: uid.clone(),
             version: version.clone(),
             owner: owner.clone(),
+            traceparent: None,
             step,
         }
     }
@@ -156,6 +159,14 @@ impl Desk {
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {
         &self.snapshot
+    }
+
+    /// Held Workloads never leave the line.
+    pub fn held_count(&self) -> usize {
+        self.line
+            .iter()
+            .filter(|rank| self.items.get(&rank.key).is_some_and(|item| item.workload.is_held()))
+            .count()
     }
 
     pub fn tidy(&mut self, now: Time) {

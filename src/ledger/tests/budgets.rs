@@ -69,17 +69,18 @@ fn a_new_period_or_a_raised_limit_wakes_it_too() {
 #[test]
 fn a_run_is_split_at_the_zones_midnight_and_must_fit_each_side() {
     // The next day has 23 hours in Berlin.
-    let spec = json!({"timeZone": "Europe/Berlin", "gpuHours": 23});
+    let spec = json!({"timeZone": "Europe/Berlin", "gpuHours": 24});
     let mut world = World::new("2027-03-27T21:00:00Z", &[budget(spec)]);
     assert_eq!(world.ask(&job("long", 1, 26)), "ALLOW");
-    assert_eq!(hours(&mut world), ["23", "0", "2", "21"]);
+    assert_eq!(hours(&mut world), ["24", "0", "2", "22"]);
     assert_eq!(
-        [world.ask(&job("today", 1, 2)), world.ask(&job("tomorrow", 1, 3))],
+        [world.ask(&job("today", 1, 2)), world.ask(&job("tomorrow", 1, 4))],
         ["ALLOW", HELD]
     );
+    world.delete("tomorrow");
     world.delete("today");
     world.wait(3 * HOUR);
-    assert_eq!(hours(&mut world), ["23", "1", "22", "0"]);
+    assert_eq!(hours(&mut world), ["24", "1", "22", "1"]);
 }
 
 #[test]

@@ -156,13 +156,13 @@ fn no_budget_is_passed_and_every_second_is_charged_once() {
     let budgets = [
         samples::budget(
             "vision",
-            &json!({"scope": {"team": "vision"}, "period": "Daily", "timeZone": "Europe/Berlin", "gpuHours": 2900}),
+            &json!({"scope": {"team": "vision"}, "period": "Daily", "timeZone": "Europe/Berlin", "gpuHours": 2000}),
         ),
         samples::budget(
             "a100",
-            &json!({"scope": {"flavors": ["a100"]}, "period": "Weekly", "timeZone": "America/New_York", "cost": "64000"}),
+            &json!({"scope": {"flavors": ["a100"]}, "period": "Weekly", "timeZone": "America/New_York", "cost": "42000"}),
         ),
-        samples::budget("all", &json!({"gpuHours": 255_000})),
+        samples::budget("all", &json!({"gpuHours": 160_000})),
     ];
     let mut simulation = Simulation {
         // Both zones change their clocks in March.
@@ -183,13 +183,13 @@ fn no_budget_is_passed_and_every_second_is_charged_once() {
 
     let only = |is_so: bool, rate: u64| if is_so { rate } else { 0 };
     let limits = [
-        (simulation.by_period("Europe/Berlin", "%F", |r| only(r.team == "vision", r.gpus)), 2900),
+        (simulation.by_period("Europe/Berlin", "%F", |r| only(r.team == "vision", r.gpus)), 2000),
         (
             simulation
                 .by_period("America/New_York", "%G-%V", |r| only(r.flavor == 0, r.gpus * r.cents)),
-            6_400_000,
+            4_200_000,
         ),
-        (simulation.by_period("UTC", "%Y-%m", |r| r.gpus), 255_000),
+        (simulation.by_period("UTC", "%Y-%m", |r| r.gpus), 160_000),
     ];
     for (used, limit) in limits {
         let most = *used.iter().max().unwrap();

@@ -77,6 +77,7 @@ pub struct Gap {
 pub struct Report {
     pub violations: Vec<Violation>,
     pub gaps: Vec<Gap>,
+    pub team: Option<String>,
 }
 
 impl Report {

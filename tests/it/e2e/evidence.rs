@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::{NAMESPACE, SERVICE_ACCOUNT};
-use xtask::{Lenient, eventually, merged, repo, samples};
+use xtask::{Lenient, eventually, merged, samples};
 
 use super::workloads::{is_held, note, settle, state};
 use super::{Tenant, World};
@@ -263,7 +263,7 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
             w.is("QuotaReserved") && state(w) == "Pending" && note(w).is_null()
         })?;
     }
-    world.cluster.apply_file(&repo("manifests/rbac.yaml"))?;
+    world.cluster.install()?;
     let ids = [tenant.running(&good)?, tenant.rejected(&bad, "disallowed_image_registry")?]
         .map(|w| note(&w).text("/id").to_owned());
     let recorded: BTreeSet<String> =

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::collection_of;
 use xtask::cluster::Cluster;
+use xtask::gpugate::Gpugate;
 use xtask::samples::{self, KINDS, QUEUE};
 use xtask::{Lenient, eventually, merged, repo};
 
@@ -25,16 +26,20 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
         gpugate.logged("watch failed; trying again").pop().ok_or(anyhow::anyhow!("none"))
     })?;
     assert_eq!(gpugate.admin("/readyz")?.code, 503);
+    let kubeconfig = cluster.kubeconfig_of(xtask::cluster::SERVICE_ACCOUNT)?;
+    let serving =
+        Gpugate::start(binary(), &Value::Null, &["--kubeconfig".as_ref(), kubeconfig.as_os_str()])?;
     let plain =
         samples::workload("Job", &json!({"namespace": "default"}), &samples::template("x", 0));
     for path in ["/mutate", "/validate"] {
         let answer =
-            gpugate.post(path, samples::review("alice", &plain, None).to_string())?.ok()?;
+            serving.post(path, samples::review("alice", &plain, None).to_string())?.ok()?;
         assert_eq!(answer["response"]["allowed"], false);
         assert_says(answer.text("/response/status/message"), "undecidable: gpugate is starting");
     }
 
-    cluster.apply_file(&repo("manifests/rbac.yaml"))?;
+    drop(serving);
+    cluster.install()?;
     cluster.register(&gpugate)?;
     let tenant = Tenant::without_queue(&cluster, "early", rules())?;
     let job = tenant.workload("Job", "train", 1);
@@ -59,10 +64,11 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     for kind in KINDS {
         let object = tenant.workload(kind, "while-down", 1);
         let reply = tenant.api.try_create(&object)?;
-        assert_says(reply.body.text("/message"), "failed calling webhook \"mutate.gpugate.dev\"");
+        assert_says(reply.body.text("/message"), ".mutate.gpugate.dev\": failed to call webhook");
         assert_eq!(tenant.api.list(&collection_of(&object))?, [] as [Value; 0]);
     }
-    for namespace in ["kube-system", "gpugate-system"] {
+    cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
+    for namespace in ["kube-system", "kueue-system", "gpugate-system"] {
         tenant.api.create(&merged(job.clone(), &json!({"metadata": {"namespace": namespace}})))?;
     }
 

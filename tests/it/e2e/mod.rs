@@ -4,11 +4,14 @@ mod admission;
 mod budgets;
 mod burst;
 mod caps;
+mod certificates;
 mod children;
 mod evidence;
+mod install;
 mod lifecycle;
 mod policies;
 mod scenarios;
+mod traces;
 mod workloads;
 
 use std::process::Command;
@@ -35,11 +38,15 @@ impl World {
     /// The webhooks are not registered.
     fn start(settings: &Value) -> Result<Self> {
         let cluster = Cluster::start()?;
+        Self::on(cluster, |cluster| cluster.start_gpugate(binary(), settings))
+    }
+
+    fn on(cluster: Cluster, start: impl FnOnce(&Cluster) -> Result<Gpugate>) -> Result<Self> {
         let kueue = Kueue::start(&cluster)?;
         for object in read_yaml(&repo("examples/cluster.yaml"))? {
             eventually("Kueue's webhooks", || cluster.admin.apply(&object))?;
         }
-        let gpugate = cluster.start_gpugate(binary(), settings)?;
+        let gpugate = start(&cluster)?;
         gpugate.wait_until_ready()?;
         Ok(Self { gpugate, _kueue: kueue, cluster })
     }

@@ -1,0 +1,82 @@
+# The kinds that are sent to gpugate.
+#   asks:   CEL for "may ask for an accelerator", with ASKS for that test on a pod spec `p`.
+#           Without it, every object of the kind is sent. An expression that errs fails the request,
+#           so every field is guarded.
+#   gated:  gpugate takes its admission gate off these, and so may patch them.
+- name: jobs
+  group: batch
+  resources: [jobs]
+  gated: true
+  asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
+- name: cronjobs
+  group: batch
+  resources: [cronjobs]
+  asks: "[object.?spec.?jobTemplate.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
+- name: jobsets
+  group: jobset.x-k8s.io
+  resources: [jobsets]
+  gated: true
+  asks: object.?spec.?replicatedJobs.orValue([]).map(j, j.?template.?spec.?template.?spec.orValue({})).exists(p, ASKS)
+- name: leaderworkersets
+  group: leaderworkerset.x-k8s.io
+  resources: [leaderworkersets]
+  gated: true
+  asks: "['leaderTemplate', 'workerTemplate'].map(t, object.?spec.?leaderWorkerTemplate[?t].?spec.orValue({})).exists(p, ASKS)"
+- name: ray
+  group: ray.io
+  resources: [rayjobs, rayclusters, rayservices, raycronjobs]
+  gated: true
+  asks: |
+    [object.?spec.?jobTemplate.or(object.?spec).orValue({})].exists(s,
+    [s.?rayClusterSpec.or(s.?rayClusterConfig).orValue(s)].exists(r,
+    (r.?workerGroupSpecs.orValue([]).map(g, g.?template.?spec.orValue({})) +
+    [r.?headGroupSpec.?template.?spec.orValue({}), s.?submitterPodTemplate.?spec.orValue({})]).exists(p, ASKS)))
+- name: kubeflow
+  group: kubeflow.org
+  resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs]
+  gated: true
+  asks: |
+    object.?spec.orValue({}).exists(s, s.endsWith('ReplicaSpecs') &&
+    object.spec[s].map(r, object.spec[s][r].?template.?spec.orValue({})).exists(p, ASKS))
+- name: trainjobs
+  group: trainer.kubeflow.org
+  resources: [trainjobs]
+  gated: true
+- name: appwrappers
+  group: workload.codeflare.dev
+  resources: [appwrappers]
+  gated: true
+- name: spark
+  group: sparkoperator.k8s.io
+  resources: [sparkapplications]
+  gated: true
+  asks: |
+    object.?spec.?sparkConf.orValue({}).exists(k, k.endsWith('.resource.gpu.amount')) ||
+    ['driver', 'executor'].map(r, object.?spec[?r].orValue({})).exists(r, has(r.gpu) ||
+    [r, r.?template.?spec.orValue({})].exists(p, ASKS))
+- name: deployments
+  group: apps
+  resources: [deployments]
+  asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
+- name: statefulsets
+  group: apps
+  resources: [statefulsets]
+  gated: true
+  asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
+# The pods of a Deployment's ReplicaSet pass unjudged, so nobody may pass one off as such.
+- name: replicasets
+  group: apps
+  resources: [replicasets]
+  validateOnly: true
+  only: >-
+    request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller' &&
+    object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Deployment')
+  asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
+- name: pods
+  group: ""
+  resources: [pods]
+  subresources: [pods/ephemeralcontainers]
+  gated: true
+  # Network plugins annotate pods as they start them.
+  annotations: k.matches('^(gpugate.dev|kueue.x-k8s.io|gpu-admission.justrunme.com)/')
+  asks: "[object.?spec.orValue({})].exists(p, ASKS)"

@@ -1,0 +1,92 @@
+{{/* A cluster has one gpugate, so names are fixed whatever the release is called. */}}
+{{- define "gpugate.labels" -}}
+app.kubernetes.io/name: gpugate
+{{- end }}
+
+{{/* The built-in kinds, and those that the settings declare. */}}
+{{- define "gpugate.kinds" -}}
+{{ .Files.Get "files/kinds.yaml" }}
+{{- range .Values.settings.kinds }}
+- name: {{ printf "%s.%s" .plural (dir .apiVersion) | quote }}
+  group: {{ dir .apiVersion | quote }}
+  resources: [{{ .plural | quote }}]
+  gated: {{ .queued | default false }}
+{{- end }}
+{{- end }}
+
+{{/* CEL: whether the pod spec `p` asks for an accelerator, or may. */}}
+{{- define "gpugate.asks" -}}
+{{- $names := .Files.Lines "files/accelerators.txt" | compact }}
+{{- range $name, $_ := dig "accelerators" "resources" dict .Values.settings }}
+{{- $names = append $names (trimSuffix "*" $name | regexQuoteMeta) }}
+{{- end -}}
+p.?resourceClaims.orValue([]).size() > 0 ||
+(p.?containers.orValue([]) + p.?initContainers.orValue([]) + p.?sidecars.orValue([])).exists(c,
+[c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+m.exists(k, k.matches(r'^({{ join "|" $names }})'))))
+{{- end }}
+
+{{/* CEL: whether an update only suspends, resumes, scales down or tends finalizers. `read` picks the annotations that count. */}}
+{{- define "gpugate.harmless" -}}
+has(oldObject.metadata.deletionTimestamp) ||
+object.metadata.?labels == oldObject.metadata.?labels &&
+object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+[[object, oldObject], [oldObject, object]].all(o,
+o[0].metadata.?annotations.orValue({}).all(k, !({{ .read }}) || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
+o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
+object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))
+{{- end }}
+
+{{/* What all our webhooks have in common. */}}
+{{- define "gpugate.webhook" -}}
+{{- $values := .root.Values -}}
+- name: {{ .name }}.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: {{ .failure }}
+  timeoutSeconds: {{ eq .failure "Fail" | ternary $values.webhook.timeoutSeconds 5 }}
+  clientConfig:
+    {{- if $values.webhook.url }}
+    url: {{ printf "%s/%s" $values.webhook.url .step | quote }}
+    {{- else }}
+    service: {namespace: {{ .root.Release.Namespace | quote }}, name: gpugate, path: /{{ .step }}, port: 443}
+    {{- end }}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: {{ concat $values.webhook.excludedNamespaces (list $values.kueue.namespace .root.Release.Namespace) | uniq | toJson }}
+{{- end }}
+
+{{/* One webhook for each family of kinds, so that the API server evaluates one short condition. */}}
+{{- define "gpugate.workloadWebhooks" -}}
+{{- $root := .root }}
+{{- $step := .step }}
+{{- $kueue := printf "system:serviceaccount:%s:%s" $root.Values.kueue.namespace $root.Values.kueue.serviceAccount }}
+{{- range include "gpugate.kinds" $root | fromYamlArray }}
+{{- if or (eq $step "validate") (not .validateOnly) }}
+{{ include "gpugate.webhook" (dict "root" $root "step" $step "name" (printf "%s.%s" .name $step) "failure" "Fail") }}
+  {{- if eq $step "mutate" }}
+  reinvocationPolicy: IfNeeded
+  {{- end }}
+  rules:
+    - operations: [CREATE, UPDATE]
+      apiGroups: [{{ .group | quote }}]
+      apiVersions: ["*"]
+      resources: {{ concat .resources (eq $step "validate" | ternary (.subresources | default list) list) | toJson }}
+  matchConditions:
+    - name: may-need-judging
+      expression: |-
+        request.userInfo.username != '{{ $kueue }}'
+        {{- with .only }} &&
+        {{ . }}
+        {{- end }}
+        {{- if and .asks $root.Values.webhook.acceleratedOnly }} &&
+        ({{ replace "ASKS" (include "gpugate.asks" $root) .asks | trim | indent 8 | trim }})
+        {{- end }} &&
+        (request.operation == 'CREATE' || !(
+        {{- include "gpugate.harmless" (dict "read" (.annotations | default "k != 'kubectl.kubernetes.io/last-applied-configuration'")) | nindent 8 }}))
+{{- end }}
+{{- end }}
+{{- end }}

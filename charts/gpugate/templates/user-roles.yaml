@@ -1,0 +1,29 @@
+# Neither is aggregated into `edit` or `admin`: whoever may write these kinds may grant themselves GPUs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-viewer
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-editor
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [get, list, watch, create, update, patch, delete]}
+---
+# For `gpugate usage` and `gpugate evidence`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpugate-auditor
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}

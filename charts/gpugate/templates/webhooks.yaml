@@ -1,0 +1,39 @@
+# The API server runs mutating configurations in the order of their names. Ours must come before
+# Kueue's, which suspends only a job that already has its queue label.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: 00-gpugate
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+  {{- if eq .Values.tls.mode "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpugate
+  {{- end }}
+webhooks:
+{{- include "gpugate.workloadWebhooks" (dict "root" . "step" "mutate") }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: gpugate
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+  {{- if eq .Values.tls.mode "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/gpugate
+  {{- end }}
+webhooks:
+{{- include "gpugate.workloadWebhooks" (dict "root" . "step" "validate") }}
+# The next two ignore failures, so that autoscalers work and a policy can be changed while gpugate is down.
+{{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "scale" "failure" "Ignore") }}
+  rules:
+    - {operations: [UPDATE], apiGroups: [apps], apiVersions: ["*"], resources: [deployments/scale, statefulsets/scale, replicasets/scale]}
+    - {operations: [UPDATE], apiGroups: [leaderworkerset.x-k8s.io], apiVersions: ["*"], resources: [leaderworkersets/scale]}
+    - {operations: [UPDATE], apiGroups: [kubeflow.org], apiVersions: ["*"], resources: [pytorchjobs/scale]}
+  matchConditions:
+    - name: scales-up
+      expression: object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
+{{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}

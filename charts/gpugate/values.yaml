@@ -1,0 +1,69 @@
+image:
+  # Where you pushed the image that the Dockerfile builds. A released chart names its own.
+  repository: gpugate
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+kueue:
+  # Its namespace is not judged, and its updates pass even while gpugate is down.
+  namespace: kueue-system
+  serviceAccount: kueue-controller-manager
+
+admissionCheck:
+  # An AdmissionCheck named gpugate. It does nothing until a ClusterQueue names it.
+  create: true
+
+webhook:
+  # Keeps work that asks for no accelerator away from gpugate. Turn it off for a policy with
+  # `workloads: All`; no pod outside the excluded namespaces can then be made while gpugate is down.
+  acceleratedOnly: true
+  # Beside Kueue's and gpugate's own.
+  excludedNamespaces: [kube-system, kube-public, kube-node-lease, gpu-operator]
+  timeoutSeconds: 10
+  # Call this https:// address in place of the Service, for a gpugate outside the cluster.
+  url: ""
+
+# certs/README.md explains the modes.
+tls:
+  # self-managed, cert-manager or secret
+  mode: self-managed
+  # For mode secret: it holds tls.crt, tls.key and ca.crt.
+  secretName: ""
+  # For mode cert-manager: an issuer that fills in ca.crt, in place of the chart's own CA.
+  issuerRef: {}
+  # A ConfigMap with ca.crt. Only callers with a client certificate under it are answered.
+  clientCAConfigMap: ""
+
+# The settings file; see docs/settings.md.
+settings: {}
+
+logLevel: info
+# More variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+env: []
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}
+podLabels: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. An empty list lets anyone reach that port.
+  webhookFrom: []
+  metricsFrom: []
+
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # Put on those three, for whatever selects them.
+  labels: {}

@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - crds/gpuadmissionpolicies.yaml
+  - crds/gpubudgets.yaml
+  - crds/gpupolicyexceptions.yaml
+  - gpugate.yaml

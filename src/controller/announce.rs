@@ -1,0 +1,84 @@
+//! The log line, the span and the count for each of the check's decisions.
+
+use std::collections::HashMap;
+
+use opentelemetry::trace::SpanKind;
+
+use crate::ledger::decision::Outcome;
+use crate::ledger::desk::{Decided, Write};
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::trace::{About, Span};
+
+/// The spans of one pass, by decision id. Each is a trace of its own, linked to the job's review,
+/// since days can lie between the two.
+#[derive(Default)]
+pub struct Spans(HashMap<String, Span>);
+
+impl Spans {
+    pub fn new_id(&mut self) -> String {
+        let span = Span::start("decide", SpanKind::Internal, None);
+        let id = span.id.to_string();
+        self.0.insert(id.clone(), span);
+        id
+    }
+
+    /// Once the decision is durable.
+    pub fn announce(&mut self, decided: &Decided) {
+        let (note, workload, holder) =
+            (&decided.note, &decided.inputs.workload, &decided.demand.account.holder);
+        let (decision, code) =
+            (note.decision.outcome.to_string(), note.decision.code.map(|code| code.to_string()));
+        let policies: Vec<String> =
+            decided.policies.iter().map(|policy| policy.name.clone()).collect();
+        tracing::info!(
+            decision_id = note.id,
+            decision,
+            code,
+            kind = workload.kind,
+            namespace = workload.namespace,
+            name = workload.name,
+            workload = decided.key,
+            team = holder.team,
+            gpus = %decided.demand.gpus(),
+            policies = policies.join(","),
+            reason = note.decision.message,
+            "decision"
+        );
+        let labels =
+            vec![("decision", decision.clone()), ("code", code.clone().unwrap_or_default())];
+        METRICS.decisions.get_or_create(&labels).inc();
+
+        let Some(mut span) = self.0.remove(&note.id) else { return };
+        span.rename(match note.decision.outcome {
+            Outcome::Allow => "admit",
+            Outcome::Hold => "hold",
+            Outcome::Deny => "reject",
+        });
+        span.link(workload.traceparent());
+        span.describe(|| About {
+            kind: workload.kind.clone(),
+            namespace: workload.namespace.clone(),
+            name: workload.name.clone(),
+            team: holder.team.clone(),
+            gpus: decided.demand.gpus().approximately(),
+            policies,
+            decision,
+            codes: code.into_iter().collect(),
+        });
+    }
+}
+
+/// The span of the write that lifts a hold.
+pub fn resume(write: &Write) -> Span {
+    let mut span = Span::start("resume", SpanKind::Internal, None);
+    span.link(write.traceparent.as_deref());
+    span.describe(|| {
+        let (namespace, name) = write.key.split_once('/').unwrap_or_default();
+        let (kind, name) =
+            write.owner.as_ref().map_or(("Workload", name), |owner| (&owner.kind, &owner.name));
+        let [kind, namespace, name, decision] =
+            [kind, namespace, name, "RESUME"].map(str::to_owned);
+        About { kind, namespace, name, decision, ..About::default() }
+    });
+    span
+}

@@ -1,0 +1,161 @@
+//! Spans, sent over OTLP where the `OTEL_*` variables name a collector.
+//!
+//! A decision's id is its trace's id, with or without one, so that a refusal's text finds its log
+//! line, its evidence and its trace.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{
+    Span as _, SpanContext, SpanKind, Status, TraceContextExt, TraceId, Tracer, TracerProvider,
+};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_otlp::SpanExporter;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{self as sdk, Sampler, SdkTracer, SdkTracerProvider};
+
+static TRACER: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
+
+/// A mistake here is logged and no more: it must not take the webhook down, and GPU jobs with it.
+pub fn start() {
+    let variable =
+        |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|v| !v.is_empty());
+    let exporter = |name: &str| {
+        variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
+            .or(variable(&format!("EXPORTER_OTLP_{name}")))
+    };
+    let is =
+        |value: Option<String>, word: &str| value.is_some_and(|v| v.eq_ignore_ascii_case(word));
+    let is_wanted = exporter("ENDPOINT").is_some() || is(variable("TRACES_EXPORTER"), "otlp");
+    if !is_wanted || is(variable("SDK_DISABLED"), "true") || is(variable("TRACES_EXPORTER"), "none")
+    {
+        return;
+    }
+    if let Some(protocol) = exporter("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
+        return tracing::error!(
+            protocol,
+            "sending no traces: the only OTLP protocol is http/protobuf"
+        );
+    }
+    let exporter = match SpanExporter::builder().with_http().build() {
+        Ok(exporter) => exporter,
+        Err(error) => return tracing::error!(%error, "sending no traces"),
+    };
+    let mut resource = Resource::builder()
+        .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    if variable("SERVICE_NAME").is_none()
+        && variable("RESOURCE_ATTRIBUTES").is_none_or(|all| !all.contains("service.name="))
+    {
+        resource = resource.with_service_name("gpugate");
+    }
+    // The batch has its own thread, and drops spans when it is full.
+    let mut provider =
+        SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
+    // The API server samples next to nothing, so the usual default of following it would too.
+    if variable("TRACES_SAMPLER").is_none() {
+        provider = provider.with_sampler(Sampler::AlwaysOn);
+    }
+    let provider = provider.build();
+    let tracer = provider.tracer("gpugate");
+    TRACER.get_or_init(|| (provider, tracer));
+}
+
+pub fn flush() {
+    TRACER.get().map(|(provider, _)| provider.shutdown_with_timeout(Duration::from_secs(2)));
+}
+
+pub fn is_on() -> bool {
+    TRACER.get().is_some()
+}
+
+/// It ends when it is dropped.
+pub struct Span {
+    pub id: TraceId,
+    recording: Option<sdk::Span>,
+}
+
+impl Span {
+    /// Under `parent`, a W3C `traceparent`, or else in a new trace.
+    pub fn start(name: &'static str, kind: SpanKind, parent: Option<&str>) -> Self {
+        let parent = parent.and_then(parse);
+        let Some((_, tracer)) = TRACER.get() else {
+            let id = parent.map_or_else(|| fastrand::u128(1..).into(), |parent| parent.trace_id());
+            return Self { id, recording: None };
+        };
+        let context = parent.map(|parent| Context::new().with_remote_span_context(parent));
+        let span = tracer
+            .span_builder(name)
+            .with_kind(kind)
+            .start_with_context(tracer, &context.unwrap_or_default());
+        Self {
+            id: span.span_context().trace_id(),
+            recording: Some(span).filter(|span| span.is_recording()),
+        }
+    }
+
+    /// None unless it will be exported.
+    pub fn traceparent(&self) -> Option<String> {
+        Some(format!("00-{}-{}-01", self.id, self.recording.as_ref()?.span_context().span_id()))
+    }
+
+    pub fn describe(&mut self, about: impl FnOnce() -> About) {
+        let Some(span) = &mut self.recording else { return };
+        let About { kind, namespace, name, team, gpus, policies, decision, codes } = about();
+        let list = |items: Vec<String>| {
+            opentelemetry::Value::Array(
+                items
+                    .into_iter()
+                    .map(Into::into)
+                    .collect::<Vec<opentelemetry::StringValue>>()
+                    .into(),
+            )
+        };
+        span.set_attributes([
+            KeyValue::new("k8s.namespace.name", namespace),
+            KeyValue::new("gpugate.kind", kind),
+            KeyValue::new("gpugate.name", name),
+            KeyValue::new("gpugate.gpus", gpus),
+            KeyValue::new("gpugate.policies", list(policies)),
+            KeyValue::new("gpugate.decision", decision),
+            KeyValue::new("gpugate.codes", list(codes)),
+        ]);
+        span.set_attributes(team.map(|team| KeyValue::new("gpugate.team", team)));
+    }
+
+    pub fn rename(&mut self, name: &'static str) {
+        self.recording.iter_mut().for_each(|span| span.update_name(name));
+    }
+
+    pub fn link(&mut self, traceparent: Option<&str>) {
+        if let Some((span, other)) = self.recording.as_mut().zip(traceparent.and_then(parse)) {
+            span.add_link(other, Vec::new());
+        }
+    }
+
+    /// gpugate could not do its job. A refusal is no failure.
+    pub fn fail(&mut self, cause: &str) {
+        self.recording.iter_mut().for_each(|span| span.set_status(Status::error(cause.to_owned())));
+    }
+}
+
+/// What a span says of its workload and the answer.
+#[derive(Default)]
+pub struct About {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub team: Option<String>,
+    pub gpus: f64,
+    pub policies: Vec<String>,
+    pub decision: String,
+    pub codes: Vec<String>,
+}
+
+fn parse(traceparent: &str) -> Option<SpanContext> {
+    let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+    let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &headers);
+    Some(context.span().span_context().clone()).filter(SpanContext::is_valid)
+}

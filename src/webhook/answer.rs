@@ -1,0 +1,128 @@
+//! From the engine's answer to the response, the log line, the span and the counts.
+
+use super::review::{Operation, Request, Response};
+use crate::model::field::Malformed;
+use crate::model::json::Json;
+use crate::model::prose::printable;
+use crate::model::workload::Workload;
+use crate::policy::engine::{self, Mutation};
+use crate::policy::finding::{Action, Code, Verdict};
+use crate::policy::snapshot::Snapshot;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::trace::{About, Span};
+
+pub fn unavailable(cause: &str, span: &mut Span) -> Response {
+    let id = span.id;
+    tracing::warn!(decision_id = %id, cause, "refused: cannot decide");
+    span.fail(cause);
+    Response::refuse(
+        503,
+        format!("{}: {}. Try again. (decision {id})", Code::Undecidable, printable(cause)),
+    )
+}
+
+/// Such an object can still be cleaned up, and Kueue can still stop it.
+pub fn unreadable(
+    request: &Request<'_>,
+    snapshot: &Snapshot,
+    malformed: &Malformed,
+    span: &mut Span,
+) -> Response {
+    fn judged<'a>(object: &'a Json<'a>) -> [Option<&'a Json<'a>>; 2] {
+        [object.get("spec"), object.get("metadata").and_then(|metadata| metadata.get("labels"))]
+    }
+    let passes = request.operation == Operation::Update
+        && (judged(&request.object) == judged(&request.old_object)
+            || request.user_info.username == snapshot.settings.kueue_username);
+    if passes {
+        return Response::allow();
+    }
+    let workload = Workload {
+        kind: request.kind.kind.to_string(),
+        namespace: request.namespace.to_string(),
+        name: request.name().to_owned(),
+        ..Workload::default()
+    };
+    judged_by(
+        request,
+        &workload,
+        &engine::refuse_unreadable(snapshot, &request.namespace, malformed),
+        span,
+    )
+}
+
+fn about(workload: &Workload, decision: &str, policies: &[String], team: &Option<String>) -> About {
+    About {
+        kind: workload.kind.clone(),
+        namespace: workload.namespace.clone(),
+        name: workload.name.clone(),
+        team: team.clone(),
+        gpus: workload.gpus().approximately(),
+        policies: policies.to_vec(),
+        decision: decision.to_owned(),
+        codes: Vec::new(),
+    }
+}
+
+pub fn patched(workload: &Workload, mutation: &Mutation, span: &mut Span) -> Response {
+    let decision = if mutation.patch.is_empty() { "ALLOW" } else { "PATCH" };
+    span.describe(|| about(workload, decision, &mutation.policies, &mutation.team));
+    Response::patch(&mutation.patch)
+}
+
+pub fn judged_by(
+    request: &Request<'_>,
+    workload: &Workload,
+    verdict: &Verdict,
+    span: &mut Span,
+) -> Response {
+    let allowed = verdict.is_allowed();
+    span.describe(|| About {
+        codes: verdict.findings.iter().map(|finding| finding.code.to_string()).collect(),
+        ..about(workload, if allowed { "ALLOW" } else { "DENY" }, &verdict.policies, &verdict.team)
+    });
+    if verdict.policies.is_empty() && verdict.findings.is_empty() {
+        return Response::allow();
+    }
+    let (Workload { kind, namespace, name, .. }, id) = (workload, span.id.to_string());
+    let mut response = match allowed {
+        true => Response::allow(),
+        false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
+    };
+    response.warn(verdict.with_action(Action::Warn).map(|finding| finding.line()));
+    for finding in &verdict.findings {
+        let labels = vec![
+            ("policy", finding.policy.clone()),
+            ("code", finding.code.to_string()),
+            ("action", format!("{:?}", finding.action)),
+        ];
+        METRICS.findings.get_or_create(&labels).inc();
+    }
+
+    let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
+    let findings = verdict.findings.iter().take(50);
+    let findings =
+        list(findings.map(|f| format!("{}:{}:{:?}", f.policy, f.code, f.action)).collect());
+    let skipped =
+        list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
+    tracing::info!(
+        decision_id = id,
+        allowed,
+        operation = ?request.operation,
+        dry_run = request.dry_run.filter(|is_dry| *is_dry),
+        kind,
+        namespace,
+        name,
+        user = &*request.user_info.username,
+        team = verdict.team,
+        gpus = %workload.gpus(),
+        policies = verdict.policies.join(","),
+        findings,
+        skipped,
+        "review"
+    );
+    let notes = [("decision-id", Some(id)), ("findings", findings), ("skipped", skipped)];
+    response.audit_annotations =
+        notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
+    response
+}

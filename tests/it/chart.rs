@@ -1,0 +1,131 @@
+//! The chart and what goes with it, as far as no cluster is needed.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use xtask::process::Scratch;
+use xtask::tools::{self, LINTERS};
+use xtask::{Lenient, chart, read_yaml, repo};
+
+use crate::{assert_says, gpugate};
+
+pub fn everything() -> Value {
+    json!({
+        "tls": {"mode": "cert-manager", "clientCAConfigMap": "api-server-ca"},
+        "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]},
+        "monitoring": {"serviceMonitor": true, "alerts": true, "dashboard": true, "labels": {"release": "prometheus"}},
+        "env": [{"name": "OTEL_SERVICE_NAME", "value": "gate"}],
+        "settings": {"currency": "EUR", "accelerators": {"resources": {"example.com/npu*": "1/2"}}, "retention": {"evidenceMiB": 5}},
+    })
+}
+
+#[test]
+fn the_plain_manifests_are_the_charts() -> Result<()> {
+    let committed = fs::read_to_string(repo("manifests/gpugate.yaml"))?;
+    assert!(
+        committed == chart::plain()?,
+        "manifests/gpugate.yaml is out of date; run `cargo xtask generate`"
+    );
+    let chart = &read_yaml(&repo("charts/gpugate/Chart.yaml"))?[0];
+    assert_eq!([chart.text("/version"), chart.text("/appVersion")], [env!("CARGO_PKG_VERSION"); 2]);
+    Ok(())
+}
+
+#[test]
+fn every_mode_renders_the_same_twice_with_no_secret_bundle_or_hook() -> Result<()> {
+    for values in
+        [json!({}), json!({"tls": {"mode": "secret", "secretName": "mine"}}), everything()]
+    {
+        let text = chart::text(&values)?;
+        assert_eq!(text, chart::text(&values)?);
+        ["caBundle:", "helm.sh/hook", "\nkind: Secret"]
+            .iter()
+            .for_each(|word| assert!(!text.contains(word), "{word}"));
+        let objects = chart::objects(&values)?;
+        let of = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+        let rules: String = of("ClusterRole").map(|role| role["rules"].to_string()).collect();
+        ["secrets", "configmaps", "*"]
+            .iter()
+            .for_each(|word| assert!(!rules.contains(word), "{word}"));
+
+        // The binary takes the settings and the flags that the chart gives it.
+        let scratch = Scratch::new()?;
+        let settings = of("ConfigMap").find(|map| map.name() == "gpugate-settings").unwrap()["data"]["settings.yaml"].text("");
+        let file = scratch.write("settings.yaml", settings)?;
+        assert_eq!(
+            gpugate(
+                &[
+                    "check",
+                    "examples/allowed",
+                    "-p",
+                    "examples",
+                    "--config",
+                    file.to_str().unwrap()
+                ],
+                ""
+            )
+            .code,
+            0
+        );
+        let arguments =
+            of("Deployment").next().unwrap().items("/spec/template/spec/containers/0/args");
+        let ran =
+            gpugate(&arguments.iter().map(|argument| argument.text("")).collect::<Vec<_>>(), "");
+        assert_says(&ran.err, "/etc/gpugate/settings/settings.yaml: cannot read it");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mistake_in_the_values_is_refused() {
+    let mistakes = [
+        (json!({"replica": 3}), "replica"),
+        (json!({"tls": {"mode": "secret"}}), "secretName"),
+        (json!({"settings": {"leaseDuration": "15"}}), "leaseDuration"),
+    ];
+    for (values, field) in mistakes {
+        let error = chart::text(&values).unwrap_err().to_string();
+        assert_says(error.split_once("schema").unwrap().1, field);
+    }
+}
+
+#[test]
+fn the_alerts_are_valid_and_each_has_a_runbook_entry() -> Result<()> {
+    let file = repo("charts/gpugate/files/alerts.yaml");
+    tools::run(Command::new(LINTERS.program("promtool")?).args(["check", "rules"]).arg(&file))?;
+    let runbook = fs::read_to_string(repo("docs/runbook.md"))?;
+    for alert in read_yaml(&file)?[0].items("/groups/0/rules") {
+        assert_says(&runbook, &format!("\n### {}\n", alert.text("/alert")));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_dashboards_queries_parse() -> Result<()> {
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(repo("charts/gpugate/files/dashboard.json"))?)?;
+    let rule = |panel: &Value| json!({"record": "query", "expr": panel.text("/targets/0/expr").replace("$__rate_interval", "5m")});
+    let rules: Vec<Value> = dashboard.items("/panels").iter().map(rule).collect();
+    let scratch = Scratch::new()?;
+    let file = scratch
+        .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
+    let said =
+        tools::run(Command::new(LINTERS.program("promtool")?).args(["check", "rules"]).arg(file))?;
+    assert_says(&said, &format!("{} rules found", rules.len()));
+    Ok(())
+}
+
+#[test]
+fn the_workflows_pass_actionlint() -> Result<()> {
+    let files = ["ci", "release"].map(|name| repo(&format!(".github/workflows/{name}.yaml")));
+    tools::run(Command::new(LINTERS.program("actionlint")?).args(files)).map(drop)
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        assert_says(&gpugate(&["completions", shell], "").out, "unregister");
+    }
+}

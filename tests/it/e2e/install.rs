@@ -1,0 +1,164 @@
+//! Installing, an outage, the emergency procedure and uninstalling.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use xtask::api::path_of;
+use xtask::cluster::Cluster;
+use xtask::samples::{self, QUEUE};
+use xtask::{Lenient, chart, crds, eventually, merged, repo, tools};
+
+use super::workloads::is_running;
+use super::{Tenant, World, assert_refused, rules};
+use crate::{assert_says, binary, upstream};
+
+fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
+    tools::run(chart::helm(&cluster.scratch)?.args(arguments))
+}
+
+#[test]
+fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
+    let cluster = Cluster::bare(&[])?;
+    let _kueue = xtask::kueue::Kueue::start(&cluster)?;
+    let metadata = json!({"name": "older", "namespace": "default"});
+    let older =
+        cluster.admin.create(&samples::workload("Job", &metadata, &samples::template("x", 1)))?;
+    helm(&cluster, &["install", "zz-gate", "charts/gpugate", "--create-namespace"])?;
+    let gpugate = cluster.start_gpugate(binary(), &Value::Null)?;
+    let url = format!("--set=webhook.url={}", gpugate.url());
+    helm(&cluster, &["upgrade", "zz-gate", "charts/gpugate", &url])?;
+    cluster.wait_for_webhooks()?;
+    // The caBundle is not the chart's, so an upgrade or a rollback leaves it.
+    let writes = gpugate.logged("wrote the caBundle").len();
+    helm(
+        &cluster,
+        &["upgrade", "zz-gate", "charts/gpugate", &url, "--set=webhook.timeoutSeconds=12"],
+    )?;
+    helm(&cluster, &["rollback", "zz-gate"])?;
+    cluster.wait_for_webhooks()?;
+    assert_eq!(gpugate.logged("wrote the caBundle").len(), writes);
+    assert_eq!(cluster.admin.reread(&older)?, older);
+
+    let world = World { gpugate, _kueue, cluster };
+    eventually("Kueue's webhooks", || world.cluster.apply_file(&repo("examples/cluster.yaml")))?;
+    let tenant =
+        Tenant::with_quota(&world.cluster, "leaving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
+    let first = tenant.submit("first", 1, Value::Null)?;
+    tenant.running(&first)?;
+    let held = tenant.submit("held", 1, Value::Null)?;
+    tenant.held(&held, "over_namespace_quota")?;
+    let doctor = world.run(&["doctor", "-n", "leaving"]);
+    assert_eq!(doctor.code, 0, "{doctor:?}");
+    assert_says(&doctor.out, "AdmissionCheck gpugate is active, and on gpus and leaving.");
+
+    assert_eq!(world.run(&["release", "--unregister", "--detach"]).code, 0);
+    helm(&world.cluster, &["uninstall", "zz-gate"])?;
+    let later = tenant.submit("later", 1, Value::Null)?;
+    [first, held, later]
+        .iter()
+        .try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
+    let left = tenant.kubectl(&["get", "-oname", "gpupolicy,admissionchecks,mutatingwebhookconfigurations,validatingwebhookconfigurations"], &Value::Null).out;
+    assert_eq!(
+        left.lines().filter(|line| !line.contains("/kueue-")).collect::<Vec<_>>(),
+        ["gpuadmissionpolicy.gpugate.dev/leaving"]
+    );
+    assert_says(&world.run(&["evidence", "verify"]).out, "Intact");
+    Ok(())
+}
+
+#[test]
+fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
+    let cluster = Cluster::bare(&[])?;
+    cluster.install_foreign_crds()?;
+    // The namespace enforces the restricted Pod Security Standard, and would warn of a breach.
+    cluster.apply_file(&repo("manifests/namespace.yaml"))?;
+    cluster.admin.patch(
+        &samples::namespace("gpugate-system", &Value::Null),
+        &json!({"metadata": {"labels": {"pod-security.kubernetes.io/warn": "restricted"}}}),
+    )?;
+    tools::run(
+        cluster.kubectl()?.args(["apply", "--warnings-as-errors", "-k"]).arg(repo("manifests")),
+    )?;
+
+    let Some(folder) = upstream::folder("the test against cert-manager's and Prometheus' CRDs")
+    else {
+        return Ok(());
+    };
+    let files = [
+        "cert-manager.io_issuers",
+        "cert-manager.io_certificates",
+        "monitoring.coreos.com_prometheusrules",
+        "monitoring.coreos.com_servicemonitors",
+    ];
+    files.iter().try_for_each(|file| {
+        crds::apply(cluster.kubectl()?, &folder.join(format!("crds/{file}.yaml")))
+    })?;
+    let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::everything())?)?;
+    let applied = eventually("the CRDs", || {
+        tools::run(cluster.kubectl()?.args(["apply", "--validate=strict", "-f"]).arg(&all))
+    })?;
+    ["certificate.cert-manager.io/gpugate ", "prometheusrule", "servicemonitor", "networkpolicy"]
+        .iter()
+        .for_each(|kind| assert_says(&applied, kind));
+    Ok(())
+}
+
+#[test]
+fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
+    let mut world = World::start(&Value::Null)?;
+    world.cluster.register(&world.gpugate)?;
+    let spec = merged(rules(), &json!({"namespaceGPUQuota": {"*": 4}}));
+    let tenant = Tenant::with_quota(&world.cluster, "outage", 8, spec)?;
+    let running =
+        tenant.submit("running", 1, json!({"metadata": {"finalizers": ["example.com/x"]}}))?;
+    let workload = tenant.running(&running)?;
+    let set = tenant.api.create(&merged(
+        tenant.workload("LeaderWorkerSet", "set", 1),
+        &json!({"spec": {"replicas": 2}}),
+    ))?;
+    tenant.running(&set)?;
+    let held = tenant.submit("held", 4, Value::Null)?;
+    tenant.held(&held, "over_namespace_quota")?;
+    assert_refused(&tenant.dry_run(&tenant.workload("Job", "large", 5))?, "over_namespace_quota");
+    world.gpugate.process.kill();
+
+    let is_sent = |reply: xtask::api::Reply| {
+        reply.body.text("/message").contains(".gpugate.dev\": failed to call")
+    };
+    for kind in samples::ALL_KINDS
+        .iter()
+        .filter(|kind| xtask::upstream().is_some() || samples::KINDS.contains(kind))
+    {
+        assert!(is_sent(tenant.dry_run(&tenant.workload(kind, "gpu", 1))?), "{kind}");
+        let may_ask = ["TrainJob", "AppWrapper"].contains(kind);
+        let reply = tenant.dry_run(&tenant.workload(kind, "cpu", 0))?;
+        assert!(if may_ask { is_sent(reply) } else { reply.ok()?.name() == "cpu" }, "{kind}");
+    }
+    for worse in
+        [json!({"spec": {"replicas": 3}}), json!({"metadata": {"labels": {QUEUE: "other"}}})]
+    {
+        assert!(is_sent(tenant.api.try_patch(&set, &worse)?));
+    }
+    tenant.api.patch(&set, &json!({"spec": {"replicas": 1}}))?;
+    tenant.api.patch(&held, &json!({"spec": {"suspend": true}}))?;
+    // Kueue can still stop a job.
+    tenant.api.patch(&workload, &json!({"spec": {"active": false}}))?;
+    tenant.wait(&running, "stopped", |w| !w.is("QuotaReserved"))?;
+    tenant.api.patch(&running, &json!({"metadata": {"finalizers": null}}))?;
+    tenant.api.delete(&running)?;
+    assert_eq!(tenant.api.send("GET", &path_of(&running), &Value::Null)?.code, 404);
+
+    let doctor = world.run(&["doctor", "-ojson"]);
+    let checks = doctor.json()["checks"].clone();
+    let failed = checks.items("").iter().find(|check| check["status"] == "failed").unwrap();
+    assert_eq!((doctor.code, failed.text("/topic")), (1, "webhook"));
+    assert_says(failed.text("/fix"), "kubectl get pods -n gpugate-system");
+
+    let ran = world.run(&["release", "--unregister", "--detach"]);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let new = eventually("the webhook to be gone", || tenant.submit("new", 1, Value::Null))?;
+    [held, new].iter().try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
+    eventually("doctor to miss the registration", || {
+        ensure!(world.run(&["doctor"]).out.contains("00-gpugate does not exist"));
+        Ok(())
+    })
+}

@@ -1,0 +1,223 @@
+//! Following one job from `kubectl apply` to admission, at a receiver that decodes real OTLP.
+
+use std::convert::Infallible;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{HeaderMap, Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
+use serde_json::{Value, json};
+use xtask::cluster::Cluster;
+use xtask::process::Scratch;
+use xtask::{Lenient, eventually, repo};
+
+use super::workloads::note;
+use super::{Tenant, World};
+use crate::{assert_says, binary};
+
+/// Each with the name of the service that sent it.
+type Spans = Arc<Mutex<Vec<(String, Span)>>>;
+
+/// gRPC for kube-apiserver, and HTTP for gpugate.
+fn receive(listener: TcpListener, spans: Spans) -> Result<()> {
+    let take = move |request: Request<Incoming>| {
+        let spans = Arc::clone(&spans);
+        async move {
+            let is_grpc = request.uri().path().ends_with("/Export");
+            let body = request.into_body().collect().await.unwrap().to_bytes();
+            let export =
+                ExportTraceServiceRequest::decode(&body[if is_grpc { 5 } else { 0 }..]).unwrap();
+            for batch in export.resource_spans {
+                let resource = batch.resource.unwrap().attributes;
+                let service =
+                    format!("{:?}", resource.iter().find(|pair| pair.key == "service.name"));
+                spans.lock().unwrap().extend(
+                    batch
+                        .scope_spans
+                        .into_iter()
+                        .flat_map(|scope| scope.spans)
+                        .map(|span| (service.clone(), span)),
+                );
+            }
+            let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]);
+            let empty = Full::new(Bytes::from(vec![0; if is_grpc { 5 } else { 0 }]));
+            let body =
+                empty.with_trailers(std::future::ready(
+                    is_grpc.then_some(Ok::<_, Infallible>(trailers)),
+                ));
+            Response::builder()
+                .header(
+                    "content-type",
+                    if is_grpc { "application/grpc" } else { "application/x-protobuf" },
+                )
+                .body(body)
+        }
+    };
+    listener.set_nonblocking(true)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        loop {
+            let (stream, service) =
+                (listener.accept().await?.0, hyper::service::service_fn(take.clone()));
+            let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+            tokio::spawn(
+                async move { server.serve_connection(TokioIo::new(stream), service).await },
+            );
+        }
+    })
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn attribute(span: &Span, key: &str) -> String {
+    format!("{:?}", span.attributes.iter().find(|pair| pair.key == key).map(|pair| &pair.value))
+}
+
+#[test]
+fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<()> {
+    let (listener, spans, home) =
+        (TcpListener::bind("127.0.0.1:0")?, Spans::default(), Scratch::new()?);
+    let (address, received) = (listener.local_addr()?, Arc::clone(&spans));
+    std::thread::spawn(move || receive(listener, received));
+    let tracing = json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "TracingConfiguration", "endpoint": address, "samplingRatePerMillion": 1_000_000});
+    let cluster = Cluster::bare(&[format!(
+        "--tracing-config-file={}",
+        home.write("tracing.json", tracing.to_string())?.display()
+    )])?;
+    cluster.install()?;
+    let world = World::on(cluster, |cluster| {
+        cluster.start_gpugate_with(binary(), &Value::Null, |command, _| {
+            command
+                .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"))
+                .env("OTEL_BSP_SCHEDULE_DELAY", "200");
+        })
+    })?;
+    world.cluster.register(&world.gpugate)?;
+    let find = |what: &str, is_it: &dyn Fn(&Span) -> bool| {
+        eventually(what, || {
+            spans
+                .lock()
+                .unwrap()
+                .iter()
+                .find(|(_, span)| is_it(span))
+                .cloned()
+                .context("not received")
+        })
+    };
+
+    let tenant =
+        Tenant::with_quota(&world.cluster, "traced", 8, json!({"teamGPUQuota": {"*": 2}}))?;
+    let secret = json!([{"name": "main", "image": "x", "env": [{"name": "KEY", "value": "hunter2"}], "resources": {"limits": {"nvidia.com/gpu": 3}}}]);
+    let refusal = tenant
+        .submit("large", 3, json!({"spec": {"template": {"spec": {"containers": secret}}}}))
+        .unwrap_err()
+        .to_string();
+    let id = refusal.split("(decision ").nth(1).unwrap().trim_end_matches(')');
+    let (service, review) =
+        find("the refusal's span", &|span| hex(&span.trace_id) == id && span.name == "validate")?;
+    assert_says(&service, "\"gpugate\"");
+    let wanted = [
+        ("kind", "Job"),
+        ("team", "traced"),
+        ("gpus", "3.0"),
+        ("policies", "traced"),
+        ("decision", "DENY"),
+        ("codes", "over_team_quota"),
+    ];
+    wanted.iter().for_each(|(key, value)| {
+        assert_says(&attribute(&review, &format!("gpugate.{key}")), value)
+    });
+    assert_says(&attribute(&review, "k8s.namespace.name"), "traced");
+    let (service, _) = find("its parent", &|span| {
+        span.span_id == review.parent_span_id && span.trace_id == review.trace_id
+    })?;
+    assert_says(&service, "apiserver");
+    assert_eq!(
+        world.gpugate.logged("review").iter().filter(|line| line["decision_id"] == id).count(),
+        1
+    );
+    assert!(!world.gpugate.process.log().contains("hunter2"));
+    let audited = eventually("the audit log", || {
+        std::fs::read_to_string(world.cluster.scratch.path("audit.log"))?
+            .lines()
+            .find(|line| line.contains(id))
+            .map(str::to_owned)
+            .context("not there")
+    })?;
+    assert_says(&audited, "jobs.validate.gpugate.dev/findings\":\"traced:over_team_quota:Deny");
+
+    let first = tenant.submit("first", 2, Value::Null)?;
+    tenant.running(&first)?;
+    let second = tenant.submit("second", 1, Value::Null)?;
+    let held = note(&tenant.held(&second, "over_team_quota")?);
+    tenant.finish(&first)?;
+    let admitted = note(&tenant.running(&second)?);
+    let is_seconds = |span: &Span, name: &str| {
+        span.name == name && attribute(span, "gpugate.name").contains("second")
+    };
+    let (_, review) = find("its review", &|span| {
+        is_seconds(span, "validate")
+            && second.annotation("gpugate.dev/traceparent").contains(&hex(&span.trace_id))
+    })?;
+    for (name, id) in [("hold", held.text("/id")), ("resume", ""), ("admit", admitted.text("/id"))]
+    {
+        let (_, span) = find(name, &|span| is_seconds(span, name))?;
+        assert!(
+            hex(&span.trace_id).contains(id) && span.links[0].trace_id == review.trace_id,
+            "{span:?}"
+        );
+    }
+
+    // Whatever the alerts, the dashboard and the manual name is served.
+    tenant.set_budget(json!({"gpuHours": 1000}))?;
+    let metrics = world.gpugate.admin("/metrics")?.body;
+    assert_says(
+        metrics.text(""),
+        "gpugate_decisions_total{decision=\"HOLD\",code=\"over_team_quota\"} 1",
+    );
+    assert_says(
+        metrics.text(""),
+        "gpugate_reviews_total{webhook=\"validate\",outcome=\"failed\"} 0",
+    );
+    let files = ["charts/gpugate/files/alerts.yaml", "charts/gpugate/files/dashboard.json"]
+        .map(|file| std::fs::read_to_string(repo(file)).unwrap());
+    for name in
+        regex::Regex::new("gpugate_[a-z_]+")?.find_iter(&files.concat()).map(|name| name.as_str())
+    {
+        assert_says(metrics.text(""), name.trim_end_matches("_total"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_collector_that_never_answers_holds_up_no_review() -> Result<()> {
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let endpoint = format!("http://{}", silent.local_addr()?);
+    let gpugate =
+        xtask::gpugate::Gpugate::start_with(binary(), &Value::Null, |command, scratch| {
+            command.arg("--policy").arg(repo("examples")).arg("--tls-dir").arg(scratch.path("tls"));
+            // The first export hangs for longer than any test waits, and the queue is full at once.
+            command
+                .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+                .env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
+            command.env("OTEL_BSP_MAX_QUEUE_SIZE", "2").env("OTEL_BSP_SCHEDULE_DELAY", "1");
+        })?;
+    let job = xtask::read_yaml(&repo("examples/refused/too-many-gpus.yaml"))?.remove(0);
+    let ask =
+        || gpugate.post("/validate", xtask::samples::review("alice", &job, None).to_string())?.ok();
+    ask()?;
+    let _hanging = silent.accept()?;
+    (0..30).try_for_each(|_| {
+        ask().map(|answer| {
+            assert_says(answer.text("/response/status/message"), "over_workload_gpus")
+        })
+    })
+}

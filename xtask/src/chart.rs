@@ -1,0 +1,45 @@
+//! The Helm chart, which is also the source of the plain manifests.
+
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::cluster::NAMESPACE;
+use crate::process::Scratch;
+use crate::{repo, tools};
+
+/// With folders of its own, so that it neither reads nor changes the caller's Helm set-up.
+pub fn helm(scratch: &Scratch) -> Result<Command> {
+    let mut helm = Command::new(tools::HELM.program("helm")?);
+    for home in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"] {
+        helm.env(home, scratch.path("helm"));
+    }
+    helm.env("KUBECONFIG", scratch.path("kubeconfig"))
+        .current_dir(repo(""))
+        .args(["--namespace", NAMESPACE]);
+    Ok(helm)
+}
+
+pub fn text(values: &Value) -> Result<String> {
+    let scratch = Scratch::new()?;
+    let values = scratch.write("values.json", values.to_string())?;
+    let arguments = ["template", "any-name", "charts/gpugate", "--kube-version=1.33.0", "--values"];
+    tools::run(helm(&scratch)?.args(arguments).arg(values))
+}
+
+pub fn objects(values: &Value) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&text(values)?)?)
+}
+
+/// What `manifests/gpugate.yaml` should hold. The CRDs have files of their own.
+pub fn plain() -> Result<String> {
+    let text = format!("\n{}", text(&serde_json::json!({}))?);
+    let documents = text.split("\n---\n").filter(|document| {
+        document.contains("\nkind: ") && !document.contains("\nkind: CustomResourceDefinition")
+    });
+    let lines = documents.flat_map(|document| ["---"].into_iter().chain(document.lines()));
+    let kept = lines.filter(|line| !line.trim().is_empty() && !line.starts_with("# Source: "));
+    let header = "# Generated from charts/gpugate by `cargo xtask generate`.\n".to_owned();
+    Ok(kept.fold(header, |all, line| all + line + "\n"))
+}
