@@ -534,7 +534,7 @@ webhooks:
         request.userInfo.username != 'system:serviceaccount:kueue-system:kueue-controller-manager' &&
         (object.?spec.?sparkConf.orValue({}).exists(k, k.endsWith('.resource.gpu.amount')) ||
         ['driver', 'executor'].map(r, object.?spec[?r].orValue({})).exists(r, has(r.gpu) ||
-        [r, r.?template.?spec.orValue({})].exists(p, p.?resourceClaims.orValue([]).size() > 0 ||
+        [dyn(r), dyn(r.?template.?spec.orValue({}))].exists(p, p.?resourceClaims.orValue([]).size() > 0 ||
         (p.?containers.orValue([]) + p.?initContainers.orValue([]) + p.?sidecars.orValue([])).exists(c,
         [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
         m.exists(k, k.matches(r'^(nvidia\.com/(gpu|pgpu|mig-)|amd\.com/gpu|gpu\.intel\.com/|habana\.ai/gaudi|google\.com/tpu|cloud-tpus\.google\.com/|aws\.amazon\.com/neuron|deviceclass\.resource\.kubernetes\.io/)'))))))) &&
@@ -951,7 +951,7 @@ webhooks:
         request.userInfo.username != 'system:serviceaccount:kueue-system:kueue-controller-manager' &&
         (object.?spec.?sparkConf.orValue({}).exists(k, k.endsWith('.resource.gpu.amount')) ||
         ['driver', 'executor'].map(r, object.?spec[?r].orValue({})).exists(r, has(r.gpu) ||
-        [r, r.?template.?spec.orValue({})].exists(p, p.?resourceClaims.orValue([]).size() > 0 ||
+        [dyn(r), dyn(r.?template.?spec.orValue({}))].exists(p, p.?resourceClaims.orValue([]).size() > 0 ||
         (p.?containers.orValue([]) + p.?initContainers.orValue([]) + p.?sidecars.orValue([])).exists(c,
         [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
         m.exists(k, k.matches(r'^(nvidia\.com/(gpu|pgpu|mig-)|amd\.com/gpu|gpu\.intel\.com/|habana\.ai/gaudi|google\.com/tpu|cloud-tpus\.google\.com/|aws\.amazon\.com/neuron|deviceclass\.resource\.kubernetes\.io/)'))))))) &&
@@ -1053,7 +1053,7 @@ webhooks:
     - name: may-need-judging
       expression: |-
         request.userInfo.username != 'system:serviceaccount:kueue-system:kueue-controller-manager' &&
-        request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller' && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Deployment') &&
+        object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Deployment') && (request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller' || request.operation == 'UPDATE' && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences) &&
         ([object.?spec.?template.?spec.orValue({})].exists(p, p.?resourceClaims.orValue([]).size() > 0 ||
         (p.?containers.orValue([]) + p.?initContainers.orValue([]) + p.?sidecars.orValue([])).exists(c,
         [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,

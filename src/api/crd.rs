@@ -4,9 +4,10 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::status::{BudgetStatus, PolicyStatus};
-use super::{BUDGETS, POLICIES, Resource};
+use super::status::{BudgetStatus, ExceptionStatus, PolicyStatus};
+use super::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::policy::budget::spec::BudgetSpec;
+use crate::policy::exception::ExceptionSpec;
 use crate::policy::spec::PolicySpec;
 use crate::testing::assert_generated;
 
@@ -37,6 +38,17 @@ fn the_budget_crd_matches_the_types() {
         ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
     ];
     assert_crd::<BudgetSpec, BudgetStatus>(BUDGETS, "gpub", about, &columns);
+}
+
+#[test]
+fn the_exception_crd_matches_the_types() {
+    let about = "Waives some findings for some workloads, until it expires.";
+    let columns = [
+        ("State", "string", r#".status.conditions[?(@.type=="Active")].reason"#),
+        ("Expires", "string", ".spec.expires"),
+        ("Reason", "string", ".spec.reason"),
+    ];
+    assert_crd::<ExceptionSpec, ExceptionStatus>(EXCEPTIONS, "gpuexception", about, &columns);
 }
 
 fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(

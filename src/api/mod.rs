@@ -7,7 +7,7 @@ pub mod status;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kinds::{Kind, group_of};
-use crate::policy::{budget, compile};
+use crate::policy::{budget, compile, exception};
 
 /// Enough of a resource to find it on an API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,11 +19,15 @@ pub struct Resource {
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
+const DRA: &str = "resource.k8s.io/v1";
+const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 const REGISTRATION: &str = "admissionregistration.k8s.io/v1";
 
 pub const POLICIES: Resource =
     Resource::new(keys::API_VERSION, compile::KIND, "gpuadmissionpolicies");
 pub const BUDGETS: Resource = Resource::new(keys::API_VERSION, budget::KIND, "gpubudgets");
+pub const EXCEPTIONS: Resource =
+    Resource::new(keys::API_VERSION, exception::KIND, "gpupolicyexceptions");
 pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
@@ -67,6 +71,14 @@ impl From<FactKind> for Resource {
             FactKind::ClusterQueue => Self::new(KUEUE, "ClusterQueue", "clusterqueues"),
             FactKind::ResourceFlavor => Self::new(KUEUE, "ResourceFlavor", "resourceflavors"),
             FactKind::AdmissionCheck => Self::new(KUEUE, "AdmissionCheck", "admissionchecks"),
+            FactKind::ResourceClaimTemplate => {
+                Self::new(DRA, "ResourceClaimTemplate", "resourceclaimtemplates")
+            }
+            FactKind::ResourceClaim => Self::new(DRA, "ResourceClaim", "resourceclaims"),
+            FactKind::TrainingRuntime => Self::new(TRAINER, "TrainingRuntime", "trainingruntimes"),
+            FactKind::ClusterTrainingRuntime => {
+                Self::new(TRAINER, "ClusterTrainingRuntime", "clustertrainingruntimes")
+            }
         }
     }
 }

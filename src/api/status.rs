@@ -17,6 +17,14 @@ pub struct PolicyStatus {
     pub warnings: Vec<String>,
 }
 
+/// Whether the exception is in force.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExceptionStatus {
+    /// Active is False once it has expired, and while it has a mistake.
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
 /// Where the budget stands. While work runs, the figures are up to a minute old.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BudgetStatus {

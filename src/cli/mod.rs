@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod audit;
 mod check;
 mod doctor;
 mod evidence;
@@ -8,16 +9,18 @@ mod release;
 mod serve;
 mod usage;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::cluster::client::{ApiError, Client};
+use crate::cluster::survey::{self, Survey};
 use crate::journal::JournalError;
 use crate::journal::reader::Journal;
 use crate::journal::shelf::ConfigMaps;
+use crate::manifest::given;
 
 /// Guards a Kubernetes cluster's GPUs.
 #[derive(Parser)]
@@ -33,10 +36,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Give the webhook's answer for manifests, with no cluster
+    /// Give the webhook's answer for manifests, with or without a cluster
     Check(check::Options),
     /// Serve the admission webhooks and the Kueue AdmissionCheck
     Serve(serve::Options),
+    /// List what already runs in the cluster and breaks policy
+    Audit(audit::Options),
     /// Report GPU-hours and cost, for chargeback
     Usage(usage::Options),
     /// Read and prove the AdmissionCheck's decisions
@@ -97,6 +102,16 @@ impl Home {
         })
     }
 
+    /// Under the settings in this file, else the server's if the caller may read them, else the defaults.
+    async fn survey(&self, config: Option<&Path>) -> anyhow::Result<Survey> {
+        let client = self.connection.open().await?;
+        let settings = match config {
+            Some(_) => given::settings(config)?,
+            None => survey::settings(&client, &self.gpugate_namespace).await?.unwrap_or_default(),
+        };
+        Ok(Survey::new(client, settings))
+    }
+
     /// Reads from the journal. A part that is missing may just have been compacted away, so it
     /// counts as damage only if it stays missing from the newest head.
     async fn read<T>(
@@ -131,6 +146,7 @@ pub fn run() -> ExitCode {
     let _ = crate::tls::provider().install_default();
     let outcome = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
+        Command::Audit(options) => block_on(audit::run(options)),
         Command::Completions { shell } => completions(shell),
         Command::Doctor(options) => block_on(doctor::run(options)),
         Command::Evidence(options) => block_on(evidence::run(options)),
@@ -152,6 +168,6 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
     Ok(Outcome::Fine)
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<Outcome>>) -> anyhow::Result<Outcome> {
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Runtime::new()?.block_on(command)
 }

@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::model::prose::printable;
+use crate::model::prose::{joined, printable};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -27,6 +27,12 @@ pub fn error(message: impl Display) {
 
 pub fn warning(message: impl Display) {
     anstream::eprintln!("{WARN}warning:{WARN:#} {message}");
+}
+
+pub fn warn_unseen(unseen: &[String]) {
+    if !unseen.is_empty() {
+        warning(printable(&format!("you are not allowed to see {}", joined(unseen, "or"))));
+    }
 }
 
 /// Writes to standard output. A reader that stops early, such as `head`, is no failure.

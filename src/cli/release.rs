@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::{self, Format};
-use super::{Connection, Outcome};
+use super::{Home, Outcome};
 use crate::api::{REGISTRATIONS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
+use crate::cluster::survey;
 use crate::controller::writes::{self, our_gates};
 use crate::ledger::desk::{Step, Write};
 use crate::model::catalogue::Catalogue;
@@ -17,7 +18,7 @@ use crate::model::facts::FactKind;
 use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::keys;
-use crate::model::kinds::KINDS;
+
 use crate::model::kueue::KueueWorkload;
 use crate::model::prose::{counted, printable};
 
@@ -40,7 +41,7 @@ pub struct Options {
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    connection: Connection,
+    home: Home,
 }
 
 #[derive(Serialize)]
@@ -54,7 +55,10 @@ struct Released {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
-    let (client, namespace) = (options.connection.open().await?, options.namespace.as_deref());
+    let (client, namespace) = (options.home.connection.open().await?, options.namespace.as_deref());
+    // This must work whatever state the installation is in.
+    let settings = survey::settings(&client, &options.home.gpugate_namespace).await;
+    let catalogue = settings.ok().flatten().unwrap_or_default().accelerators;
     let mut released = Vec::new();
     if options.unregister {
         released.extend(unregister(&client, options.dry_run).await?);
@@ -63,7 +67,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         released.extend(detach(&client, options.dry_run).await?);
     }
     // Jobs first: Kueue would copy their gates back to their Workloads.
-    for resource in KINDS.iter().filter(|kind| kind.is_queued()).map(Resource::from) {
+    for resource in catalogue.kinds().filter(|kind| kind.is_queued()).map(Resource::from) {
         for job in client.list(resource, namespace, |job| our_gates(job).is_some()).await? {
             let outcome = if options.dry_run {
                 Ok(true)
@@ -85,7 +89,8 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         client.list(WORKLOADS, namespace, |w| is_held(w) || our_gates(w).is_some()).await?
     {
         let name = key_of(&workload);
-        let error = if options.dry_run { None } else { release(&client, &name).await.err() };
+        let error =
+            if options.dry_run { None } else { release(&client, &catalogue, &name).await.err() };
         released.push(Released {
             kind: WORKLOADS.kind,
             name,
@@ -154,14 +159,14 @@ fn is_ours(check: &Value) -> bool {
     check.pointer("/spec/controllerName").is_some_and(|name| name == keys::CONTROLLER)
 }
 
-async fn release(client: &Client, key: &str) -> Result<(), String> {
+async fn release(client: &Client, catalogue: &Catalogue, key: &str) -> Result<(), String> {
     let mut last = String::new();
     // Kueue writes to it too, and a fresh hold takes Kueue a moment to act on.
     for attempt in 1..=10 {
         let Some(object) = client.get(WORKLOADS, key).await.map_err(explain)? else {
             return Ok(());
         };
-        let workload = KueueWorkload::read(&Field::root(&Json::of(&object)), &Catalogue::default())
+        let workload = KueueWorkload::read(&Field::root(&Json::of(&object)), catalogue)
             .map_err(|bad| bad.to_string())?;
         if workload.admission.is_some() && !workload.is_active {
             last = "Kueue still shows quota for it, and would count that twice; try again once it has pods".to_owned();
@@ -171,7 +176,7 @@ async fn release(client: &Client, key: &str) -> Result<(), String> {
                 is_held: workload.is_held(),
                 gates: our_gates(&object).map(str::to_owned),
             };
-            match writes::apply(client, &Write::to(&workload, step)).await {
+            match writes::apply(client, catalogue, &Write::to(&workload, step)).await {
                 Err(error) if error.has_code(409) => last = error.to_string(),
                 other => return other.map(drop).map_err(explain),
             }

@@ -10,13 +10,14 @@ use tokio::task::JoinSet;
 
 use super::client::{ApiError, Client};
 use super::watch::{Change, follow};
-use crate::api::{BUDGETS, POLICIES, Resource};
+use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::model::facts::{FactKind, Need};
 use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::policy::budget::Budget;
 use crate::policy::budget::balance::Balance;
 use crate::policy::compile::Policy;
+use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
 
@@ -60,13 +61,15 @@ impl Cache {
         tasks: &mut JoinSet<()>,
     ) {
         let watched = FactKind::ALL
-            .map(Watched::Fact)
             .into_iter()
-            .chain([Watched::Policies, Watched::Budgets]);
+            .filter(|kind| !kind.is_read_on_demand())
+            .map(Watched::Fact)
+            .chain([Watched::Policies, Watched::Budgets, Watched::Exceptions]);
         let builder = Arc::new(Mutex::new(Builder {
             snapshot: Snapshot::new(Source::Cluster, settings),
             policies: Compiled::default(),
             budgets: Compiled::default(),
+            exceptions: Compiled::default(),
             unlisted: watched.clone().collect(),
         }));
         for watched in watched {
@@ -84,6 +87,7 @@ impl Cache {
                     Watched::Fact(kind) => builder.fact(kind, change),
                     Watched::Policies => builder.policy(&change),
                     Watched::Budgets => builder.budget(&change),
+                    Watched::Exceptions => builder.exception(&change),
                 };
                 match (builder.unlisted.is_empty(), is_news, watched) {
                     (true, true, _) => cache.publish(builder.snapshot.clone()),
@@ -103,6 +107,7 @@ enum Watched {
     Fact(FactKind),
     Policies,
     Budgets,
+    Exceptions,
 }
 
 impl Watched {
@@ -111,6 +116,7 @@ impl Watched {
             Self::Fact(kind) => kind.into(),
             Self::Policies => POLICIES,
             Self::Budgets => BUDGETS,
+            Self::Exceptions => EXCEPTIONS,
         }
     }
 }
@@ -151,6 +157,7 @@ struct Builder {
     snapshot: Snapshot,
     policies: Compiled<Policy>,
     budgets: Compiled<Budget>,
+    exceptions: Compiled<Exception>,
     unlisted: HashSet<Watched>,
 }
 
@@ -178,6 +185,11 @@ impl Builder {
     fn policy(&mut self, change: &Change) -> bool {
         let policies = self.policies.take(change, Policy::compile);
         policies.map(|policies| self.snapshot.set_policies(policies)).is_some()
+    }
+
+    fn exception(&mut self, change: &Change) -> bool {
+        let exceptions = self.exceptions.take(change, Exception::compile);
+        exceptions.map(|exceptions| self.snapshot.exceptions = exceptions.collect()).is_some()
     }
 
     fn budget(&mut self, change: &Change) -> bool {

@@ -155,25 +155,45 @@ impl Client {
         keep: impl Fn(&Value) -> bool,
     ) -> Result<Vec<Value>, ApiError> {
         let mut kept = Vec::new();
-        let (requests, mut params) = (
-            kube::core::Request::new(collection_url(resource, namespace)),
-            ListParams::default().limit(500),
-        );
+        self.pages(resource, namespace, "", |page, _| kept.extend(page.into_iter().filter(&keep)))
+            .await?;
+        Ok(kept)
+    }
+
+    /// The objects that fit a label selector, a page at a time, with how many are still to come.
+    pub async fn pages(
+        &self,
+        resource: Resource,
+        namespace: Option<&str>,
+        labels: &str,
+        mut take: impl FnMut(Vec<Value>, u64),
+    ) -> Result<(), ApiError> {
+        if namespace.is_some_and(|name| !is_dns_name(name)) {
+            return Ok(());
+        }
+        let requests = kube::core::Request::new(collection_url(resource, namespace));
+        let mut params = ListParams::default().limit(500).labels(labels);
         loop {
             let mut page = match self.send(requests.list(&params)).await {
-                Err(error) if error.has_code(404) => return Ok(kept),
+                Err(error) if error.has_code(404) => return Ok(()),
                 page => page?,
             };
-            kept.extend(items(&mut page).filter(&keep));
+            let remaining = page.pointer("/metadata/remainingItemCount").and_then(Value::as_u64);
+            take(items(&mut page).collect(), remaining.unwrap_or(0));
             match page
                 .pointer("/metadata/continue")
                 .and_then(Value::as_str)
                 .filter(|token| !token.is_empty())
             {
                 Some(token) => params = params.continue_token(token),
-                None => return Ok(kept),
+                None => return Ok(()),
             }
         }
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.0.default_namespace()
     }
 
     /// The names of the objects with this label, without their contents.

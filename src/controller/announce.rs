@@ -41,6 +41,7 @@ impl Spans {
             team = holder.team,
             gpus = %decided.demand.gpus(),
             policies = policies.join(","),
+            exceptions = Some(decided.waivers.join(",")).filter(|names| !names.is_empty()),
             reason = note.decision.message,
             "decision"
         );

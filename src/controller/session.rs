@@ -93,7 +93,7 @@ pub async fn run(
             writer.append(&records, &rows, desk.book(), now).await?;
             records.iter().filter_map(Record::decision).for_each(|decided| spans.announce(decided));
         }
-        calls.write(writes);
+        calls.write(writes, &settings);
         if let Some(since) = history {
             writer.journal.usage(home, since, Time::NEVER, |row| desk.recall(&row)).await?;
             desk.recalled();
@@ -196,13 +196,13 @@ impl Calls {
         }
     }
 
-    fn write(&mut self, writes: Vec<Write>) {
+    fn write(&mut self, writes: Vec<Write>, settings: &Arc<Settings>) {
         for write in writes {
-            let client = self.client.clone();
+            let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
                 let is_resume = matches!(write.step, Step::Release { is_held: true, .. });
 let mut span = is_resume.then(|| announce::resume(&write));
-let outcome = writes::apply(&client, &write).await;
+let outcome = writes::apply(&client, &settings.accelerators, &write).await;
 if let Some((span, error)) = span.as_mut().zip(outcome.as_ref().err()) { span.fail(&error.to_string()); }
                 // A conflict only means that the Workload has moved on, and will be looked at again.
                 if let Some(error) = outcome.as_ref().err().filter(|error| !error.has_code(409) && !error.has_code(404)) {

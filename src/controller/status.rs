@@ -1,4 +1,4 @@
-//! Keeping the status of each check, policy and budget true to the facts.
+//! Keeping the status of each check, policy, budget and exception true to the facts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
 use super::budgets;
-use crate::api::status::{Condition, PolicyStatus};
-use crate::api::{BUDGETS, POLICIES, Resource};
+use crate::api::status::{Condition, ExceptionStatus, PolicyStatus};
+use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::Client;
 use crate::cluster::now;
@@ -20,7 +20,7 @@ use crate::model::facts::FactKind;
 use crate::policy::budget::balance::Balance;
 use crate::policy::budget::{self, Budget};
 use crate::policy::snapshot::Snapshot;
-use crate::policy::{advice, compile};
+use crate::policy::{advice, compile, exception};
 use crate::telemetry::metrics::METRICS;
 
 /// What the deciding session knows, and the statuses show.
@@ -46,7 +46,7 @@ impl Outlook {
 pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<Outlook>) {
     let checks = Resource::from(FactKind::AdmissionCheck);
     let (sender, mut news) = mpsc::unbounded_channel();
-    let watches = [checks, POLICIES, BUDGETS].map(|resource| {
+    let watches = [checks, POLICIES, BUDGETS, EXCEPTIONS].map(|resource| {
         let sender = sender.clone();
         follow(client.clone(), resource, move |change| drop(sender.send((resource, change))))
     });
@@ -54,10 +54,14 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
         let mut objects: BTreeMap<(&str, String), Value> = BTreeMap::new();
         let (mut changes, mut batch, mut has_failed) = (cache.subscribe(), Vec::new(), false);
         loop {
+            let exceptions = Arc::clone(&cache.listed().await.exceptions);
+            let left = exceptions.iter().map(|exception| exception.spec.expires.since(now()).0);
+            let next_expiry = left.filter(|seconds| *seconds > 0).min().unwrap_or(u64::MAX).min(60);
             tokio::select! {
                 _ = news.recv_many(&mut batch, 1000) => {}
                 _ = changes.changed() => {}
                 _ = outlook.changed() => {}
+                () = tokio::time::sleep(Duration::from_secs(next_expiry)) => {}
                 () = tokio::time::sleep(Duration::from_secs(2)), if has_failed => {}
             }
             for (resource, change) in batch.drain(..) {
@@ -84,6 +88,7 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
             for ((kind, name), object) in &mut objects {
                 let (resource, status) = match *kind {
                     compile::KIND => (POLICIES, policy_status(&snapshot, name, object)),
+                    exception::KIND => (EXCEPTIONS, exception_status(&snapshot, name, object)),
                     budget::KIND => {
                         let Some((budget, balance)) =
                             outlook.balances.get(name).map(|pair| &**pair)
@@ -137,6 +142,24 @@ fn policy_status(snapshot: &Snapshot, name: &str, object: &Value) -> Option<Valu
         PolicyStatus { conditions: vec![ready], warnings: advice::warnings(snapshot, policy) };
     let present = object.get("status").and_then(|status| PolicyStatus::deserialize(status).ok());
     (present.as_ref() != Some(&wanted)).then(|| json!(wanted))
+}
+
+fn exception_status(snapshot: &Snapshot, name: &str, object: &Value) -> Option<Value> {
+    let is_it = |exception: &&Arc<exception::Exception>| {
+        exception.name == name && Some(&exception.source) == object.get("spec")
+    };
+    let exception = snapshot.exceptions.iter().find(is_it)?;
+    let (is_active, reason, message) = match (exception.mistakes.first(), exception.spec.expires) {
+        (Some(mistake), _) => (false, "Malformed", mistake.to_string()),
+        (None, end) if end <= now() => {
+            (false, "Expired", format!("It expired at {end}, and waives nothing for new work"))
+        }
+        (None, end) => (true, "Active", format!("It is in force until {end}")),
+    };
+    let wanted = ExceptionStatus {
+        conditions: vec![condition(object, "Active", is_active, reason, message)],
+    };
+    (conditions(object) != wanted.conditions).then(|| json!(wanted))
 }
 
 fn conditions(object: &Value) -> Vec<Condition> {

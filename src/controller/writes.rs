@@ -5,20 +5,24 @@ use serde_json::{Value, json};
 
 use crate::api::{EVENTS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client};
-use crate::cluster::now;
+use crate::cluster::{lineage, now};
 use crate::journal::shelf::version_of;
 use crate::ledger::decision::Outcome;
 use crate::ledger::desk::{OwnerRead, Step, Write};
 use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
-use crate::model::json::Json;
+use crate::model::facts::Facts;
 use crate::model::keys;
-use crate::model::kinds::Kind;
+use crate::model::kinds::Context;
 use crate::model::kueue::other_gates;
 use crate::model::workload::{Owner, Workload};
 
 /// Returns the Workload's version afterwards.
-pub async fn apply(client: &Client, write: &Write) -> Result<String, ApiError> {
+pub async fn apply(
+    client: &Client,
+    catalogue: &Catalogue,
+    write: &Write,
+) -> Result<String, ApiError> {
     let mut target = Target { client, write, version: write.version.clone() };
     match &write.step {
         Step::Answer { note, is_new, checks } => {
@@ -44,7 +48,7 @@ pub async fn apply(client: &Client, write: &Write) -> Result<String, ApiError> {
                     .await;
             }
             if let Some(gates) = gates {
-                target.ungate(gates).await?;
+                target.ungate(gates, catalogue).await?;
             }
         }
     }
@@ -106,9 +110,9 @@ impl Target<'_> {
     }
 
     /// On the job where it has the gate, because Kueue copies the job's gates back to the Workload.
-    async fn ungate(&mut self, gates: &str) -> Result<(), ApiError> {
+    async fn ungate(&mut self, gates: &str, catalogue: &Catalogue) -> Result<(), ApiError> {
         if let Some((owner, kind)) =
-            self.write.owner.as_ref().and_then(|owner| Some((owner, Kind::of_owner(owner)?)))
+            self.write.owner.as_ref().and_then(|owner| Some((owner, catalogue.kind_of(owner)?)))
         {
             let job =
                 self.client.get(kind.into(), &format!("{}/{}", self.names().0, owner.name)).await?;
@@ -194,7 +198,7 @@ fn without_our_gate(gates: &str) -> Value {
     json!({"metadata": {"annotations": {keys::GATED_BY: other_gates(gates).filter(|rest| !rest.is_empty())}}})
 }
 
-/// The metadata of the job behind the Workload at `key`.
+/// The metadata of the job behind the Workload at `key`. For a Deployment's pod, the Deployment's.
 pub async fn read_owner(
     client: &Client,
     key: &str,
@@ -202,15 +206,16 @@ pub async fn read_owner(
     catalogue: &Catalogue,
 ) -> OwnerRead {
     let (namespace, _) = key.split_once('/').unwrap_or_default();
-    let Some(kind) = Kind::behind_workload(owner) else { return OwnerRead::Gone };
-    match client.get(kind.into(), &format!("{namespace}/{}", owner.name)).await {
-        Ok(Some(job)) if job.pointer("/metadata/uid").is_some_and(|uid| *uid == owner.uid) => {
-            let read = kind.read(&Json::of(&job), namespace, catalogue);
-            read.map_or(OwnerRead::Gone, |job| {
-                OwnerRead::Found(Workload { pod_sets: Vec::new(), ..job }.into())
-            })
-        }
-        Ok(_) => OwnerRead::Gone,
+    let context = Context { namespace, catalogue, facts: &Facts::default() };
+    let read = async {
+        let Some((_, job)) = lineage::read(client, owner, context).await? else { return Ok(None) };
+        let deployment =
+            lineage::grandparent(client, &job, lineage::OF_DEPLOYMENT, context).await?;
+        Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
+    };
+    match read.await {
+        Ok(Some(job)) => OwnerRead::Found(Workload { pod_sets: Vec::new(), ..job }.into()),
+        Ok(None) => OwnerRead::Gone,
         Err(error) => {
             tracing::warn!(workload = key, %error, "cannot read this Workload's job; trying again");
             if error.has_code(403) { OwnerRead::Forbidden } else { OwnerRead::Failed }

@@ -38,7 +38,8 @@ pub fn of(decided: &Decided, inputs_digest: &str) -> Value {
         "gpu_request": if gpus.is_u64() { json!(gpus) } else { json!(gpus.to_string()) },
         "flavors": flavors.collect::<Vec<_>>(),
         "policies": policies.iter().map(|policy| &policy.name).collect::<Vec<_>>(),
-        "figures": decision.figures,
+        "exceptions": Some(&decided.waivers).filter(|names| !names.is_empty()),
+    "figures": decision.figures,
     });
     // A merge leaves out the nulls.
     let mut details = json!({});

@@ -1,16 +1,17 @@
 //! Deciding again from what the journal kept.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::entry::Recorded;
 use crate::ledger::decision::{self, Decision};
-use crate::model::catalogue::Catalogue;
+
 use crate::policy::assess::assess;
 use crate::policy::caps::Caps;
 use crate::policy::compile::Policy;
+use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
 
@@ -44,13 +45,14 @@ impl Replayer {
             ));
         }
         let inputs = &recorded.inputs;
-        let settings = Settings {
-            accelerators: Catalogue::new(BTreeMap::new(), inputs.model_labels.clone()),
-            currency: recorded.currency.clone(),
-            ..Settings::default()
-        };
+        let settings = Settings::recorded(inputs.model_labels.clone(), recorded.currency.clone());
         let mut snapshot = Snapshot::new(Source::Cluster, Arc::new(settings));
         snapshot.set_policies(policies);
+        snapshot.exceptions = inputs
+            .exceptions
+            .iter()
+            .map(|(name, spec)| Arc::new(Exception::compile(name, spec)))
+            .collect();
         snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace.clone());
 
         let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);

@@ -1,8 +1,10 @@
 //! ALLOW, HOLD or DENY, from inputs that the journal keeps, so that anyone can decide again.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::budget::pressure::{Fit, Pressure};
 use super::note::Figures;
@@ -52,6 +54,9 @@ pub struct Inputs {
     pub workload: Workload,
     pub offers: Vec<Offer>,
     pub namespace: Option<Namespace>,
+    /// The specs of the exceptions that were for it, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub exceptions: BTreeMap<String, Value>,
     /// The model labels that the settings add.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub model_labels: Vec<String>,
@@ -277,13 +282,14 @@ fn over_cap(situation: &Situation, cap: &Cap, asked: Gpus) -> Option<Shortage> {
 
 /// An ALLOW that reports the first thing that it was let past.
 fn allow(text: &str, past: Option<&Shortage>, verdict: &Verdict) -> Decision {
-    let (code, note) = match (past, verdict.findings.first()) {
-        (Some(shortage), _) => {
-            (Some(shortage.code), format!(" Note {}: {}", shortage.code, shortage.sentence))
-        }
-        (None, Some(finding)) => (Some(finding.code), format!(" Note {}", finding.line())),
-        (None, None) => (None, String::new()),
-    };
+    let (code, note) =
+        match (past, verdict.with_action(Action::Waived).chain(&verdict.findings).next()) {
+            (Some(shortage), _) => {
+                (Some(shortage.code), format!(" Note {}: {}", shortage.code, shortage.sentence))
+            }
+            (None, Some(finding)) => (Some(finding.code), format!(" Note {}", finding.line())),
+            (None, None) => (None, String::new()),
+        };
     Decision::new(
         Outcome::Allow,
         code,

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::book::Event;
 use super::run::Run;
+use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::kueue::KueueWorkload;
@@ -20,7 +21,7 @@ pub fn is_replaced(workload: &KueueWorkload) -> bool {
 }
 
 /// What has happened to an open run, going by its Workload as it is now.
-pub fn read(run: &Run, workload: &KueueWorkload, now: Time) -> Vec<Event> {
+pub fn read(run: &Run, workload: &KueueWorkload, catalogue: &Catalogue, now: Time) -> Vec<Event> {
     let uid = || run.uid.clone();
     let ran = workload
         .ran_before
@@ -32,7 +33,7 @@ pub fn read(run: &Run, workload: &KueueWorkload, now: Time) -> Vec<Event> {
     let evicted = workload.evicted.as_ref().map(|(at, _)| *at);
     // It was stopped and requeued with nobody watching, and any admission on it now is a later one.
     let is_over = ran.is_some() || (run.began.is_some() && workload.admitted != run.began);
-    let shares = live_shares(run, workload);
+    let shares = live_shares(run, workload, catalogue);
 
     let (end, is_estimated) = match (&workload.finished, evicted) {
         (_, Some(at)) => (Some(at), false),
@@ -95,9 +96,11 @@ pub fn gone(run: &Run, now: Time, was_seen: bool) -> Vec<Event> {
 
 /// The run's shares with the pods that are left. None if the Workload now has a flavor or more GPUs
 /// than were allowed, which makes it another reservation.
-fn live_shares(run: &Run, workload: &KueueWorkload) -> Option<Vec<Share>> {
+fn live_shares(run: &Run, workload: &KueueWorkload, catalogue: &Catalogue) -> Option<Vec<Share>> {
     let assignments = &workload.admission.as_ref()?.assignments;
-    if run.shares.is_empty() || workload.unreadable.is_some() {
+    // A claim template can be replaced while its pods run, so claims are counted once, at the start.
+    let has_claims = workload.pod_sets.iter().any(|set| !set.claims.is_empty());
+    if run.shares.is_empty() || workload.unreadable.is_some() || has_claims {
         return Some(run.shares.clone());
     }
     let mut live: BTreeMap<&str, Gpus> = BTreeMap::new();
@@ -105,7 +108,7 @@ fn live_shares(run: &Run, workload: &KueueWorkload) -> Option<Vec<Share>> {
         let assigned = assignments.iter().find(|assigned| assigned.name == set.name);
         for (resource, per_pod) in &set.accelerators {
             let flavor = assigned
-                .and_then(|assigned| assigned.flavors.get(resource))
+                .and_then(|assigned| assigned.flavor_of(resource, catalogue))
                 .map_or("", String::as_str);
             *live.entry(flavor).or_default() += per_pod.times(set.count)?;
         }

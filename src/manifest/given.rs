@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Broken, Document};
-use crate::api::{BUDGETS, POLICIES, Resource};
+use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
+use crate::model::claims::Devices;
 use crate::model::facts::{FactKind, Facts};
 use crate::model::field::{Field, Malformed};
 use crate::model::json::Json;
@@ -16,7 +17,7 @@ use crate::model::path::FieldPath;
 use crate::policy::budget::Budget;
 use crate::policy::budget::balance::Balance;
 use crate::policy::compile::Policy;
-use crate::policy::mistakes;
+use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::Snapshot;
 
@@ -24,7 +25,7 @@ pub fn settings(path: Option<&Path>) -> Result<Settings, Broken> {
     let Some(document) = path.map(super::read_one).transpose()?.flatten() else {
         return Ok(Settings::default());
     };
-    mistakes::decode(&document.value, FieldPath::default()).map_err(|bad| document.broken(&bad))
+    Settings::read(&document.value).map_err(|bad| document.broken(&bad))
 }
 
 /// One of gpugate's own kinds.
@@ -51,6 +52,16 @@ impl Own for Budget {
         let mut budget = Self::compile(name, spec);
         let mistakes = std::mem::take(&mut budget.mistakes);
         (budget, mistakes)
+    }
+}
+
+impl Own for Exception {
+    const RESOURCE: Resource = EXCEPTIONS;
+
+    fn read(name: &str, spec: &Value) -> (Self, Vec<Malformed>) {
+        let mut exception = Self::compile(name, spec);
+        let mistakes = std::mem::take(&mut exception.mistakes);
+        (exception, mistakes)
     }
 }
 
@@ -86,13 +97,22 @@ pub fn own<T: Own>(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<
     found.into_values().map(|(_, object)| Arc::new(object)).collect()
 }
 
-/// Gives the snapshot the policies and budgets among these documents.
+/// Gives the snapshot the policies, budgets and exceptions among these documents, each in place of
+/// any that it has of the same name.
 pub fn adopt(snapshot: &mut Snapshot, documents: &[Document], errors: &mut Vec<Broken>) {
-    snapshot.set_policies(own(documents, errors));
-    snapshot.set_budgets(own(documents, errors));
+    fn joined<T>(given: Vec<Arc<T>>, known: &[Arc<T>], name: fn(&T) -> &String) -> Vec<Arc<T>> {
+        let kept =
+            known.iter().filter(|known| given.iter().all(|given| name(given) != name(known)));
+        kept.cloned().collect::<Vec<_>>().into_iter().chain(given).collect()
+    }
+    snapshot
+        .set_policies(joined(own(documents, errors), snapshot.policies(), |policy| &policy.name));
+    snapshot.set_budgets(joined(own(documents, errors), snapshot.budgets(), |budget| &budget.name));
+    snapshot.exceptions =
+        joined(own(documents, errors), &snapshot.exceptions, |exception| &exception.name).into();
     let budgets = documents.iter().filter(|document| document.kind() == BUDGETS.kind);
-    snapshot.balances =
-        Arc::new(budgets.map(|b| (b.name().to_owned(), Balance::on(&b.value).into())).collect());
+    Arc::make_mut(&mut snapshot.balances)
+        .extend(budgets.map(|b| (b.name().to_owned(), Balance::on(&b.value).into())));
 }
 
 pub fn fact_kind(document: &Document) -> Option<FactKind> {
@@ -101,7 +121,19 @@ pub fn fact_kind(document: &Document) -> Option<FactKind> {
         .find(|kind| Resource::from(*kind).is(document.group(), document.kind()))
 }
 
-/// Adds the facts among these documents. A LocalQueue with no namespace gets `namespace`.
+fn is_compute_domain(document: &Document) -> bool {
+    (document.group(), document.kind()) == ("resource.nvidia.com", "ComputeDomain")
+}
+
+/// Whether it is a fact that a job's owner writes, and applies with the job.
+pub fn comes_with_jobs(document: &Document) -> bool {
+    use FactKind::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor};
+    let is_kueues =
+        |kind| matches!(kind, AdmissionCheck | ClusterQueue | LocalQueue | ResourceFlavor);
+    is_compute_domain(document) || fact_kind(document).is_some_and(|kind| !is_kueues(kind))
+}
+
+/// Adds the facts among these documents. One with no namespace, of a kind that has them, gets `namespace`.
 pub fn learn<'a>(
     facts: &mut Facts,
     documents: impl IntoIterator<Item = &'a Document>,
@@ -109,12 +141,17 @@ pub fn learn<'a>(
     errors: &mut Vec<Broken>,
 ) {
     for document in documents {
+        let within = document.namespace_or(namespace);
+        if is_compute_domain(document) {
+            // Its controller makes this template, for a channel that is no accelerator.
+            let name = document.text("/spec/channel/resourceClaimTemplate/name");
+            facts.claim_templates.set(&format!("{within}/{name}"), Some(Devices::default()));
+        }
         let Some(kind) = fact_kind(document) else { continue };
-        let key = match kind {
-            FactKind::LocalQueue => {
-                format!("{}/{}", document.namespace_or(namespace), document.name())
-            }
-            _ => document.name().to_owned(),
+        let key = if kind.is_namespaced() {
+            format!("{within}/{}", document.name())
+        } else {
+            document.name().to_owned()
         };
         let learned = facts.table(kind).learn(&key, Some(&Field::root(&Json::of(&document.value))));
         errors.extend(learned.err().map(|bad| document.broken(&bad)));

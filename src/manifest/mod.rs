@@ -148,6 +148,13 @@ pub fn contents(paths: &[PathBuf]) -> Option<Vec<Option<Vec<u8>>>> {
     (!paths.iter().any(is_pipe)).then(|| files.map(|file| files::bytes(&file.ok()?).ok()).collect())
 }
 
+/// The first document in some text.
+pub fn parse_one(text: &str) -> Result<Value, String> {
+    let first = text::parse(text).into_iter().next().transpose();
+    let first = first.map_err(|(line, cause)| format!("line {line}: {cause}"))?;
+    Ok(first.map_or_else(|| serde_json::json!({}), |(value, _)| value))
+}
+
 /// A file that holds at most one document of any shape.
 pub fn read_one(path: &Path) -> Result<Option<Document>, Broken> {
     let mut all = documents(path).into_iter().collect::<Result<Vec<_>, _>>()?.into_iter();

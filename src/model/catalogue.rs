@@ -1,8 +1,31 @@
-//! Which resources are accelerators, what each counts as, and which node labels name a model.
+//! What an installation knows: which resources and devices are accelerators, what each counts as,
+//! which node labels name a model, and which kinds make pods.
 
 use std::collections::BTreeMap;
 
 use super::gpus::Gpus;
+use super::kinds::{KINDS, Kind, group_of};
+use super::workload::Owner;
+
+/// Kubernetes' own resource name for the devices of a DRA class.
+pub const DEVICE_CLASS: &str = "deviceclass.resource.kubernetes.io/";
+
+/// DRA device classes, and how many devices one of each counts as.
+const DEVICE_CLASSES: [(&str, u32); 12] = [
+    ("gpu.nvidia.com", 1),
+    ("mig.nvidia.com", 1),
+    ("vfio.gpu.nvidia.com", 1),
+    ("gpu.amd.com", 1),
+    ("gpu.intel.com", 1),
+    ("gaudi.intel.com", 1),
+    ("tpu.google.com", 1),
+    ("neuron.aws.com", 1),
+    // A ComputeDomain's channel and daemon, and network cards.
+    ("compute-domain-*", 0),
+    ("mrdma.google.com", 0),
+    ("efa.networking.k8s.aws", 0),
+    ("dra.net", 0),
+];
 
 /// Resource names and their weights, as parts of a device. A trailing `*` matches any ending.
 const RESOURCES: [(&str, u64, u64); 17] = [
@@ -44,6 +67,10 @@ const MODEL_LABELS: [&str; 9] = [
 pub struct Catalogue {
     weights: BTreeMap<String, Gpus>,
     model_labels: Vec<String>,
+    /// The name in ClusterQueues of a resource or device class that Kueue renames.
+    pub queued_as: BTreeMap<String, String>,
+    /// The kinds that an administrator has declared.
+    pub declared: &'static [Kind],
 }
 
 impl Catalogue {
@@ -51,17 +78,24 @@ impl Catalogue {
     pub fn new(weights: BTreeMap<String, Gpus>, model_labels: Vec<String>) -> Self {
         let slices = (1..=7).map(|size| (format!("nvidia.com/mig-{size}g.*"), size, 7));
         let built_in = RESOURCES.map(|(name, parts, of)| (name.to_owned(), parts, of));
+        let classes = DEVICE_CLASSES
+            .map(|(class, count)| (format!("{DEVICE_CLASS}{class}"), Gpus::whole(count)));
         let weights = slices
             .chain(built_in)
             .filter_map(|(name, parts, of)| Some((name, Gpus::share(parts, of)?)))
+            .chain(classes)
             .chain(weights)
             .collect();
-        Self { weights, model_labels }
+        Self { weights, model_labels, queued_as: BTreeMap::new(), declared: &[] }
     }
 
-    /// What one unit of the resource counts as, if it is an accelerator. The exact name wins, then
-    /// the longest pattern.
+    /// What one unit of the resource counts as, if it is an accelerator.
     pub fn weight(&self, resource: &str) -> Option<Gpus> {
+        self.listed(resource).filter(|weight| *weight > Gpus::ZERO)
+    }
+
+    /// Zero for what is known to be no accelerator. The exact name wins, then the longest pattern.
+    pub fn listed(&self, resource: &str) -> Option<Gpus> {
         // cpu, memory and the like: a device's name always has a domain.
         if !resource.contains('/') {
             return None;
@@ -72,7 +106,41 @@ impl Catalogue {
             });
             matching.max_by_key(|(name, _)| name.len()).map(|(_, weight)| weight)
         };
-        self.weights.get(resource).or_else(by_pattern).copied().filter(|w| *w > Gpus::ZERO)
+        self.weights.get(resource).or_else(by_pattern).copied()
+    }
+
+    /// The one of a queue's resource names that stands for this accelerator. Where Kueue renames it
+    /// and no setting says to what, that is any name which means nothing else to us.
+    pub fn queued_name<'a>(
+        &self,
+        resource: &str,
+        names: impl Iterator<Item = &'a String> + Clone,
+    ) -> Vec<&'a String> {
+        let renamed = self.queued_as.get(resource.strip_prefix(DEVICE_CLASS).unwrap_or(resource));
+        let exact = names.clone().find(|name| *name == resource || Some(*name) == renamed);
+        let could_be = |name: &&String| {
+            let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"]
+                .contains(&name.as_str())
+                || name.starts_with("hugepages-");
+            let is_network = ["rdma", "/efa", "networking"].iter().any(|part| name.contains(part));
+            // A device class is often given the name of its device plugin.
+            let is_taken = self.listed(name).is_some() && !resource.starts_with(DEVICE_CLASS);
+            renamed.is_none() && !is_standard && !is_network && !is_taken
+        };
+        exact.map_or_else(|| names.filter(could_be).collect(), |name| vec![name])
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> + use<> {
+        KINDS.iter().chain(self.declared)
+    }
+
+    /// By group, not version: an older version of a kind must not be a way around the rules.
+    pub fn kind(&self, group: &str, name: &str) -> Option<&'static Kind> {
+        self.kinds().find(|kind| kind.name == name && kind.group() == group)
+    }
+
+    pub fn kind_of(&self, owner: &Owner) -> Option<&'static Kind> {
+        self.kind(group_of(&owner.api_version), &owner.kind)
     }
 
     #[cfg(test)]

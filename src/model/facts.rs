@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::claims::Devices;
 use super::field::{Field, Read};
 use super::keys;
 use super::labels::Labels;
@@ -19,16 +20,39 @@ pub enum FactKind {
     ClusterQueue,
     ResourceFlavor,
     AdmissionCheck,
+    ResourceClaimTemplate,
+    ResourceClaim,
+    TrainingRuntime,
+    ClusterTrainingRuntime,
 }
 
 impl FactKind {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 9] = [
         Self::Namespace,
         Self::LocalQueue,
         Self::ClusterQueue,
         Self::ResourceFlavor,
         Self::AdmissionCheck,
+        Self::ResourceClaimTemplate,
+        Self::ResourceClaim,
+        Self::TrainingRuntime,
+        Self::ClusterTrainingRuntime,
     ];
+
+    pub fn is_namespaced(self) -> bool {
+        matches!(
+            self,
+            Self::LocalQueue
+                | Self::ResourceClaimTemplate
+                | Self::ResourceClaim
+                | Self::TrainingRuntime
+        )
+    }
+
+    /// There is a claim for every pod with a device, and a workload seldom names one.
+    pub fn is_read_on_demand(self) -> bool {
+        self == Self::ResourceClaim
+    }
 }
 
 /// One object, named `name` or `namespace/name`, that is known neither to exist nor to be absent.
@@ -48,37 +72,36 @@ impl fmt::Display for Need {
 pub type Lookup<'a, T> = Result<Option<&'a T>, Need>;
 
 pub trait Fact: Clone + PartialEq {
-    const KIND: FactKind;
-
     fn read(object: &Field<'_>) -> Read<Self>;
 }
 
 /// Cheap to clone: a snapshot shares each table until that table changes.
 #[derive(Clone, Debug)]
-pub struct Table<T>(Arc<HashMap<String, Option<Arc<T>>>>);
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self(Arc::default())
-    }
+pub struct Table<T> {
+    kind: FactKind,
+    known: Arc<HashMap<String, Option<Arc<T>>>>,
 }
 
 impl<T: Fact> Table<T> {
+    fn of(kind: FactKind) -> Self {
+        Self { kind, known: Arc::default() }
+    }
+
     pub fn get(&self, key: &str) -> Lookup<'_, T> {
-        let known = self.0.get(key).map(Option::as_deref);
-        known.ok_or_else(|| Need { kind: T::KIND, key: key.to_owned() })
+        let known = self.known.get(key).map(Option::as_deref);
+        known.ok_or_else(|| Need { kind: self.kind, key: key.to_owned() })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.0.iter().filter_map(|(key, fact)| Some((key.as_str(), fact.as_deref()?)))
+        self.known.iter().filter_map(|(key, fact)| Some((key.as_str(), fact.as_deref()?)))
     }
 
     /// Records the object, or that there is none. True if that is news.
     pub fn set(&mut self, key: &str, fact: Option<T>) -> bool {
         // Queues change their status with every job; that must not copy the table.
-        let changed = self.0.get(key).map(Option::as_deref) != Some(fact.as_ref());
+        let changed = self.known.get(key).map(Option::as_deref) != Some(fact.as_ref());
         if changed {
-            Arc::make_mut(&mut self.0).insert(key.to_owned(), fact.map(Arc::new));
+            Arc::make_mut(&mut self.known).insert(key.to_owned(), fact.map(Arc::new));
         }
         changed
     }
@@ -99,17 +122,37 @@ impl<T: Fact> AnyTable for Table<T> {
     }
 
     fn retain(&mut self, keep: &dyn Fn(&str) -> bool) {
-        Arc::make_mut(&mut self.0).retain(|key, _| keep(key));
+        Arc::make_mut(&mut self.known).retain(|key, _| keep(key));
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Facts {
     pub namespaces: Table<Namespace>,
     pub local_queues: Table<LocalQueue>,
     pub cluster_queues: Table<ClusterQueue>,
     pub flavors: Table<Flavor>,
     pub checks: Table<AdmissionCheck>,
+    pub claim_templates: Table<Devices>,
+    pub claims: Table<Devices>,
+    pub runtimes: Table<Runtime>,
+    pub cluster_runtimes: Table<Runtime>,
+}
+
+impl Default for Facts {
+    fn default() -> Self {
+        Self {
+            namespaces: Table::of(FactKind::Namespace),
+            local_queues: Table::of(FactKind::LocalQueue),
+            cluster_queues: Table::of(FactKind::ClusterQueue),
+            flavors: Table::of(FactKind::ResourceFlavor),
+            checks: Table::of(FactKind::AdmissionCheck),
+            claim_templates: Table::of(FactKind::ResourceClaimTemplate),
+            claims: Table::of(FactKind::ResourceClaim),
+            runtimes: Table::of(FactKind::TrainingRuntime),
+            cluster_runtimes: Table::of(FactKind::ClusterTrainingRuntime),
+        }
+    }
 }
 
 impl Facts {
@@ -120,6 +163,10 @@ impl Facts {
             FactKind::ClusterQueue => &mut self.cluster_queues,
             FactKind::ResourceFlavor => &mut self.flavors,
             FactKind::AdmissionCheck => &mut self.checks,
+            FactKind::ResourceClaimTemplate => &mut self.claim_templates,
+            FactKind::ResourceClaim => &mut self.claims,
+            FactKind::TrainingRuntime => &mut self.runtimes,
+            FactKind::ClusterTrainingRuntime => &mut self.cluster_runtimes,
         }
     }
 
@@ -140,8 +187,6 @@ pub struct Namespace {
 }
 
 impl Fact for Namespace {
-    const KIND: FactKind = FactKind::Namespace;
-
     fn read(object: &Field<'_>) -> Read<Self> {
         Ok(Self { labels: object.labels("metadata.labels")? })
     }
@@ -153,8 +198,6 @@ pub struct LocalQueue {
 }
 
 impl Fact for LocalQueue {
-    const KIND: FactKind = FactKind::LocalQueue;
-
     fn read(object: &Field<'_>) -> Read<Self> {
         Ok(Self { cluster_queue: object.string("spec.clusterQueue")? })
     }
@@ -180,8 +223,6 @@ pub struct AttachedCheck {
 }
 
 impl Fact for ClusterQueue {
-    const KIND: FactKind = FactKind::ClusterQueue;
-
     fn read(object: &Field<'_>) -> Read<Self> {
         let groups = object.list("spec.resourceGroups", |group| {
             Ok(ResourceGroup {
@@ -220,8 +261,6 @@ pub struct Taint {
 }
 
 impl Fact for Flavor {
-    const KIND: FactKind = FactKind::ResourceFlavor;
-
     fn read(object: &Field<'_>) -> Read<Self> {
         let taint = |taint: &Field<'_>| {
             let (key, value) = (taint.string("key")?, taint.string("value")?);
@@ -251,8 +290,6 @@ pub struct Parameters {
 }
 
 impl Fact for AdmissionCheck {
-    const KIND: FactKind = FactKind::AdmissionCheck;
-
     fn read(object: &Field<'_>) -> Read<Self> {
         let given = object.at("spec.parameters")?;
         let parameters = Parameters {
@@ -264,5 +301,15 @@ impl Fact for AdmissionCheck {
             is_ours: object.string("spec.controllerName")? == keys::CONTROLLER,
             parameters: given.is_present().then_some(parameters),
         })
+    }
+}
+
+/// The spec of what a TrainJob is made from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Runtime(pub serde_json::Value);
+
+impl Fact for Runtime {
+    fn read(object: &Field<'_>) -> Read<Self> {
+        Ok(Self(object.at("spec")?.to_value()))
     }
 }

@@ -89,11 +89,14 @@ impl<'a> Field<'a> {
 
     /// The whole number under `names`.
     pub fn count(&self, names: &str) -> Read<Option<u64>> {
-        let field = self.at(names)?;
-        match field.value {
+        self.at(names)?.number()
+    }
+
+    pub fn number(&self) -> Read<Option<u64>> {
+        match self.value {
             Json::Null => Ok(None),
             Json::Number(number) if number.is_u64() => Ok(number.as_u64()),
-            _ => Err(field.expected("a whole number, 0 or more")),
+            _ => Err(self.expected("a whole number, 0 or more")),
         }
     }
 
@@ -113,6 +116,30 @@ impl<'a> Field<'a> {
             _ => return Err(self.expected("a map")),
         };
         Ok(members.iter().map(|(key, value)| (key.as_ref(), self.child(value, Step::Key(key)))))
+    }
+
+    /// Visits whatever lies under these keys and indexes. `*` stands for all of a list or a map.
+    pub fn each(&self, steps: &[&str], visit: &mut dyn FnMut(&Field<'_>) -> Read<()>) -> Read<()> {
+        match (steps, self.value) {
+            (_, Json::Null) => Ok(()),
+            ([], _) => visit(self),
+            (["*", rest @ ..], Json::Array(_)) => {
+                self.items()?.try_for_each(|item| item.each(rest, visit))
+            }
+            (["*", rest @ ..], _) => {
+                self.members()?.try_for_each(|(_, member)| member.each(rest, visit))
+            }
+            ([key, rest @ ..], _) => self.key(key).each(rest, visit),
+        }
+    }
+
+    /// Goes down by one key or index, whatever characters it holds.
+    pub fn key(&'a self, key: &'a str) -> Self {
+        self.child(self.value.get(key).unwrap_or(&Json::Null), Step::Key(key))
+    }
+
+    pub fn to_value(self) -> serde_json::Value {
+        self.value.to_value()
     }
 
     /// Reads each item of the list under `names`.

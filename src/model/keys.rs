@@ -19,6 +19,12 @@ pub const ESTIMATED_HOURS: [&str; 2] =
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
+/// The scheduling gate that Kueue puts on a queued Pod.
+pub const POD_GATE: &str = "kueue.x-k8s.io/admission";
+/// On a pod template: Kueue gates the pods that are made from it.
+pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
+pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+pub const POD_GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";

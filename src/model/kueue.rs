@@ -64,10 +64,19 @@ pub struct Assignment {
     /// Fewer than `wanted` under partial admission.
     pub count: u64,
     pub wanted: u64,
-    /// By accelerator resource.
+    /// By resource, as the queue names it.
     pub flavors: Labels,
     /// Kueue's own count for each pod. It sees what a LimitRange or a device class adds.
     pub per_pod: Accelerators,
+}
+
+impl Assignment {
+    /// None if Kueue gave this accelerator no flavor, or there is no telling which.
+    pub fn flavor_of(&self, resource: &str, catalogue: &Catalogue) -> Option<&String> {
+        let names = catalogue.queued_name(resource, self.flavors.keys());
+        let mut flavors = names.into_iter().filter_map(|name| self.flavors.get(name));
+        flavors.next().filter(|first| flavors.all(|other| other == *first))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,13 +157,17 @@ impl KueueWorkload {
         let Some(reserved) = &mut self.admission else { return Ok(()) };
         reserved.assignments = admission.list("podSetAssignments", |assigned| {
             let name = assigned.string("name")?;
-            let wanted =
-                self.pod_sets.iter().find(|set| set.name == name).map_or(0, |set| set.count);
+            let set = self.pod_sets.iter().find(|set| set.name == name);
+            let wanted = set.map_or(0, |set| set.count);
             let count = assigned.count("count")?.unwrap_or(wanted);
             let mut flavors = assigned.labels("flavors")?;
-            flavors.retain(|resource, _| catalogue.weight(resource).is_some());
+            flavors.retain(|resource, _| resource != "cpu" && resource != "memory");
             let mut per_pod = pod::resources(&assigned.at("resourceUsage")?, catalogue)?;
             per_pod.values_mut().for_each(|total| *total = total.among(count));
+            // Under another name, it is Kueue's word for what the pods ask for, and nothing more.
+            if let Some(set) = set.filter(|set| set.is_accelerated()) {
+                per_pod.retain(|resource, _| set.accelerators.contains_key(resource));
+            }
             Ok(Assignment { name, count, wanted, flavors, per_pod })
         })?;
         Ok(())
@@ -190,13 +203,7 @@ impl KueueWorkload {
                 set.count = set.count.min(assigned.count);
                 pod::raise(&mut set.accelerators, assigned.per_pod.clone());
             }
-            set.gpus = set
-                .accelerators
-                .values()
-                .copied()
-                .sum::<Gpus>()
-                .times(set.count)
-                .unwrap_or(set.gpus);
+            set.add_up();
             set
         };
         self.pod_sets.iter().map(live).collect()
@@ -212,12 +219,15 @@ impl KueueWorkload {
                 name: self.owner.as_ref().map_or(&self.name, |owner| &owner.name).clone(),
                 labels: self.labels.clone(),
                 annotations: self.annotations.clone(),
+                uid: self.owner.as_ref().map_or(&self.uid, |owner| &owner.uid).clone(),
+                created: self.created,
                 ..Workload::default()
             },
         };
         (workload.namespace, workload.metadata) =
             (self.namespace.clone(), FieldPath::of("metadata"));
         (workload.pod_sets, workload.groups) = (self.live_pod_sets(assignments), 1);
+        (workload.shared, workload.unknowns) = (Gpus::ZERO, Vec::new());
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {
             key == keys::SUBMITTER

@@ -5,6 +5,7 @@
 pub mod amount;
 pub mod calendar;
 pub mod catalogue;
+pub mod claims;
 pub mod decimal;
 pub mod duration;
 pub mod facts;

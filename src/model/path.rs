@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// Held as a JSON Pointer, which patches need; displayed in the dotted form that people read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FieldPath(String);
 
@@ -28,6 +28,10 @@ impl FieldPath {
         let mut path = self.clone();
         path.push(&key.to_string());
         path
+    }
+
+    pub fn parent(&self) -> Self {
+        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned())
     }
 
     pub fn push(&mut self, segment: &str) {

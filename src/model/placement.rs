@@ -6,9 +6,9 @@ use super::facts::{Flavor, Taint};
 use super::field::{Field, Read};
 use super::labels::{Labels, Operator, Requirement};
 
-/// Where the required node affinity terms are, from a pod template.
+/// Where the required node affinity terms are, from a pod spec.
 pub const TERMS: &str =
-    "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
+    "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,11 +23,11 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn read(template: &Field<'_>) -> Read<Self> {
+    pub fn read(spec: &Field<'_>) -> Read<Self> {
         Ok(Self {
-            selector: template.labels("spec.nodeSelector")?,
-            terms: template.list(TERMS, |term| term.list("matchExpressions", requirement))?,
-            tolerations: template.list("spec.tolerations", Toleration::read)?,
+            selector: spec.labels("nodeSelector")?,
+            terms: spec.list(TERMS, |term| term.list("matchExpressions", requirement))?,
+            tolerations: spec.list("tolerations", Toleration::read)?,
         })
     }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
+use super::claims::Claim;
 use super::field::{Field, Malformed, Read};
 use super::gpus::Gpus;
 use super::labels::Labels;
@@ -21,16 +22,31 @@ pub struct PodSet {
     pub name: String,
     pub count: u64,
     pub template: FieldPath,
+    #[serde(skip)]
+    pub layout: Layout,
     pub labels: Labels,
     /// What one pod asks for, by resource name.
     pub accelerators: Accelerators,
-    /// Whether it has DRA claims. They may stand for any number of devices.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_claims: bool,
+    /// DRA claims that `accelerators` does not cover.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<Claim>,
     pub images: Vec<ImageUse>,
     pub placement: Placement,
     /// Over all its pods.
     pub gpus: Gpus,
+}
+
+/// How an object describes the pods of a set.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Layout {
+    #[default]
+    Template,
+    /// The object is the pod, so its labels are the object's.
+    Own,
+    /// Labels and the pod spec's fields side by side, as for a Spark role.
+    Flat,
+    /// In a TrainJob's runtime, which the job can only patch.
+    Runtime,
 }
 
 pub type Accelerators = BTreeMap<String, Gpus>;
@@ -51,25 +67,64 @@ impl ImageUse {
 
 impl PodSet {
     pub fn read(name: &str, count: u64, template: &Field<'_>, catalogue: &Catalogue) -> Read<Self> {
-        let spec = template.at("spec")?;
-        let accelerators = accelerators(&spec, catalogue)?;
-        let gpus = accelerators.values().copied().sum::<Gpus>().times(count);
+        let set = Self::read_spec(name, count, &template.at("spec")?, "containers", catalogue)?;
+        let mut set =
+            Self { template: template.path(), labels: template.labels("metadata.labels")?, ..set };
+        set.add_up().ok_or_else(|| too_many(template))?;
+        Ok(set)
+    }
+
+    /// With no labels, no place and no total yet. `containers` names the list of those that run.
+    pub fn read_spec(
+        name: &str,
+        count: u64,
+        spec: &Field<'_>,
+        containers: &str,
+        catalogue: &Catalogue,
+    ) -> Read<Self> {
         Ok(Self {
             name: name.to_owned(),
             count,
-            template: template.path(),
-            labels: template.labels("metadata.labels")?,
-            has_claims: spec.at("resourceClaims")?.items()?.next().is_some(),
-            images: images(&spec)?,
-            placement: Placement::read(template)?,
-            gpus: gpus.ok_or_else(|| too_many(template))?,
-            accelerators,
+            template: FieldPath::default(),
+            layout: Layout::Template,
+            labels: Labels::new(),
+            accelerators: accelerators(spec, containers, catalogue)?,
+            claims: spec.list("resourceClaims", Claim::read)?,
+            images: images(spec, containers)?,
+            placement: Placement::read(spec)?,
+            gpus: Gpus::ZERO,
         })
+    }
+
+    /// Works `gpus` out again. None if that is too many to count.
+    pub fn add_up(&mut self) -> Option<()> {
+        self.gpus = self.accelerators.values().copied().sum::<Gpus>().times(self.count)?;
+        Some(())
     }
 
     /// Also true while its count is zero: it can be scaled up.
     pub fn is_accelerated(&self) -> bool {
-        self.has_claims || !self.accelerators.is_empty()
+        !self.claims.is_empty() || !self.accelerators.is_empty()
+    }
+
+    /// A patch replaces a runtime's affinity terms whole, and one that we read as empty has more in it.
+    pub fn can_be_steered(&self) -> bool {
+        self.layout != Layout::Runtime || self.placement.terms.iter().all(|term| !term.is_empty())
+    }
+
+    /// Where the pod spec's fields are.
+    pub fn spec_path(&self) -> FieldPath {
+        match self.layout {
+            Layout::Template | Layout::Own => self.template.at("spec"),
+            Layout::Flat | Layout::Runtime => self.template.clone(),
+        }
+    }
+
+    pub fn label_path(&self, key: &str) -> FieldPath {
+        match self.layout {
+            Layout::Template | Layout::Own => self.template.at("metadata.labels").key(key),
+            Layout::Flat | Layout::Runtime => self.template.at("labels").key(key),
+        }
     }
 }
 
@@ -77,15 +132,15 @@ pub fn too_many(field: &Field<'_>) -> Malformed {
     field.malformed("asks for more GPUs than can be counted")
 }
 
-fn images(spec: &Field<'_>) -> Read<Vec<ImageUse>> {
-    const PLACES: [(&str, &str); 4] = [
+fn images(spec: &Field<'_>, containers: &str) -> Read<Vec<ImageUse>> {
+    let places = [
         ("initContainers", "image"),
-        ("containers", "image"),
+        (containers, "image"),
         ("ephemeralContainers", "image"),
         ("volumes", "image.reference"),
     ];
     let mut images = Vec::new();
-    for (list, image) in PLACES {
+    for (list, image) in places {
         for item in spec.at(list)?.items()? {
             images.extend(ImageUse::read(&item.at(image)?)?);
         }
@@ -95,7 +150,7 @@ fn images(spec: &Field<'_>) -> Read<Vec<ImageUse>> {
 
 /// Kubernetes' arithmetic. A sidecar runs beside everything that starts after it; the pod needs
 /// the most that runs at any one time, plus its overhead.
-fn accelerators(spec: &Field<'_>, catalogue: &Catalogue) -> Read<Accelerators> {
+fn accelerators(spec: &Field<'_>, containers: &str, catalogue: &Catalogue) -> Read<Accelerators> {
     let asked = |container: &Field<'_>| {
         let mut asked = resources(&container.at("resources.limits")?, catalogue)?;
         raise(&mut asked, resources(&container.at("resources.requests")?, catalogue)?);
@@ -112,7 +167,7 @@ fn accelerators(spec: &Field<'_>, catalogue: &Catalogue) -> Read<Accelerators> {
             raise(&mut peak, own);
         }
     }
-    for container in spec.at("containers")?.items()? {
+    for container in spec.at(containers)?.items()? {
         add(&mut running, asked(&container)?);
     }
     raise(&mut running, peak);
@@ -136,7 +191,7 @@ pub fn resources(map: &Field<'_>, catalogue: &Catalogue) -> Read<Accelerators> {
     Ok(found)
 }
 
-fn add(total: &mut Accelerators, more: Accelerators) {
+pub fn add(total: &mut Accelerators, more: Accelerators) {
     merge(total, more, |a, b| a + b);
 }
 

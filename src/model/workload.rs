@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::duration::Seconds;
+use super::facts::Need;
 use super::field::{Field, Read};
 use super::gpus::Gpus;
 use super::keys;
 use super::labels::{self, Labels};
 use super::path::FieldPath;
 use super::pod::{ImageUse, PodSet};
+use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -37,15 +39,75 @@ pub struct Workload {
     pub controller: Option<Owner>,
     #[serde(skip)]
     pub is_deleting: bool,
+    /// Empty until it is stored.
+    #[serde(skip)]
+    pub uid: String,
+    #[serde(skip)]
+    pub created: Time,
+    /// The GPUs of the ResourceClaims that it names. Each counts once, however many pods share it.
+    pub shared: Gpus,
+    /// What may add any number of GPUs to those counted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknowns: Vec<Unknown>,
+    #[serde(skip)]
+    pub queueing: Queueing,
+}
+
+/// How Kueue takes the object.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queueing {
     /// Whether its suspend field lets it run. Kueue takes over no such object.
-    #[serde(skip)]
     pub is_started: bool,
-    /// Whether it runs on a cluster that another object owns, and so has nothing to queue.
-    #[serde(skip)]
+    /// Whether nothing of Kueue's keeps its pods back: no suspension, and no scheduling gate.
+    pub is_free: bool,
+    /// Whether it has nothing to queue, since another object is queued for its pods.
     pub is_guest: bool,
+    /// Whether its jobs get their queue only when they are made, and none from it.
+    pub is_deferred: bool,
+    /// Whether its Workload comes from several objects or from none, so that no one gate fits.
+    pub takes_no_gate: bool,
+    /// Whether Kueue cannot follow a rise in its number of pods.
+    pub is_rigid: bool,
     /// What stops Kueue from queueing it, or from counting it right.
-    #[serde(skip)]
     pub obstacles: Vec<Obstacle>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unknown {
+    pub field: FieldPath,
+    pub problem: String,
+    pub fix: String,
+    /// The fact that would settle it.
+    #[serde(skip)]
+    pub need: Option<Need>,
+    /// Whether it names an object that does not exist yet. Kueue reserves nothing until that does.
+    #[serde(skip)]
+    pub is_awaited: bool,
+}
+
+impl Unknown {
+    pub fn new(field: FieldPath, problem: &str, fix: &str) -> Self {
+        Self {
+            field,
+            problem: problem.to_owned(),
+            fix: fix.to_owned(),
+            need: None,
+            is_awaited: false,
+        }
+    }
+
+    pub fn unread(field: FieldPath, need: Need) -> Self {
+        let problem = format!("cannot be counted without {need}.");
+        Self {
+            need: Some(need),
+            ..Self::new(field, &problem, "Ask an administrator to provide it.")
+        }
+    }
+
+    pub fn absent(field: FieldPath, named: &Need) -> Self {
+        let problem = format!("cannot be counted: {named} does not exist.");
+        Self { is_awaited: true, ..Self::new(field, &problem, "Create it first.") }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,16 +143,21 @@ pub struct Obstacle {
 impl Workload {
     /// The GPUs of one Kueue Workload. Ceilings and caps are compared with this.
     pub fn gpus_per_group(&self) -> Gpus {
-        self.pod_sets.iter().map(|set| set.gpus).sum()
+        self.pod_sets.iter().map(|set| set.gpus).sum::<Gpus>() + self.shared
     }
 
     /// The object's total. Reading the object has checked that it can be counted.
     pub fn gpus(&self) -> Gpus {
-        self.gpus_per_group().times(self.groups).unwrap_or_default()
+        (self.gpus_per_group() - self.shared).times(self.groups).unwrap_or_default() + self.shared
     }
 
     pub fn is_accelerated(&self) -> bool {
-        self.pod_sets.iter().any(PodSet::is_accelerated)
+        !self.unknowns.is_empty() || self.pod_sets.iter().any(PodSet::is_accelerated)
+    }
+
+    /// The facts with which it could be read more fully.
+    pub fn needs(&self) -> impl Iterator<Item = &Need> {
+        self.unknowns.iter().filter_map(|unknown| unknown.need.as_ref())
     }
 
     pub fn images(&self) -> impl Iterator<Item = &ImageUse> {
@@ -128,7 +195,7 @@ impl Workload {
 
     /// The GPUs that this update adds to an elastic job while it runs.
     pub fn elastic_growth(&self, old: &Self) -> Option<Gpus> {
-        let is_running = self.is_elastic() && old.is_started && old.queue().is_some();
+        let is_running = self.is_elastic() && old.queueing.is_started && old.queue().is_some();
         Some(self.gpus() - old.gpus()).filter(|growth| is_running && *growth > Gpus::ZERO)
     }
 
@@ -145,8 +212,8 @@ impl Workload {
     pub fn adds_to(&self, old: &Self) -> bool {
         let same_or_less = |new: &PodSet, old: &PodSet| {
             new.count <= old.count
-                && (&new.labels, &new.accelerators, new.has_claims, &new.images, &new.placement)
-                    == (&old.labels, &old.accelerators, old.has_claims, &old.images, &old.placement)
+                && (&new.labels, &new.accelerators, &new.claims, &new.images, &new.placement)
+                    == (&old.labels, &old.accelerators, &old.claims, &old.images, &old.placement)
         };
         let estimates = |w: &Self| keys::ESTIMATED_HOURS.map(|key| w.annotations.get(key).cloned());
         self.groups > old.groups

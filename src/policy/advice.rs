@@ -9,7 +9,7 @@ use super::compile::Policy;
 use super::route::carries_check;
 use super::snapshot::Snapshot;
 use crate::model::keys;
-use crate::model::kinds::KINDS;
+
 use crate::model::money::Money;
 use crate::model::prose::quoted;
 
@@ -25,7 +25,7 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
     for kind in rules
         .flat_map(|rule| rule.kinds.iter().flatten())
-        .filter(|name| KINDS.iter().all(|kind| kind.name != *name))
+        .filter(|name| snapshot.settings.accelerators.kinds().all(|kind| kind.name != *name))
     {
         warnings.insert(format!(
             "a queue rule names the kind {}, which gpugate does not judge",

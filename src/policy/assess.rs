@@ -9,7 +9,7 @@ use super::engine::{self, Subject};
 use super::finding::Verdict;
 use super::route::{Offer, Route};
 use super::snapshot::Snapshot;
-use super::steering::objection;
+
 use crate::model::amount::Amount;
 use crate::model::duration::Seconds;
 use crate::model::facts::{Flavor, Need};
@@ -78,13 +78,12 @@ impl Demand {
             Some(same) => same.gpus += share.gpus,
             None => shares.extend((share.gpus > Gpus::ZERO).then_some(share)),
         };
-        let (catalogue, mut dearest) = (&case.snapshot.settings.accelerators, Amount::ZERO);
+        let mut dearest = Amount::ZERO;
         for supply in case.route.supplies() {
             let is_allowed = |flavor: &&Flavor| {
                 let mut enforced = case.policies.iter().filter(|policy| policy.enforces());
-                enforced.all(|policy| {
-                    objection(policy, flavor, &supply.set.placement, catalogue).is_none()
-                })
+                enforced
+                    .all(|policy| case.objection(policy, flavor, &supply.set.placement).is_none())
             };
             let mut flavors: Vec<&Flavor> =
                 supply.eligible.iter().copied().filter(is_allowed).collect();
@@ -129,7 +128,9 @@ pub fn assigned_offers(
         let assigned = assignments.iter().find(|assigned| assigned.name == pods.name);
         for resource in pods.accelerators.keys() {
             let mut flavors = Vec::new();
-            if let Some(name) = assigned.and_then(|assigned| assigned.flavors.get(resource)) {
+            if let Some(name) = assigned
+                .and_then(|assigned| assigned.flavor_of(resource, &snapshot.settings.accelerators))
+            {
                 let known = snapshot.facts.flavors.get(name)?.cloned();
                 flavors.push(
                     known.unwrap_or_else(|| Flavor { name: name.clone(), ..Flavor::default() }),
@@ -162,8 +163,7 @@ pub fn possible_offers(
 }
 
 pub fn assess(snapshot: &Snapshot, workload: &Workload, offers: &[Offer]) -> (Verdict, Demand) {
-    let subject =
-        Subject { workload, old: None, submitter: workload.submitter(), offers: Some(offers) };
+    let subject = Subject { offers: Some(offers), ..Subject::stored(workload, workload.created) };
     (engine::judge_afresh(snapshot, subject), demand(snapshot, subject))
 }
 

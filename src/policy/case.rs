@@ -4,16 +4,20 @@ use super::assess::Account;
 use super::caps::{Allowance, Holder, Scope};
 use super::compile::Policy;
 use super::engine::Subject;
+use super::exception::Exception;
+use super::finding::Code;
 use super::route::Route;
 use super::run_time::RunTime;
 use super::snapshot::Snapshot;
 use super::spec::QueueRule;
+use super::steering::{model_of, objections};
 use crate::model::facts::{Flavor, Lookup, Namespace};
 use crate::model::field::Read;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::labels;
 use crate::model::money::Money;
+use crate::model::placement::Placement;
 use crate::model::workload::Workload;
 
 pub struct Case<'a> {
@@ -24,7 +28,10 @@ pub struct Case<'a> {
     pub submitter: Option<&'a str>,
     /// Sound policies, highest priority first.
     pub policies: Vec<&'a Policy>,
+    pub exceptions: Vec<&'a Exception>,
     pub namespace: Lookup<'a, Namespace>,
+    /// Whether Kueue has had its chance to keep the workload back.
+    pub is_after_kueue: bool,
     /// Whether to judge the workload as the mutation would leave it. Warn and Audit change
     /// nothing, yet must report only what Enforce would refuse.
     pub as_if_mutated: bool,
@@ -39,19 +46,23 @@ impl<'a> Case<'a> {
         subject: Subject<'a>,
         as_if_mutated: bool,
     ) -> Self {
-        let Subject { workload, old, submitter, offers } = subject;
+        let Subject { workload, old, submitter, offers, submitted, is_after_kueue } = subject;
+        let exceptions =
+            snapshot.exceptions.iter().filter(|exception| exception.covers(workload, submitted));
         let mut case = Self {
             snapshot,
             workload,
             old,
             submitter,
             policies,
+            exceptions: exceptions.map(|exception| &**exception).collect(),
             namespace: snapshot.facts.namespaces.get(&workload.namespace),
+            is_after_kueue,
             as_if_mutated,
             queue: workload.queue(),
             route: Route::Unqueued,
         };
-        if as_if_mutated {
+        if as_if_mutated || workload.queueing.is_deferred {
             case.queue = case.choose_queue();
         }
         case.route = match offers {
@@ -63,6 +74,27 @@ impl<'a> Case<'a> {
 
     pub fn is_at_check(&self) -> bool {
         matches!(self.route, Route::Offered(_))
+    }
+
+    pub fn waiver(&self, code: Code, about: Option<&str>) -> Option<&'a Exception> {
+        self.exceptions.iter().copied().find(|exception| exception.waives(code, about))
+    }
+
+    /// The exception that opens a flavor, by its name or its model, in spite of this objection.
+    pub fn flavor_waiver(&self, code: Code, flavor: &Flavor) -> Option<&'a Exception> {
+        let by_model = || self.waiver(code, model_of(flavor, &self.snapshot.settings.accelerators));
+        self.waiver(code, Some(&flavor.name)).or_else(by_model)
+    }
+
+    /// Why the policy keeps these pods off this flavor, unless an exception opens it.
+    pub fn objection(
+        &self,
+        policy: &Policy,
+        flavor: &Flavor,
+        placement: &Placement,
+    ) -> Option<Code> {
+        objections(policy, flavor, placement, &self.snapshot.settings.accelerators)
+            .find(|code| self.flavor_waiver(*code, flavor).is_none())
     }
 
     pub fn team_key(&self) -> &'a str {
@@ -137,7 +169,7 @@ impl<'a> Case<'a> {
 
     fn choose_queue(&self) -> Option<&'a str> {
         let named = self.workload.queue();
-        if self.workload.is_guest {
+        if self.workload.queueing.is_guest || self.waiver(Code::MissingQueue, None).is_some() {
             return named;
         }
         let chosen = self.policies.iter().find_map(|policy| {

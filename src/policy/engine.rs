@@ -18,21 +18,20 @@ use crate::model::facts::Need;
 use crate::model::field::Malformed;
 use crate::model::json::Json;
 use crate::model::keys;
-use crate::model::kinds::Kind;
+use crate::model::kinds::Role;
 use crate::model::path::FieldPath;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 
 #[derive(Clone, Copy)]
 pub struct Submission<'a> {
-    pub kind: &'static Kind,
     pub workload: &'a Workload,
     /// What an update replaces.
     pub old: Option<&'a Workload>,
     /// Who sent it. None for a file.
     pub requester: Option<&'a str>,
-    /// Whether the requester was shown to be the controller of the workload's owner.
-    pub by_controller: bool,
+    /// The role of the workload's owner, once the requester has been shown to be its controller.
+    pub made_by: Option<Role>,
     pub now: Time,
     /// The review's span, if it is being traced. A new job keeps it, for the check to link to.
     pub traceparent: Option<&'a str>,
@@ -46,6 +45,23 @@ pub(super) struct Subject<'a> {
     pub submitter: Option<&'a str>,
     /// Given at the check; at the webhook they follow from the queue.
     pub offers: Option<&'a [Offer]>,
+    /// Exceptions apply as they did at this time.
+    pub submitted: Time,
+    /// Whether Kueue has had its chance to keep the workload back.
+    pub is_after_kueue: bool,
+}
+
+impl<'a> Subject<'a> {
+    pub fn stored(workload: &'a Workload, submitted: Time) -> Self {
+        Self {
+            workload,
+            old: None,
+            submitter: workload.submitter(),
+            offers: None,
+            submitted,
+            is_after_kueue: false,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -58,14 +74,14 @@ pub struct Mutation {
 }
 
 impl<'a> Submission<'a> {
-    /// The owner's kind, once the requester has been shown to act for it.
-    fn made_by(&self) -> Option<&'static Kind> {
-        self.workload.controller.as_ref().filter(|_| self.by_controller).and_then(Kind::of_owner)
-    }
-
     /// A child was judged and queued with its ancestor, so it passes untouched.
     pub fn is_child(&self) -> bool {
-        self.made_by().is_some_and(Kind::is_queued)
+        matches!(self.made_by, Some(Role::Queued | Role::Relay))
+    }
+
+    /// A CronJob's Job is its stored template, which was judged when it last changed.
+    fn is_scheduled(&self) -> bool {
+        matches!(self.made_by, Some(Role::Schedule(_)))
     }
 
     fn is_exempt(&self, snapshot: &Snapshot) -> bool {
@@ -88,6 +104,8 @@ impl<'a> Submission<'a> {
             old: self.old,
             submitter: self.submitter(snapshot),
             offers: None,
+            submitted: self.now,
+            is_after_kueue: snapshot.source == Source::Cluster && self.old.is_none(),
         }
     }
 
@@ -95,7 +113,7 @@ impl<'a> Submission<'a> {
         let named = self.workload.submitter();
         if !self.is_new() {
             self.old.and_then(Workload::submitter)
-        } else if self.is_trusted(snapshot) || self.made_by().is_some() {
+        } else if self.is_trusted(snapshot) || self.is_scheduled() {
             named.or(self.requester)
         } else {
             self.requester
@@ -104,7 +122,7 @@ impl<'a> Submission<'a> {
 }
 
 pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_>) -> Mutation {
-    let Submission { kind, workload, old, .. } = *submission;
+    let Submission { workload, old, .. } = *submission;
     // The manager cluster has already completed a MultiKueue copy, and must find it unchanged.
     let is_copy =
         workload.labels.contains_key(keys::MULTIKUEUE_ORIGIN) && submission.is_trusted(snapshot);
@@ -125,8 +143,11 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     let mut editor = Editor::new(object);
     match (&case, old) {
         (Some(case), _) if submission.is_new() => {
-            mutate::complete(case, kind, &mut editor);
-            if let Some(traceparent) = submission.traceparent.filter(|_| kind.is_queued()) {
+            mutate::complete(case, &mut editor);
+            // A schedule's jobs are each reviewed, and traced, when they are made.
+            let is_own =
+                workload.metadata == FieldPath::of("metadata") && !workload.queueing.is_deferred;
+            if let Some(traceparent) = submission.traceparent.filter(|_| is_own) {
                 editor.set(&workload.annotation_path(keys::TRACEPARENT), traceparent);
             }
             needs.extend(case.namespace.clone().err());
@@ -163,15 +184,12 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
     // The old object is judged only if there is something to excuse.
     let before = old.filter(|_| reports.iter().any(|(_, report)| !report.violations.is_empty()));
     let before = before.map(|old| {
-        let subject =
-            Subject { workload: old, old: None, submitter: old.submitter(), offers: None };
-        (workload.adds_to(old), judge(snapshot, subject, false))
+        (workload.adds_to(old), judge(snapshot, Subject::stored(old, submission.now), false))
     });
 
     for (policy, report) in reports {
         let is_old = |violation: &Violation| {
-            // A CronJob's Job is its stored template, which was judged when it last changed.
-            submission.made_by().is_some()
+            submission.is_scheduled()
                 || before.as_ref().is_some_and(|(adds, before)| {
                     let earlier = before.iter().find(|(other, _)| other.name == policy.name);
                     !adds && violation.is_blanket
@@ -191,6 +209,36 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
         verdict.findings.extend(forecast::findings(snapshot, &arrival));
     }
     settle(verdict)
+}
+
+/// `kubectl debug` adds an image to a pod and nothing else, so only that image is judged.
+pub fn validate_added_images(
+    snapshot: &Snapshot,
+    pod: &Workload,
+    old: &Workload,
+    now: Time,
+) -> Verdict {
+    let mut added = pod.clone();
+    for set in &mut added.pod_sets {
+        set.images.retain(|used| old.images().all(|known| known != used));
+    }
+    let mut verdict = judge_afresh(snapshot, Subject::stored(&added, now));
+    let codes = [
+        Code::DisallowedImageRegistry,
+        Code::MissingImageDigest,
+        Code::InvalidImage,
+        Code::MalformedPolicy,
+    ];
+    verdict.findings.retain(|finding| codes.contains(&finding.code));
+    verdict
+}
+
+/// What a stored object breaks as it stands. `lacks_workload` if Kueue is known to have none for it.
+pub fn audit(snapshot: &Snapshot, workload: &Workload, lacks_workload: bool, now: Time) -> Verdict {
+    judge_afresh(
+        snapshot,
+        Subject { is_after_kueue: lacks_workload, ..Subject::stored(workload, now) },
+    )
 }
 
 /// What one Kueue Workload of it would use.
@@ -291,6 +339,7 @@ fn record(
     verdict.team = verdict.team.take().or(report.team);
     for violation in report.violations {
         let action = match policy.spec.mode {
+            _ if violation.waiver.is_some() => Action::Waived,
             Mode::Audit => Action::Audit,
             Mode::Enforce if !violation.is_advice && !is_old(&violation) => Action::Deny,
             Mode::Enforce | Mode::Warn => Action::Warn,
@@ -301,7 +350,7 @@ fn record(
         {
             verdict.help.push(url.clone());
         }
-        let Violation { code, field, problem, fix, .. } = violation;
+        let Violation { code, field, problem, fix, waiver, .. } = violation;
         let message = format!("{field} {problem}");
         verdict.findings.push(Finding {
             code,
@@ -310,6 +359,7 @@ fn record(
             field,
             message,
             fix,
+            exception: waiver,
         });
     }
     for gap in report.gaps {

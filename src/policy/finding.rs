@@ -55,6 +55,7 @@ pub enum Action {
     Deny,
     Warn,
     Audit,
+    Waived,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -67,6 +68,9 @@ pub struct Finding {
     /// A sentence that starts with the field.
     pub message: String,
     pub fix: String,
+    /// The GPUPolicyException that waives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<String>,
 }
 
 fn dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
@@ -121,6 +125,15 @@ pub struct Verdict {
 impl Verdict {
     pub fn with_action(&self, action: Action) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(move |finding| finding.action == action)
+    }
+
+    /// The exceptions that were used, each once.
+    pub fn exceptions(&self) -> Vec<&str> {
+        let mut names: Vec<&str> =
+            self.findings.iter().filter_map(|f| f.exception.as_deref()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     pub fn is_allowed(&self) -> bool {

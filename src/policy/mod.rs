@@ -12,6 +12,7 @@ pub mod caps;
 mod case;
 pub mod compile;
 pub mod engine;
+pub mod exception;
 pub mod finding;
 pub mod mistakes;
 mod mutate;

@@ -11,7 +11,7 @@ use super::route::Supply;
 use super::run_time::LONGEST_BOUND;
 use super::steering;
 use crate::model::keys;
-use crate::model::kinds::Kind;
+
 use crate::model::kueue::other_gates;
 use crate::model::labels::{self, Labels, Requirement};
 use crate::model::workload::Workload;
@@ -39,7 +39,7 @@ impl Added {
 }
 
 /// Edits a new object as the case's policies ask.
-pub fn complete(case: &Case<'_>, kind: &Kind, editor: &mut Editor<'_>) {
+pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
     let workload = case.workload;
     let mut added = Added::of(workload);
     for (key, value) in object_labels(case) {
@@ -50,15 +50,15 @@ pub fn complete(case: &Case<'_>, kind: &Kind, editor: &mut Editor<'_>) {
         let Some(value) = case.label(key) else { continue };
         for set in workload.pod_sets.iter().filter(|set| labels::value(&set.labels, key).is_none())
         {
-            editor.set(&set.template.at("metadata.labels").key(key), value);
-            added.pod_labels.insert(key.to_owned());
+            if editor.label(set, key, value) {
+                added.pod_labels.insert(key.to_owned());
+            }
         }
     }
     for supplies in case.route.supplies().chunk_by(|a, b| a.index == b.index) {
         let supplies: Vec<&Supply<'_>> = supplies.iter().collect();
-        let steps =
-            steering::steer(&supplies, &case.policies, &case.snapshot.settings.accelerators);
-        if let Some(supply) = supplies.first().filter(|_| !steps.is_empty()) {
+        let steps = steering::steer(&supplies, &case.policies, case);
+        if let Some(supply) = supplies.first().filter(|supply| !steps.is_empty() && supply.set.can_be_steered()) {
             editor.require(supply.set, &steps);
             added.steering.entry(supply.set.name.clone()).or_default().extend(steps);
         }
@@ -68,7 +68,9 @@ pub fn complete(case: &Case<'_>, kind: &Kind, editor: &mut Editor<'_>) {
         editor.set(&workload.annotation_path(keys::SUBMITTER), submitter);
     }
     // Kueue takes a gate on CREATE only.
-    if let Some(gates) = gates(case).filter(|_| kind.is_queued() && case.old.is_none()) {
+    if let Some(gates) =
+        gates(case).filter(|_| !workload.queueing.takes_no_gate && case.old.is_none())
+    {
         editor.set(&workload.annotation_path(keys::GATED_BY), gates);
     }
     if added != Added::of(workload) {
@@ -83,10 +85,14 @@ fn object_labels(case: &Case<'_>) -> Labels {
     let billing = case.billing_keys().into_iter().filter(|key| lacks(key));
     let mut wanted: Labels =
         billing.filter_map(|key| Some((key.to_owned(), case.label(key)?.to_owned()))).collect();
+    if workload.queueing.is_deferred {
+        return wanted;
+    }
     if let Some(queue) = case.queue.filter(|queue| workload.queue() != Some(queue)) {
         wanted.insert(keys::QUEUE.to_owned(), queue.to_owned());
     }
     if lacks(keys::MAX_EXEC_TIME)
+        && !workload.queueing.is_guest
         && case.policies.iter().any(|policy| policy.binds_run_time())
         && let Ok(Some(run_time)) = case.run_time()
     {
@@ -142,7 +148,7 @@ pub fn restore(
         let Some(old_set) = old.pod_set(&set.name) else { continue };
         for key in &added.pod_labels {
             if let Some(value) = dropped(key, &set.labels, &old_set.labels) {
-                editor.set(&set.template.at("metadata.labels").key(key), value);
+                editor.label(set, key, &value);
             }
         }
         let mut steps = added.steering.remove(&set.name).unwrap_or_default();

@@ -90,7 +90,13 @@ impl<'a> Route<'a> {
         let mut supplies = Vec::new();
         for (index, set) in workload.pod_sets.iter().enumerate() {
             for (resource, per_pod) in &set.accelerators {
-                let group = queue.groups.iter().find(|group| group.resources.contains(resource));
+                let covered = queue.groups.iter().flat_map(|group| &group.resources);
+                let names = snapshot.settings.accelerators.queued_name(resource, covered);
+                let group = queue
+                    .groups
+                    .iter()
+                    .find(|group| names.iter().all(|name| group.resources.contains(name)));
+                let group = group.filter(|_| !names.is_empty());
                 let mut offered = Vec::new();
                 for flavor in group.iter().flat_map(|group| &group.flavors) {
                     offered.extend(facts.flavors.get(flavor)?);

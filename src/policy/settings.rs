@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use crate::model::catalogue::Catalogue;
+use super::mistakes::decode;
+use crate::model::catalogue::{Catalogue, DEVICE_CLASS};
 use crate::model::decimal;
 use crate::model::duration::Seconds;
+use crate::model::field::Read;
 use crate::model::gpus::Gpus;
+use crate::model::kinds::declared::Declaration;
+use crate::model::path::FieldPath;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Settings {
     /// Kueue's own updates always pass: refusing one would stall a preemption.
@@ -21,6 +25,8 @@ pub struct Settings {
     pub trusted_controllers: Vec<String>,
     #[serde(deserialize_with = "catalogue")]
     pub accelerators: Catalogue,
+    /// Moved into the catalogue as the file is read.
+    kinds: Vec<Declaration>,
     #[serde(deserialize_with = "currency")]
     pub currency: String,
     /// How long work that had quota waits for a malformed policy to be mended.
@@ -83,6 +89,7 @@ impl Default for Settings {
             trusted_submitters: Vec::new(),
             trusted_controllers: Vec::new(),
             accelerators: Catalogue::default(),
+            kinds: Vec::new(),
             currency: "USD".into(),
             policy_grace_period: Seconds(15 * 60),
             lease_duration: Seconds(15),
@@ -93,6 +100,22 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn read(file: &Value) -> Read<Self> {
+        let mut settings: Self = decode(file, FieldPath::default())?;
+        settings.accelerators.declared =
+            settings.kinds.drain(..).map(Declaration::into_kind).collect::<Vec<_>>().leak();
+        Ok(settings)
+    }
+
+    /// All that a replayed decision depends on.
+    pub fn recorded(model_labels: Vec<String>, currency: String) -> Self {
+        Self {
+            accelerators: Catalogue::new(BTreeMap::new(), model_labels),
+            currency,
+            ..Self::default()
+        }
+    }
+
     pub fn is_trusted_submitter(&self, username: &str) -> bool {
         self.trusted_submitters.iter().any(|trusted| trusted == username)
     }
@@ -119,11 +142,20 @@ fn catalogue<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Catalogue, D:
     #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
     struct Written {
         resources: BTreeMap<String, Weight>,
+        device_classes: BTreeMap<String, Weight>,
+        queued_as: BTreeMap<String, String>,
         model_labels: Vec<String>,
     }
     let written = Written::deserialize(deserializer)?;
-    let weights = written.resources.into_iter().map(|(name, Weight(weight))| (name, weight));
-    Ok(Catalogue::new(weights.collect(), written.model_labels))
+    let classes = written
+        .device_classes
+        .into_iter()
+        .map(|(class, weight)| (format!("{DEVICE_CLASS}{class}"), weight));
+    let weights =
+        written.resources.into_iter().chain(classes).map(|(name, Weight(weight))| (name, weight));
+    let mut catalogue = Catalogue::new(weights.collect(), written.model_labels);
+    catalogue.queued_as = written.queued_as;
+    Ok(catalogue)
 }
 
 /// Written as `1`, `0.25` or `1/7`.

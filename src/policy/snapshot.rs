@@ -9,11 +9,13 @@ use super::budget::Budget;
 use super::budget::balance::Balance;
 use super::caps::Holder;
 use super::compile::Policy;
+use super::exception::Exception;
 use super::settings::Settings;
 use super::spec::Workloads;
 use crate::model::facts::{Facts, Need};
 use crate::model::gpus::Gpus;
 use crate::model::keys;
+use crate::model::kinds::Context;
 
 /// Where the facts come from, which decides what a missing one means.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +41,7 @@ pub struct Snapshot {
     policies: Arc<[Arc<Policy>]>,
     /// By name.
     budgets: Arc<[Arc<Budget>]>,
+    pub exceptions: Arc<[Arc<Exception>]>,
     /// By budget, as each one's status last said.
     pub balances: Arc<HashMap<String, Arc<Balance>>>,
 }
@@ -52,8 +55,14 @@ impl Snapshot {
             in_use: None,
             policies: Arc::new([]),
             budgets: Arc::new([]),
+            exceptions: Arc::new([]),
             balances: Arc::default(),
         }
+    }
+
+    /// For reading an object of this namespace.
+    pub fn context<'a>(&'a self, namespace: &'a str) -> Context<'a> {
+        Context { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
     }
 
     pub fn with_usage(&self, in_use: Vec<(Holder, Gpus)>) -> Self {

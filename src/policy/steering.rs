@@ -1,5 +1,6 @@
 //! Which flavors a policy allows, and the node affinity that keeps pods off the others.
 
+use super::case::Case;
 use super::compile::Policy;
 use super::finding::Code;
 use super::route::Supply;
@@ -53,31 +54,29 @@ fn pins_model(placement: &Placement, catalogue: &Catalogue) -> bool {
         || (!placement.terms.is_empty() && placement.terms.iter().all(pins))
 }
 
-/// Why the policy keeps these pods off this flavor, if it does.
-pub fn objection(
+/// Why the policy keeps these pods off this flavor.
+pub fn objections(
     policy: &Policy,
     flavor: &Flavor,
     placement: &Placement,
     catalogue: &Catalogue,
-) -> Option<Code> {
-    if !policy.flavors().is_empty() && !policy.flavors().contains(&flavor.name) {
-        return Some(Code::DisallowedFlavor);
-    }
+) -> impl Iterator<Item = Code> + use<> {
+    let by_name = !policy.flavors().is_empty() && !policy.flavors().contains(&flavor.name);
     // A flavor with no model may hold any. Models that the pods name are judged on their own.
-    let model_is_fine = || match model_of(flavor, catalogue) {
-        Some(model) => allows_model(policy, model),
-        None => pins_model(placement, catalogue),
-    };
-    (!policy.models().is_empty() && !model_is_fine()).then_some(Code::DisallowedGpuModel)
+    let by_model = !policy.models().is_empty()
+        && !match model_of(flavor, catalogue) {
+            Some(model) => allows_model(policy, model),
+            None => pins_model(placement, catalogue),
+        };
+    by_name
+        .then_some(Code::DisallowedFlavor)
+        .into_iter()
+        .chain(by_model.then_some(Code::DisallowedGpuModel))
 }
 
 /// `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an allowed
 /// one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
-pub fn steer(
-    supplies: &[&Supply<'_>],
-    policies: &[&Policy],
-    catalogue: &Catalogue,
-) -> Vec<Requirement> {
+pub fn steer(supplies: &[&Supply<'_>], policies: &[&Policy], case: &Case<'_>) -> Vec<Requirement> {
     let mut added: Vec<Requirement> = Vec::new();
     let Some(original) = supplies.first().map(|supply| &supply.set.placement) else { return added };
     let mut placement = original.clone();
@@ -85,7 +84,7 @@ pub fn steer(
     while let Some((key, value)) = policies
         .iter()
         .filter(|policy| policy.spec.steer_flavors != Some(false))
-        .find_map(|policy| next_step(supplies, &placement, policy, catalogue))
+        .find_map(|policy| next_step(supplies, &placement, policy, case))
     {
         let step =
             Requirement { key: key.into(), operator: Operator::NotIn, values: vec![value.into()] };
@@ -103,14 +102,15 @@ fn next_step<'a>(
     supplies: &[&Supply<'a>],
     placement: &Placement,
     policy: &Policy,
-    catalogue: &Catalogue,
+    case: &Case<'_>,
 ) -> Option<(&'a str, &'a str)> {
+    let catalogue = &case.snapshot.settings.accelerators;
     let mut forbidden: Vec<&Flavor> = Vec::new();
     let mut allowed: Vec<Vec<&Flavor>> = Vec::new();
     for supply in supplies {
         let eligible = supply.eligible.iter().copied().filter(|flavor| placement.suits(flavor));
         let (good, bad): (Vec<&Flavor>, Vec<&Flavor>) =
-            eligible.partition(|flavor| objection(policy, flavor, placement, catalogue).is_none());
+            eligible.partition(|flavor| case.objection(policy, flavor, placement).is_none());
         allowed.push(good);
         forbidden.extend(bad);
     }

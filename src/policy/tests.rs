@@ -13,15 +13,17 @@ use xtask::{Lenient, merged, read_yaml, repo, samples};
 use super::budget::Budget;
 use super::compile::Policy;
 use super::engine::{self, Submission};
+use super::exception::Exception;
+use super::settings::Settings;
 use super::snapshot::{Snapshot, Source};
 use crate::model::facts::FactKind;
 use crate::model::field::Field;
 use crate::model::json::Json;
-use crate::model::kinds::{Kind, group_of};
+use crate::model::kinds::group_of;
 use crate::testing::seeded;
 
 pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
-    let settings = serde_json::from_value(merged(json!({}), settings)).unwrap();
+    let settings = Settings::read(&merged(json!({}), settings)).unwrap();
     let mut snapshot = Snapshot::new(Source::Files, Arc::new(settings));
     let objects = objects.iter().flat_map(|o| {
         if o["items"].is_array() { o.items("/items") } else { std::slice::from_ref(o) }
@@ -36,6 +38,11 @@ pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
                     .learn(key.trim_start_matches('/'), Some(&Field::root(&Json::of(object))))
                     .unwrap();
             }
+            None if object["kind"] == "GPUPolicyException" => {
+                let exception = Arc::new(Exception::compile(object.name(), &object["spec"]));
+                snapshot.exceptions =
+                    snapshot.exceptions.iter().cloned().chain([exception]).collect();
+            }
             None if object["kind"] == "GPUBudget" => {
                 budgets.push(Arc::new(Budget::compile(object.name(), &object["spec"])))
             }
@@ -49,18 +56,22 @@ pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
 
 impl Door for Snapshot {
     fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<Answer> {
-        let kind = Kind::find(group_of(object.text("/apiVersion")), object.text("/kind")).unwrap();
-        let read = |o: &Value| {
-            kind.read(&Json::of(o), o.text("/metadata/namespace"), &self.settings.accelerators)
-        };
+        let kind = self
+            .settings
+            .accelerators
+            .kind(group_of(object.text("/apiVersion")), object.text("/kind"))
+            .unwrap();
+        let read = |o: &Value| kind.read(&Json::of(o), self.context(o.text("/metadata/namespace")));
         let (written, old) = (read(object)?, old.map(read).transpose()?);
         let by_controller = self.settings.trusted_controllers.iter().any(|name| name == user);
+        let owner = written.controller.as_ref().filter(|_| by_controller);
+        let made_by =
+            owner.and_then(|owner| self.settings.accelerators.kind_of(owner)).map(|kind| kind.role);
         let submission = Submission {
-            kind,
             workload: &written,
             old: old.as_ref(),
             requester: Some(user),
-            by_controller,
+            made_by,
             now: crate::cluster::now(),
             traceparent: None,
         };
@@ -147,7 +158,7 @@ fn any_object() -> impl Strategy<Value = Value> {
         json!({"labels": {samples::QUEUE: "unlabelled"}}),
         json!({"annotations": {"gpugate.dev/added": "not JSON", "kueue.x-k8s.io/admission-gated-by": "a/b"}}),
     ]);
-    let kind = select(vec!["Job", "CronJob", "JobSet", "RayJob", "LeaderWorkerSet"]);
+    let kind = select(samples::ALL_KINDS.to_vec());
     (kind, metadata, template).prop_map(|(kind, metadata, template)| {
         let metadata = merged(json!({"name": "x", "namespace": "ml", "labels": null}), &metadata);
         samples::workload(kind, &metadata, &merged(samples::template("x", 2), &template))
@@ -187,7 +198,7 @@ proptest! {
     #[test]
     fn a_patch_applies_loses_nothing_and_is_final(object in any_object(), a in any_policy(), b in any_policy()) {
         let mut given = read_yaml(&repo("tests/cases/facts.yaml")).unwrap();
-        given.extend([samples::policy("a", &a), samples::policy("b", &b)]);
+        given.extend([samples::policy("a", &a), samples::policy("b", &b), samples::runtime()]);
         let gate = snapshot(&Value::Null, &given);
 
         let patch = gate.admit("alice", &object, None).unwrap().patch;
@@ -198,7 +209,10 @@ proptest! {
 
         // Applying the same file again leaves the pods as they are, so nothing rolls.
         let again = patched(&object, &gate.admit("alice", &object, Some(&stored)).unwrap().patch);
-        let pods = samples::template_pointer(object.text("/kind"));
-        prop_assert_eq!(again.at(pods), stored.at(pods));
+        let [again, stored] = [again, stored].map(|object| samples::pods_of(&object));
+        prop_assert_eq!(&again["spec"], &stored["spec"]);
+        if object["kind"] != "Pod" {
+            prop_assert_eq!(again, stored);
+        }
     }
 }

@@ -89,7 +89,12 @@ pub fn judged_by(
         true => Response::allow(),
         false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
     };
-    response.warn(verdict.with_action(Action::Warn).map(|finding| finding.line()));
+    response.warn(
+        verdict
+            .with_action(Action::Waived)
+            .chain(verdict.with_action(Action::Warn))
+            .map(|finding| finding.line()),
+    );
     for finding in &verdict.findings {
         let labels = vec![
             ("policy", finding.policy.clone()),
@@ -105,6 +110,7 @@ pub fn judged_by(
         list(findings.map(|f| format!("{}:{}:{:?}", f.policy, f.code, f.action)).collect());
     let skipped =
         list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
+    let exceptions = list(verdict.exceptions().into_iter().map(str::to_owned).collect());
     tracing::info!(
         decision_id = id,
         allowed,
@@ -119,9 +125,15 @@ pub fn judged_by(
         policies = verdict.policies.join(","),
         findings,
         skipped,
+        exceptions,
         "review"
     );
-    let notes = [("decision-id", Some(id)), ("findings", findings), ("skipped", skipped)];
+    let notes = [
+        ("decision-id", Some(id)),
+        ("findings", findings),
+        ("skipped", skipped),
+        ("exceptions", exceptions),
+    ];
     response.audit_annotations =
         notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
     response

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::answer::{self, unavailable};
-use super::own_kinds;
 use super::review::{Operation, Request, Response};
-use crate::cluster::access::{Controllers, Question};
+use super::{kinship, own_kinds};
+use crate::cluster::access::Controllers;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::now;
 use crate::journal::reader;
 use crate::journal::shelf::ConfigMaps;
 use crate::model::facts::Need;
-use crate::model::field::Field;
+use crate::model::field::Read;
+use crate::model::json::Json;
 use crate::model::keys;
-use crate::model::kinds::Kind;
+use crate::model::kinds::{Kind, Role};
 use crate::model::prose::{joined, quoted};
 use crate::model::workload::Workload;
 use crate::policy::engine::{self, Submission};
@@ -32,6 +34,34 @@ const MOST_ROUNDS: usize = 64;
 pub enum Step {
     Mutate,
     Validate,
+}
+
+/// The object that a request would store, and the one that it would replace.
+#[derive(Clone, Copy)]
+struct Change<'a> {
+    kind: &'static Kind,
+    object: &'a Json<'a>,
+    old: Option<&'a Json<'a>>,
+}
+
+/// A change as the rules see it.
+struct Reading {
+    workloads: Read<(Workload, Option<Workload>)>,
+    needs: Vec<Need>,
+}
+
+impl Change<'_> {
+    fn read(self, namespace: &str, snapshot: &Snapshot) -> Reading {
+        let read = |object| self.kind.read(object, snapshot.context(namespace));
+        // An old object that cannot be read excuses nothing.
+        let workloads = read(self.object)
+            .map(|workload| (workload, self.old.map(|old| read(old).unwrap_or_default())));
+        let both = workloads.iter().flat_map(|(workload, old)| old.iter().chain([workload]));
+        let needs = both
+            .flat_map(Workload::needs)
+            .filter(|_| snapshot.matching(namespace, true).next().is_some());
+        Reading { needs: needs.cloned().collect(), workloads }
+    }
 }
 
 pub struct Gate {
@@ -55,14 +85,27 @@ impl Gate {
         let Some(snapshot) = self.cache.snapshot() else {
             return unavailable("gpugate is starting, and has not read its policies yet", span);
         };
-        if matches!(request.operation, Operation::Delete | Operation::Connect)
-            || !request.sub_resource.is_empty()
-        {
-            return Response::allow();
+        match (request.operation, &*request.sub_resource, step) {
+            (Operation::Create | Operation::Update, "", _) => {}
+            (Operation::Update, "ephemeralcontainers", Step::Validate) => {}
+            (Operation::Update, "scale", Step::Validate) => {
+                return self.review_scale(request, snapshot, span).await;
+            }
+            _ => return Response::allow(),
         }
         let (group, name) = (&request.kind.group, &request.kind.kind);
-        match (Kind::find(group, name), step) {
-            (Some(kind), _) => self.review_workload(step, kind, request, snapshot, span).await,
+        match (snapshot.settings.accelerators.kind(group, name), step) {
+            (Some(kind), _) => {
+                let old = (request.operation == Operation::Update).then_some(&request.old_object);
+                self.review_workload(
+                    step,
+                    Change { kind, object: &request.object, old },
+                    request,
+                    snapshot,
+                    span,
+                )
+                .await
+            }
             (None, Step::Mutate) => Response::allow(),
             (None, Step::Validate) if group == keys::GROUP => own_kinds::review(request),
             (None, Step::Validate) => {
@@ -75,27 +118,76 @@ impl Gate {
         }
     }
 
-    async fn review_workload(
+    /// A Scale holds only a number, so it is judged as the same change to the object itself.
+    async fn review_scale(
         &self,
-        step: Step,
-        kind: &'static Kind,
         request: &Request<'_>,
         snapshot: Arc<Snapshot>,
         span: &mut Span,
     ) -> Response {
-        let read = |object| kind.read(object, &request.namespace, &snapshot.settings.accelerators);
-        let workload = match read(&request.object) {
-            Ok(workload) => workload,
-            Err(_) if step == Step::Mutate => return Response::allow(),
-            Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
+        let replicas = |scale: &Json<'_>| {
+            scale.to_value().pointer("/spec/replicas").and_then(Value::as_u64).unwrap_or(0)
         };
-        // An old object that cannot be read excuses nothing.
-        let old = (request.operation == Operation::Update)
-            .then(|| read(&request.old_object).unwrap_or_else(|_| Workload::default()));
-        let by_controller = match self.is_controller(request, &workload, &snapshot).await {
+        let is_scaled = |kind: &&Kind| {
+            kind.group() == request.resource.group && kind.plural == request.resource.resource
+        };
+        let is_judged = replicas(&request.object) > replicas(&request.old_object)
+            && snapshot.matching(&request.namespace, true).next().is_some();
+        let kind = snapshot.settings.accelerators.kinds().find(is_scaled).filter(|_| is_judged);
+        let Some((kind, home)) = kind.zip(self.home.as_ref()) else { return Response::allow() };
+
+        let key = format!("{}/{}", request.namespace, request.name());
+        let Ok(Ok(Some(old))) = timeout(LIVE_READS, home.client.get(kind.into(), &key)).await
+        else {
+            // As when gpugate is down: most of what scales has no GPU, and the check is still to come.
+            tracing::warn!(
+                kind = kind.name,
+                key,
+                "cannot read what is being scaled; letting it pass"
+            );
+            return Response::allow();
+        };
+        let mut object = old.clone();
+        let patch = kind
+            .scale_field()
+            .rsplit('.')
+            .fold(json!(replicas(&request.object)), |inner, key| json!({key: inner}));
+        json_patch::merge(&mut object, &patch);
+        let change = Change { kind, object: &Json::of(&object), old: Some(&Json::of(&old)) };
+        self.review_workload(Step::Validate, change, request, snapshot, span).await
+    }
+
+    async fn review_workload(
+        &self,
+        step: Step,
+        change: Change<'_>,
+        request: &Request<'_>,
+        mut snapshot: Arc<Snapshot>,
+        span: &mut Span,
+    ) -> Response {
+        let read = |snapshot: &Snapshot| change.read(&request.namespace, snapshot);
+        let (workload, mut old) =
+            match self.with_facts(&mut snapshot, read, |reading| &reading.needs).await.workloads {
+                Ok(both) => both,
+                Err(_) if step == Step::Mutate => return Response::allow(),
+                Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
+            };
+        if let Some(old) = old.as_ref().filter(|_| request.sub_resource == "ephemeralcontainers") {
+            let verdict = engine::validate_added_images(&snapshot, &workload, old, now());
+            return answer::judged_by(request, &workload, &verdict, span);
+        }
+        // Nothing judged it while it was bare, and from now on its pods would pass as children.
+        let is_adopted = |old: &mut Workload| {
+            change.kind.role == Role::Relay && old.controller != workload.controller
+        };
+        let made_by = match old.take_if(is_adopted) {
+            Some(_) => Ok(None),
+            None => self.made_by(request, &workload, &snapshot).await,
+        };
+        let made_by = match made_by {
             Ok(answer) => answer,
             // An update can still be judged for what it changes. A child would be queued twice.
-            Err(_) if old.is_some() => false,
+            Err(_) if old.is_some() => None,
             Err(cause) => {
                 return unavailable(
                     &format!(
@@ -108,26 +200,24 @@ impl Gate {
         let requester = Some(&*request.user_info.username).filter(|name| !name.is_empty());
         let traceparent = span.traceparent();
         let submission = Submission {
-            kind,
             workload: &workload,
             old: old.as_ref(),
             requester,
-            by_controller,
+            made_by,
             now: now(),
             traceparent: traceparent.as_deref(),
         };
 
         if step == Step::Mutate {
-            let mutate =
-                |snapshot: &Snapshot| engine::mutate(snapshot, &submission, &request.object);
-            let mutation = self.with_facts(snapshot, mutate, |mutation| &mutation.needs).await;
+            let mutate = |snapshot: &Snapshot| engine::mutate(snapshot, &submission, change.object);
+            let mutation = self.with_facts(&mut snapshot, mutate, |mutation| &mutation.needs).await;
             return match mutation.needs.first().filter(|_| self.home.is_some()) {
                 // Half a patch could let the workload in with no queue.
                 Some(need) => unavailable(&format!("gpugate could not read {need}"), span),
                 None => answer::patched(&workload, &mutation, span),
             };
         }
-        let snapshot = match self
+        let mut snapshot = match self
             .home
             .as_ref()
             .filter(|_| engine::needs_usage(&snapshot, &submission))
@@ -141,26 +231,26 @@ impl Gate {
             },
         };
         let validate = |snapshot: &Snapshot| engine::validate(snapshot, &submission);
-        let verdict = self.with_facts(snapshot, validate, |verdict| &verdict.needs).await;
+        let verdict = self.with_facts(&mut snapshot, validate, |verdict| &verdict.needs).await;
         answer::judged_by(request, &workload, &verdict, span)
     }
 
     /// Asks the engine, and again whenever it lacked a fact that can be read live.
     async fn with_facts<T>(
         &self,
-        mut snapshot: Arc<Snapshot>,
+        snapshot: &mut Arc<Snapshot>,
         decide: impl Fn(&Snapshot) -> T,
         needs: impl Fn(&T) -> &[Need],
     ) -> T {
-        let mut outcome = decide(&snapshot);
+        let mut outcome = decide(snapshot);
         for _ in 0..MOST_ROUNDS {
             let Some(ConfigMaps { client, .. }) =
                 self.home.as_ref().filter(|_| !needs(&outcome).is_empty())
             else {
                 break;
             };
-            match timeout(LIVE_READS, with_live(client, &snapshot, needs(&outcome))).await {
-                Ok(Ok(fuller)) => snapshot = Arc::new(fuller),
+            match timeout(LIVE_READS, with_live(client, snapshot, needs(&outcome))).await {
+                Ok(Ok(fuller)) => *snapshot = Arc::new(fuller),
                 failed => {
                     let error = failed
                         .ok()
@@ -174,44 +264,22 @@ impl Gate {
                     break;
                 }
             }
-            outcome = decide(&snapshot);
+            outcome = decide(snapshot);
         }
         outcome
     }
 
-    async fn is_controller(
+    async fn made_by(
         &self,
         request: &Request<'_>,
         workload: &Workload,
         snapshot: &Snapshot,
-    ) -> Result<bool, String> {
-        let Some(owner) = workload.controller.as_ref().and_then(Kind::of_owner) else {
-            return Ok(false);
-        };
-        let (user, settings) = (&request.user_info.username, &snapshot.settings);
-        if settings.trusted_controllers.iter().any(|trusted| trusted == user) {
-            return Ok(true);
+    ) -> Result<Option<Role>, String> {
+        if workload.controller.is_none() {
+            return Ok(None);
         }
-        // A GitOps tool often has every right, and applies whatever its users wrote.
-        let is_moot = settings.is_trusted_submitter(user)
-            || snapshot.matching(&workload.namespace, workload.is_accelerated()).next().is_none();
-        let Some(ConfigMaps { client, .. }) = self.home.as_ref().filter(|_| !is_moot) else {
-            return Ok(false);
-        };
-        let groups = Field::root(&request.user_info.groups);
-        let groups = groups
-            .items()
-            .into_iter()
-            .flatten()
-            .filter_map(|g| Some(g.text().ok()??.to_owned()))
-            .collect();
-        let question = Question {
-            user: user.to_string(),
-            groups,
-            owner: owner.into(),
-            namespace: workload.namespace.clone(),
-        };
-        match timeout(LIVE_READS, self.controllers.includes(client, question)).await {
+        let cluster = self.home.as_ref().map(|home| (&home.client, &self.controllers));
+        match timeout(LIVE_READS, kinship::made_by(cluster, request, workload, snapshot)).await {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err("the API server did not answer in time".to_owned()),
         }

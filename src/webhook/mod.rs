@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod gate;
+mod kinship;
 mod own_kinds;
 mod review;
 pub mod routes;

@@ -8,6 +8,7 @@ use crate::model::json::Json;
 use crate::model::prose::{printable, quoted};
 use crate::policy::budget::{self, Budget};
 use crate::policy::compile::{self, Policy};
+use crate::policy::exception::{self, Exception};
 use crate::policy::finding::Code;
 
 pub fn review(request: &Request<'_>) -> Response {
@@ -21,6 +22,7 @@ pub fn review(request: &Request<'_>) -> Response {
     let mistakes = match kind {
         compile::KIND => Policy::compile(name, &spec).mistakes,
         budget::KIND => Budget::compile(name, &spec).mistakes,
+        exception::KIND => Exception::compile(name, &spec).mistakes,
         _ => Vec::new(),
     };
     if mistakes.is_empty() {

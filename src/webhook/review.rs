@@ -33,6 +33,8 @@ pub struct Request<'a> {
     #[serde(borrow)]
     pub kind: GroupKind<'a>,
     #[serde(borrow, default)]
+    pub resource: GroupResource<'a>,
+    #[serde(borrow, default)]
     pub sub_resource: Cow<'a, str>,
     #[serde(borrow, default)]
     pub namespace: Cow<'a, str>,
@@ -55,6 +57,14 @@ pub struct GroupKind<'a> {
     pub kind: Cow<'a, str>,
 }
 
+#[derive(Default, Deserialize)]
+pub struct GroupResource<'a> {
+    #[serde(borrow)]
+    pub group: Cow<'a, str>,
+    #[serde(borrow)]
+    pub resource: Cow<'a, str>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
@@ -70,6 +80,8 @@ pub struct UserInfo<'a> {
     pub username: Cow<'a, str>,
     #[serde(borrow, default)]
     pub groups: Json<'a>,
+    #[serde(borrow, default)]
+    pub extra: Json<'a>,
 }
 
 impl<'a> Request<'a> {

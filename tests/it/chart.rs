@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::process::Scratch;
-use xtask::tools::{self, LINTERS};
-use xtask::{Lenient, chart, read_yaml, repo};
+use xtask::tools::{self, ACTIONLINT};
+use xtask::{Lenient, chart, debian, read_yaml, repo};
 
 use crate::{assert_says, gpugate};
 
@@ -94,7 +94,7 @@ fn a_mistake_in_the_values_is_refused() {
 #[test]
 fn the_alerts_are_valid_and_each_has_a_runbook_entry() -> Result<()> {
     let file = repo("charts/gpugate/files/alerts.yaml");
-    tools::run(Command::new(LINTERS.program("promtool")?).args(["check", "rules"]).arg(&file))?;
+    tools::run(Command::new(debian::promtool()?).args(["check", "rules"]).arg(&file))?;
     let runbook = fs::read_to_string(repo("docs/runbook.md"))?;
     for alert in read_yaml(&file)?[0].items("/groups/0/rules") {
         assert_says(&runbook, &format!("\n### {}\n", alert.text("/alert")));
@@ -111,16 +111,15 @@ fn the_dashboards_queries_parse() -> Result<()> {
     let scratch = Scratch::new()?;
     let file = scratch
         .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
-    let said =
-        tools::run(Command::new(LINTERS.program("promtool")?).args(["check", "rules"]).arg(file))?;
-    assert_says(&said, &format!("{} rules found", rules.len()));
-    Ok(())
+    let ran = crate::run(Command::new(debian::promtool()?).args(["check", "rules"]).arg(file), b"");
+assert_says(&(ran.out + &ran.err), &format!("SUCCESS: {} rules found", rules.len()));
+Ok(())
 }
 
 #[test]
 fn the_workflows_pass_actionlint() -> Result<()> {
     let files = ["ci", "release"].map(|name| repo(&format!(".github/workflows/{name}.yaml")));
-    tools::run(Command::new(LINTERS.program("actionlint")?).args(files)).map(drop)
+    tools::run(Command::new(ACTIONLINT.program("actionlint")?).args(files)).map(drop)
 }
 
 #[test]

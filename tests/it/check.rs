@@ -205,3 +205,44 @@ fn each_mistake_in_a_policy_names_its_line_and_field() {
         assert_says(&ran.err, cause);
     }
 }
+
+#[test]
+fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
+    let name = "a<b>&\"\n::error::100%";
+    let objects =
+        [merged(job(), &json!({"metadata": {"name": name, "labels": {"team": name}}})), job()];
+    let files = under(json!({"labelValues": {"team": {"oneOf": ["x"]}}}));
+
+    let github = files.check(&["-ogithub"], &objects);
+    let commands: Vec<&str> =
+        github.out.lines().filter(|line| line.starts_with("::error")).collect();
+    assert_eq!((github.code, commands.len()), (1, 1));
+    assert_says(commands[0], "::error file=<stdin>,line=1,title=invalid_label_value::");
+    assert_says(commands[0], "100%25");
+
+    let junit = files.check(&["-ojunit"], &objects).out;
+    let document = roxmltree::Document::parse(&junit).unwrap();
+    let cases: Vec<_> =
+        document.descendants().filter(|node| node.has_tag_name("testcase")).collect();
+    assert_eq!(cases[0].attribute("name"), Some("Job default/a<b>&\"\\n::error::100%"));
+    assert_eq!(
+        cases.iter().map(|case| case.first_child()?.attribute("message")).collect::<Vec<_>>(),
+        [Some("invalid_label_value"), None]
+    );
+    assert_eq!(document.root_element().attribute("failures"), Some("1"));
+}
+
+#[test]
+fn what_helm_renders_is_read() -> Result<()> {
+    let values = json!({"resources": {"limits": {"nvidia.com/gpu": 2}}});
+    let ran = gpugate(
+        &["check", "-", "--policy", "examples/policy.yaml", "-ojson"],
+        xtask::chart::text(&values)?,
+    );
+    let report = ran.json();
+    assert_eq!(
+        (report.text("/results/0/kind"), report.at("/results/0/gpus"), &report["errors"]),
+        ("Deployment", &json!(4), &json!([]))
+    );
+    Ok(())
+}

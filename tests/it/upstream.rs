@@ -28,10 +28,22 @@ fn every_public_manifest_is_read_and_counted_as_kueue_counted_it() {
     assert_eq!((ran.code, ran.err.as_str()), (0, ""));
     let report = ran.json();
 
+    assert_eq!(report["notChecked"], json!([]));
+    // Kueue was not run on these, so they are counted from their text.
+    for (file, gpus) in
+        [("gpu-test2", 1), ("gpu-test3", 1), ("channel-injection", 0), ("spark-rapids", 1)]
+    {
+        let result = report
+            .items("/results")
+            .iter()
+            .find(|result| result.text("/source").contains(file))
+            .unwrap();
+        assert_eq!((&result["gpus"], &result["skipped"]), (&json!(gpus), &json!([])), "{file}");
+    }
     let counts = std::fs::read_to_string(folder.join("kueue-counts.tsv")).unwrap();
     let rows = counts.lines().map(|line| line.split('\t').collect::<Vec<_>>());
-    let rows: Vec<_> = rows.filter(|row| samples::KINDS.contains(&row[1])).collect();
-    assert!(rows.len() >= 20);
+    let rows: Vec<_> = rows.skip(1).collect();
+    assert!(rows.len() >= 31);
     for row in rows {
         let is_row =
             |r: &&serde_json::Value| r.text("/source").contains(row[0]) && r["name"] == row[2];

@@ -61,16 +61,29 @@ pub struct Api {
     ca: String,
     token: String,
     impersonates: Option<String>,
+    pod_uid: Option<String>,
 }
 
 impl Api {
     pub fn new(url: String, ca: &str, token: String) -> Result<Self> {
-        Ok(Self { agent: agent(ca)?, url, ca: ca.to_owned(), token, impersonates: None })
+        Ok(Self {
+            agent: agent(ca)?,
+            url,
+            ca: ca.to_owned(),
+            token,
+            impersonates: None,
+            pod_uid: None,
+        })
     }
 
     /// The same server, with another user's name and rights.
     pub fn as_user(&self, name: &str) -> Self {
         Self { impersonates: Some(name.to_owned()), ..self.clone() }
+    }
+
+    /// As a service account's token that is bound to this pod.
+    pub fn bound_to(&self, uid: &str) -> Self {
+        Self { pod_uid: Some(uid.to_owned()), ..self.clone() }
     }
 
     pub fn kubeconfig(&self, namespace: &str) -> String {
@@ -105,6 +118,10 @@ impl Api {
         if let Some(user) = &self.impersonates {
             request = request.header("impersonate-user", user);
         }
+        if let Some(uid) = &self.pod_uid {
+            request =
+                request.header("impersonate-extra-authentication.kubernetes.io%2Fpod-uid", uid);
+        }
         Ok(match body {
             Value::Null => self.agent.run(request.body(())?)?,
             body => self.agent.run(request.body(body.to_string())?)?,
@@ -116,7 +133,10 @@ impl Api {
     }
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>> {
-        Ok(self.get(path)?.items("/items").to_vec())
+        let list = self.get(path)?;
+// The items of a built-in kind leave these out.
+let of = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
+Ok(list.items("/items").iter().map(|item| crate::merged(item.clone(), &of)).collect())
     }
 
     /// The object as it is stored now.

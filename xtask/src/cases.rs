@@ -33,6 +33,12 @@ pub struct Case {
     #[serde(default)]
     kinds: Vec<String>,
     #[serde(default)]
+    except: Vec<String>,
+    #[serde(default)]
+    exception: Value,
+    #[serde(default)]
+    given: Vec<Value>,
+    #[serde(default)]
     policy: Value,
     #[serde(default)]
     policies: BTreeMap<String, Value>,
@@ -66,6 +72,8 @@ struct Shape {
     labels: Value,
     annotations: Value,
     spec: Value,
+    /// An object in place of the sample.
+    whole: Value,
     pod_labels: Value,
     pod: Value,
     image: Option<String>,
@@ -89,6 +97,9 @@ impl Shape {
             &metadata,
             &merged(template, &json!({"metadata": pod_metadata})),
         );
+        if self.whole.is_object() {
+            object = merged(json!({"metadata": metadata}), &self.whole);
+        }
         if self.spec.is_object() {
             object = merged(object, &json!({"spec": self.spec}));
         }
@@ -148,6 +159,11 @@ impl Case {
     fn kinds(&self) -> Vec<&str> {
         if self.kinds.is_empty() {
             samples::KINDS.into()
+        } else if self.kinds == ["all"] {
+            samples::ALL_KINDS
+                .into_iter()
+                .filter(|kind| !self.except.iter().any(|other| other == kind))
+                .collect()
         } else {
             self.kinds.iter().map(String::as_str).collect()
         }
@@ -161,6 +177,13 @@ impl Case {
             .map(|(name, spec)| samples::policy(name, spec))
             .chain(single)
             .chain(budget)
+            .chain(
+                self.exception
+                    .is_object()
+                    .then(|| samples::exception("mine", "ml", &self.exception)),
+            )
+            .chain([samples::runtime()])
+            .chain(self.given.clone())
             .collect()
     }
 
@@ -193,8 +216,9 @@ impl Case {
         ensure!(!self.untouched || answer.patch.is_empty(), "patched: {}", answer.patch);
 
         json_patch::patch(&mut object, &answer.patch)?;
+        let template = samples::pods_of(&object);
         for (place, wanted) in &self.result {
-            let found = look_up(&object, kind, place);
+            let found = look_up(&object, &template, place);
             ensure!(found == wanted, "{place} is {found}");
         }
         let again = door.admit(user, &object, old.as_ref())?.patch;
@@ -203,8 +227,7 @@ impl Case {
     }
 }
 
-fn look_up<'a>(object: &'a Value, kind: &str, place: &str) -> &'a Value {
-    let template = object.at(samples::template_pointer(kind));
+fn look_up<'a>(object: &'a Value, template: &'a Value, place: &str) -> &'a Value {
     let within = |map: &'a Value, key: &str| map.get(key).unwrap_or(&Value::Null);
     match place.split_once(' ').unwrap_or((place, "")) {
         ("queue", _) => within(object.at("/metadata/labels"), samples::QUEUE),

@@ -11,7 +11,7 @@ use crate::api::{Api, collection_of};
 use crate::control_plane::ControlPlane;
 use crate::gpugate::Gpugate;
 use crate::pki::Pki;
-use crate::process::Scratch;
+use crate::process::{Process, Scratch};
 use crate::tools::KUBERNETES;
 use crate::{Lenient, chart, crds, eventually, merged, read_yaml, repo};
 
@@ -62,7 +62,19 @@ impl Cluster {
 
     /// Kueue's and the operators'.
     pub fn install_foreign_crds(&self) -> Result<()> {
-        crds::install(&self.admin, || self.kubectl())
+        crds::install(self)
+    }
+
+    /// Kubernetes' own controllers for workloads, each under its usual service account.
+    pub fn start_controllers(&self) -> Result<Process> {
+        let mut manager = Command::new(KUBERNETES.program("kube-controller-manager")?);
+        manager.arg("--kubeconfig").arg(self.kubeconfig()).args([
+            "--controllers=deployment,replicaset,statefulset,job,cronjob",
+            "--use-service-account-credentials",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        Process::start(&mut manager, &self.scratch.path("kube-controller-manager.log"))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::api::{Api, plural};
+use crate::api::plural;
+use crate::cluster::Cluster;
 use crate::{eventually, tools, upstream};
 
 const KUEUE: &str = "kueue.x-k8s.io";
@@ -24,17 +25,45 @@ const FOREIGN: [(&str, &str, &str, bool); 9] = [
     ("ray.io", "v1", "RayJob", true),
 ];
 
-pub fn install(api: &Api, kubectl: impl Fn() -> Result<Command>) -> Result<()> {
-    for (group, version, kind, is_namespaced) in FOREIGN {
-        match upstream() {
-            Some(folder) => {
-                apply(kubectl()?, &folder.join(format!("crds/{group}_{}.yaml", plural(kind))))?
-            }
-            None => drop(api.apply(&small(group, version, kind, is_namespaced))?),
+/// Those of the remaining kinds. They are large, and slow an API server's start.
+const MORE: [(&str, &str, &str, bool); 14] = [
+    ("ray.io", "v1", "RayCluster", true),
+    ("ray.io", "v1", "RayService", true),
+    ("ray.io", "v1", "RayCronJob", true),
+    ("kubeflow.org", "v1", "PyTorchJob", true),
+    ("kubeflow.org", "v1", "TFJob", true),
+    ("kubeflow.org", "v1", "XGBoostJob", true),
+    ("kubeflow.org", "v1", "PaddleJob", true),
+    ("kubeflow.org", "v1", "JAXJob", true),
+    ("kubeflow.org", "v2beta1", "MPIJob", true),
+    ("trainer.kubeflow.org", "v1alpha1", "TrainJob", true),
+    ("trainer.kubeflow.org", "v1alpha1", "TrainingRuntime", true),
+    ("trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime", false),
+    ("workload.codeflare.dev", "v1beta2", "AppWrapper", true),
+    ("sparkoperator.k8s.io", "v1beta2", "SparkApplication", true),
+];
+
+pub fn install(cluster: &Cluster) -> Result<()> {
+    install_these(cluster, &FOREIGN)
+}
+
+pub fn install_more(cluster: &Cluster) -> Result<()> {
+    install_these(cluster, &MORE)
+}
+
+fn install_these(cluster: &Cluster, kinds: &[(&str, &str, &str, bool)]) -> Result<()> {
+    for (group, version, kind, is_namespaced) in kinds {
+        let real =
+            upstream().map(|folder| folder.join(format!("crds/{group}_{}.yaml", plural(kind))));
+        match real.filter(|file| file.exists()) {
+            Some(file) => apply(cluster.kubectl()?, &file)?,
+            None => drop(cluster.admin.apply(&small(group, version, kind, *is_namespaced))?),
         }
     }
-    FOREIGN.iter().try_for_each(|(group, version, kind, _)| {
-        eventually(kind, || api.get(&format!("/apis/{group}/{version}/{}", plural(kind))).map(drop))
+    kinds.iter().try_for_each(|(group, version, kind, _)| {
+        eventually(kind, || {
+            cluster.admin.get(&format!("/apis/{group}/{version}/{}", plural(kind))).map(drop)
+        })
     })
 }
 
@@ -52,6 +81,11 @@ fn small(group: &str, version: &str, kind: &str, is_namespaced: bool) -> Value {
         json_patch::merge(&mut item, &json!({"required": [key]}));
         json!({"type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key], "items": item})
     };
+    let replicas = if kind == "PyTorchJob" {
+        ".spec.pytorchReplicaSpecs.Worker.replicas"
+    } else {
+        ".spec.replicas"
+    };
     let status = open(json!({"conditions": keyed("type"), "admissionChecks": keyed("name")}));
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -68,7 +102,7 @@ fn small(group: &str, version: &str, kind: &str, is_namespaced: bool) -> Value {
                 "name": version,
                 "served": true,
                 "storage": true,
-                "subresources": {"status": {}},
+                "subresources": {"status": {}, "scale": {"specReplicasPath": replicas, "statusReplicasPath": ".status.replicas"}},
                 "schema": {"openAPIV3Schema": open(json!({"status": status}))},
             }],
         },

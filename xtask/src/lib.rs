@@ -6,6 +6,7 @@ pub mod chart;
 pub mod cluster;
 pub mod control_plane;
 pub mod crds;
+pub mod debian;
 pub mod gpugate;
 pub mod kueue;
 pub mod pki;

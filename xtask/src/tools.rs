@@ -24,12 +24,9 @@ pub const KUBERNETES: Bundle = Bundle {
 pub const HELM: Bundle =
     Bundle { name: "helm", programs: &["helm"], packages: &["kubernetes-helm>=3.17"] };
 
-pub const LINTERS: Bundle = Bundle {
-    name: "linters",
-    programs: &["promtool", "actionlint"],
-    packages: &["prometheus", "actionlint"],
-};
-
+pub const ACTIONLINT: Bundle =
+    Bundle { name: "actionlint", programs: &["actionlint"], packages: &["actionlint"] };
+pub const OPA: Bundle = Bundle { name: "opa", programs: &["opa"], packages: &["opa"] };
 const PYTHON: Bundle =
     Bundle { name: "python", programs: &["python3.12"], packages: &["python=3.12"] };
 
@@ -46,6 +43,8 @@ pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
             "--quiet",
             "--no-compile",
             "focus-validator==2.2.1",
+            // Later ones need a NumPy that the validator rules out.
+            "pyarrow<22",
         ]))?;
     }
     Ok((program, environment.join("lib/python3.12/site-packages")))
@@ -114,11 +113,11 @@ impl Bundle {
     }
 }
 
-fn path_folders() -> Vec<PathBuf> {
+pub(crate) fn path_folders() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
 }
 
-fn find(program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+pub(crate) fn find(program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(program)).find(|path| Path::is_file(path))
 }
 

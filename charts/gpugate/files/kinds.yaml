@@ -53,7 +53,7 @@
   asks: |
     object.?spec.?sparkConf.orValue({}).exists(k, k.endsWith('.resource.gpu.amount')) ||
     ['driver', 'executor'].map(r, object.?spec[?r].orValue({})).exists(r, has(r.gpu) ||
-    [r, r.?template.?spec.orValue({})].exists(p, ASKS))
+    [dyn(r), dyn(r.?template.?spec.orValue({}))].exists(p, ASKS))
 - name: deployments
   group: apps
   resources: [deployments]
@@ -63,14 +63,16 @@
   resources: [statefulsets]
   gated: true
   asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
-# The pods of a Deployment's ReplicaSet pass unjudged, so nobody may pass one off as such.
+# The pods of a Deployment's ReplicaSet pass unjudged, so nobody may pass one off as such,
+# or have one adopted.
 - name: replicasets
   group: apps
   resources: [replicasets]
   validateOnly: true
   only: >-
-    request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller' &&
-    object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Deployment')
+    object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'Deployment') &&
+    (request.userInfo.username != 'system:serviceaccount:kube-system:deployment-controller' ||
+    request.operation == 'UPDATE' && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences)
   asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
 - name: pods
   group: ""

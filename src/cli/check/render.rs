@@ -50,12 +50,8 @@ fn write_report(out: &mut String, report: &Report) -> fmt::Result {
     writeln!(out)
 }
 
-fn heading(Subject { source, kind, namespace, name }: &Subject) -> String {
-    format!(
-        "{}: {BOLD}{}{BOLD:#}",
-        printable(source),
-        printable(&format!("{kind} {namespace}/{name}"))
-    )
+fn heading(subject: &Subject) -> String {
+    format!("{}: {BOLD}{}{BOLD:#}", printable(&subject.source), printable(&subject.to_string()))
 }
 
 fn write_result(out: &mut String, checked: &Checked) -> fmt::Result {
@@ -79,6 +75,7 @@ fn write_result(out: &mut String, checked: &Checked) -> fmt::Result {
             Action::Deny => (BAD, "deny"),
             Action::Warn => (WARN, "warn"),
             Action::Audit => (DIM, "audit"),
+            Action::Waived => (DIM, "waived"),
         };
         let (file, code, policy) = (printable(file), finding.code, finding.authority());
         writeln!(out, "  {file}:{line}: {style}{word} {code}{style:#} {DIM}({policy}){DIM:#}")?;

@@ -8,12 +8,13 @@ use serde_json::{Number, Value};
 
 use crate::cli::Outcome;
 use crate::cluster::now;
-use crate::manifest::{Broken, Document};
+use crate::manifest::{Broken, Document, given};
 use crate::model::amount::{Amount, Measure};
 use crate::model::duration::Seconds;
+use crate::model::facts::Need;
 use crate::model::field::{Malformed, Read};
 use crate::model::json::Json;
-use crate::model::kinds::{KINDS, Kind};
+use crate::model::kinds::{KINDS, Kind, Role};
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::model::workload::Workload;
@@ -31,6 +32,9 @@ pub struct Report {
     /// How many other objects there were, by kind.
     pub passed_over: BTreeMap<String, usize>,
     pub errors: Vec<Broken>,
+    /// The facts that would make it more complete.
+    #[serde(skip)]
+    pub needs: Vec<Need>,
 }
 
 #[derive(Serialize)]
@@ -39,6 +43,12 @@ pub struct Subject {
     pub kind: String,
     pub namespace: String,
     pub name: String,
+}
+
+impl std::fmt::Display for Subject {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
 }
 
 #[derive(Serialize)]
@@ -56,6 +66,12 @@ pub struct Checked {
     pub findings: Vec<Located>,
     pub skipped: Vec<Skipped>,
     pub patch: Patch,
+}
+
+impl Checked {
+    pub fn has_doubts(&self) -> bool {
+        !self.skipped.is_empty() || self.findings.iter().any(|f| f.finding.action == Action::Warn)
+    }
 }
 
 /// What the whole object would use: over its run time or, if it has none, in each hour.
@@ -101,14 +117,16 @@ impl Report {
             namespace: document.namespace_or(namespace).to_owned(),
             name: document.name().to_owned(),
         };
-        let checked = match Kind::find(document.group(), document.kind()) {
-            Some(kind) => check(kind, document, subject, snapshot),
+        let checked = match snapshot.settings.accelerators.kind(document.group(), document.kind()) {
+            Some(kind) => check(kind, document, subject, snapshot, &mut self.needs),
             None if let Some(meant) = misspelt(document) => {
                 let problem =
                     format!("{} is no kind; write {}", quoted(document.kind()), meant.name);
                 Err(Malformed { field: FieldPath::of("kind"), problem })
             }
-            None if makes_pods(document) => return self.not_checked.push(subject),
+            None if given::fact_kind(document).is_none() && makes_pods(&document.value) => {
+                return self.not_checked.push(subject);
+            }
             None => Ok(None),
         };
         match checked {
@@ -119,11 +137,8 @@ impl Report {
     }
 
     pub fn outcome(&self, strict: bool) -> Outcome {
-        let has_doubts = |checked: &Checked| {
-            !checked.skipped.is_empty()
-                || checked.findings.iter().any(|f| f.finding.action == Action::Warn)
-        };
-        let is_doubtful = !self.not_checked.is_empty() || self.results.iter().any(has_doubts);
+        let is_doubtful =
+            !self.not_checked.is_empty() || self.results.iter().any(Checked::has_doubts);
         if !self.errors.is_empty() {
             Outcome::CouldNotRun
         } else if self.results.iter().any(|checked| !checked.allowed) || (strict && is_doubtful) {
@@ -140,19 +155,22 @@ fn check(
     document: &Document,
     subject: Subject,
     snapshot: &Snapshot,
+    needs: &mut Vec<Need>,
 ) -> Read<Option<Checked>> {
-    let read =
-        |object: &Json<'_>| kind.read(object, &subject.namespace, &snapshot.settings.accelerators);
+    let read = |object: &Json<'_>| kind.read(object, snapshot.context(&subject.namespace));
     let object = Json::of(&document.value);
     let written = read(&object)?;
     // Only an object that a cluster has stored has a uid, and there its sender was verified.
-    let by_controller = !document.text("/metadata/uid").is_empty();
+    let owner = written.controller.as_ref().filter(|_| !written.uid.is_empty());
+    let role =
+        owner.and_then(|owner| snapshot.settings.accelerators.kind_of(owner)).map(|kind| kind.role);
+    let made_by = role
+        .filter(|role| *role != Role::Relay || written.labels.contains_key("pod-template-hash"));
     let submission = Submission {
-        kind,
         workload: &written,
         old: None,
         requester: None,
-        by_controller,
+        made_by,
         now: now(),
         traceparent: None,
     };
@@ -169,6 +187,7 @@ fn check(
     let workload = read(&Json::of(&value))?;
     let submission = Submission { workload: &workload, ..submission };
     let verdict = engine::validate(snapshot, &submission);
+    needs.extend(workload.needs().chain(&verdict.needs).cloned());
     let demand = engine::demand(snapshot, &submission);
     let locate = |finding: Finding| Located {
         file: document.file.clone(),
@@ -196,17 +215,13 @@ fn misspelt(document: &Document) -> Option<&'static Kind> {
         .find(|kind| kind.group() == document.group() && kind.name.eq_ignore_ascii_case(&letters))
 }
 
-fn makes_pods(document: &Document) -> bool {
-    fn has_containers(value: &Value) -> bool {
-        match value {
-            Value::Object(members) => {
-                members.get("containers").is_some_and(Value::is_array)
-                    || members.values().any(has_containers)
-            }
-            Value::Array(items) => items.iter().any(has_containers),
-            _ => false,
+fn makes_pods(value: &Value) -> bool {
+    match value {
+        Value::Object(members) => {
+            members.get("containers").is_some_and(Value::is_array)
+                || members.values().any(makes_pods)
         }
+        Value::Array(items) => items.iter().any(makes_pods),
+        _ => false,
     }
-    // These two describe their pods without a template.
-    matches!(document.kind(), "TrainJob" | "SparkApplication") || has_containers(&document.value)
 }

@@ -168,13 +168,14 @@ pub fn show(source: Source, id: &str, format: Format) -> anyhow::Result<Outcome>
         ("Flavors", detail("/envelope/details/flavors")),
         ("Policies", detail("/envelope/details/policies")),
         ("Versions", detail("/envelope/policy_version")),
+        ("Exceptions", detail("/envelope/details/exceptions")),
         ("Reason", line.decision.message.clone()),
         ("Entry", format!("{} {}", line.seq, detail("/hash"))),
     ];
     let shown = fields.iter().filter(|(_, value)| !value.is_empty());
     output::print(
         &shown
-            .map(|(name, value)| format!("{:11}{}\n", format!("{name}:"), printable(value)))
+            .map(|(name, value)| format!("{:12}{}\n", format!("{name}:"), printable(value)))
             .collect::<String>(),
     )?;
     Ok(Outcome::Fine)

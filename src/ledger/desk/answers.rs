@@ -31,7 +31,7 @@ impl Desk {
             decision: note.id.clone(),
             uid: workload.uid.clone(),
             workload: workload.name.clone(),
-            owner_uid: workload.owner.as_ref().map_or(&workload.uid, |owner| &owner.uid).clone(),
+            owner_uid: judged.workload.uid.clone(),
             owner: format!("{}/{}", judged.workload.kind, judged.workload.name),
             account: demand.account.clone(),
             shares: demand.shares.clone(),
@@ -128,7 +128,12 @@ impl Desk {
             let is_same = |run: &&Run| scope.name_in(&run.account.holder) == scope.name_in(holder);
             self.book.runs().filter(is_same).map(Run::gpus).sum()
         });
+        let exceptions = snapshot
+            .exceptions
+            .iter()
+            .filter(|e| e.covers(&judged.workload, judged.workload.created));
         let inputs = Inputs {
+            exceptions: exceptions.map(|e| (e.name.clone(), e.source.clone())).collect(),
             workload: judged.workload.clone(),
             offers: judged.offers.clone(),
             namespace: snapshot.facts.namespaces.get(&holder.namespace).ok().flatten().cloned(),
@@ -146,8 +151,15 @@ impl Desk {
             item.recorded = Some(note.clone());
         }
         self.plan.records.push(Record::Decision(
-            Decided { key: key.to_owned(), note, inputs, demand: judged.demand.clone(), policies }
-                .into(),
+            Decided {
+                key: key.to_owned(),
+                note,
+                inputs,
+                demand: judged.demand.clone(),
+                policies,
+                waivers: judged.verdict.exceptions().into_iter().map(str::to_owned).collect(),
+            }
+            .into(),
         ));
     }
 

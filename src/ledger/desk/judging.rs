@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Desk;
 use super::item::{Item, OwnerState};
+use crate::model::claims;
 use crate::model::duration::Seconds;
 use crate::model::facts::{AdmissionCheck, Need};
 use crate::model::keys;
@@ -86,7 +87,11 @@ impl Desk {
             (None, Some(note)) => note.assigned.iter().map(|was| resized(was, item)).collect(),
             (None, None) => Vec::new(),
         };
-        let workload = queued.as_workload(owner, &assigned);
+        let mut workload = queued.as_workload(owner, &assigned);
+        claims::count(&mut workload, &snapshot.facts, &snapshot.settings.accelerators);
+        if let Some(need) = workload.needs().next() {
+            return Err(need.clone());
+        }
         snapshot.facts.namespaces.get(&workload.namespace)?;
 
         let possible = match queued.admission.is_some() && queued.is_active {
@@ -97,6 +102,9 @@ impl Desk {
         // After a hold, an entry shows that the queue asks us on some flavor at least.
         let is_beyond_us =
             possible.is_none() && (assigned.is_empty() || !(is_asked || self.has_any_check(item)));
+        // Kueue asks only once the claim templates exist.
+        let is_beyond_us = is_beyond_us
+            || (assigned.is_empty() && workload.unknowns.iter().any(|unknown| unknown.is_awaited));
         let offers = match possible {
             Some(possible) if assigned.is_empty() => possible,
             _ => assess::assigned_offers(snapshot, &workload, &assigned)?,

@@ -65,6 +65,8 @@ pub struct Decided {
     pub inputs: Inputs,
     pub demand: Demand,
     pub policies: Vec<Arc<Policy>>,
+    /// The exceptions that were used.
+    pub waivers: Vec<String>,
 }
 
 /// Changes to one Workload, to be made only if it is still at `version`.
@@ -268,7 +270,10 @@ impl Desk {
     }
 
     fn meter(&mut self, workload: &KueueWorkload, now: Time) {
-        let events = self.book.run(&workload.uid).map(|run| meter::read(run, workload, now));
+        let events = self
+            .book
+            .run(&workload.uid)
+            .map(|run| meter::read(run, workload, &self.snapshot.settings.accelerators, now));
         self.record(events.unwrap_or_default(), now);
     }
 

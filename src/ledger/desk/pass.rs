@@ -12,6 +12,7 @@ use crate::ledger::budget::purses::Promises;
 use crate::ledger::decision::{self, Load, Outcome, Situation, Standing};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
+use crate::model::kinds::Role;
 use crate::model::time::Time;
 use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapId};
@@ -220,8 +221,15 @@ impl Desk {
     ) -> Option<Situation> {
         let item = self.items.get(key)?;
         let workload = &item.workload;
+        // A schedule's template was judged when it last changed, like a job that has run.
+        let schedule = judged
+            .workload
+            .controller
+            .as_ref()
+            .and_then(|owner| self.snapshot.settings.accelerators.kind_of(owner));
         let has_run = workload.ran_before.is_some()
-            || workload.owner.as_ref().is_some_and(|owner| self.book.has_run(&owner.uid));
+            || self.book.has_run(&judged.workload.uid)
+            || schedule.is_some_and(|kind| matches!(kind.role, Role::Schedule(_)));
         let load = |cap: &Cap| Load {
             cap: cap.id.clone(),
             used: room.used.get(&cap.id).copied().unwrap_or_default(),
@@ -231,9 +239,12 @@ impl Desk {
         let budgets = self.purses.pressures(&judged.demand, &room.budgets, now);
         let is_replacement = judged.workload.is_service
             && budgets.iter().any(|pressure| pressure.fit != Fit::Fits)
-            && workload.owner.as_ref().is_some_and(|owner| {
-                self.book.is_replacement(&owner.uid, judged.groups, judged.demand.gpus(), now)
-            });
+            && self.book.is_replacement(
+                &judged.workload.uid,
+                judged.groups,
+                judged.demand.gpus(),
+                now,
+            );
         Some(Situation {
             budgets,
             is_replacement,

@@ -162,7 +162,7 @@ fn no_budget_is_passed_and_every_second_is_charged_once() {
             "a100",
             &json!({"scope": {"flavors": ["a100"]}, "period": "Weekly", "timeZone": "America/New_York", "cost": "42000"}),
         ),
-        samples::budget("all", &json!({"gpuHours": 160_000})),
+        samples::budget("all", &json!({"gpuHours": 150_000})),
     ];
     let mut simulation = Simulation {
         // Both zones change their clocks in March.
@@ -189,7 +189,7 @@ fn no_budget_is_passed_and_every_second_is_charged_once() {
                 .by_period("America/New_York", "%G-%V", |r| only(r.flavor == 0, r.gpus * r.cents)),
             4_200_000,
         ),
-        (simulation.by_period("UTC", "%Y-%m", |r| r.gpus), 160_000),
+        (simulation.by_period("UTC", "%Y-%m", |r| r.gpus), 150_000),
     ];
     for (used, limit) in limits {
         let most = *used.iter().max().unwrap();

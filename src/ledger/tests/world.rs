@@ -196,8 +196,15 @@ impl World {
         for (key, owner) in &plan.owners {
             let labels = self.workloads[key.trim_start_matches("ml/")].labels.clone();
             let (kind, name) = (owner.kind.clone(), owner.name.clone());
-            let job =
-                Workload { kind, name, labels, is_service: true, groups: 2, ..Workload::default() };
+            let job = Workload {
+                uid: owner.uid.clone(),
+                kind,
+                name,
+                labels,
+                is_service: true,
+                groups: 2,
+                ..Workload::default()
+            };
             self.desk.owner_read(key, OwnerRead::Found(job.into()), self.now);
         }
         for write in &plan.writes {

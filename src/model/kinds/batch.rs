@@ -5,7 +5,7 @@ use crate::model::duration::Seconds;
 use crate::model::field::{Field, Read};
 
 pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
-    draft.workload.is_started = !spec.flag("suspend")?;
+    draft.suspended_by(spec)?;
     job_spec(spec, draft)
 }
 
@@ -14,7 +14,7 @@ pub fn job_template(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
 }
 
 pub fn job_set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
-    draft.workload.is_started = !spec.flag("suspend")?;
+    draft.suspended_by(spec)?;
     let jobs = spec.at("replicatedJobs")?;
     let mut in_turn = spec.string("startupPolicy.startupPolicyOrder")? == "InOrder";
     let mut deadlines = Vec::new();

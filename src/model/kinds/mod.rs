@@ -1,55 +1,60 @@
 //! The kinds that gpugate judges.
 //!
 //! To add one, write a function that names its pod sets and give it a row in [`KINDS`]. A test
-//! then asks for its rule in `manifests/`.
+//! then asks for its row in the chart's `files/kinds.yaml`.
 
+mod appwrapper;
 mod batch;
+pub mod declared;
+mod kubeflow;
 mod lws;
+mod pods;
 mod ray;
+mod spark;
+mod trainer;
 
+use self::declared::Declaration;
 use super::catalogue::Catalogue;
+use super::facts::Facts;
 use super::field::{Field, Read};
 use super::json::Json;
-use super::keys;
 use super::pod::{self, PodSet};
+use super::time::Time;
 use super::workload::{Obstacle, Owner, Workload};
+use super::{claims, keys};
 
-pub static KINDS: [Kind; 5] = [
+const KUBEFLOW: &str = "kubeflow.org/v1";
+
+pub static KINDS: [Kind; 21] = [
     Kind::new("batch/v1", "Job", "jobs", batch::job),
+    Kind::new("v1", "Pod", "pods", pods::pod),
     Kind::new("batch/v1", "CronJob", "cronjobs", batch::job_template)
-        .making_jobs_from("spec.jobTemplate.metadata"),
+        .acting_as(Role::Schedule(Some("spec.jobTemplate.metadata"))),
     Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", batch::job_set),
-    Kind::new("ray.io/v1", "RayJob", "rayjobs", ray::job),
     Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", lws::set),
+    Kind::new("apps/v1", "Deployment", "deployments", pods::deployment),
+    Kind::new("apps/v1", "ReplicaSet", "replicasets", pods::deployment).acting_as(Role::Relay),
+    Kind::new("apps/v1", "StatefulSet", "statefulsets", pods::stateful_set),
+    Kind::new("ray.io/v1", "RayJob", "rayjobs", ray::job),
+    Kind::new("ray.io/v1", "RayCluster", "rayclusters", ray::cluster),
+    Kind::new("ray.io/v1", "RayService", "rayservices", ray::service),
+    Kind::new("ray.io/v1", "RayCronJob", "raycronjobs", ray::job_template)
+        .acting_as(Role::Schedule(None)),
+    Kind::new(KUBEFLOW, "PyTorchJob", "pytorchjobs", kubeflow::job),
+    Kind::new(KUBEFLOW, "TFJob", "tfjobs", kubeflow::job),
+    Kind::new(KUBEFLOW, "XGBoostJob", "xgboostjobs", kubeflow::job),
+    Kind::new(KUBEFLOW, "PaddleJob", "paddlejobs", kubeflow::job),
+    Kind::new(KUBEFLOW, "JAXJob", "jaxjobs", kubeflow::job),
+    Kind::new("kubeflow.org/v2beta1", "MPIJob", "mpijobs", kubeflow::job),
+    Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", trainer::job),
+    Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers", appwrapper::wrapper),
+    Kind::new(
+        "sparkoperator.k8s.io/v1beta2",
+        "SparkApplication",
+        "sparkapplications",
+        spark::application,
+    ),
 ];
-
-/// Kinds that Kueue queues and the webhook does not judge. The check still reads their labels.
-static UNJUDGED: [Kind; 13] = [
-    Kind::new("ray.io/v1", "RayCluster", "rayclusters", service),
-    Kind::new("ray.io/v1", "RayService", "rayservices", service),
-    Kind::new("apps/v1", "StatefulSet", "statefulsets", service),
-    Kind::new("v1", "Pod", "pods", unread),
-    Kind::new("kubeflow.org/v1", "PyTorchJob", "pytorchjobs", unread),
-    Kind::new("kubeflow.org/v1", "TFJob", "tfjobs", unread),
-    Kind::new("kubeflow.org/v1", "XGBoostJob", "xgboostjobs", unread),
-    Kind::new("kubeflow.org/v1", "PaddleJob", "paddlejobs", unread),
-    Kind::new("kubeflow.org/v1", "JAXJob", "jaxjobs", unread),
-    Kind::new("kubeflow.org/v2beta1", "MPIJob", "mpijobs", unread),
-    Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", unread),
-    Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers", unread),
-    Kind::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", unread),
-];
-
-fn unread(_: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
-    draft.workload.is_service =
-        draft.workload.kind == "Pod" && draft.workload.annotations.contains_key(keys::SERVICE);
-    Ok(())
-}
-
-fn service(_: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
-    draft.workload.is_service = true;
-    Ok(())
-}
 
 /// Kueue's limit on the pod sets of one Workload.
 const MOST_POD_SETS: usize = 18;
@@ -61,9 +66,30 @@ pub struct Kind {
     pub api_version: &'static str,
     pub name: &'static str,
     pub plural: &'static str,
-    /// For a kind that Kueue does not queue itself: the metadata that its jobs start from.
-    job_metadata: Option<&'static str>,
+    pub role: Role,
     read_spec: ReadSpec,
+    declaration: Option<&'static Declaration>,
+}
+
+/// What a kind is to Kueue, which decides what becomes of the objects that its controller makes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// Kueue queues it, and with it all that its controller makes.
+    Queued,
+    /// Its jobs are queued one by one. With the metadata that they start from, if it has any.
+    Schedule(Option<&'static str>),
+    /// A ReplicaSet. Its pods are its Deployment's children, or nobody's.
+    Relay,
+    /// Kueue does not know it, so its pods are judged and queued one by one.
+    Foreign,
+}
+
+/// What reading an object draws on.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub namespace: &'a str,
+    pub catalogue: &'a Catalogue,
+    pub facts: &'a Facts,
 }
 
 impl Kind {
@@ -73,83 +99,88 @@ impl Kind {
         plural: &'static str,
         read_spec: ReadSpec,
     ) -> Self {
-        Self { api_version, name, plural, job_metadata: None, read_spec }
+        Self { api_version, name, plural, role: Role::Queued, read_spec, declaration: None }
     }
 
-    const fn making_jobs_from(self, metadata: &'static str) -> Self {
-        Self { job_metadata: Some(metadata), ..self }
-    }
-
-    /// By group, not version: an older version of a kind must not be a way around the rules.
-    pub fn find(group: &str, name: &str) -> Option<&'static Self> {
-        KINDS.iter().find(|kind| kind.name == name && kind.group() == group)
-    }
-
-    pub fn of_owner(owner: &Owner) -> Option<&'static Self> {
-        Self::find(group_of(&owner.api_version), &owner.kind)
-    }
-
-    /// The kind of a Kueue Workload's owner, judged by the webhook or not.
-    pub fn behind_workload(owner: &Owner) -> Option<&'static Self> {
-        KINDS
-            .iter()
-            .chain(&UNJUDGED)
-            .find(|kind| kind.name == owner.kind && kind.group() == group_of(&owner.api_version))
+    const fn acting_as(self, role: Role) -> Self {
+        Self { role, ..self }
     }
 
     pub fn group(&self) -> &'static str {
         group_of(self.api_version)
     }
 
-    /// Whether Kueue queues it, and with it whatever its controller makes.
     pub fn is_queued(&self) -> bool {
-        self.job_metadata.is_none()
+        self.role == Role::Queued
     }
 
-    pub fn read(
-        &self,
-        object: &Json<'_>,
-        namespace: &str,
-        catalogue: &Catalogue,
-    ) -> Read<Workload> {
-        let object = Field::root(object);
-        let own = object.at("metadata")?;
-        let metadata = self.job_metadata.map_or(Ok(own), |path| object.at(path))?;
-        let name = own.string("name")?;
-        let mut labels = metadata.labels("labels")?;
-        if !self.is_queued() {
-            // Its own labels count too, except Kueue's: those never reach its jobs.
-            for (key, value) in
-                own.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
-            {
-                labels.entry(key).or_insert(value);
-            }
+    /// The field that its `/scale` subresource sets.
+    pub fn scale_field(&self) -> &'static str {
+        if self.name == "PyTorchJob" {
+            "spec.pytorchReplicaSpecs.Worker.replicas"
+        } else {
+            "spec.replicas"
         }
-        let workload = Workload {
-            kind: self.name.to_owned(),
-            namespace: namespace.to_owned(),
-            name: if name.is_empty() { own.string("generateName")? } else { name },
-            metadata: metadata.path(),
-            labels,
-            annotations: metadata.labels_where("annotations", keys::is_read_annotation)?,
-            groups: 1,
-            controller: Owner::read_all(&object)?.into_iter().find(|owner| owner.is_controller),
-            is_deleting: own.at("deletionTimestamp")?.is_present(),
-            ..Workload::default()
-        };
+    }
 
-        let spec = object.at("spec")?;
-        let mut draft = Draft { workload, catalogue };
-        (self.read_spec)(&spec, &mut draft)?;
+    pub fn read(&self, object: &Json<'_>, context: Context<'_>) -> Read<Workload> {
+        let object = Field::root(object);
+        let (mut draft, spec) = (self.draft(&object, context)?, object.at("spec")?);
         let sets = draft.workload.pod_sets.len();
         if sets > MOST_POD_SETS {
             let problem = format!("makes {sets} pod sets; Kueue takes at most {MOST_POD_SETS}.");
             draft.obstacle(&spec, problem, "Merge groups that share a pod template.");
         }
-        let workload = draft.workload;
-        let per_group = workload.gpus_per_group();
-        per_group.times(workload.groups.max(1)).ok_or_else(|| pod::too_many(&spec))?;
+        let mut workload = draft.workload;
+        claims::count(&mut workload, context.facts, context.catalogue);
+        workload
+            .gpus_per_group()
+            .times(workload.groups.max(1))
+            .ok_or_else(|| pod::too_many(&spec))?;
         Ok(workload)
+    }
+
+    fn draft<'a>(&self, object: &'a Field<'a>, context: Context<'a>) -> Read<Draft<'a>> {
+        let own = object.at("metadata")?;
+        let name = own.string("name")?;
+        let mut workload = Workload {
+            kind: self.name.to_owned(),
+            namespace: context.namespace.to_owned(),
+            name: if name.is_empty() { own.string("generateName")? } else { name },
+            uid: own.string("uid")?,
+            created: Time::read(&own, "creationTimestamp")?.unwrap_or_default(),
+            groups: 1,
+            controller: Owner::read_all(object)?.into_iter().find(|owner| owner.is_controller),
+            is_deleting: own.at("deletionTimestamp")?.is_present(),
+            ..Workload::default()
+        };
+        let metadata =
+            if let Role::Schedule(Some(path)) = self.role { object.at(path)? } else { own };
+        workload.metadata = metadata.path();
+        if self.role == Role::Schedule(None) {
+            workload.annotations = own
+                .labels_where("annotations", |key| [keys::ADDED, keys::SUBMITTER].contains(&key))?;
+        } else {
+            workload.labels = metadata.labels("labels")?;
+            workload.annotations =
+                metadata.labels_where("annotations", keys::is_read_annotation)?;
+        }
+        if let Role::Schedule(_) = self.role {
+            // Its own labels count too, except Kueue's: those never reach its jobs.
+            for (key, value) in
+                own.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
+            {
+                workload.labels.entry(key).or_insert(value);
+            }
+        }
+        let mut draft = Draft { workload, object, context, declaration: self.declaration };
+        (self.read_spec)(&object.at("spec")?, &mut draft)?;
+        let queueing = &mut draft.workload.queueing;
+        queueing.is_guest |= matches!(self.role, Role::Relay | Role::Foreign);
+        queueing.is_deferred = self.role == Role::Schedule(None);
+        queueing.takes_no_gate |= !self.is_queued();
+        queueing.is_free &= self.is_queued();
+        Ok(draft)
     }
 }
 
@@ -161,20 +192,42 @@ pub fn group_of(api_version: &str) -> &str {
 /// A workload whose metadata has been read, for a kind to finish.
 struct Draft<'a> {
     workload: Workload,
-    catalogue: &'a Catalogue,
+    object: &'a Field<'a>,
+    context: Context<'a>,
+    declaration: Option<&'static Declaration>,
 }
 
 impl Draft<'_> {
     fn pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
-            self.workload.pod_sets.push(PodSet::read(name, count, template, self.catalogue)?);
+            self.workload.pod_sets.push(PodSet::read(
+                name,
+                count,
+                template,
+                self.context.catalogue,
+            )?);
         }
+        Ok(())
+    }
+
+    /// For a kind that Kueue keeps back by the field `suspend` here.
+    fn suspended_by(&mut self, parent: &Field<'_>) -> Read<()> {
+        let (queueing, is_started) = (&mut self.workload.queueing, !parent.flag("suspend")?);
+        (queueing.is_started, queueing.is_free) = (is_started, is_started);
+        Ok(())
+    }
+
+    /// For a service that Kueue keeps back by gating the pods of this template.
+    fn gated_through(&mut self, template: &Field<'_>) -> Read<()> {
+        self.workload.is_service = true;
+        self.workload.queueing.is_free =
+            !template.at("metadata.annotations")?.key(keys::SUSPENDING_PARENT).is_present();
         Ok(())
     }
 
     fn obstacle(&mut self, field: &Field<'_>, problem: impl Into<String>, fix: impl Into<String>) {
         let (problem, fix) = (problem.into(), fix.into());
-        self.workload.obstacles.push(Obstacle { field: field.path(), problem, fix });
+        self.workload.queueing.obstacles.push(Obstacle { field: field.path(), problem, fix });
     }
 }
 

@@ -6,17 +6,17 @@ use crate::model::keys;
 use crate::model::pod::ImageUse;
 
 pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
-    draft.workload.is_started = !spec.flag("suspend")?;
+    draft.suspended_by(spec)?;
     batch::deadline(spec, draft)?;
     let (own, selector) = (spec.at("rayClusterSpec")?, spec.at("clusterSelector")?);
     if own.is_present() {
-        cluster(&own, draft)?;
+        groups(&own, draft)?;
     }
     let submits_by_job = matches!(spec.at("submissionMode")?.text()?, None | Some("K8sJobMode"));
     draft.pod_set("submitter", submits_by_job.into(), &spec.at("submitterPodTemplate")?)?;
 
     if selector.members()?.next().is_some() {
-        draft.workload.is_guest = !draft.workload.is_accelerated();
+        draft.workload.queueing.is_guest = !draft.workload.is_accelerated();
         draft.obstacle(
             &selector,
             "names an existing cluster. Kueue would suspend the job and never start it.",
@@ -32,7 +32,21 @@ pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     Ok(())
 }
 
-fn cluster(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job_template(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    job(&required(spec, "jobTemplate")?, draft)
+}
+
+pub fn service(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    cluster(&required(spec, "rayClusterConfig")?, draft)
+}
+
+pub fn cluster(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    draft.workload.is_service = true;
+    draft.suspended_by(spec)?;
+    groups(spec, draft)
+}
+
+fn groups(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     draft.pod_set("head", 1, &required(spec, "headGroupSpec.template")?)?;
     for group in spec.at("workerGroupSpecs")?.items()? {
         worker_group(&group, draft)?;

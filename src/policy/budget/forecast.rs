@@ -44,7 +44,15 @@ pub fn findings(snapshot: &Snapshot, arrival: &Arrival) -> Vec<Finding> {
         };
         let action = if refuses && budget.binds() { Action::Deny } else { Action::Warn };
         let (policy, field) = (format!("{BUDGET_PREFIX}{}", budget.name), FieldPath::of("spec"));
-        Some(Finding { code, action, policy, message: format!("{field} {problem}"), field, fix })
+        Some(Finding {
+            code,
+            action,
+            policy,
+            message: format!("{field} {problem}"),
+            field,
+            fix,
+            exception: None,
+        })
     };
     snapshot.budgets_for(&demand.account).filter_map(|budget| finding(budget)).collect()
 }

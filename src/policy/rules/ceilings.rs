@@ -14,20 +14,29 @@ use crate::policy::compile::Policy;
 use crate::policy::finding::Code;
 use crate::policy::route::Route;
 use crate::policy::run_time::RunTime;
-use crate::policy::steering::objection;
+use crate::policy::snapshot::Source;
 
 pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     let workload = case.workload;
     let max_gpus = policy.spec.max_gpus_per_workload.map(Gpus::whole);
     let bounds_use = policy.max_gpu_time.is_some() || policy.max_cost.is_some();
-    if let Some(set) = workload.pod_sets.iter().find(|set| set.has_claims) {
-        let problem = "may stand for any number of GPUs, and gpugate does not count DRA claims.";
-        let fix = "Ask for GPUs under resources.limits.";
-        let is_limited =
-            max_gpus.is_some() || bounds_use || case.is_capped_by(policy) || case.is_budgeted();
-        undecidable(case, set.template.at("spec.resourceClaims"), problem, fix, report)
-            .advice(!is_limited);
+    let is_limited =
+        || max_gpus.is_some() || bounds_use || case.is_capped_by(policy) || case.is_budgeted();
+    for unknown in &workload.unknowns {
+        if let Some(need) =
+            unknown.need.as_ref().filter(|_| case.snapshot.source != Source::ServedFiles)
+        {
+            // Whoever read the workload has asked for it already.
+            report.lacks("the count of GPUs", need).need = None;
+            continue;
+        }
+        // A ComputeDomain's template comes a moment after it. The check counts once it is there.
+        let is_counted_later =
+            unknown.is_awaited && case.route.is_gated(&case.snapshot.facts) == Ok(true);
+        undecidable(case, unknown.field.clone(), &unknown.problem, &unknown.fix, report)
+            .advice(is_counted_later || !is_limited());
     }
+
     let gpus = workload.gpus_per_group();
     if let Some(most) = max_gpus.filter(|most| gpus > *most) {
         let problem = format!("{}, and one workload may have {most}.", asks_for(workload));
@@ -150,7 +159,6 @@ fn least_cost(
     seconds: Seconds,
     report: &mut Report,
 ) -> Option<Money> {
-    let catalogue = &case.snapshot.settings.accelerators;
     let mut unpriced = Vec::new();
     let cost = match &case.route {
         Route::Through { supplies, .. } | Route::Offered(supplies) => supplies
@@ -159,7 +167,7 @@ fn least_cost(
                 let allowed = supply
                     .eligible
                     .iter()
-                    .filter(|f| objection(policy, f, &supply.set.placement, catalogue).is_none());
+                    .filter(|f| case.objection(policy, f, &supply.set.placement).is_none());
                 let price = allowed.clone().filter_map(|flavor| case.price(flavor)).min();
                 // That it has no flavor at all is for another rule, or Kueue, to say.
                 let price = price.or_else(|| {

@@ -3,13 +3,15 @@
 use super::{Report, elsewhere, grouped};
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Flavor;
+use crate::model::path::FieldPath;
 use crate::model::placement::TERMS;
+use crate::model::pod::{Layout, PodSet};
 use crate::model::prose::{joined, quoted};
 use crate::policy::case::Case;
 use crate::policy::compile::Policy;
 use crate::policy::finding::Code;
 use crate::policy::route::{Route, Supply};
-use crate::policy::steering::{allows_model, model_of, named_models, objection, steer};
+use crate::policy::steering::{allows_model, model_of, named_models, objections, steer};
 
 pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     if !case.workload.is_accelerated()
@@ -25,6 +27,7 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
             need,
         );
     }
+    note_waived(case, policy, catalogue, report);
     let faults = case.route.supplies().iter().filter_map(|supply| {
         let fault = fault(case, policy, supply, catalogue)?;
         // The model that the pods name is the mistake; the flavor only follows from it.
@@ -35,10 +38,42 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     for (fault, supplies) in grouped(faults) {
         let Some(first) = supplies.first() else { continue };
         let problem = format!("{}{}", fault.problem, elsewhere(supplies.len()));
-        let field =
-            if first.set.placement.selector.is_empty() { "spec" } else { "spec.nodeSelector" };
-        let violation = report.add(fault.code, first.set.template.at(field), problem, fault.fix);
+        let violation = report.add(fault.code, placed_by(first.set), problem, fault.fix);
         violation.advice(fault.is_advice).about(fault.flavors);
+    }
+}
+
+fn placed_by(set: &PodSet) -> FieldPath {
+    match set.placement.selector.is_empty() || set.layout == Layout::Runtime {
+        true => set.spec_path(),
+        false => set.spec_path().at("nodeSelector"),
+    }
+}
+
+/// The flavors that the workload may get only by an exception.
+fn note_waived(case: &Case<'_>, policy: &Policy, catalogue: &Catalogue, report: &mut Report) {
+    let mut noted = Vec::new();
+    for supply in case.route.supplies().iter().filter(|_| !case.exceptions.is_empty()) {
+        let placement = &supply.set.placement;
+        for flavor in supply
+            .eligible
+            .iter()
+            .filter(|flavor| case.objection(policy, flavor, placement).is_none())
+        {
+            let code = objections(policy, flavor, placement, catalogue)
+                .next()
+                .filter(|_| !noted.contains(&&flavor.name));
+            if let Some((code, exception)) =
+                code.and_then(|code| Some((code, case.flavor_waiver(code, flavor)?)))
+            {
+                let problem = format!(
+                    "may get flavor {}, which the policy does not allow.",
+                    describe(flavor, code, catalogue)
+                );
+                report.add(code, placed_by(supply.set), problem, "").waived_by(exception);
+                noted.push(&flavor.name);
+            }
+        }
     }
 }
 
@@ -61,10 +96,10 @@ fn judge_named_models(
     }));
     for (model, places) in &mistakes {
         let Some((_, set, key)) = places.first() else { continue };
-        let field = if set.placement.selector.contains_key(*key) {
-            set.template.at("spec.nodeSelector").key(key)
-        } else {
-            set.template.at(TERMS)
+        let field = match set.placement.selector.contains_key(*key) {
+            _ if set.layout == Layout::Runtime => set.spec_path(),
+            true => set.spec_path().at("nodeSelector").key(key),
+            false => set.spec_path().at(TERMS),
         };
         let problem = format!("asks for the model {}.{}", quoted(model), elsewhere(places.len()));
         let fix = format!("Use {}.", joined(policy.models(), "or"));
@@ -90,11 +125,9 @@ fn fault(
 ) -> Option<Fault> {
     let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
     if case.as_if_mutated {
-        steer(&[supply], &[policy], catalogue)
-            .iter()
-            .for_each(|step| placement.to_mut().require(step));
+        steer(&[supply], &[policy], case).iter().for_each(|step| placement.to_mut().require(step));
     }
-    let objection = |flavor: &Flavor| objection(policy, flavor, &placement, catalogue);
+    let objection = |flavor: &Flavor| case.objection(policy, flavor, &placement);
     let eligible =
         supply.eligible.iter().filter(|flavor| !case.as_if_mutated || placement.suits(flavor));
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =

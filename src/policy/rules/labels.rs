@@ -42,7 +42,7 @@ fn places<'a>(case: &'a Case<'_>, key: &'a str) -> impl Iterator<Item = (Option<
 
 fn path(case: &Case<'_>, place: Option<usize>, key: &str) -> FieldPath {
     match place.and_then(|index| case.workload.pod_sets.get(index)) {
-        Some(set) => set.template.at("metadata.labels").key(key),
+        Some(set) => set.label_path(key),
         None => case.workload.label_path(key),
     }
 }

@@ -12,10 +12,12 @@ use std::collections::HashSet;
 
 use super::case::Case;
 use super::compile::Policy;
+use super::exception::Exception;
 use super::finding::Code;
 use crate::model::facts::Need;
 use crate::model::field::Malformed;
 use crate::model::path::FieldPath;
+use crate::model::prose::quoted;
 
 pub fn apply(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     labels::judge(case, policy, report);
@@ -26,6 +28,19 @@ pub fn apply(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     }
     ceilings::judge(case, policy, report);
     quotas::judge(case, policy, report);
+    waive(case, report);
+}
+
+/// A violation is waived only if all that it is about is.
+fn waive(case: &Case<'_>, report: &mut Report) {
+    for violation in report.violations.iter_mut().filter(|violation| violation.waiver.is_none()) {
+        let mut each =
+            violation.values.iter().map(|value| case.waiver(violation.code, Some(value)));
+        let by_values = each.next().flatten().filter(|_| each.all(|waiver| waiver.is_some()));
+        if let Some(exception) = by_values.or_else(|| case.waiver(violation.code, None)) {
+            violation.waived_by(exception);
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -39,6 +54,8 @@ pub struct Violation {
     pub is_advice: bool,
     /// Whether it stands in for all of a policy's rules, and so may hide any violation.
     pub is_blanket: bool,
+    /// The name of the exception that waives it.
+    pub waiver: Option<String>,
     /// The offending values and their size. An update that adds none and raises neither is no worse.
     values: Vec<String>,
     amount: u128,
@@ -53,6 +70,15 @@ impl Violation {
     fn amount(&mut self, amount: impl Into<u128>) -> &mut Self {
         self.amount = amount.into();
         self
+    }
+
+    fn waived_by(&mut self, exception: &Exception) {
+        self.fix = format!(
+            "Exception {} waives this until {}.",
+            quoted(&exception.name),
+            exception.spec.expires
+        );
+        self.waiver = Some(exception.name.clone());
     }
 
     fn advice(&mut self, is_advice: bool) -> &mut Self {
@@ -97,6 +123,7 @@ impl Report {
             fix,
             is_advice: false,
             is_blanket: false,
+            waiver: None,
             values,
             amount: 0,
         })

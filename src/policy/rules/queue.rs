@@ -2,9 +2,10 @@
 
 use super::Report;
 use crate::model::keys;
-use crate::model::kinds::Kind;
+
 use crate::model::path::FieldPath;
 use crate::model::prose::{joined, quoted};
+use crate::model::workload::Workload;
 use crate::policy::case::Case;
 use crate::policy::compile::Policy;
 use crate::policy::finding::Code;
@@ -17,7 +18,8 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
         (case.is_capped_by(policy) || case.is_budgeted(), is_leaving(case));
     // Flavors are Kueue's to assign, so a rule on them means little outside a queue.
     let is_on = written.is_some() || is_capped || is_leaving || !policy.flavors().is_empty();
-    if !is_on || (workload.is_guest && case.queue.is_none()) {
+    if !is_on || (workload.queueing.is_guest && (case.queue.is_none() || workload.is_accelerated()))
+    {
         return;
     }
     let is_required = written.and_then(|queue| queue.required).unwrap_or(is_capped || is_leaving);
@@ -25,7 +27,9 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
         report.lacks("queue.required", &need).is_binding = is_required;
         None
     });
-    for (code, field, problem, fix) in fault.into_iter().chain(false_child(case)) {
+    for (code, field, problem, fix) in
+        fault.into_iter().chain(false_child(case).or_else(|| escape(case)))
+    {
         // More GPUs outside the check are a worse violation of the same kind.
         let violation = report.add(code, field, problem, fix).about(case.queue);
         violation.advice(!is_required).amount(workload.gpus().units());
@@ -94,7 +98,13 @@ fn route_fault(case: &Case<'_>) -> Result<Option<Fault>, crate::model::facts::Ne
 /// True children are not judged at all, so whatever gets here only claims to be one.
 fn false_child(case: &Case<'_>) -> Option<Fault> {
     let owner = case.workload.controller.as_ref()?;
-    Kind::of_owner(owner).filter(|kind| kind.is_queued())?;
+    case.snapshot.settings.accelerators.kind_of(owner).filter(|kind| kind.is_queued())?;
+    // Ray's autoscaler resizes the cluster of an elastic job, and Kueue follows.
+    if case.workload.is_elastic()
+        && case.old.is_some_and(|old| old.controller.as_ref() == Some(owner))
+    {
+        return None;
+    }
     let problem = format!(
         "names {} {} as its controller, so Kueue would not queue it, but that controller did not send it.",
         owner.kind,
@@ -104,9 +114,21 @@ fn false_child(case: &Case<'_>) -> Option<Fault> {
     Some((Code::NotQueueable, FieldPath::of("metadata.ownerReferences"), problem, fix))
 }
 
+/// Kueue's webhook suspends or gates whatever it will queue. It passes over a kind that it has not
+/// enabled, a namespace that it does not manage, and a label that arrives after it.
+fn escape(case: &Case<'_>) -> Option<Fault> {
+    let workload = case.workload;
+    let queue = workload.queue().filter(|_| case.is_after_kueue && workload.queueing.is_free)?;
+    matches!(case.route, Route::Through { .. }).then(|| {
+        let problem = format!("is {}, but Kueue has not taken this {} up, so it would run outside quota.", quoted(queue), workload.kind);
+        let fix = "Ask an administrator whether Kueue manages this kind and namespace, and to run `gpugate doctor`.";
+        (Code::NotQueueable, workload.label_path(keys::QUEUE), problem, fix.to_owned())
+    })
+}
+
 fn obstacles(case: &Case<'_>, report: &mut Report) {
     let workload = case.workload;
-    for obstacle in &workload.obstacles {
+    for obstacle in &workload.queueing.obstacles {
         let violation = report.add(
             Code::NotQueueable,
             obstacle.field.clone(),
@@ -115,7 +137,20 @@ fn obstacles(case: &Case<'_>, report: &mut Report) {
         );
         violation.about([obstacle.field.pointer()]).amount(workload.gpus().units());
     }
-    if workload.is_started
+    let pods = |workload: &Workload| {
+        workload.pod_sets.iter().fold(0, |sum: u64, set| sum.saturating_add(set.count))
+    };
+    let had =
+        case.old.filter(|old| workload.queueing.is_rigid && old.queue().is_some()).map_or(0, pods);
+    if had > 0 && pods(workload) > had {
+        let problem = format!(
+            "goes from {had} to {} pods, and Kueue would go on counting {had}.",
+            pods(workload)
+        );
+        let fix = format!("Make a new {} of that size.", workload.kind);
+        report.add(Code::NotQueueable, FieldPath::of("spec"), problem, fix).about(["growth"]);
+    }
+    if workload.queueing.is_started
         && workload.queue().is_some()
         && case.old.is_some_and(|old| old.queue().is_none())
     {

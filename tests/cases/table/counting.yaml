@@ -79,13 +79,3 @@
   policy: {requiredLabels: [team]}
   object: {spec: {parallelism: 0}}
   findings: [Deny missing_required_label]
-
-- name: a DRA claim makes a GPU workload, and is never zero in silence
-  policy: {requiredLabels: [team]}
-  object: &claim {limits: {}, pod: {resourceClaims: [{name: gpu, resourceClaimTemplateName: one-gpu}]}}
-  findings: [Deny missing_required_label, Warn undecidable]
-
-- name: under a ceiling it is refused as uncountable
-  policy: {maxGPUsPerWorkload: 8}
-  object: *claim
-  findings: [Deny undecidable]

@@ -25,7 +25,7 @@ fn each_kind_is_allowed_and_queued_and_a_dry_run_agrees() -> Result<()> {
             );
             // Only if our webhook ran before Kueue's. An LWS has its pods gated instead.
             assert!(kind == "LeaderWorkerSet" || stored["spec"]["suspend"] == true, "{stored}");
-            let template = stored.at(samples::template_pointer(kind));
+            let template = samples::pods_of(&stored);
             assert_eq!(template.label("team"), "allowed");
             assert_says(
                 &template["spec"]["affinity"].to_string(),
@@ -78,10 +78,10 @@ fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
         let file = tenant.workload(kind, "same", 1);
         let first = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
         let second = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
-        let pods = samples::template_pointer(kind);
+
         assert_eq!(
-            (second.at(pods), &second["metadata"]["labels"]),
-            (first.at(pods), &first["metadata"]["labels"])
+            (samples::pods_of(&second), &second["metadata"]["labels"]),
+            (samples::pods_of(&first), &first["metadata"]["labels"])
         );
         let diff = tenant.kubectl(&["diff", "-f-"], &file);
         assert_eq!(diff.code, 0, "{diff:?}");
@@ -91,8 +91,11 @@ fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
         let file = tenant.workload(kind, "same", 1);
         let before = tenant.api.reread(&file)?;
         let after = tenant.kubectl(&["replace", "-f-", "-ojson"], &file).json();
-        let pods = samples::template_pointer(kind);
-        assert_eq!((after.label(QUEUE), after.at(pods)), ("idle", before.at(pods)));
+
+        assert_eq!(
+            (after.label(QUEUE), samples::pods_of(&after)),
+            ("idle", samples::pods_of(&before))
+        );
     }
     Ok(())
 }

@@ -231,11 +231,23 @@ fn focus_is_valid(world: &World, csv: &str) -> Result<()> {
         .arg(validator)
         .arg("--data-file")
         .arg(file);
-    let ran = run(
-        command.args(["--validate-version", "1.2", "--block-download", "--show-violations"]),
-        b"",
-    );
-    std::fs::write("/tmp/focus.out", format!("{}\n{}", ran.out, ran.err))?;
-    std::fs::write("/tmp/focus.csv", csv)?;
+    let applies = "ACCOUNT_NAMING_SUPPORTED,RESOURCE_TYPE_ASSIGNMENT_SUPPORTED,SUB_ACCOUNT_SUPPORTED,TAGGING_SUPPORTED,\
+        UNIT_PRICING_SUPPORTED,USAGE_MEASUREMENT_SUPPORTED,BILLING_BASED_ON_PROVISIONED_RESOURCES_SUPPORTED";
+    command.args([
+        "--validate-version",
+        "1.2",
+        "--block-download",
+        "--applicability-criteria",
+        applies,
+    ]);
+    let ran = run(&mut command, b"");
+    // It tests both "null without an invoice" and "not null with one" on every row, and one must fail.
+    let failed: Vec<&str> = ran
+        .out
+        .lines()
+        .filter_map(|line| line.split_once(": FAIL")?.0.split(' ').next_back())
+        .collect();
+    assert_eq!(failed, ["InvoiceId-C-005-C"], "{}", ran.err);
+    assert!(ran.out.matches(": PASS").count() > 130);
     Ok(())
 }

@@ -5,22 +5,12 @@ use serde_json::{Value, json};
 use xtask::samples::{self, QUEUE};
 use xtask::{Lenient, merged};
 
-use super::{Tenant, World, assert_refused, labelled, rules};
+use super::{Tenant, World, assert_refused, labelled, owned_by, rules};
 use crate::assert_says;
 
 /// A Job with no labels that names this owner as its controller.
 fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
-    let reference = json!({
-        "apiVersion": owner["apiVersion"],
-        "kind": owner["kind"],
-        "name": owner.name(),
-        "uid": owner["metadata"]["uid"],
-        "controller": true,
-    });
-    merged(
-        tenant.workload("Job", name, 1),
-        &json!({"metadata": {"labels": null, "ownerReferences": [reference]}}),
-    )
+    owned_by(labelled(tenant.workload("Job", name, 1), Value::Null), owner)
 }
 
 #[test]
@@ -73,5 +63,63 @@ fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() ->
     assert_says(&reply.warnings.concat(), "missing_required_label");
     let job = reply.ok()?;
     assert_eq!((job.label(samples::QUEUE), &job["spec"]["suspend"]), ("gpu", &json!(true)));
+    Ok(())
+}
+
+#[test]
+fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
+    let cluster = &World::shared().cluster;
+    let tenant =
+        Tenant::new(cluster, "chain", merged(rules(), &json!({"queue": {"required": true}})))?;
+    let (operator, kubernetes) = (
+        "system:serviceaccount:lws-system:lws",
+        "system:serviceaccount:kube-system:statefulset-controller",
+    );
+    let rights = json!([
+        {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["create"]},
+        {"apiGroups": ["", "leaderworkerset.x-k8s.io"], "resources": ["pods/finalizers", "leaderworkersets/status"], "verbs": ["update"]},
+    ]);
+    cluster.grant(operator, &rights)?;
+    let mut owner = tenant.api.create(&tenant.workload("LeaderWorkerSet", "serve", 1))?;
+    for (sender, kind, name) in [
+        (operator, "StatefulSet", "leaders"),
+        (kubernetes, "Pod", "leader"),
+        (operator, "StatefulSet", "workers"),
+        (kubernetes, "Pod", "worker"),
+    ] {
+        let child = owned_by(labelled(tenant.workload(kind, name, 1), Value::Null), &owner);
+        assert_refused(&tenant.dry_run(&child)?, "missing_required_label");
+        owner = tenant.api.as_user(sender).create(&child)?;
+        assert_eq!(owner.annotation("gpugate.dev/added"), "", "{name}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_spark_executor_passes_only_from_the_applications_own_driver() -> Result<()> {
+    let cluster = &World::complete().cluster;
+    let tenant = Tenant::new(cluster, "spark", rules())?;
+    let account = "system:serviceaccount:spark:driver";
+    cluster.grant(
+        account,
+        &json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["create"]}]),
+    )?;
+    let application = tenant.api.create(&tenant.workload("SparkApplication", "etl", 1))?;
+    tenant.api.patch_status(&application, &json!({"driverInfo": {"podName": "driver"}}))?;
+    for (name, gpus, passes) in [("driver", 1, true), ("driver", 2, false), ("impostor", 1, false)]
+    {
+        let driver = owned_by(tenant.workload("Pod", name, 0), &application);
+        let driver = tenant.api.create(&driver).or_else(|_| tenant.api.reread(&driver))?;
+        let executor = owned_by(
+            labelled(tenant.workload("Pod", &format!("{name}-{gpus}"), gpus), Value::Null),
+            &driver,
+        );
+        let reply = tenant
+            .api
+            .as_user(account)
+            .bound_to(driver.text("/metadata/uid"))
+            .try_create(&executor)?;
+        if passes { drop(reply.ok()?) } else { assert_refused(&reply, "missing_required_label") }
+    }
     Ok(())
 }

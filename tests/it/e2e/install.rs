@@ -18,7 +18,7 @@ fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
 #[test]
 fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     let cluster = Cluster::bare(&[])?;
-    let _kueue = xtask::kueue::Kueue::start(&cluster)?;
+    let kueue = xtask::kueue::Kueue::start(&cluster)?;
     let metadata = json!({"name": "older", "namespace": "default"});
     let older =
         cluster.admin.create(&samples::workload("Job", &metadata, &samples::template("x", 1)))?;
@@ -38,7 +38,7 @@ fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     assert_eq!(gpugate.logged("wrote the caBundle").len(), writes);
     assert_eq!(cluster.admin.reread(&older)?, older);
 
-    let world = World { gpugate, _kueue, cluster };
+    let world = World { gpugate, kueue, cluster };
     eventually("Kueue's webhooks", || world.cluster.apply_file(&repo("examples/cluster.yaml")))?;
     let tenant =
         Tenant::with_quota(&world.cluster, "leaving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
@@ -104,7 +104,9 @@ fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
 
 #[test]
 fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
-    let mut world = World::start(&Value::Null)?;
+    let cluster = Cluster::start()?;
+    crds::install_more(&cluster)?;
+    let mut world = World::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
     world.cluster.register(&world.gpugate)?;
     let spec = merged(rules(), &json!({"namespaceGPUQuota": {"*": 4}}));
     let tenant = Tenant::with_quota(&world.cluster, "outage", 8, spec)?;
@@ -124,10 +126,7 @@ fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     let is_sent = |reply: xtask::api::Reply| {
         reply.body.text("/message").contains(".gpugate.dev\": failed to call")
     };
-    for kind in samples::ALL_KINDS
-        .iter()
-        .filter(|kind| xtask::upstream().is_some() || samples::KINDS.contains(kind))
-    {
+    for kind in &samples::ALL_KINDS {
         assert!(is_sent(tenant.dry_run(&tenant.workload(kind, "gpu", 1))?), "{kind}");
         let may_ask = ["TrainJob", "AppWrapper"].contains(kind);
         let reply = tenant.dry_run(&tenant.workload(kind, "cpu", 0))?;

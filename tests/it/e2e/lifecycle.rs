@@ -50,7 +50,8 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     cluster.install_foreign_crds()?;
     cluster.apply_file(&repo("examples/cluster.yaml"))?;
     tenant.api.create(&samples::local_queue("early", "gpu", "gpus"))?;
-    assert_eq!(tenant.dry_run(&job)?.warnings, [] as [String; 0]);
+    // The queue is there now, and no Kueue to suspend the job.
+    assert_says(&tenant.dry_run(&job)?.warnings.concat(), "Kueue has not taken this Job up");
     let foreign = tenant.workload_of("RayJob", "ray", &samples::template("quay.io/x/y", 1));
     assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
     // Only the cache can list a namespace's queues, so this shows that the watch has begun.
@@ -69,7 +70,11 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     }
     cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
     for namespace in ["kube-system", "kueue-system", "gpugate-system"] {
-        tenant.api.create(&merged(job.clone(), &json!({"metadata": {"namespace": namespace}})))?;
+        for kind in ["Job", "Pod"] {
+            let reply = tenant.api.try_create(&merged(tenant.workload(kind, "system", 1), &json!({"metadata": {"namespace": namespace}})))?;
+// Our own namespace takes only restricted pods, which this one is not.
+assert!(reply.code == 201 || reply.body.text("/message").contains("violates PodSecurity"), "{reply:?}");
+        }
     }
 
     // Nothing can refuse a bad pattern now, so it is stored, and then it fails closed.

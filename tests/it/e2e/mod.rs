@@ -7,9 +7,12 @@ mod caps;
 mod certificates;
 mod children;
 mod evidence;
+mod exceptions;
 mod install;
+mod kinds;
 mod lifecycle;
 mod policies;
+mod rollout;
 mod scenarios;
 mod traces;
 mod workloads;
@@ -30,7 +33,7 @@ use crate::{Ran, assert_says, binary, run};
 /// A cluster with Kueue, gpugate, and the flavors and check of the examples.
 struct World {
     gpugate: Gpugate,
-    _kueue: Kueue,
+    kueue: Kueue,
     cluster: Cluster,
 }
 
@@ -48,7 +51,7 @@ impl World {
         }
         let gpugate = start(&cluster)?;
         gpugate.wait_until_ready()?;
-        Ok(Self { gpugate, _kueue: kueue, cluster })
+        Ok(Self { gpugate, kueue, cluster })
     }
 
     /// One for all the tests that keep to their own namespace. Watchdogs end it with this process.
@@ -65,6 +68,31 @@ impl World {
     fn unregistered() -> &'static Self {
         static WORLD: OnceLock<World> = OnceLock::new();
         WORLD.get_or_init(|| Self::start(&json!({"policyGracePeriod": "20s"})).unwrap())
+    }
+
+    /// With the CRDs of every kind, and Kubernetes' own controllers.
+    fn complete() -> &'static Self {
+        static WORLD: OnceLock<(World, xtask::process::Process)> = OnceLock::new();
+        let start = || -> Result<_> {
+            let cluster = Cluster::start()?;
+            xtask::crds::install_more(&cluster)?;
+            cluster.admin.create(&samples::runtime())?;
+            let world = Self::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
+            world.cluster.register(&world.gpugate)?;
+            let controllers = world.cluster.start_controllers()?;
+            Ok((world, controllers))
+        };
+        &WORLD.get_or_init(|| start().unwrap()).0
+    }
+
+    /// A gpugate command, with another user's rights.
+    fn run_as(&self, user: &str, arguments: &[&str]) -> Ran {
+        run(
+            Command::new(binary())
+                .args(arguments)
+                .env("KUBECONFIG", self.cluster.kubeconfig_of(user).unwrap()),
+            b"",
+        )
     }
 
     /// A gpugate command, as the administrator.
@@ -135,6 +163,14 @@ impl<'a> Tenant<'a> {
     fn kubectl(&self, arguments: &[&str], object: &Value) -> Ran {
         run(self.cluster.kubectl().unwrap().args(arguments), object.to_string().as_bytes())
     }
+}
+
+fn owned_by(object: Value, owner: &Value) -> Value {
+    let reference = json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner.name(),
+        "uid": owner["metadata"]["uid"], "controller": true,
+    });
+    merged(object, &json!({"metadata": {"ownerReferences": [reference]}}))
 }
 
 fn labelled(object: Value, labels: Value) -> Value {

@@ -45,6 +45,16 @@ impl Kueue {
         Ok(kueue)
     }
 
+    /// Whether it makes Workloads for this kind. The stand-in only suspends or gates the others.
+    pub fn queues(&self, kind: &str) -> bool {
+        match self {
+            Self::Real(_) => !["JAXJob", "CronJob", "RayCronJob"].contains(&kind),
+            Self::StandIn(_) => {
+                samples::KINDS.contains(&kind) || ["Pod", "Deployment"].contains(&kind)
+            }
+        }
+    }
+
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Real(_) => "the real Kueue that KUEUE_BIN names",

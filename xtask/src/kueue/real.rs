@@ -32,13 +32,30 @@ pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     crds::apply(cluster.kubectl()?, &upstream.join("crds/ray.io_rayclusters.yaml"))?;
 
     let port = free_port()?;
-    let frameworks = [
+    let mut frameworks = vec![
         "batch/job",
         "jobset.x-k8s.io/jobset",
         "ray.io/rayjob",
         "ray.io/raycluster",
         "leaderworkerset.x-k8s.io/leaderworkerset",
+        "pod",
+        "deployment",
+        "statefulset",
     ];
+    // All but JAXJob, which stands for a kind that Kueue has not enabled.
+    if cluster.admin.get("/apis/kubeflow.org/v1").is_ok() {
+        frameworks.extend([
+            "ray.io/rayservice",
+            "kubeflow.org/pytorchjob",
+            "kubeflow.org/tfjob",
+            "kubeflow.org/xgboostjob",
+            "kubeflow.org/paddlejob",
+            "kubeflow.org/mpijob",
+            "trainer.kubeflow.org/trainjob",
+            "workload.codeflare.dev/appwrapper",
+            "sparkoperator.k8s.io/sparkapplication",
+        ]);
+    }
     let config = json!({
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
@@ -54,7 +71,7 @@ pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     let mut command = Command::new(binary);
     command.arg("--config").arg(cluster.scratch.write("kueue.json", config.to_string())?);
     command
-        .arg("--feature-gates=VisibilityOnDemand=false")
+        .arg("--feature-gates=VisibilityOnDemand=false,SparkApplicationIntegration=true")
         .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
     let process = Process::start(&mut command, &cluster.scratch.path("kueue.log"))?;
 

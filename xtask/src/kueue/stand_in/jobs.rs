@@ -21,6 +21,7 @@ pub fn reconcile(mirror: &mut Mirror) {
     }
     for job in KINDS
         .iter()
+        .chain(&["Pod"])
         .flat_map(|kind| mirror.all(kind))
         .filter(|job| is_queued(job))
         .collect::<Vec<_>>()
@@ -58,7 +59,10 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
         w.items("/spec/podSets").iter().map(|set| number(set, "/count")).collect::<Vec<_>>()
     };
     let limit = "/spec/maximumExecutionTimeSeconds";
-    let (is_suspended, has_quota) = (job.at("/spec/suspend") == true, workload.is("QuotaReserved"));
+    let (is_suspended, has_quota) = (
+        job.at("/spec/suspend") == true || !job.items("/spec/schedulingGates").is_empty(),
+        workload.is("QuotaReserved"),
+    );
     let is_elastic = job.annotation("kueue.x-k8s.io/elastic-job") == "true";
     let should_run = workload.is("Admitted") && !workload.is("Evicted");
     let is_growing = is_elastic && has_quota && !is_suspended && !workload.is("Evicted");
@@ -85,7 +89,11 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
         }
     } else if copy_gate(mirror, job, workload) || reclaim(mirror, job, workload) {
     } else if should_run == is_suspended && !is_growing {
-        mirror.patch(job, json!({"spec": {"suspend": !should_run}}));
+        match (job.text("/kind"), should_run) {
+            ("Pod", true) => drop(mirror.patch(job, json!({"spec": {"schedulingGates": null}}))),
+            ("Pod", false) => mirror.delete(job),
+            _ => drop(mirror.patch(job, json!({"spec": {"suspend": !should_run}}))),
+        }
     } else if workload.is("Evicted") && has_quota {
         let reason = workload.condition("Evicted").text("/reason").to_owned();
         let used =
@@ -178,6 +186,11 @@ fn pod_sets(job: &Value) -> Vec<Value> {
                 set("submitter", 1, &samples::template(head.text("/spec/containers/0/image"), 0));
             [set("head", 1, head)].into_iter().chain(workers).chain([submitter]).collect()
         }
+        "Pod" => vec![set(
+            "main",
+            1,
+            &json!({"metadata": {"labels": job.at("/metadata/labels")}, "spec": merged(spec.clone(), &json!({"schedulingGates": null}))}),
+        )],
         "LeaderWorkerSet" => vec![set(
             "main",
             number(spec, "/leaderWorkerTemplate/size"),

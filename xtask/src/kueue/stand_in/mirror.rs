@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use crate::Lenient;
 use crate::api::{Api, Reply, path_of};
 
-const WATCHED: [&str; 10] = [
+const WATCHED: [&str; 11] = [
+    "v1/pods",
     "batch/v1/jobs",
     "jobset.x-k8s.io/v1alpha2/jobsets",
     "ray.io/v1/rayjobs",
@@ -39,10 +40,13 @@ impl Mirror {
             let (api, sender, is_stopped) = (api.clone(), sender.clone(), Arc::clone(is_stopped));
             std::thread::spawn(move || {
                 while !is_stopped.load(Ordering::Relaxed) {
-                    api.watch(&format!("/apis/{path}"))
-                        .into_iter()
-                        .flatten()
-                        .for_each(|event| drop(sender.send(event)));
+                    api.watch(&format!(
+                        "/{}/{path}",
+                        if path.starts_with("v1/") { "api" } else { "apis" }
+                    ))
+                    .into_iter()
+                    .flatten()
+                    .for_each(|event| drop(sender.send(event)));
                     std::thread::sleep(Duration::from_millis(200));
                 }
             });

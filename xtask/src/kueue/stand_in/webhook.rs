@@ -1,4 +1,4 @@
-//! Kueue's mutating webhook: a new top-level job with a queue label is stored suspended.
+//! Kueue's mutating webhook: a new top-level job with a queue label is stored suspended or gated.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -31,6 +31,10 @@ pub fn start(cluster: &Cluster, is_stopped: Arc<AtomicBool>) -> Result<()> {
             std::thread::spawn(move || converse(stream, config));
         }
     });
+    // JAXJob stands for a kind that Kueue has not enabled.
+    let enabled =
+        samples::ALL_KINDS.iter().filter(|kind| !kind.contains("Cron") && **kind != "JAXJob");
+    let resources: Vec<String> = enabled.map(|kind| crate::api::plural(kind)).collect();
     let configuration = json!({
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -40,7 +44,10 @@ pub fn start(cluster: &Cluster, is_stopped: Arc<AtomicBool>) -> Result<()> {
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "reinvocationPolicy": "Never",
-            "rules": [{"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["jobs", "jobsets", "rayjobs"]}],
+            "rules": [
+                {"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": resources},
+                {"operations": ["UPDATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["deployments", "statefulsets", "leaderworkersets"]},
+            ],
         }],
     });
     cluster.admin.apply(&at_url(configuration, &url, &cluster.pki.ca)?).map(drop)
@@ -72,16 +79,33 @@ fn converse(stream: TcpStream, config: Arc<ServerConfig>) -> Result<()> {
 
 /// Kueue believes an ownerReference.
 pub fn is_queued(job: &Value) -> bool {
-    let is_child = job
-        .items("/metadata/ownerReferences")
-        .iter()
-        .any(|o| samples::KINDS.contains(&o.text("/kind")));
+    let is_child = job.items("/metadata/ownerReferences").iter().any(|owner| {
+        let kind = owner.text("/kind");
+        samples::ALL_KINDS.contains(&kind) && !kind.contains("Cron")
+    });
     !job.label(samples::QUEUE).is_empty() && !is_child
 }
 
+fn kept_back(job: &Value) -> Value {
+    let labels = json!({samples::QUEUE: job.label(samples::QUEUE)});
+    let template = json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/pod-suspending-parent": job.text("/kind")}}});
+    let spec = match job.text("/kind") {
+        _ if !is_queued(job) => json!({}),
+        "Pod" => json!({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}),
+        "Deployment" | "StatefulSet" => json!({"template": template}),
+        "LeaderWorkerSet" => json!({"leaderWorkerTemplate": {"workerTemplate": template}}),
+        "RayService" => json!({"rayClusterConfig": {"suspend": true}}),
+        _ if job.text("/apiVersion").starts_with("kubeflow.org/") => {
+            json!({"runPolicy": {"suspend": true}})
+        }
+        _ => json!({"suspend": true}),
+    };
+    crate::merged(job.at("/spec").clone(), &spec)
+}
+
 fn answer(review: &Value) -> Value {
-    let suspend = json!([{"op": "add", "path": "/spec/suspend", "value": true}]);
-    let patch = if is_queued(review.at("/request/object")) { suspend } else { json!([]) };
+    let patch =
+        json!([{"op": "add", "path": "/spec", "value": kept_back(review.at("/request/object"))}]);
     let response = json!({
         "uid": review.at("/request/uid"),
         "allowed": true,

@@ -1,11 +1,35 @@
 //! Small objects to test with.
 
+mod kinds;
+
 use serde_json::{Value, json};
 
+pub use self::kinds::{pods_of, runtime, workload};
 use crate::merged;
 
 pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
-pub const ALL_KINDS: [&str; 4] = KINDS;
+pub const ALL_KINDS: [&str; 20] = [
+    "Job",
+    "RayJob",
+    "JobSet",
+    "LeaderWorkerSet",
+    "CronJob",
+    "RayCluster",
+    "RayService",
+    "RayCronJob",
+    "PyTorchJob",
+    "TFJob",
+    "XGBoostJob",
+    "PaddleJob",
+    "JAXJob",
+    "MPIJob",
+    "TrainJob",
+    "AppWrapper",
+    "SparkApplication",
+    "Deployment",
+    "StatefulSet",
+    "Pod",
+];
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const GPU: &str = "nvidia.com/gpu";
@@ -18,52 +42,6 @@ pub fn template(image: &str, gpus: u64) -> Value {
     json!({"spec": {"containers": [{"name": "main", "image": image, "resources": resources}]}})
 }
 
-/// An object of this kind whose only accelerated pod is one of `template`. It spells out the
-/// defaults that Kueue's webhook would otherwise write as invalid zeros, with no operator to set them.
-pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
-    let once = merged(json!({"spec": {"restartPolicy": "Never"}}), template);
-    let (version, spec) = match kind {
-        "CronJob" => {
-            ("batch/v1", json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": once}}}))
-        }
-        "JobSet" => {
-            let job =
-                json!({"name": "main", "replicas": 1, "template": {"spec": {"template": once}}});
-            ("jobset.x-k8s.io/v1alpha2", json!({"replicatedJobs": [job]}))
-        }
-        "RayJob" => {
-            let cluster = json!({
-                "headGroupSpec": {"rayStartParams": {}, "template": self::template("ghcr.io/acme/ray:1", 0)},
-                "workerGroupSpecs": [{"groupName": "main", "replicas": 1, "rayStartParams": {}, "scaleStrategy": {}, "template": template}],
-            });
-            (
-                "ray.io/v1",
-                json!({"entrypoint": "true", "shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}),
-            )
-        }
-        "LeaderWorkerSet" => {
-            let group = json!({"size": 1, "workerTemplate": template});
-            (
-                "leaderworkerset.x-k8s.io/v1",
-                json!({"replicas": 1, "startupPolicy": "LeaderCreated", "rolloutStrategy": {"type": "RollingUpdate"}, "leaderWorkerTemplate": group}),
-            )
-        }
-        _ => ("batch/v1", json!({"template": once})),
-    };
-    json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec})
-}
-
-/// Where [`workload`] puts its template.
-pub fn template_pointer(kind: &str) -> &'static str {
-    match kind {
-        "CronJob" => "/spec/jobTemplate/spec/template",
-        "JobSet" => "/spec/replicatedJobs/0/template/spec/template",
-        "RayJob" => "/spec/rayClusterSpec/workerGroupSpecs/0/template",
-        "LeaderWorkerSet" => "/spec/leaderWorkerTemplate/workerTemplate",
-        _ => "/spec/template",
-    }
-}
-
 pub fn policy(name: &str, spec: &Value) -> Value {
     let spec = merged(json!({"version": "1"}), spec);
     json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUAdmissionPolicy", "metadata": {"name": name}, "spec": spec})
@@ -71,6 +49,15 @@ pub fn policy(name: &str, spec: &Value) -> Value {
 
 pub fn budget(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUBudget", "metadata": {"name": name}, "spec": spec})
+}
+
+/// For these namespaces, and far from expiry unless `spec` says otherwise.
+pub fn exception(name: &str, namespace: &str, spec: &Value) -> Value {
+    let spec = merged(
+        json!({"namespaces": [namespace], "reason": "a test", "expires": "2999-01-01T00:00:00Z"}),
+        spec,
+    );
+    json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUPolicyException", "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn namespace(name: &str, labels: &Value) -> Value {

@@ -1,0 +1,45 @@
+//! Following ownerReferences to the objects that they name.
+
+use serde_json::Value;
+
+use super::client::{ApiError, Client};
+use crate::model::json::Json;
+use crate::model::kinds::Context;
+use crate::model::workload::{Owner, Workload};
+
+/// The owner, as it is stored and as the rules see it. None if it is gone, another object has taken
+/// its name, or it is of a kind that we cannot read.
+pub async fn read(
+    client: &Client,
+    owner: &Owner,
+    context: Context<'_>,
+) -> Result<Option<(Value, Workload)>, ApiError> {
+    let Some(kind) = context.catalogue.kind_of(owner) else { return Ok(None) };
+    let Some(object) =
+        client.get(kind.into(), &format!("{}/{}", context.namespace, owner.name)).await?
+    else {
+        return Ok(None);
+    };
+    let workload =
+        kind.read(&Json::of(&object), context).ok().filter(|workload| workload.uid == owner.uid);
+    Ok(workload.map(|workload| (object, workload)))
+}
+
+/// The controller of a pod's controller, if they are of these two kinds.
+pub async fn grandparent(
+    client: &Client,
+    pod: &Workload,
+    kinds: [&str; 2],
+    context: Context<'_>,
+) -> Result<Option<(Value, Workload)>, ApiError> {
+    let [parent, grandparent] = kinds;
+    let Some(owner) = pod.controller.as_ref().filter(|owner| owner.kind == parent) else {
+        return Ok(None);
+    };
+    match read(client, owner, context).await?.and_then(|(_, parent)| parent.controller) {
+        Some(owner) if owner.kind == grandparent => read(client, &owner, context).await,
+        _ => Ok(None),
+    }
+}
+
+pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];

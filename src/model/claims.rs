@@ -1,0 +1,175 @@
+//! Devices that pods ask for through dynamic resource allocation.
+
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::{Catalogue, DEVICE_CLASS};
+use super::facts::{Fact, FactKind, Facts, Need};
+use super::field::{Field, Read};
+use super::gpus::Gpus;
+use super::path::FieldPath;
+use super::pod::{self, Accelerators};
+use super::prose::quoted;
+use super::workload::{Obstacle, Unknown, Workload};
+
+/// One of a pod's `resourceClaims`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub field: FieldPath,
+    pub name: String,
+    /// A ResourceClaim, which all pods that name it share. Otherwise a template, for one each.
+    pub is_shared: bool,
+}
+
+impl Claim {
+    pub fn read(claim: &Field<'_>) -> Read<Self> {
+        let shared = claim.string("resourceClaimName")?;
+        let is_shared = !shared.is_empty();
+        let name = if is_shared { shared } else { claim.string("resourceClaimTemplateName")? };
+        Ok(Self { field: claim.path(), name, is_shared })
+    }
+}
+
+/// What a claim, or a claim template, asks for: requests, each met by any one of its choices.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Devices(Vec<Vec<Choice>>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Choice {
+    class: String,
+    /// None for all that a node has.
+    count: Option<u64>,
+    mig_profile: Option<String>,
+}
+
+impl Fact for Devices {
+    fn read(object: &Field<'_>) -> Read<Self> {
+        let is_template = object.at("spec.spec")?.is_present();
+        let requests =
+            if is_template { "spec.spec.devices.requests" } else { "spec.devices.requests" };
+        let choices = |request: &Field<'_>| {
+            let exactly = request.at("exactly")?;
+            // Before v1beta2, the request held these fields itself.
+            let only = if exactly.is_present() { &exactly } else { request };
+            match request.list("firstAvailable", Choice::read)? {
+                // It watches devices that others hold, and takes none.
+                _ if only.flag("adminAccess")? => Ok(Vec::new()),
+                choices if choices.is_empty() => Ok(vec![Choice::read(only)?]),
+                choices => Ok(choices),
+            }
+        };
+        Ok(Self(object.list(requests, choices)?))
+    }
+}
+
+impl Choice {
+    fn read(request: &Field<'_>) -> Read<Self> {
+        let selectors = request.list("selectors", |selector| selector.string("cel.expression"))?;
+        let is_all = request.string("allocationMode")? == "All";
+        Ok(Self {
+            class: request.string("deviceClassName")?,
+            count: Some(request.count("count")?.unwrap_or(1)).filter(|_| !is_all),
+            mig_profile: selectors.iter().find_map(|expression| mig_profile(expression)),
+        })
+    }
+
+    /// The resource name and the amount. The error completes a sentence about the claim.
+    fn amount(&self, catalogue: &Catalogue) -> Result<(Gpus, String), String> {
+        let (resource, class) = (format!("{DEVICE_CLASS}{}", self.class), quoted(&self.class));
+        let slice = self.mig_profile.as_ref().filter(|_| self.class == "mig.nvidia.com");
+        let slice =
+            slice.and_then(|profile| catalogue.weight(&format!("nvidia.com/mig-{profile}")));
+        let amount = match (slice.or(catalogue.listed(&resource)), self.count) {
+            (None, _) => {
+                Err(format!("asks for devices of class {class}, which gpugate does not know"))
+            }
+            (Some(Gpus::ZERO), _) => Ok(Gpus::ZERO),
+            (_, None) => Err(format!("asks for all of a node's devices of class {class}")),
+            (Some(weight), Some(count)) => {
+                weight.times(count).ok_or("asks for too many devices".to_owned())
+            }
+        };
+        Ok((amount?, resource))
+    }
+}
+
+/// Only a selector that says this and no more: anything around it could let a larger slice match.
+fn mig_profile(expression: &str) -> Option<String> {
+    let bare = expression.replace(char::is_whitespace, "").replace('"', "'");
+    let profile =
+        bare.strip_prefix("device.attributes['gpu.nvidia.com'].profile=='")?.strip_suffix('\'')?;
+    (!profile.contains('\'')).then(|| profile.to_owned())
+}
+
+impl Devices {
+    /// Of several choices, the largest.
+    fn accelerators(&self, catalogue: &Catalogue) -> Result<Accelerators, String> {
+        let mut found = Accelerators::new();
+        for choices in &self.0 {
+            let amounts: Result<Vec<_>, _> =
+                choices.iter().map(|choice| choice.amount(catalogue)).collect();
+            if let Some((gpus, resource)) =
+                amounts?.into_iter().max().filter(|(gpus, _)| *gpus > Gpus::ZERO)
+            {
+                *found.entry(resource).or_default() += gpus;
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Adds what the workload's claims stand for to its GPUs. The claims that remain on a pod set are
+/// those that its own count does not cover: shared ones, and those that cannot be counted.
+pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
+    let mut counted: Vec<String> = Vec::new();
+    for set in workload.pod_sets.iter_mut().filter(|set| !set.claims.is_empty()) {
+        for claim in std::mem::take(&mut set.claims) {
+            match devices(&claim, &workload.namespace, facts, catalogue) {
+                Ok(found) if found.is_empty() => {}
+                Ok(found) if !claim.is_shared => pod::add(&mut set.accelerators, found),
+                Ok(found) => {
+                    if !counted.contains(&claim.name) {
+                        counted.push(claim.name.clone());
+                        workload.shared += found.into_values().sum();
+                        workload.queueing.obstacles.push(Obstacle {
+                            field: claim.field.clone(),
+                            problem: "names a ResourceClaim, and Kueue admits only claims from templates.".to_owned(),
+                            fix: "Use resourceClaimTemplateName.".to_owned(),
+                        });
+                    }
+                    set.claims.push(claim);
+                }
+                Err(unknown) => {
+                    workload.unknowns.push(unknown);
+                    set.claims.push(claim);
+                }
+            }
+        }
+        if set.add_up().is_none() {
+            let problem = "asks for more GPUs than can be counted.";
+            workload.unknowns.push(Unknown::new(set.template.clone(), problem, "Ask for fewer."));
+        }
+    }
+}
+
+fn devices(
+    claim: &Claim,
+    namespace: &str,
+    facts: &Facts,
+    catalogue: &Catalogue,
+) -> Result<Accelerators, Unknown> {
+    let (table, kind) = match claim.is_shared {
+        true => (&facts.claims, FactKind::ResourceClaim),
+        false => (&facts.claim_templates, FactKind::ResourceClaimTemplate),
+    };
+    let (field, key) = (claim.field.clone(), format!("{namespace}/{}", claim.name));
+    match table.get(&key) {
+        Err(need) => Err(Unknown::unread(field, need)),
+        Ok(None) => Err(Unknown::absent(field, &Need { kind, key })),
+        Ok(Some(devices)) => devices.accelerators(catalogue).map_err(|cause| {
+            let problem = format!("cannot be counted: {kind:?} {} {cause}.", quoted(&claim.name));
+            let fix = "Ask for an exact count, of a class that the setting accelerators.deviceClasses or gpugate knows.";
+            Unknown::new(field, &problem, fix)
+        }),
+    }
+}

@@ -1,0 +1,43 @@
+//! AppWrapper, which queues other objects as one.
+
+use super::{Draft, declared, group_of};
+use crate::model::field::{Field, Read};
+use crate::model::pod::{self, Layout, PodSet};
+
+pub fn wrapper(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    draft.suspended_by(spec)?;
+    for component in spec.at("components")?.items()? {
+        let object = component.at("template")?;
+        let kind = draft
+            .context
+            .catalogue
+            .kind(group_of(&object.string("apiVersion")?), &object.string("kind")?);
+        // What an object of a known kind holds is what runs, whatever the wrapper declares.
+        let Some(kind) = kind else {
+            for set in component.at("podSets")?.items()? {
+                let (path, count) = (set.string("path")?, set.count("replicas")?.unwrap_or(1));
+                component.each(&declared::steps(&path), &mut |template| {
+                    draft.pod_set(&template.path().to_string(), count, template)
+                })?;
+            }
+            continue;
+        };
+        let (inner, workload) = (kind.draft(&object, draft.context)?.workload, &mut draft.workload);
+        for set in inner.pod_sets {
+            let mut set = match set.layout {
+                Layout::Own => {
+                    PodSet { layout: Layout::Template, labels: inner.labels.clone(), ..set }
+                }
+                Layout::Runtime => set,
+                _ => PodSet { name: set.template.to_string(), ..set },
+            };
+            set.count = set.count.saturating_mul(inner.groups);
+            set.add_up().ok_or_else(|| pod::too_many(&object))?;
+            workload.pod_sets.push(set);
+        }
+        workload.other_images.extend(inner.other_images);
+        workload.unknowns.extend(inner.unknowns);
+        workload.is_service |= inner.is_service;
+    }
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Pod, and the kinds that only keep pods alive.
+
+use super::{Draft, batch, required};
+use crate::model::field::{Field, Read};
+use crate::model::keys;
+use crate::model::pod::Layout;
+
+/// One of a group counts as itself here. Only the check sees the whole group.
+pub fn pod(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    batch::deadline(spec, draft)?;
+    draft.pod_set("main", 1, draft.object)?;
+    let workload = &mut draft.workload;
+    for set in &mut workload.pod_sets {
+        set.layout = Layout::Own;
+        set.labels.clear();
+    }
+    let has = |key: &str| workload.annotations.contains_key(key);
+    workload.is_service = matches!(spec.at("restartPolicy")?.text()?, None | Some("Always"))
+        || has(keys::SERVICE)
+        || has(keys::POD_GROUP_SERVING);
+    workload.queueing.takes_no_gate =
+        has(keys::POD_GROUP) || workload.labels.contains_key(keys::POD_GROUP);
+    let gates = spec.list("schedulingGates", |gate| gate.string("name"))?;
+    workload.queueing.is_free = gates.iter().all(|gate| gate != keys::POD_GATE);
+    Ok(())
+}
+
+/// Kueue makes one Workload for each pod.
+pub fn deployment(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    let template = required(spec, "template")?;
+    draft.gated_through(&template)?;
+    draft.workload.groups = spec.count("replicas")?.unwrap_or(1);
+    draft.workload.queueing.takes_no_gate = true;
+    draft.pod_set("main", 1, &template)
+}
+
+pub fn stateful_set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+    let template = required(spec, "template")?;
+    draft.gated_through(&template)?;
+    draft.workload.queueing.is_rigid = true;
+    draft.pod_set("main", spec.count("replicas")?.unwrap_or(1), &template)
+}

@@ -1,0 +1,203 @@
+//! Every way to ask for a GPU, through the API server.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use xtask::api::path_of;
+use xtask::samples::{self, ALL_KINDS, GPU, QUEUE};
+use xtask::{Lenient, eventually, merged};
+
+use super::workloads::{is_held, is_running, note};
+use super::{Tenant, World, assert_refused, labelled, rules};
+use crate::assert_says;
+
+fn strict() -> Value {
+    merged(rules(), &json!({"queue": {"required": true}}))
+}
+
+#[test]
+fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> Result<()> {
+    let tenant = Tenant::new(&World::complete().cluster, "all-kinds", strict())?;
+    for kind in ALL_KINDS {
+        let good = tenant.workload(kind, "good", 1);
+        assert_refused(
+            &tenant.dry_run(&labelled(good.clone(), Value::Null))?,
+            "missing_required_label",
+        );
+        let foreign = tenant.workload_of(kind, "bad", &samples::template("ghcr.io/acme-evil/x", 1));
+        assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
+
+        let reply = tenant.dry_run(&good)?;
+        if kind == "JAXJob" {
+            assert_refused(&reply, "not_queueable");
+            assert_says(reply.body.text("/message"), "Kueue has not taken this JAXJob up");
+            continue;
+        }
+        assert_eq!(
+            reply.warnings.iter().filter(|warning| warning.contains("GPU policy")).count(),
+            0,
+            "{reply:?}"
+        );
+        let stored = reply.ok().context(kind)?;
+        let pods = samples::pods_of(&stored);
+        assert_eq!(pods.label("team"), "all-kinds", "{kind}");
+        assert_says(&pods["spec"]["affinity"].to_string(), "NVIDIA-H100-80GB-HBM3");
+        assert!(kind.contains("Cron") || stored.label(QUEUE) == "gpu", "{kind}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it() -> Result<()> {
+    let world = World::complete();
+    let tenant = Tenant::with_quota(
+        &world.cluster,
+        "counted",
+        1000,
+        json!({"teamGPUQuota": {"*": 2, "counted": 2}}),
+    )?;
+    tenant.running(&tenant.submit("filler", 2, Value::Null)?)?;
+    let kinds: Vec<&str> = ALL_KINDS.into_iter().filter(|kind| world.kueue.queues(kind)).collect();
+    for kind in &kinds {
+        tenant
+            .api
+            .create(&tenant.workload(kind, &format!("the-{}", kind.to_lowercase()), 2))
+            .context(*kind)?;
+    }
+    let all = |what: &str, is_so: fn(&Value) -> bool| {
+        eventually(what, || {
+            let mut workloads = tenant.workloads()?;
+            workloads.retain(|workload| !workload.name().contains("filler"));
+            let names = |wanted: bool| {
+                workloads.iter().filter(|w| is_so(w) == wanted).map(Value::name).collect::<Vec<_>>()
+            };
+            ensure!(
+                names(true).len() == kinds.len() && names(false).is_empty(),
+                "{:?} are, and {:?} are not",
+                names(true),
+                names(false)
+            );
+            Ok(workloads)
+        })
+    };
+    for workload in all("one held Workload for each kind", is_held)? {
+        assert_eq!(
+            ["/code", "/asked"].map(|key| note(&workload).text(key).to_owned()),
+            ["over_team_quota", "2"],
+            "{}",
+            workload.name()
+        );
+    }
+    for pod in tenant.api.list("/api/v1/namespaces/counted/pods")? {
+        assert!(
+            pod.name().starts_with("filler") || !pod.items("/spec/schedulingGates").is_empty(),
+            "{}",
+            pod.name()
+        );
+    }
+
+    tenant.set_rules(json!({"teamGPUQuota": {"counted": 100}}))?;
+    for workload in all("them all to run", is_running)? {
+        let sets = workload.items("/status/admission/podSetAssignments").iter();
+        let gpus: u64 =
+            sets.filter_map(|set| set["resourceUsage"][GPU].text("").parse::<u64>().ok()).sum();
+        assert_eq!(gpus, 2, "{}", workload.name());
+    }
+    let listed =
+        world.run(&["evidence", "list", "-n", "counted", "--decision=ALLOW", "-ojson"]).json();
+    for kind in &kinds {
+        let owner = format!("{kind}/the-{}", kind.to_lowercase());
+        let own: Vec<_> = listed
+            .items("/decisions")
+            .iter()
+            .filter(|decision| decision["owner"] == owner)
+            .collect();
+        assert_eq!(
+            own.iter().map(|d| (d.text("/team"), &d["gpus"])).collect::<Vec<_>>(),
+            [("counted", &json!(2))],
+            "{owner}"
+        );
+    }
+    eprintln!("Held, queued once and counted: {kinds:?}");
+    Ok(())
+}
+
+#[test]
+fn scaling_up_is_judged_and_scaling_down_passes() -> Result<()> {
+    let tenant = Tenant::new(&World::complete().cluster, "scaled", json!({"mode": "Audit"}))?;
+    let old = tenant.api.create(&labelled(tenant.workload("Deployment", "old", 1), Value::Null))?;
+    tenant.set_policy(merged(strict(), &json!({"maxGPUsPerWorkload": 4})))?;
+    let scale = |object: &Value, replicas: u64| {
+        tenant.api.send(
+            "PATCH",
+            &format!("{}/scale", path_of(object)),
+            &json!({"spec": {"replicas": replicas}}),
+        )
+    };
+    assert_refused(&scale(&old, 40)?, "missing_queue");
+    scale(&old, 0)?.ok()?;
+
+    let [deployment, set, lws, torch] =
+        ["Deployment", "StatefulSet", "LeaderWorkerSet", "PyTorchJob"].map(|kind| {
+            tenant.api.create(&tenant.workload(kind, &kind.to_lowercase(), 2)).unwrap()
+        });
+    // Each new pod or group is a Workload of its own, and meets the caps at the check.
+    for object in [&deployment, &lws] {
+        assert_eq!(scale(object, 3)?.warnings, [] as [String; 0]);
+        scale(object, 0)?.ok()?;
+    }
+    assert_refused(&scale(&set, 2)?, "not_queueable");
+    scale(&set, 0)?.ok()?;
+    assert_refused(&scale(&torch, 3)?, "over_workload_gpus");
+    Ok(())
+}
+
+#[test]
+fn kubectl_debug_is_judged_by_its_image_alone() -> Result<()> {
+    let tenant = Tenant::new(&World::shared().cluster, "debugged", json!({"mode": "Audit"}))?;
+    let pod = tenant.workload_of("Pod", "old", &samples::template("quay.io/old/x", 1));
+    tenant.api.create(&labelled(pod, Value::Null))?;
+    tenant.set_policy(strict())?;
+    let debug = |image: &str| {
+        tenant.kubectl(
+            &["debug", "-ndebugged", "old", "--profile=general", "--image", image],
+            &Value::Null,
+        )
+    };
+    let refused = debug("quay.io/old/x");
+    assert_says(
+        &refused.err,
+        "in 1 way:\n  1. disallowed_image_registry: spec.ephemeralContainers[0].image",
+    );
+    let allowed = debug("ghcr.io/acme/tools");
+    assert!(allowed.code == 0 && !allowed.err.contains("GPU policy"), "{allowed:?}");
+    Ok(())
+}
+
+#[test]
+fn a_claim_template_made_a_moment_before_its_job_is_counted() -> Result<()> {
+    let tenant = Tenant::without_queue(
+        &World::shared().cluster,
+        "claims",
+        json!({"maxGPUsPerWorkload": 2}),
+    )?;
+    for (kind, field, count) in [
+        ("ResourceClaimTemplate", "resourceClaimTemplateName", 2),
+        ("ResourceClaim", "resourceClaimName", 3),
+    ] {
+        let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", field: "gpus"}]}});
+        let job = tenant.workload_of("Job", "train", &merged(samples::template("x", 0), &claims));
+        let job = merged(job, &json!({"spec": {"parallelism": 2}}));
+        assert_refused(&tenant.dry_run(&job)?, "undecidable");
+
+        let spec = json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": count}}]}});
+        let spec = if kind == "ResourceClaim" { spec } else { json!({"spec": spec}) };
+        tenant.api.create(&json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "gpus", "namespace": "claims"}, "spec": spec}))?;
+        let reply = tenant.dry_run(&job)?;
+        assert_refused(&reply, "over_workload_gpus");
+        assert_says(
+            reply.body.text("/message"),
+            if count == 2 { "asks for 4 GPUs" } else { "asks for 3 GPUs" },
+        );
+    }
+    Ok(())
+}
