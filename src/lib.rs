@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod evidence;
+mod insight;
 mod journal;
 mod ledger;
 mod manifest;

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod crd;
+pub mod loose;
 pub mod status;
 
 use crate::model::facts::FactKind;
@@ -29,6 +30,9 @@ pub const BUDGETS: Resource = Resource::new(keys::API_VERSION, budget::KIND, "gp
 pub const EXCEPTIONS: Resource =
     Resource::new(keys::API_VERSION, exception::KIND, "gpupolicyexceptions");
 pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
+pub const COHORTS: Resource = Resource::new(KUEUE, "Cohort", "cohorts");
+pub const NODES: Resource = Resource::new("v1", "Node", "nodes");
+pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
 pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");

@@ -7,7 +7,9 @@ mod evidence;
 mod output;
 mod release;
 mod serve;
+mod ui;
 mod usage;
+mod why;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -42,6 +44,10 @@ enum Command {
     Serve(serve::Options),
     /// List what already runs in the cluster and breaks policy
     Audit(audit::Options),
+    /// Say why a job waits, who owns the reason, and what to do next
+    Why(why::Options),
+    /// Serve a read-only console on this machine, with your own rights
+    Ui(ui::Options),
     /// Report GPU-hours and cost, for chargeback
     Usage(usage::Options),
     /// Read and prove the AdmissionCheck's decisions
@@ -109,7 +115,7 @@ impl Home {
             Some(_) => given::settings(config)?,
             None => survey::settings(&client, &self.gpugate_namespace).await?.unwrap_or_default(),
         };
-        Ok(Survey::new(client, settings))
+        Ok(Survey::new(client, settings.into()))
     }
 
     /// Reads from the journal. A part that is missing may just have been compacted away, so it
@@ -147,6 +153,8 @@ pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
         Command::Audit(options) => block_on(audit::run(options)),
+        Command::Why(options) => block_on(why::run(options)),
+        Command::Ui(options) => block_on(ui::run(options)),
         Command::Completions { shell } => completions(shell),
         Command::Doctor(options) => block_on(doctor::run(options)),
         Command::Evidence(options) => block_on(evidence::run(options)),

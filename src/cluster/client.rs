@@ -98,6 +98,26 @@ impl Client {
         }
     }
 
+    /// The Workloads that wait in a LocalQueue, in order, from Kueue's visibility API.
+    pub async fn pending(&self, namespace: &str, queue: &str) -> Result<Option<Value>, ApiError> {
+        let queues = Resource {
+            api_version: "visibility.kueue.x-k8s.io/v1beta2",
+            kind: "LocalQueue",
+            plural: "localqueues",
+        };
+        if !is_dns_name(namespace) || !is_dns_name(queue) {
+            return Ok(None);
+        }
+        let url = format!(
+            "{}/pendingworkloads?limit=100000",
+            object_url(queues, &format!("{namespace}/{queue}"))
+        );
+        match self.call(Method::GET, &url, JSON, None).await {
+            Err(error) if error.has_code(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
     /// Creates the object or, if it has a resourceVersion, replaces that version.
     pub async fn put(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
         match object.pointer("/metadata/resourceVersion").and_then(Value::as_str) {
@@ -189,6 +209,14 @@ impl Client {
                 None => return Ok(()),
             }
         }
+    }
+
+    /// Whether the caller may list these in all namespaces, as far as is known.
+    pub async fn may_list(&self, resource: Resource) -> bool {
+        let first = self
+            .call(Method::GET, &format!("{}?limit=1", collection_url(resource, None)), JSON, None)
+            .await;
+        !first.is_err_and(|error| error.has_code(403))
     }
 
     /// The namespace of the kubeconfig's context.

@@ -42,10 +42,10 @@ pub async fn settings(client: &Client, namespace: &str) -> Result<Option<Setting
 }
 
 impl Survey {
-    pub fn new(client: Client, settings: Settings) -> Self {
+    pub fn new(client: Client, settings: Arc<Settings>) -> Self {
         Self {
             client,
-            snapshot: Snapshot::new(Source::Files, Arc::new(settings)),
+            snapshot: Snapshot::new(Source::Files, settings),
             unseen: Vec::new(),
             tried: Vec::new(),
         }

@@ -15,6 +15,8 @@ pub struct Note {
     pub time: Time,
     #[serde(flatten)]
     pub decision: Decision,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     /// What Kueue had assigned when the Workload was held. It would most likely assign the same
     /// again, so a hold is tested against this; otherwise it would be resumed only to be held.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,6 +55,7 @@ impl Note {
             id: run.decision.clone(),
             time: run.allowed,
             decision,
+            team: run.account.holder.team.clone(),
             assigned: Vec::new(),
             rejects_at: None,
         }

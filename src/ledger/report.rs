@@ -77,6 +77,8 @@ pub struct Report {
     pub by: Vec<By>,
     pub window: Window,
     pub zone: Zone,
+    /// Only these flavors count. Empty for all.
+    pub flavors: Vec<String>,
     pub lines: BTreeMap<Key, Totals>,
     pub total: Totals,
     rows: u64,
@@ -84,13 +86,25 @@ pub struct Report {
 
 impl Report {
     pub fn new(by: Vec<By>, window: Window, zone: Zone) -> Self {
-        Self { by, window, zone, lines: BTreeMap::new(), total: Totals::default(), rows: 0 }
+        Self {
+            by,
+            window,
+            zone,
+            flavors: Vec::new(),
+            lines: BTreeMap::new(),
+            total: Totals::default(),
+            rows: 0,
+        }
     }
 
     pub fn add(&mut self, row: &Row, is_running: bool) {
         self.rows += 1;
         let period = if self.by.contains(&By::Day) { Period::Daily } else { Period::Once };
-        for stretch in &row.stretches {
+        for stretch in row
+            .stretches
+            .iter()
+            .filter(|s| self.flavors.is_empty() || self.flavors.contains(&s.share.flavor))
+        {
             let mut rest = Window { start: stretch.from, end: stretch.to }.within(self.window);
             while rest.start < rest.end {
                 let part = self.zone.window(period, rest.start).within(rest);

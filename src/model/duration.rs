@@ -26,6 +26,14 @@ impl Seconds {
         (total > 0).then_some(Self(total))
     }
 
+    /// In its largest unit, as kubectl shows an age.
+    pub fn roughly(self) -> String {
+        let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+        let (size, unit) =
+            units.into_iter().find(|(size, _)| self.0 >= 2 * size).unwrap_or((1, 's'));
+        format!("{}{unit}", self.0 / size)
+    }
+
     /// Reads a decimal number of hours. None for zero.
     pub fn parse_hours(text: &str) -> Option<Self> {
         scaled(text.trim(), 3600).filter(|seconds| *seconds > 0).map(Self)

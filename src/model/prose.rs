@@ -40,3 +40,13 @@ pub fn printable(text: &str) -> String {
         text.to_owned()
     }
 }
+
+/// One word of a shell command, whatever it holds.
+pub fn shell_word(text: &str) -> String {
+    match !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c))
+    {
+        true => text.to_owned(),
+        false => format!("'{}'", printable(text).replace('\'', r"'\''")),
+    }
+}

@@ -12,6 +12,15 @@ pub enum QuantityError {
 
 /// A quantity rounded up to a whole number, as Kubernetes rounds it: `1`, `"8"`, `2000m`, `1k`.
 pub fn whole(text: &str) -> Result<u64, QuantityError> {
+    scaled(text, 0)
+}
+
+/// In thousandths, as CPUs need.
+pub fn milli(text: &str) -> Result<u64, QuantityError> {
+    scaled(text, 3)
+}
+
+fn scaled(text: &str, places: i128) -> Result<u64, QuantityError> {
     let text = text.trim();
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
@@ -36,7 +45,7 @@ pub fn whole(text: &str) -> Result<u64, QuantityError> {
         return Err(QuantityError::Negative);
     }
 
-    let tens = i128::from(tens) - fraction.len() as i128;
+    let tens = i128::from(tens) + places - fraction.len() as i128;
     let power = u32::try_from(tens.unsigned_abs()).ok().and_then(|n| 10_u128.checked_pow(n));
     let value = if tens < 0 {
         Some(power.map_or(1, |power| mantissa.div_ceil(power)))

@@ -58,7 +58,9 @@ pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
     for supplies in case.route.supplies().chunk_by(|a, b| a.index == b.index) {
         let supplies: Vec<&Supply<'_>> = supplies.iter().collect();
         let steps = steering::steer(&supplies, &case.policies, case);
-        if let Some(supply) = supplies.first().filter(|supply| !steps.is_empty() && supply.set.can_be_steered()) {
+        if let Some(supply) =
+            supplies.first().filter(|supply| !steps.is_empty() && supply.set.can_be_steered())
+        {
             editor.require(supply.set, &steps);
             added.steering.entry(supply.set.name.clone()).or_default().extend(steps);
         }

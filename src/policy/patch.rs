@@ -65,11 +65,9 @@ impl<'a> Editor<'a> {
     /// Adds the requirements to each term of the set's node affinity that lacks them.
     pub fn require(&mut self, set: &PodSet, requirements: &[Requirement]) {
         if set.layout == Layout::Runtime {
-            
             let mut placement = set.placement.clone();
             requirements.iter().for_each(|requirement| placement.require(requirement));
-            if placement != set.placement && set.can_be_steered()
-            {
+            if placement != set.placement && set.can_be_steered() {
                 let terms =
                     placement.terms.iter().map(|term| json!({"matchExpressions": term})).collect();
                 let spec = TERMS.rsplit('.').fold(terms, |inner: Value, key| json!({key: inner}));

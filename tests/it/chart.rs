@@ -111,9 +111,9 @@ fn the_dashboards_queries_parse() -> Result<()> {
     let scratch = Scratch::new()?;
     let file = scratch
         .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
-    let ran = crate::run(Command::new(debian::promtool()?).args(["check", "rules"]).arg(file), b"");
-assert_says(&(ran.out + &ran.err), &format!("SUCCESS: {} rules found", rules.len()));
-Ok(())
+    let ran = crate::run(Command::new(debian::promtool()?).args(["check", "rules", "--lint=none"]).arg(file), b"");
+    assert_says(&(ran.out + &ran.err), &format!("SUCCESS: {} rules found", rules.len()));
+    Ok(())
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 14] = [
     "model",
     "policy",
     "ledger",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 13] = [
     "tls",
     "controller",
     "webhook",
+    "insight",
     "cli",
 ];
 const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];

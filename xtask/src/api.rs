@@ -134,9 +134,9 @@ impl Api {
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>> {
         let list = self.get(path)?;
-// The items of a built-in kind leave these out.
-let of = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
-Ok(list.items("/items").iter().map(|item| crate::merged(item.clone(), &of)).collect())
+        // The items of a built-in kind leave these out.
+        let of = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
+        Ok(list.items("/items").iter().map(|item| crate::merged(item.clone(), &of)).collect())
     }
 
     /// The object as it is stored now.

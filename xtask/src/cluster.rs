@@ -20,7 +20,7 @@ pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate"
 
 pub struct Cluster {
     pub admin: Api,
-    pub(crate) pki: Pki,
+    pub pki: Pki,
     pub control_plane: ControlPlane,
     pub scratch: Scratch,
 }
@@ -74,7 +74,7 @@ impl Cluster {
             "--leader-elect=false",
             "--secure-port=0",
         ]);
-        Process::start(&mut manager, &self.scratch.path("kube-controller-manager.log"))
+        Process::start(manager, &self.scratch.path("kube-controller-manager.log"))
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -13,8 +13,8 @@ use crate::tools::KUBERNETES;
 
 pub struct ControlPlane {
     pub admin: Api,
-    _api_server: Process,
-    _etcd: Process,
+    pub api_server: Process,
+    pub etcd: Process,
 }
 
 impl ControlPlane {
@@ -30,7 +30,7 @@ impl ControlPlane {
             format!("--initial-cluster=default={peers}"),
             "--unsafe-no-fsync".into(),
         ]);
-        let mut etcd = Process::start(&mut etcd, &scratch.path("etcd.log"))?;
+        let mut etcd = Process::start(etcd, &scratch.path("etcd.log"))?;
 
         let (port, token) = (free_port()?, format!("{:032x}", fastrand::u128(..)));
         let tokens =
@@ -60,7 +60,7 @@ impl ControlPlane {
             // No controller manager runs to make each namespace's default account.
             "--disable-admission-plugins=ServiceAccount",
         ]);
-        let mut server = Process::start(&mut server, &scratch.path("kube-apiserver.log"))?;
+        let mut server = Process::start(server, &scratch.path("kube-apiserver.log"))?;
 
         let admin = Api::new(format!("https://127.0.0.1:{port}"), &pki.ca, token)?;
         eventually("kube-apiserver", || {
@@ -69,6 +69,6 @@ impl ControlPlane {
             admin.get("/readyz")?;
             admin.get("/api/v1/namespaces/default")
         })?;
-        Ok(Self { admin, _api_server: server, _etcd: etcd })
+        Ok(Self { admin, api_server: server, etcd })
     }
 }

@@ -2,14 +2,16 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use xtask::browser::{Browser, Console};
 use xtask::cluster::Cluster;
+use xtask::kubelet::{self, Fate};
 use xtask::kueue::Kueue;
 use xtask::tools::{self, KUBERNETES};
-use xtask::{eventually, repo};
+use xtask::{Lenient, eventually, merged, repo, samples};
 
 const REFUSALS: [(&str, &str, &str); 5] = [
     (
@@ -23,14 +25,14 @@ const REFUSALS: [(&str, &str, &str); 5] = [
     ("too-many-gpus", "over_workload_gpus", "GPUs are counted over all pods."),
 ];
 
-pub fn run(binary: &Path, exit: bool) -> Result<()> {
+pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> {
     let (interrupt, interrupted) = std::sync::mpsc::channel();
     println!("Starting etcd, kube-apiserver and gpugate on loopback …");
     let cluster = Cluster::start()?;
     let kueue = Kueue::start(&cluster)?;
     let gpugate = cluster.start_gpugate(binary, &json!({}))?;
     cluster.register(&gpugate)?;
-    println!("Running with {}. There are no nodes, so no pod starts.", kueue.describe());
+    println!("Running with {}. There is no kubelet, so no container starts.", kueue.describe());
     tools::run(cluster.kubectl()?.args([
         "config",
         "set-context",
@@ -39,6 +41,25 @@ pub fn run(binary: &Path, exit: bool) -> Result<()> {
     ]))?;
 
     tour(&cluster)?;
+    furnish(&cluster)?;
+    heading("Each job that waits has a layer, a reason and a next step.");
+    for (job, expected) in [("sweep-c", "over_team_quota"), ("embed", "CrashLoopBackOff")] {
+        let why = || {
+            Command::new(binary)
+                .args(["why", "job", job])
+                .env("KUBECONFIG", cluster.kubeconfig())
+                .output()
+        };
+        let answer = eventually(expected, || {
+            let answer = String::from_utf8(why()?.stdout)?;
+            ensure!(answer.contains(expected), "{answer}");
+            Ok(answer)
+        })?;
+        println!("$ gpugate why job {job}\n{answer}");
+    }
+    let console = Console::start(binary, &cluster.kubeconfig())?;
+    println!("The console is at {}", console.url);
+    screenshots.map(|folder| photograph(&console, folder)).transpose()?;
     if exit {
         return Ok(());
     }
@@ -108,6 +129,71 @@ fn hold_and_release(cluster: &Cluster) -> Result<()> {
     )?;
     heading("Each run reserves its hours and its cost from the team's budget.");
     show("get gpubudgets", "USD")
+}
+
+/// Nodes, and jobs in every state, for the console to show.
+fn furnish(cluster: &Cluster) -> Result<()> {
+    heading("With no kubelet here, the demo writes Nodes and pod statuses itself.");
+    let api = &cluster.admin;
+    for index in 0..12 {
+        kubelet::node(
+            api,
+            &format!("gpu-{index}"),
+            if index < 8 { "NVIDIA-A100-SXM4-80GB" } else { "NVIDIA-L4" },
+            8,
+        )?;
+    }
+    api.create(&samples::namespace("ml-speech", &json!({"team": "speech"})))?;
+    api.create(&samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]))?;
+    api.create(&samples::local_queue("ml-speech", "gpu", "speech"))?;
+    api.create(&samples::budget(
+        "speech",
+        &json!({"scope": {"team": "speech"}, "period": "Weekly", "gpuHours": 800}),
+    ))?;
+    let no_node = "0/12 nodes are available: 4 Insufficient nvidia.com/gpu, 8 node(s) didn't match Pod's node affinity/selector.";
+    let jobs = [
+        ("ml-vision", "embed", 1, Some(Fate::Crashing("gpu-0", "CUDA out of memory"))),
+        ("ml-speech", "transcribe", 8, Some(Fate::Running("gpu-8"))),
+        ("ml-speech", "align", 6, Some(Fate::Unschedulable(no_node))),
+        ("ml-speech", "distil", 8, None),
+        ("ml-vision", "sweep-c", 32, None),
+    ];
+    for (namespace, name, gpus, fate) in jobs {
+        let metadata =
+            json!({"name": name, "namespace": namespace, "labels": {"cost-center": "cc-1042"}});
+        let job = samples::workload(
+            "Job",
+            &metadata,
+            &samples::template("ghcr.io/acme/train:1", gpus.min(8)),
+        );
+        let job = api.create(&merged(job, &json!({"spec": {"parallelism": gpus.div_ceil(8)}})))?;
+        if let Some(fate) = fate {
+            eventually("the job to start", || {
+                (api.reread(&job)?.at("/spec/suspend") == false).then_some(()).context("suspended")
+            })?;
+            kubelet::pod(api, &job, &fate)?;
+        }
+    }
+    Ok(())
+}
+
+fn photograph(console: &Console, folder: &Path) -> Result<()> {
+    let browser = Browser::start()?;
+    std::fs::create_dir_all(folder)?;
+    for view in
+        ["workloads", "job?job=ml-vision/Job/sweep-c", "capacity", "budgets", "evidence", "queues"]
+    {
+        for (width, scheme) in [(1280, "light"), (1280, "dark"), (390, "light")] {
+            browser.emulate(width, scheme)?;
+            browser.open(&format!("{}{view}", console.url))?;
+            let name = view.split('?').next().unwrap_or_default();
+            std::fs::write(
+                folder.join(format!("{name}-{width}-{scheme}.png")),
+                browser.screenshot()?,
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn heading(text: &str) {

@@ -13,7 +13,6 @@ use crate::process::{Process, Scratch, free_port};
 
 pub struct Gpugate {
     pub process: Process,
-    command: Command,
     pub(crate) port: u16,
     pub(crate) admin_port: u16,
     pub scratch: Scratch,
@@ -44,16 +43,15 @@ impl Gpugate {
         command.arg(format!("--listen=127.0.0.1:{port}"));
         command.env("GPUGATE_ADMIN_LISTEN", format!("127.0.0.1:{admin_port}"));
         command.arg("--config").arg(scratch.write("settings.json", settings.to_string())?);
-        let process = Process::start(&mut command, &scratch.path("gpugate.log"))?;
-        let mut gpugate = Self { process, command, port, admin_port, scratch };
+        let process = Process::start(command, &scratch.path("gpugate.log"))?;
+        let mut gpugate = Self { process, port, admin_port, scratch };
         gpugate.wait_until_live()?;
         Ok(gpugate)
     }
 
     /// `kill -9`, and a new process on the same ports.
     pub fn restart(&mut self) -> Result<()> {
-        self.process.kill();
-        self.process = Process::start(&mut self.command, &self.scratch.path("gpugate.log"))?;
+        self.process.restart()?;
         self.wait_until_live()?;
         self.wait_until_ready()
     }

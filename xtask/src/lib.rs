@@ -1,6 +1,7 @@
 //! A real Kubernetes control plane on loopback with gpugate in it, for the tests and the demo.
 
 pub mod api;
+pub mod browser;
 pub mod cases;
 pub mod chart;
 pub mod cluster;
@@ -8,6 +9,8 @@ pub mod control_plane;
 pub mod crds;
 pub mod debian;
 pub mod gpugate;
+pub mod https;
+pub mod kubelet;
 pub mod kueue;
 pub mod pki;
 pub mod process;

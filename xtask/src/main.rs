@@ -17,6 +17,9 @@ enum Task {
         /// Stop after the tour
         #[arg(long)]
         exit: bool,
+        /// Save a picture of each of the console's pages here
+        #[arg(long, value_name = "FOLDER")]
+        screenshots: Option<PathBuf>,
     },
     /// Run every test, first installing what they need
     Test {
@@ -30,9 +33,9 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo { exit } => {
+        Task::Demo { exit, screenshots } => {
             tools::KUBERNETES.ensure()?;
-            demo::run(&build()?, exit)
+            demo::run(&build()?, exit, screenshots.as_deref())
         }
         Task::Test { arguments } => {
             tools::KUBERNETES.ensure()?;

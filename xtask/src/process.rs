@@ -71,21 +71,37 @@ impl std::fmt::Display for Exited {
 impl std::error::Error for Exited {}
 
 pub struct Process {
+    command: Command,
     child: Child,
     log: PathBuf,
     watchdog: Option<Watchdog>,
 }
 
 impl Process {
-    pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
+    pub fn start(mut command: Command, log: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).open(log)?;
         command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
         let child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        let mut process = Self { child, log: log.to_owned(), watchdog: None };
-        process.watchdog =
-            Some(Watchdog::start(r#"kill -9 "$0""#, process.child.id().to_string())?);
+        let mut process = Self { command, child, log: log.to_owned(), watchdog: None };
+        process.guard()?;
         Ok(process)
+    }
+
+    /// `kill -9`, and the same command again.
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        self.child = self.command.spawn()?;
+        self.guard()
+    }
+
+    fn guard(&mut self) -> Result<()> {
+        self.watchdog = Some(Watchdog::start(r#"kill -9 "$0""#, self.id().to_string())?);
+        Ok(())
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn log(&self) -> String {

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::Health::{Failed, Warning};
-use super::{Notes, items, text};
+use super::Notes;
+use crate::api::loose::Loose;
 use crate::api::{BUDGETS, LEASES, POLICIES, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
 use crate::cluster::now;
@@ -13,13 +14,6 @@ use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::prose::joined;
 use crate::model::time::Time;
-
-fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(object, "/status/conditions")
-        .iter()
-        .find(|condition| text(condition, "/type") == kind)
-        .unwrap_or(&Value::Null)
-}
 
 pub async fn kueue(client: &Client, notes: &mut Notes) -> Result<(), ApiError> {
     match client.serves(WORKLOADS).await? {
@@ -41,8 +35,8 @@ pub async fn leader(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError
         lease.pointer("/spec/leaseDurationSeconds").and_then(Value::as_u64).unwrap_or(0) * 2,
     );
     let is_fresh =
-        Time::parse(text(&lease, "/spec/renewTime")).is_some_and(|time| now() <= time.plus(length));
-    match text(&lease, "/spec/holderIdentity") {
+        Time::parse(lease.text("/spec/renewTime")).is_some_and(|time| now() <= time.plus(length));
+    match lease.text("/spec/holderIdentity") {
         holder if is_fresh && !holder.is_empty() => notes.ok(format!("{holder} decides.")),
         _ => notes.add(
             Failed,
@@ -54,7 +48,7 @@ pub async fn leader(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError
 }
 
 pub async fn active_and_attached(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError> {
-    let is_ours = |check: &Value| text(check, "/spec/controllerName") == keys::CONTROLLER;
+    let is_ours = |check: &Value| check.text("/spec/controllerName") == keys::CONTROLLER;
     let checks = home.client.list(FactKind::AdmissionCheck.into(), None, is_ours).await?;
     let queues = home.client.list(FactKind::ClusterQueue.into(), None, |_| true).await?;
     if checks.is_empty() {
@@ -65,15 +59,16 @@ pub async fn active_and_attached(home: &ConfigMaps, notes: &mut Notes) -> Result
         );
     }
     for check in &checks {
-        let (name, active) = (key_of(check), condition(check, "Active"));
+        let (name, active) = (key_of(check), check.condition("Active"));
         let carries = |queue: &&Value| {
-            items(queue, "/spec/admissionChecksStrategy/admissionChecks")
+            queue
+                .items("/spec/admissionChecksStrategy/admissionChecks")
                 .iter()
-                .any(|entry| text(entry, "/name") == name)
+                .any(|entry| entry.text("/name") == name)
         };
         let carriers: Vec<String> = queues.iter().filter(carries).map(key_of).collect();
         let inactive = format!("AdmissionCheck {name} is not active, so its queues admit nothing");
-        match (text(active, "/status"), text(active, "/reason")) {
+        match (active.text("/status"), active.text("/reason")) {
             ("True", _) if carriers.is_empty() => notes.add(
                 Warning,
                 format!("No ClusterQueue carries AdmissionCheck {name}, so no cap or budget binds."),
@@ -81,8 +76,8 @@ pub async fn active_and_attached(home: &ConfigMaps, notes: &mut Notes) -> Result
             ),
             ("True", _) => notes.ok(format!("AdmissionCheck {name} is active, and on {}.", joined(carriers, "and"))),
             (_, "") => notes.add(Failed, format!("{inactive}: gpugate has not seen it."), "Start gpugate."),
-            (_, "JournalDamaged") => notes.add(Failed, format!("{inactive}: {}.", text(active, "/message")), "Restore the journal; see docs/journal.md."),
-            _ => notes.add(Failed, format!("{inactive}: {}.", text(active, "/message")), "Create or mend that policy."),
+            (_, "JournalDamaged") => notes.add(Failed, format!("{inactive}: {}.", active.text("/message")), "Restore the journal; see docs/journal.md."),
+            _ => notes.add(Failed, format!("{inactive}: {}.", active.text("/message")), "Create or mend that policy."),
         }
     }
     Ok(())
@@ -99,7 +94,7 @@ pub async fn policies(client: &Client, notes: &mut Notes) -> Result<(), ApiError
             );
         }
         for object in &all {
-            let (name, ready) = (key_of(object), condition(object, "Ready"));
+            let (name, ready) = (key_of(object), object.condition("Ready"));
             let (what, edit) = (
                 format!("{} {name}", resource.kind),
                 format!("kubectl edit {} {name}", resource.plural),
@@ -110,14 +105,14 @@ pub async fn policies(client: &Client, notes: &mut Notes) -> Result<(), ApiError
                     format!("gpugate has not read {what} as it is now."),
                     "Try again, and see whether a replica leads.",
                 );
-            } else if text(ready, "/status") != "True" {
-                notes.add(Failed, format!("{what}: {}.", text(ready, "/message")), &edit);
+            } else if ready.text("/status") != "True" {
+                notes.add(Failed, format!("{what}: {}.", ready.text("/message")), &edit);
             } else if resource == POLICIES {
-                notes.ok(format!("{what} is in mode {}.", text(object, "/spec/mode")));
+                notes.ok(format!("{what} is in mode {}.", object.text("/spec/mode")));
             }
-            for warning in items(object, "/status/warnings") {
+            for warning in object.items("/status/warnings") {
                 let fix = format!("Change the queue or flavor that this names, or `{edit}`.");
-                notes.add(Warning, format!("{what}: {}.", text(warning, "")), fix);
+                notes.add(Warning, format!("{what}: {}.", warning.text("")), fix);
             }
         }
     }

@@ -5,7 +5,7 @@ mod webhook;
 
 use clap::Args;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::output::{self, BAD, Format, GOOD, WARN};
 use super::{Home, Outcome};
@@ -88,14 +88,6 @@ impl Notes {
             other => other,
         }
     }
-}
-
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Health::{Failed, Warning};
-use super::{Notes, items, text};
+use super::Notes;
+use crate::api::loose::Loose;
 use crate::api::{MUTATING, REGISTRATIONS};
 use crate::cluster::client::{ApiError, Client, key_of};
 use crate::cluster::now;
@@ -26,20 +27,20 @@ pub async fn registration(home: &ConfigMaps, notes: &mut Notes) -> Result<(), Ap
             continue;
         };
         let may_ignore = |hook: &&Value| {
-            ["scale.", "own-kinds."].iter().any(|own| text(hook, "/name").starts_with(own))
+            ["scale.", "own-kinds."].iter().any(|own| hook.text("/name").starts_with(own))
         };
         let spares_us = |hook: &Value| {
-            let expressions = items(hook, "/namespaceSelector/matchExpressions").iter();
+            let expressions = hook.items("/namespaceSelector/matchExpressions").iter();
             expressions
-                .filter(|e| text(e, "/operator") == "NotIn")
-                .flat_map(|e| items(e, "/values"))
+                .filter(|e| e.text("/operator") == "NotIn")
+                .flat_map(|e| e.items("/values"))
                 .any(|name| *name == home.namespace)
         };
-        let strict = || items(&object, "/webhooks").iter().filter(|hook| !may_ignore(hook));
-        if let Some(hook) = strict().find(|hook| text(hook, "/failurePolicy") != "Fail") {
+        let strict = || object.items("/webhooks").iter().filter(|hook| !may_ignore(hook));
+        if let Some(hook) = strict().find(|hook| hook.text("/failurePolicy") != "Fail") {
             notes.add(
                 Failed,
-                format!("{} lets requests through when gpugate is down.", text(hook, "/name")),
+                format!("{} lets requests through when gpugate is down.", hook.text("/name")),
                 "Set its failurePolicy to Fail.",
             );
         } else if !strict().all(spares_us) {
@@ -61,8 +62,8 @@ pub async fn registration(home: &ConfigMaps, notes: &mut Notes) -> Result<(), Ap
 pub async fn order(client: &Client, notes: &mut Notes) -> Result<(), ApiError> {
     let [(_, ours), _] = REGISTRATIONS;
     let is_kueues = |configuration: &Value| {
-        let rules = items(configuration, "/webhooks").iter().flat_map(|hook| items(hook, "/rules"));
-        rules.flat_map(|rule| items(rule, "/apiGroups")).any(|group| group == "kueue.x-k8s.io")
+        let rules = configuration.items("/webhooks").iter().flat_map(|hook| hook.items("/rules"));
+        rules.flat_map(|rule| rule.items("/apiGroups")).any(|group| group == "kueue.x-k8s.io")
             || key_of(configuration).contains("kueue")
     };
     match client.list(MUTATING, None, is_kueues).await?.iter().map(key_of).min() {
@@ -81,7 +82,7 @@ pub async fn certificate(client: &Client, notes: &mut Notes) -> Result<(), ApiEr
     let mut expiries = Vec::new();
     for (resource, name) in REGISTRATIONS {
         let object = client.get(resource, name).await?.unwrap_or_default();
-        expiries.extend(items(&object, "/webhooks").iter().map(|hook| Bundle::of(hook).expiry()));
+        expiries.extend(object.items("/webhooks").iter().map(|hook| Bundle::of(hook).expiry()));
     }
     let fix = "gpugate's log says why it has written none; with cert-manager, look at its Certificate and at cainjector.";
     match expiries.into_iter().min() {

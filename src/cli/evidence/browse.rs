@@ -43,12 +43,12 @@ pub struct Filter {
 pub struct Line {
     pub id: String,
     seq: u64,
-    time: Time,
+    pub time: Time,
     pub namespace: String,
     pub owner: String,
-    workload: String,
-    team: Option<String>,
-    gpus: Value,
+    pub workload: String,
+    pub team: Option<String>,
+    pub gpus: Value,
     #[serde(flatten)]
     pub decision: Decision,
 }

@@ -1,8 +1,8 @@
 //! `gpugate evidence`: reading and proving the check's decisions.
 
-mod browse;
+pub mod browse;
 mod prove;
-mod source;
+pub mod source;
 
 use std::path::PathBuf;
 

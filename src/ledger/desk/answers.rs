@@ -23,8 +23,14 @@ impl Desk {
         now: Time,
         new_id: &mut dyn FnMut() -> String,
     ) -> Option<()> {
-        let note =
-            Note { id: new_id(), time: now, decision, assigned: Vec::new(), rejects_at: None };
+        let note = Note {
+            id: new_id(),
+            time: now,
+            decision,
+            team: judged.demand.account.holder.team.clone(),
+            assigned: Vec::new(),
+            rejects_at: None,
+        };
         let workload = self.items.get(key)?.workload.clone();
         let (demand, ran_before) = (&judged.demand, workload.ran_before.unwrap_or_default());
         let run = Run {
@@ -82,7 +88,14 @@ impl Desk {
                 } else {
                     Vec::new()
                 };
-                let note = Note { id: new_id(), time: now, decision, assigned, rejects_at };
+                let note = Note {
+                    id: new_id(),
+                    time: now,
+                    decision,
+                    team: judged.demand.account.holder.team.clone(),
+                    assigned,
+                    rejects_at,
+                };
                 self.note_down(key, judged, situation, note.clone());
                 note
             }

@@ -248,6 +248,6 @@ fn focus_is_valid(world: &World, csv: &str) -> Result<()> {
         .filter_map(|line| line.split_once(": FAIL")?.0.split(' ').next_back())
         .collect();
     assert_eq!(failed, ["InvoiceId-C-005-C"], "{}", ran.err);
-    assert!(ran.out.matches(": PASS").count() > 130);
+    assert!(ran.out.matches(": PASS").count() > 200);
     Ok(())
 }

@@ -71,9 +71,15 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
     for namespace in ["kube-system", "kueue-system", "gpugate-system"] {
         for kind in ["Job", "Pod"] {
-            let reply = tenant.api.try_create(&merged(tenant.workload(kind, "system", 1), &json!({"metadata": {"namespace": namespace}})))?;
-// Our own namespace takes only restricted pods, which this one is not.
-assert!(reply.code == 201 || reply.body.text("/message").contains("violates PodSecurity"), "{reply:?}");
+            let reply = tenant.api.try_create(&merged(
+                tenant.workload(kind, "system", 1),
+                &json!({"metadata": {"namespace": namespace}}),
+            ))?;
+            // Our own namespace takes only restricted pods, which this one is not.
+            assert!(
+                reply.code == 201 || reply.body.text("/message").contains("violates PodSecurity"),
+                "{reply:?}"
+            );
         }
     }
 

@@ -6,6 +6,7 @@ mod burst;
 mod caps;
 mod certificates;
 mod children;
+mod console;
 mod evidence;
 mod exceptions;
 mod install;
@@ -15,6 +16,7 @@ mod policies;
 mod rollout;
 mod scenarios;
 mod traces;
+mod why;
 mod workloads;
 
 use std::process::Command;

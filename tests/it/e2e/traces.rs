@@ -120,7 +120,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         .submit("large", 3, json!({"spec": {"template": {"spec": {"containers": secret}}}}))
         .unwrap_err()
         .to_string();
-    let id = refusal.split("(decision ").nth(1).unwrap().trim_end_matches(')');
+    let id = refusal.split("(decision ").nth(1).unwrap().split(')').next().unwrap();
     let (service, review) =
         find("the refusal's span", &|span| hex(&span.trace_id) == id && span.name == "validate")?;
     assert_says(&service, "\"gpugate\"");

@@ -73,7 +73,7 @@ pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     command
         .arg("--feature-gates=VisibilityOnDemand=false,SparkApplicationIntegration=true")
         .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
-    let process = Process::start(&mut command, &cluster.scratch.path("kueue.log"))?;
+    let process = Process::start(command, &cluster.scratch.path("kueue.log"))?;
 
     // Last first: the caller knows that both are in force once the mutating one is.
     for configuration in read_yaml(&upstream.join("kueue/webhooks.yaml"))?.into_iter().rev() {

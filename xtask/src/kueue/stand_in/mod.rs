@@ -20,12 +20,13 @@ use crate::cluster::Cluster;
 
 pub struct StandIn {
     is_stopped: Arc<AtomicBool>,
+    _webhook: crate::https::Server,
 }
 
 impl StandIn {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
-        webhook::start(cluster, Arc::clone(&is_stopped))?;
+        let _webhook = webhook::start(cluster)?;
         let (mut mirror, stop) = (
             Mirror::start(cluster.admin.as_user(super::USER), &is_stopped),
             Arc::clone(&is_stopped),
@@ -36,9 +37,10 @@ impl StandIn {
                 jobs::reconcile(&mut mirror);
                 workloads::reconcile(&mut mirror);
                 scheduler::schedule(&mut mirror);
+                scheduler::report(&mut mirror);
             }
         });
-        Ok(Self { is_stopped })
+        Ok(Self { is_stopped, _webhook })
     }
 }
 

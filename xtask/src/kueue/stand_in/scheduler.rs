@@ -59,6 +59,32 @@ pub fn schedule(mirror: &mut Mirror) {
     }
 }
 
+/// What each ClusterQueue has reserved.
+pub fn report(mirror: &mut Mirror) {
+    let workloads = mirror.all("Workload");
+    for queue in mirror.all("ClusterQueue") {
+        let reservation = |flavor: &Value| {
+            let holders = workloads.iter().filter(|w| {
+                w.text("/status/admission/clusterQueue") == queue.name() && !w.is("Finished")
+            });
+            let total: u64 = holders.map(|holder| held(holder, flavor.text("/name"))).sum();
+            json!({"name": flavor.at("/name"), "resources": [{"name": GPU, "total": total.to_string()}]})
+        };
+        let reserved: Value =
+            queue.items("/spec/resourceGroups/0/flavors").iter().map(reservation).collect();
+        if *queue.at("/status/flavorsReservation") != reserved {
+            let next = with_status(Value::clone(&queue), &json!({"flavorsReservation": reserved}));
+            mirror.put_status(&with_condition(
+                next,
+                "Active",
+                true,
+                "Ready",
+                "Can admit new workloads",
+            ));
+        }
+    }
+}
+
 fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
     let namespace = workload.text("/metadata/namespace");
     let replaced =
@@ -139,6 +165,16 @@ fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
             Value::clone(victim),
             "Preempted",
             "Preempted to accommodate a workload",
+        ));
+    } else if workload.condition("QuotaReserved").is_null() {
+        let message =
+            format!("couldn't assign flavors to pod set main: insufficient unused quota for {GPU}");
+        mirror.put_status(&with_condition(
+            workload.clone(),
+            "QuotaReserved",
+            false,
+            "Pending",
+            &message,
         ));
     }
     false

@@ -1,0 +1,11 @@
+//! Why work waits, and what there is room for: what `why` and the console show.
+//!
+//! `gather` and `overview` read the cluster with the caller's rights. The rest reasons on what they read.
+
+pub mod capacity;
+pub mod diagnosis;
+pub mod gather;
+pub mod overview;
+pub mod pods;
+pub mod quota;
+pub mod stages;

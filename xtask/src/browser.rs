@@ -1,0 +1,161 @@
+//! The console, and a headless Chromium to look at it through WebDriver.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::api::{Reply, agent};
+use crate::process::{Process, Scratch, free_port};
+use crate::{Lenient, debian, eventually};
+
+pub const TAB: &str = "\u{e004}";
+pub const ENTER: &str = "\u{e007}";
+
+/// A running `gpugate ui`.
+pub struct Console {
+    /// With its token, and a slash at the end.
+    pub url: String,
+    _process: Process,
+    _scratch: Scratch,
+}
+
+impl Console {
+    pub fn start(binary: &Path, kubeconfig: &Path) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let mut command = Command::new(binary);
+        command.arg("ui").env("KUBECONFIG", kubeconfig);
+        let mut process = Process::start(command, &scratch.path("ui.log"))?;
+        let url = eventually("the console's address", || {
+            process.ensure_running()?;
+            process
+                .log()
+                .split(' ')
+                .find(|word| word.starts_with("http://") && word.ends_with('/'))
+                .map(str::to_owned)
+                .context("none yet")
+        })?;
+        Ok(Self { url, _process: process, _scratch: scratch })
+    }
+}
+
+pub struct Browser {
+    session: String,
+    _driver: Process,
+    _scratch: Scratch,
+}
+
+impl Browser {
+    pub fn start() -> Result<Self> {
+        let (scratch, port) = (Scratch::new()?, free_port()?);
+        let mut command = Command::new(debian::chromedriver()?);
+        command.arg(format!("--port={port}"));
+        let driver = Process::start(command, &scratch.path("driver.log"))?;
+        let profile = format!("--user-data-dir={}", scratch.path("profile").display());
+        let mut flags = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-dev-shm-usage",
+            "--no-proxy-server",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            // Chromium ends when this pipe closes, however the driver dies.
+            "--remote-debugging-pipe",
+            &profile,
+        ];
+        // As root it starts in no other way.
+        flags.extend((std::fs::metadata(scratch.path(""))?.uid() == 0).then_some("--no-sandbox"));
+        let options =
+            json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let root = format!("http://127.0.0.1:{port}/session");
+        let session = eventually("Chromium", || {
+            post(&root, &json!({"capabilities": {"alwaysMatch": options}}))
+        })?;
+        let browser = Self {
+            session: format!("{root}/{}", session.text("/sessionId")),
+            _driver: driver,
+            _scratch: scratch,
+        };
+        browser.emulate(1280, "light")?;
+        Ok(browser)
+    }
+
+    fn call(&self, command: &str, body: &Value) -> Result<Value> {
+        post(&format!("{}/{command}", self.session), body)
+    }
+
+    fn devtools(&self, method: &str, parameters: &Value) -> Result<Value> {
+        self.call("goog/cdp/execute", &json!({"cmd": method, "params": parameters}))
+    }
+
+    /// A screen of this width, and `light` or `dark`.
+    pub fn emulate(&self, width: u32, scheme: &str) -> Result<()> {
+        self.devtools(
+            "Emulation.setDeviceMetricsOverride",
+            &json!({"width": width, "height": 860, "deviceScaleFactor": 1, "mobile": false}),
+        )?;
+        self.devtools(
+            "Emulation.setEmulatedMedia",
+            &json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        )
+        .map(drop)
+    }
+
+    pub fn open(&self, url: &str) -> Result<()> {
+        self.call("url", &json!({"url": url})).map(drop)
+    }
+
+    /// The value of a JavaScript expression.
+    pub fn ask(&self, expression: &str) -> Result<Value> {
+        self.call("execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
+    }
+
+    /// The visible text of everything that a selector finds, a line for each.
+    pub fn text(&self, selector: &str) -> Result<String> {
+        let all = format!(
+            "[...document.querySelectorAll({})].map(e => e.innerText.replace(/\\s+/g, ' ').trim()).join('\\n')",
+            json!(selector)
+        );
+        Ok(self.ask(&all)?.text("").to_owned())
+    }
+
+    pub fn press(&self, keys: &str) -> Result<()> {
+        let actions: Vec<Value> = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})))
+            .collect();
+        self.call(
+            "actions",
+            &json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]}),
+        )
+        .map(drop)
+    }
+
+    /// What pages have put on the browser's console since this was last asked.
+    pub fn complaints(&self) -> Result<Value> {
+        self.call("se/log", &json!({"type": "browser"}))
+    }
+
+    /// A PNG.
+    pub fn screenshot(&self) -> Result<Vec<u8>> {
+        Ok(BASE64_STANDARD
+            .decode(self.devtools("Page.captureScreenshot", &json!({}))?.text("/data"))?)
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = agent("").map(|agent| agent.delete(&self.session).call());
+    }
+}
+
+fn post(url: &str, body: &Value) -> Result<Value> {
+    Ok(Reply::read(agent("")?.post(url).send(body.to_string())?)?.ok()?.at("/value").clone())
+}
