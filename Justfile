@@ -8,6 +8,14 @@ demo *flags:
 test *filter:
     cargo xtask test {{filter}}
 
+# Measure gpugate beside its peers
+bench *parts:
+    cargo xtask bench {{parts}}
+
+# Run under load and faults, then check every promise
+chaos seed:
+    cargo xtask chaos --seed {{seed}}
+
 # Check formatting and lints, as CI does
 lint:
     cargo fmt --all --check

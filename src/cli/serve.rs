@@ -17,7 +17,7 @@ use crate::journal::shelf::ConfigMaps;
 use crate::manifest::{self, given};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
-use crate::telemetry::{self, probes, trace};
+use crate::telemetry::{log, probes, trace};
 use crate::tls;
 use crate::tls::inject::Injector;
 use crate::tls::keeper::{self, Keeper};
@@ -65,15 +65,15 @@ pub struct Options {
     /// After SIGTERM, keep serving this many seconds while unready, until callers have moved on
     #[arg(long, value_name = "SECONDS", env = "GPUGATE_SHUTDOWN_DELAY", default_value_t = 0)]
     shutdown_delay: u64,
-    /// What to log: error, warn, info or debug
-    #[arg(long, value_name = "FILTER", env = "GPUGATE_LOG", default_value = "info")]
+    /// What to log
+    #[arg(long, value_name = "LEVEL", env = "GPUGATE_LOG", default_value = "info", value_parser = ["error", "warn", "info", "debug"])]
     log: String,
     #[command(flatten)]
     connection: Connection,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
-    telemetry::start_logs(&options.log).context("--log")?;
+    log::start(&options.log).context("--log")?;
     tokio::task::block_in_place(trace::start);
     let terminated = termination()?;
     let settings = Arc::new(given::settings(options.config.as_deref())?);
@@ -123,7 +123,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         }
         Some(_) => None,
     });
-    tasks.spawn(server::serve(admin, None, probes, CancellationToken::new()));
+    tasks.spawn(server::serve_apart(admin, probes)?);
 
     tokio::select! {
         () = terminated => tracing::info!("shutting down"),
@@ -135,6 +135,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     stop.cancel();
     webhooks.await?;
     check.join_next().await.transpose()?;
+    log::flush();
     tokio::task::block_in_place(trace::flush);
     Ok(Outcome::Fine)
 }

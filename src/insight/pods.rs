@@ -67,7 +67,9 @@ fn state(pod: &Value) -> PodState {
         }
         "Running" => PodState::Running,
         _ if !pod.items("/spec/schedulingGates").is_empty() => PodState::Gated,
-        _ if scheduled.text("/status") == "False" && scheduled.text("/reason") != "SchedulingGated" => {
+        _ if scheduled.text("/status") == "False"
+            && scheduled.text("/reason") != "SchedulingGated" =>
+        {
             PodState::Unschedulable(Condition::of(scheduled))
         }
         _ if pod.text("/spec/nodeName").is_empty() => PodState::Unplaced,

@@ -67,7 +67,8 @@ pub(super) async fn read_head(
     Ok(Some((head, signed, shelf::version_of(&object).unwrap_or_default().to_owned())))
 }
 
-/// The GPUs in use, which the leader keeps beside the head for the replicas that hold no book.
+/// The GPUs in use. While an elastic job runs, the leader keeps them beside the head, so that a
+/// replica with no book can judge its growth.
 pub async fn in_use(shelf: &impl Shelf) -> Result<Vec<(Holder, Gpus)>, JournalError> {
     match shelf.get(HEAD).await?.and_then(|head| shelf::binary(&head, IN_USE_KEY)) {
         Some(compressed) => shelf::decode(&shelf::expand(&compressed)?),

@@ -84,6 +84,8 @@ pub struct Leader {
     pub shelf: Memory,
     pub retention: Retention,
     writer: Option<Writer<Memory>>,
+    /// Decisions before this are left out, as if they had expired.
+    evidence_from: Time,
 }
 
 fn signer() -> Signer {
@@ -92,7 +94,13 @@ fn signer() -> Signer {
 
 impl Leader {
     pub fn new(world: World) -> Self {
-        Self { world, shelf: Memory::default(), retention: Retention::default(), writer: None }
+        Self {
+            world,
+            shelf: Memory::default(),
+            retention: Retention::default(),
+            writer: None,
+            evidence_from: Time(0),
+        }
     }
 
     pub async fn settle(&mut self) {
@@ -116,7 +124,9 @@ impl Leader {
             self.world.restart_from(book);
         }
         let (writer, world) = (self.writer.as_mut().unwrap(), &mut self.world);
-        let plan = world.plan();
+        let mut plan = world.plan();
+        plan.records
+            .retain(|record| record.decision().is_none() || world.now >= self.evidence_from);
         if !plan.records.is_empty() {
             writer.append(&plan.records, &plan.rows, world.desk.book(), world.now).await?;
         }
@@ -230,4 +240,48 @@ async fn another_currency_is_refused_rather_than_added_up() {
     leader.work(1).await;
     let refusal = Writer::take_over(leader.shelf, signer(), "EUR").await.err().unwrap();
     assert!(refusal.to_string().contains("its amounts are in USD"));
+}
+
+#[tokio::test]
+#[ignore = "it makes the input of `cargo xtask bench year`"]
+async fn write_a_year() {
+    const DAY: u64 = 86_400;
+    let (end, mut random) = (crate::cluster::now(), fastrand::Rng::with_seed(840));
+    let mut leader = Leader::new(World::new(&end.minus(Seconds(366 * DAY)).to_string(), &[]));
+    leader.evidence_from = end.minus(Seconds(98 * DAY));
+    for hour in 0..365 * 24 {
+        let names: Vec<String> =
+            (0..137).map(|_| format!("train-{hour}-{:08x}", random.u32(..))).collect();
+        for name in &names {
+            let (team, flavor) =
+                (format!("team-{}", random.u8(..50)), ["a100", "l4"][random.usize(..2)]);
+            leader.world.submit(&Job {
+                name,
+                team: &team,
+                flavor,
+                gpus: random.u64(1..=8),
+                limit: Some(7200),
+                service: None,
+            });
+        }
+        leader.settle().await;
+        leader.world.now.0 += 3600;
+        for name in &names {
+            leader.world.finish(name, leader.world.now.minus(Seconds(random.u64(..3500))));
+            leader.world.delete(name);
+        }
+        leader.world.started.clear();
+    }
+    leader.settle().await;
+    let mut rows = 0;
+    Journal::open(&leader.shelf)
+        .await
+        .unwrap()
+        .unwrap()
+        .usage(&leader.shelf, Time(0), Time::NEVER, |_| rows += 1)
+        .await
+        .unwrap();
+    assert_eq!(rows, 365 * 24 * 137);
+    let objects = json!(leader.shelf.0.lock().unwrap().objects.values().collect::<Vec<_>>());
+    std::fs::write(std::env::var_os("GPUGATE_YEAR").unwrap(), objects.to_string()).unwrap();
 }

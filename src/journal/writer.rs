@@ -120,10 +120,13 @@ impl<S: Shelf> Writer<S> {
 
     async fn commit(&mut self, head: Head, book: &Book) -> Result<(), JournalError> {
         let signed = head.signed(&self.signer);
-        let in_use = json!(book.in_use().into_iter().collect::<Vec<_>>()).to_string();
+        let in_use = book.runs().any(|run| run.is_elastic).then(|| {
+            let all = json!(book.in_use().into_iter().collect::<Vec<_>>()).to_string();
+            BASE64_STANDARD.encode(shelf::compress(all.as_bytes()))
+        });
         let content = json!({
             "data": {HEAD_KEY: signed.to_string()},
-            "binaryData": {IN_USE_KEY: BASE64_STANDARD.encode(shelf::compress(in_use.as_bytes()))},
+            "binaryData": {IN_USE_KEY: in_use},
         });
         let stored = match self
             .shelf

@@ -31,6 +31,8 @@ pub struct Run {
     pub is_bound: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_service: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_elastic: bool,
     /// Kueue's count of the Workload's earlier runs, when this one was allowed.
     pub ran_before: Seconds,
     #[serde(default, skip_serializing_if = "Option::is_none")]

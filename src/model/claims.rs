@@ -1,5 +1,7 @@
 //! Devices that pods ask for through dynamic resource allocation.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{Catalogue, DEVICE_CLASS};
@@ -121,15 +123,14 @@ impl Devices {
 /// Adds what the workload's claims stand for to its GPUs. The claims that remain on a pod set are
 /// those that its own count does not cover: shared ones, and those that cannot be counted.
 pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
-    let mut counted: Vec<String> = Vec::new();
+    let mut counted = BTreeSet::new();
     for set in workload.pod_sets.iter_mut().filter(|set| !set.claims.is_empty()) {
         for claim in std::mem::take(&mut set.claims) {
             match devices(&claim, &workload.namespace, facts, catalogue) {
                 Ok(found) if found.is_empty() => {}
                 Ok(found) if !claim.is_shared => pod::add(&mut set.accelerators, found),
                 Ok(found) => {
-                    if !counted.contains(&claim.name) {
-                        counted.push(claim.name.clone());
+                    if counted.insert(claim.name.clone()) {
                         workload.shared += found.into_values().sum();
                         workload.queueing.obstacles.push(Obstacle {
                             field: claim.field.clone(),

@@ -14,6 +14,9 @@ pub struct Malformed {
     pub problem: String,
 }
 
+/// In a list that a rule reads. Some are compared with one another.
+const MOST_ITEMS: usize = 10_000;
+
 pub type Read<T> = Result<T, Malformed>;
 
 /// A place in the tree, possibly empty. It links to its parent, so that a path is built only
@@ -103,6 +106,9 @@ impl<'a> Field<'a> {
     pub fn items(&'a self) -> Read<impl Iterator<Item = Field<'a>>> {
         let items = match self.value {
             Json::Null => &[],
+            Json::Array(items) if items.len() > MOST_ITEMS => {
+                return Err(self.malformed("has more than 10,000 items"));
+            }
             Json::Array(items) => items.as_slice(),
             _ => return Err(self.expected("a list")),
         };

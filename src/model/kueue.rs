@@ -154,6 +154,7 @@ impl KueueWorkload {
             self.restarts_always |= template.string("spec.restartPolicy")? == "Always";
             self.pod_sets.push(PodSet::read(&set.string("name")?, count, &template, catalogue)?);
         }
+        self.pod_sets.shrink_to_fit();
         let Some(reserved) = &mut self.admission else { return Ok(()) };
         reserved.assignments = admission.list("podSetAssignments", |assigned| {
             let name = assigned.string("name")?;
@@ -230,8 +231,7 @@ impl KueueWorkload {
         (workload.shared, workload.unknowns) = (Gpus::ZERO, Vec::new());
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {
-            key == keys::SUBMITTER
-                || key == keys::TRACEPARENT
+            [keys::SUBMITTER, keys::TRACEPARENT, keys::ELASTIC].contains(&key.as_str())
                 || keys::ESTIMATED_HOURS.contains(&key.as_str())
         });
         // This is the limit that Kueue will keep to, whatever the label says now.

@@ -51,7 +51,7 @@ pub enum Layout {
 
 pub type Accelerators = BTreeMap<String, Gpus>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ImageUse {
     pub field: FieldPath,
     pub image: String,

@@ -1,5 +1,7 @@
 //! The two questions that a request raises: what to add to it, and whether to let it in.
 
+use std::collections::HashSet;
+
 use json_patch::Patch;
 
 use super::assess::{self, Demand};
@@ -218,9 +220,9 @@ pub fn validate_added_images(
     old: &Workload,
     now: Time,
 ) -> Verdict {
-    let mut added = pod.clone();
+    let (mut added, known): (_, HashSet<_>) = (pod.clone(), old.images().collect());
     for set in &mut added.pod_sets {
-        set.images.retain(|used| old.images().all(|known| known != used));
+        set.images.retain(|used| !known.contains(used));
     }
     let mut verdict = judge_afresh(snapshot, Subject::stored(&added, now));
     let codes = [
@@ -376,7 +378,7 @@ fn record(
 
 /// Drops a warning that only repeats another policy's refusal.
 fn settle(mut verdict: Verdict) -> Verdict {
-    let denied: Vec<String> =
+    let denied: HashSet<String> =
         verdict.with_action(Action::Deny).map(|f| f.message.clone()).collect();
     verdict.findings.retain(|f| f.action != Action::Warn || !denied.contains(&f.message));
     verdict

@@ -21,6 +21,7 @@ pub mod route;
 mod rules;
 mod run_time;
 pub mod settings;
+mod shortlist;
 pub mod snapshot;
 pub mod spec;
 mod steering;

@@ -11,6 +11,7 @@ use super::caps::Holder;
 use super::compile::Policy;
 use super::exception::Exception;
 use super::settings::Settings;
+use super::shortlist::Shortlist;
 use super::spec::Workloads;
 use crate::model::facts::{Facts, Need};
 use crate::model::gpus::Gpus;
@@ -39,6 +40,7 @@ pub struct Snapshot {
     pub in_use: Option<Arc<[(Holder, Gpus)]>>,
     /// Highest priority first, then by name.
     policies: Arc<[Arc<Policy>]>,
+    shortlist: Arc<Shortlist>,
     /// By name.
     budgets: Arc<[Arc<Budget>]>,
     pub exceptions: Arc<[Arc<Exception>]>,
@@ -54,6 +56,7 @@ impl Snapshot {
             facts: Facts::default(),
             in_use: None,
             policies: Arc::new([]),
+            shortlist: Arc::default(),
             budgets: Arc::new([]),
             exceptions: Arc::new([]),
             balances: Arc::default(),
@@ -80,6 +83,7 @@ impl Snapshot {
     pub fn set_policies(&mut self, policies: impl IntoIterator<Item = Arc<Policy>>) {
         let mut policies: Vec<Arc<Policy>> = policies.into_iter().collect();
         policies.sort_by_cached_key(|policy| (Reverse(policy.spec.priority), policy.name.clone()));
+        self.shortlist = Arc::new(Shortlist::of(&policies));
         self.policies = policies.into();
     }
 
@@ -103,7 +107,12 @@ impl Snapshot {
         is_accelerated: bool,
     ) -> impl Iterator<Item = (&'a Policy, Option<Need>)> {
         let known = self.facts.namespaces.get(namespace);
-        self.policies.iter().filter_map(move |policy| {
+        let places = match &known {
+            Ok(found) => self.shortlist.places(namespace, found.map(|found| &found.labels)),
+            Err(_) => (0..self.policies.len()).collect(),
+        };
+        places.into_iter().filter_map(move |place| {
+            let policy = self.policies.get(place)?;
             let scope = &policy.spec.scope;
             if !is_accelerated && scope.workloads == Workloads::Accelerated {
                 return None;

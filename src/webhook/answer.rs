@@ -8,6 +8,7 @@ use crate::model::workload::Workload;
 use crate::policy::engine::{self, Mutation};
 use crate::policy::finding::{Action, Code, Verdict};
 use crate::policy::snapshot::Snapshot;
+use crate::telemetry::log;
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::trace::{About, Span};
 
@@ -112,6 +113,7 @@ pub fn judged_by(
         list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
     let exceptions = list(verdict.exceptions().into_iter().map(str::to_owned).collect());
     tracing::info!(
+        target: log::BATCHED,
         decision_id = id,
         allowed,
         operation = ?request.operation,

@@ -171,6 +171,7 @@ impl Response {
         let reason = match code {
             403 => "Forbidden",
             413 => "RequestEntityTooLarge",
+            429 => "TooManyRequests",
             503 => "ServiceUnavailable",
             _ => "BadRequest",
         };

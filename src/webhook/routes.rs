@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::Request as HttpRequest;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response as HttpResponse};
 use axum::routing::post;
 use http_body_util::BodyExt;
 use opentelemetry::trace::SpanKind;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use super::gate::{Gate, Step};
@@ -22,6 +23,9 @@ use crate::telemetry::trace::{self, Span};
 
 /// An update holds two objects, and the API server takes up to 3 MiB of each.
 const MOST_BYTES: usize = 8 << 20;
+/// Reviews up to this size always have room. Larger ones share `ROOM`, and are shed beyond it.
+const SMALL: usize = 64 << 10;
+static ROOM: Semaphore = Semaphore::const_new(32 << 20);
 /// The longest that an API server waits for any webhook.
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -52,8 +56,10 @@ async fn handle(step: Step, gate: &Gate, request: HttpRequest) -> HttpResponse {
     let received = tokio::time::timeout(BODY_DEADLINE, receive(incoming, &mut body)).await;
     let received = received
         .unwrap_or_else(|_| Err((StatusCode::REQUEST_TIMEOUT, "it arrived too slowly".into())));
-    let parsed = received
-        .and_then(|()| Request::parse(&body).map_err(|cause| (StatusCode::BAD_REQUEST, cause)));
+    let (_room, parsed) = match received {
+        Ok(room) => (room, Request::parse(&body).map_err(|cause| (StatusCode::BAD_REQUEST, cause))),
+        Err(refusal) => (None, Err(refusal)),
+    };
     let (status, response, uid) = match parsed {
         Ok(request) => {
             let parent = head.headers.get("traceparent").and_then(|value| value.to_str().ok());
@@ -84,21 +90,37 @@ async fn handle(step: Step, gate: &Gate, request: HttpRequest) -> HttpResponse {
     (status, json, response.into_body(&uid)).into_response()
 }
 
-async fn receive(mut body: Body, into: &mut Vec<u8>) -> Result<(), (StatusCode, String)> {
-    let mut total: usize = 0;
+/// Returns the room that the body takes. Of one that is refused, only the start is kept.
+async fn receive(
+    mut body: Body,
+    into: &mut Vec<u8>,
+) -> Result<Option<SemaphorePermit<'static>>, (StatusCode, String)> {
+    let announced = body.size_hint().exact().and_then(|size| usize::try_from(size).ok());
+    let size = announced.unwrap_or(MOST_BYTES);
+    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, "it is larger than 8 MiB".to_owned());
+    let room = match u32::try_from(size) {
+        _ if size <= SMALL => Ok(None),
+        Ok(permits) if size <= MOST_BYTES => {
+            ROOM.try_acquire_many(permits).map(Some).map_err(|_| {
+                (
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "too many large ones are under way; try again".to_owned(),
+                )
+            })
+        }
+        _ => Err(too_large()),
+    };
+    let (kept, mut total) = (if room.is_ok() { size } else { SMALL }, 0);
+    into.reserve_exact(announced.unwrap_or(0).min(kept));
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
         let Some(data) = frame.data_ref() else { continue };
+        into.extend_from_slice(data.get(..kept - into.len()).unwrap_or(data));
         total += data.len();
         // Some excess is read and dropped: a client that is cut off while it writes never sees why.
-        if total <= MOST_BYTES {
-            into.extend_from_slice(data);
-        } else if total > 8 * MOST_BYTES {
+        if total > 8 * MOST_BYTES {
             break;
         }
     }
-    if total > MOST_BYTES {
-        return Err((StatusCode::PAYLOAD_TOO_LARGE, "it is larger than 8 MiB".into()));
-    }
-    Ok(())
+    if total > MOST_BYTES { Err(too_large()) } else { room }
 }

@@ -32,9 +32,11 @@ pub async fn serve(
 ) {
     let (slots, graceful) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
     let accept = async {
-        while let Ok(slot) = Arc::clone(&slots).acquire_owned().await {
+        loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
+                    // One too many is closed at once. Left waiting, it would use up its caller's time.
+                    let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
                     let connection =
                         connect(stream, tls.clone(), router.clone(), graceful.watcher());
                     tokio::spawn(async move { (connection.await, slot) });
@@ -49,6 +51,25 @@ pub async fn serve(
     stop.run_until_cancelled(accept).await;
     drop(listener);
     let _ = timeout(DRAIN, graceful.shutdown()).await;
+}
+
+/// On a thread of its own, so that it answers however busy the others are. Ends only on a failure.
+pub fn serve_apart(
+    listener: TcpListener,
+    router: Router,
+) -> std::io::Result<impl Future<Output = ()>> {
+    let (listener, runtime) =
+        (listener.into_std()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let (alive, ended) = tokio::sync::oneshot::channel::<()>();
+    std::thread::Builder::new().spawn(move || {
+        let _alive = alive;
+        runtime.block_on(async {
+            if let Ok(listener) = TcpListener::from_std(listener) {
+                serve(listener, None, router, CancellationToken::new()).await;
+            }
+        })
+    })?;
+    Ok(async { drop(ended.await) })
 }
 
 async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, watcher: Watcher) {
@@ -72,6 +93,7 @@ async fn speak(
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE)
+        .max_buf_size(64 << 10)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     if let Err(error) = watcher.watch(connection).await {
         tracing::debug!(%error, "connection ended");

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::process::Scratch;
-use xtask::tools::{self, ACTIONLINT};
+use xtask::tools::{self, LINTERS};
 use xtask::{Lenient, chart, debian, read_yaml, repo};
 
 use crate::{assert_says, gpugate};
@@ -111,7 +111,10 @@ fn the_dashboards_queries_parse() -> Result<()> {
     let scratch = Scratch::new()?;
     let file = scratch
         .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
-    let ran = crate::run(Command::new(debian::promtool()?).args(["check", "rules", "--lint=none"]).arg(file), b"");
+    let ran = crate::run(
+        Command::new(debian::promtool()?).args(["check", "rules", "--lint=none"]).arg(file),
+        b"",
+    );
     assert_says(&(ran.out + &ran.err), &format!("SUCCESS: {} rules found", rules.len()));
     Ok(())
 }
@@ -119,7 +122,19 @@ fn the_dashboards_queries_parse() -> Result<()> {
 #[test]
 fn the_workflows_pass_actionlint() -> Result<()> {
     let files = ["ci", "release"].map(|name| repo(&format!(".github/workflows/{name}.yaml")));
-    tools::run(Command::new(ACTIONLINT.program("actionlint")?).args(files)).map(drop)
+    tools::run(Command::new(LINTERS.program("actionlint")?).args(files)).map(drop)
+}
+
+#[test]
+fn the_shell_script_and_the_style_sheet_pass_their_linters() -> Result<()> {
+    tools::run(Command::new(LINTERS.program("shellcheck")?).arg(repo(".ci/run")))?;
+    let lint = [
+        "lint",
+        "--error-on-warnings",
+        "--skip=style/noDescendingSpecificity",
+        "src/cli/ui/console.css",
+    ];
+    tools::run(Command::new(LINTERS.program("biome")?).args(lint).current_dir(repo(""))).map(drop)
 }
 
 #[test]

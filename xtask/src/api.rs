@@ -23,7 +23,12 @@ pub fn agent(ca: &str) -> Result<Agent> {
     let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(pki::provider());
     let tls = tls.root_certs(RootCerts::new_with_certs(&roots)).build();
     let config = Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
-    Ok(config.timeout_global(Some(Duration::from_secs(1800))).build().into())
+    Ok(config
+        .max_idle_connections_per_host(32)
+        .max_idle_connections(32)
+        .timeout_global(Some(Duration::from_secs(1800)))
+        .build()
+        .into())
 }
 
 #[derive(Debug)]
@@ -58,8 +63,8 @@ impl Reply {
 pub struct Api {
     agent: Agent,
     pub url: String,
-    ca: String,
-    token: String,
+    pub ca: String,
+    pub token: String,
     impersonates: Option<String>,
     pod_uid: Option<String>,
 }
@@ -110,11 +115,31 @@ impl Api {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        let mut request = Request::builder()
+        self.forward(
+            method,
+            path,
+            &[("content-type", content)],
+            Some(body)
+                .filter(|body| !body.is_null())
+                .map(Value::to_string)
+                .unwrap_or_default()
+                .as_bytes(),
+        )
+    }
+
+    pub fn forward(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<Response<ureq::Body>> {
+        let request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url))
-            .header("authorization", format!("Bearer {}", self.token))
-            .header("content-type", content);
+            .header("authorization", format!("Bearer {}", self.token));
+        let mut request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         if let Some(user) = &self.impersonates {
             request = request.header("impersonate-user", user);
         }
@@ -123,8 +148,8 @@ impl Api {
                 request.header("impersonate-extra-authentication.kubernetes.io%2Fpod-uid", uid);
         }
         Ok(match body {
-            Value::Null => self.agent.run(request.body(())?)?,
-            body => self.agent.run(request.body(body.to_string())?)?,
+            [] => self.agent.run(request.body(())?)?,
+            body => self.agent.run(request.body(body)?)?,
         })
     }
 
@@ -178,8 +203,19 @@ impl Api {
 
     /// The events of a watch on a collection, starting with what exists, until the server ends it.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
-        let response =
-            self.open("GET", &format!("{path}?watch=true&resourceVersion=0"), &Value::Null)?;
+        self.watch_from(path, "0")
+    }
+
+    pub fn watch_from(
+        &self,
+        path: &str,
+        version: &str,
+    ) -> Result<impl Iterator<Item = Value> + use<>> {
+        let response = self.open(
+            "GET",
+            &format!("{path}?watch=true&resourceVersion={version}"),
+            &Value::Null,
+        )?;
         ensure!(response.status() == 200, "cannot watch {path}: {}", response.status());
         let lines = BufReader::new(response.into_body().into_reader()).lines();
         Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))

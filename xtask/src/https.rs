@@ -74,11 +74,14 @@ impl Drop for Server {
     }
 }
 
-/// The head and the body of a request or a response that gives its length.
+/// The head and the body of a request or a response.
 pub fn read_message(stream: &mut BufReader<impl Read>) -> Result<(String, Vec<u8>)> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         ensure!(stream.read_line(&mut head)? > 0, "closed");
+    }
+    if head.contains("Transfer-Encoding: chunked") {
+        return Ok((head, read_chunks(stream)?));
     }
     let length = head
         .lines()
@@ -87,4 +90,17 @@ pub fn read_message(stream: &mut BufReader<impl Read>) -> Result<(String, Vec<u8
     let mut body = vec![0; length.map_or(Ok(0), |(_, value)| value.trim().parse())?];
     stream.read_exact(&mut body)?;
     Ok((head, body))
+}
+
+fn read_chunks(stream: &mut impl BufRead) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let mut line = String::new();
+        stream.read_line(&mut line)?;
+        let size = stream.take(u64::from_str_radix(line.trim(), 16)?).read_to_end(&mut body)?;
+        stream.read_line(&mut line)?;
+        if size == 0 {
+            return Ok(body);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod browser;
 pub mod cases;
+pub mod chaos;
 pub mod chart;
 pub mod cluster;
 pub mod control_plane;
@@ -15,6 +16,7 @@ pub mod kueue;
 pub mod pki;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod samples;
 pub mod tools;
 

@@ -27,6 +27,19 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Measure gpugate beside its peers, with release builds
+    Bench {
+        /// Only these parts; see docs/performance.md
+        parts: Vec<String>,
+    },
+    /// Run two replicas under load and faults, then check every promise
+    Chaos {
+        #[arg(long)]
+        seed: u64,
+        /// How many times to go through all the faults
+        #[arg(long, default_value_t = 1)]
+        rounds: u32,
+    },
     /// Rewrite the files that are generated from the code
     Generate,
 }
@@ -49,6 +62,18 @@ fn main() -> Result<()> {
                 ),
             }
             finish(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
+        }
+        Task::Bench { parts } => {
+            finish(cargo().args(["bench", "--locked", "--bench=compare", "--"]).args(parts))
+        }
+        Task::Chaos { seed, rounds } => {
+            let breaches = xtask::chaos::run(
+                &build()?,
+                &xtask::chaos::Plan { seed, rounds, has_bugs: false },
+            )?;
+            ensure!(breaches.is_empty(), "promises were broken:\n{}", breaches.join("\n"));
+            println!("Every promise held.");
+            Ok(())
         }
         Task::Generate => {
             finish(

@@ -108,13 +108,15 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    pub fn tail(&self) -> String {
+        let log = self.log();
+        log.lines().skip(log.lines().count().saturating_sub(15)).collect::<Vec<_>>().join("\n")
+    }
+
     pub fn ensure_running(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         self.watchdog = None;
-        let log = self.log();
-        let tail: Vec<&str> = log.lines().skip(log.lines().count().saturating_sub(15)).collect();
-        Err(Exited(format!("{} ends with {status}:\n{}", self.log.display(), tail.join("\n")))
-            .into())
+        Err(Exited(format!("{} ends with {status}:\n{}", self.log.display(), self.tail())).into())
     }
 
     /// Sends a signal by name: `TERM`, `STOP`, `CONT`.

@@ -24,8 +24,13 @@ pub const KUBERNETES: Bundle = Bundle {
 pub const HELM: Bundle =
     Bundle { name: "helm", programs: &["helm"], packages: &["kubernetes-helm>=3.17"] };
 
-pub const ACTIONLINT: Bundle =
-    Bundle { name: "actionlint", programs: &["actionlint"], packages: &["actionlint"] };
+pub const FAKETIME: Bundle =
+    Bundle { name: "faketime", programs: &["faketime"], packages: &["libfaketime"] };
+pub const LINTERS: Bundle = Bundle {
+    name: "linters",
+    programs: &["actionlint", "biome", "shellcheck"],
+    packages: &["actionlint", "biome", "shellcheck"],
+};
 pub const OPA: Bundle = Bundle { name: "opa", programs: &["opa"], packages: &["opa"] };
 const PYTHON: Bundle =
     Bundle { name: "python", programs: &["python3.12"], packages: &["python=3.12"] };

@@ -10,16 +10,23 @@ use crate::api::loose::Loose;
 use crate::insight::capacity::{self, Room};
 use crate::insight::overview::Overview;
 use crate::insight::quota::Quota;
-use crate::journal::reader;
+
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::prose::joined;
 use crate::policy::caps::{Holder, OTHERS, Scope};
 
 pub async fn show(sources: &Sources, filters: &Filters) -> Page {
-    let (reading, in_use) =
-        tokio::join!(sources.overview(&filters.ns), reader::in_use(&sources.shelf));
-    let in_use = in_use.map_err(|error| Lack::of_journal(&error.into()));
+    let in_use = sources.home.read(async |journal, _| {
+        Ok(journal
+            .book
+            .in_use()
+            .into_iter()
+            .map(|(holder, gpus)| (holder.clone(), gpus))
+            .collect::<Vec<_>>())
+    });
+    let (reading, in_use) = tokio::join!(sources.overview(&filters.ns), in_use);
+    let in_use = in_use.map_err(|error| Lack::of_journal(&error));
     Page::of("Capacity", &reading, |overview| {
         let controls = [
             Control::Text(

@@ -1,6 +1,6 @@
 //! Every budget's purse, kept in step with the book one run at a time.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::pressure::{Fit, Pressure};
@@ -46,10 +46,7 @@ struct Booking {
 
 /// What one pass has handed out of the budgets, beyond what the book shows.
 #[derive(Default)]
-pub struct Promises {
-    amounts: HashMap<usize, Slices>,
-    pub blocked: HashSet<String>,
-}
+pub struct Promises(HashMap<usize, Slices>);
 
 impl Purses {
     pub fn new(currency: &str) -> Self {
@@ -58,17 +55,25 @@ impl Purses {
 
     /// Takes up changed budgets and new periods, and renews reservations. Returns new terms to record.
     pub fn advance(&mut self, budgets: &[Arc<Budget>], book: &Book, now: Time) -> Vec<Event> {
-        let is_same = budgets.len() == self.all.len()
-            && budgets
-                .iter()
-                .zip(&self.all)
-                .all(|(budget, purse)| Arc::ptr_eq(budget, &purse.budget));
-        let events =
-            if is_same && now < self.turn { Vec::new() } else { self.rebuild(budgets, book, now) };
+        let events = if self.is_current(budgets, now) {
+            Vec::new()
+        } else {
+            self.rebuild(budgets, book, now)
+        };
         while let Some((_, uid)) = self.renewals.first().filter(|(time, _)| *time <= now).cloned() {
             self.rebook(&uid, book.run(&uid), now);
         }
         events
+    }
+
+    /// Whether these are its budgets, each in the period that it knows.
+    pub fn is_current(&self, budgets: &[Arc<Budget>], now: Time) -> bool {
+        now < self.turn
+            && budgets.len() == self.all.len()
+            && budgets
+                .iter()
+                .zip(&self.all)
+                .all(|(budget, purse)| Arc::ptr_eq(budget, &purse.budget))
     }
 
     fn rebuild(&mut self, budgets: &[Arc<Budget>], book: &Book, now: Time) -> Vec<Event> {
@@ -176,6 +181,14 @@ impl Purses {
         places
     }
 
+    /// Of the budgets that cover the account.
+    pub fn names(&mut self, account: &Account) -> Vec<String> {
+        self.covering(account)
+            .iter()
+            .filter_map(|place| Some(self.all.get(*place)?.budget.name.clone()))
+            .collect()
+    }
+
     /// The purses that would charge for this demand.
     fn charging(&mut self, demand: &Demand) -> Vec<(usize, &Purse)> {
         let places = self.covering(&demand.account);
@@ -188,11 +201,16 @@ impl Purses {
         self.charging(demand).iter().find_map(|(_, purse)| purse.budget.fault())
     }
 
-    pub fn pressures(&mut self, demand: &Demand, promises: &Promises, now: Time) -> Vec<Pressure> {
+    pub fn pressures(
+        &mut self,
+        demand: &Demand,
+        promises: &Promises,
+        is_blocked: impl Fn(&str) -> bool,
+        now: Time,
+    ) -> Vec<Pressure> {
         let currency = self.currency.clone();
         let pressure = |(place, purse): (usize, &Purse)| {
-            let uses =
-                promises.amounts.get(&place).into_iter().fold(purse.committed(), Slices::with);
+            let uses = promises.0.get(&place).into_iter().fold(purse.committed(), Slices::with);
             let mut pressure = purse.pressure(
                 &uses,
                 &demand.shares,
@@ -200,7 +218,7 @@ impl Purses {
                 now,
                 &currency,
             );
-            if pressure.fit == Fit::Fits && promises.blocked.contains(&pressure.budget) {
+            if pressure.fit == Fit::Fits && is_blocked(&pressure.budget) {
                 pressure.fit = Fit::Behind;
             }
             pressure
@@ -216,7 +234,7 @@ impl Purses {
         let window = Window { start: now, end: now.plus(demand.length().min(FURTHEST)) };
         for (place, purse) in self.charging(demand) {
             promises
-                .amounts
+                .0
                 .entry(place)
                 .or_default()
                 .add(purse.cut(purse.budget.rate(&demand.shares), window));

@@ -10,7 +10,7 @@ use crate::ledger::run::Run;
 use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::model::time::Time;
-use crate::policy::caps::Scope;
+
 use crate::policy::finding::Code;
 
 impl Desk {
@@ -45,6 +45,8 @@ impl Desk {
             run_time: demand.run_time,
             is_bound: workload.time_limit.is_some(),
             is_service: judged.workload.is_service,
+            is_elastic: workload.annotations.contains_key(keys::ELASTIC)
+                || judged.workload.is_elastic(),
             ran_before,
             began: None,
             past: Vec::new(),
@@ -137,10 +139,7 @@ impl Desk {
 
     fn note_down(&mut self, key: &str, judged: &Judged, mut situation: Situation, note: Note) {
         let (snapshot, holder) = (&self.snapshot, &judged.demand.account.holder);
-        situation.in_use = Scope::ALL.map(|scope| {
-            let is_same = |run: &&Run| scope.name_in(&run.account.holder) == scope.name_in(holder);
-            self.book.runs().filter(is_same).map(Run::gpus).sum()
-        });
+        situation.in_use = self.usage.around(holder);
         let exceptions = snapshot
             .exceptions
             .iter()
@@ -161,7 +160,7 @@ impl Desk {
             .cloned()
             .collect();
         if let Some(item) = self.items.get_mut(key) {
-            item.recorded = Some(note.clone());
+            item.recorded = Some(note.clone().into());
         }
         self.plan.records.push(Record::Decision(
             Decided {

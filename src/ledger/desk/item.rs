@@ -7,12 +7,13 @@ use super::judging::Judged;
 use super::{Step, Write};
 use crate::ledger::note::Note;
 use crate::model::duration::Seconds;
+use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 
 /// By priority, then age. Creation times are whole seconds, so arrival breaks the tie.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rank {
     priority: Reverse<i64>,
     created: Time,
@@ -42,18 +43,18 @@ pub struct Item {
     pub owner: OwnerState,
     pub judged: Option<Arc<Judged>>,
     /// The note that is on the object.
-    pub stored: Option<Note>,
+    pub stored: Option<Box<Note>>,
     /// A note that is in the journal and not on the object yet, kept so that a retry records no second one.
-    pub recorded: Option<Note>,
+    pub recorded: Option<Box<Note>>,
     pub released: Option<Time>,
     writing: Writing,
     failures: u32,
 }
 
 impl Item {
-    pub fn new(workload: KueueWorkload, arrival: u64, now: Time) -> Self {
+    pub fn new(mut workload: KueueWorkload, arrival: u64, now: Time) -> Self {
         Self {
-            stored: Note::on(&workload),
+            stored: take_note(&mut workload),
             workload,
             arrival,
             changed: now,
@@ -66,7 +67,7 @@ impl Item {
         }
     }
 
-    pub fn updated(mut self, workload: KueueWorkload, now: Time) -> Self {
+    pub fn updated(mut self, mut workload: KueueWorkload, now: Time) -> Self {
         // The owner is read again with each change of spec, which a resume is too.
         if workload.generation != self.workload.generation
             && matches!(self.owner, OwnerState::Known(_))
@@ -76,7 +77,7 @@ impl Item {
         if matches!(self.writing, Writing::RetryAt(_)) {
             self.writing = Writing::No;
         }
-        let stored = Note::on(&workload);
+        let stored = take_note(&mut workload);
         let recorded = self
             .recorded
             .take()
@@ -95,7 +96,18 @@ impl Item {
     }
 
     pub fn note(&self) -> Option<&Note> {
-        self.recorded.as_ref().or(self.stored.as_ref())
+        self.recorded.as_deref().or(self.stored.as_deref())
+    }
+
+    /// Most Workloads need nothing of us for most of their lives, and a cluster has many.
+    pub fn rest(&mut self) {
+        (self.judged, self.owner) = (None, OwnerState::Unread);
+        if self.workload.finished.is_some() {
+            let KueueWorkload { pod_sets, labels, annotations, checks, admission, .. } =
+                &mut self.workload;
+            labels.retain(|key, _| key == keys::HELD);
+            (*pod_sets, *annotations, *checks, *admission, self.stored) = Default::default();
+        }
     }
 
     /// Whether what we see of it may be about to change by our own hand.
@@ -138,4 +150,10 @@ impl Item {
         self.failures += 1;
         now.plus(Seconds(u64::from(self.failures).min(15)))
     }
+}
+
+fn take_note(workload: &mut KueueWorkload) -> Option<Box<Note>> {
+    let note = Note::on(workload);
+    workload.annotations.remove(keys::DECISION);
+    note.map(Box::new)
 }

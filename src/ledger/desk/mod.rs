@@ -8,11 +8,15 @@ mod item;
 mod judging;
 mod pass;
 mod stage;
+mod usage;
+mod waiters;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use self::item::{Item, OwnerState, Rank};
+use self::usage::Usage;
+use self::waiters::{Limit, Wait, Waiters};
 use super::book::{Book, Event};
 use super::budget::pressure::Pressure;
 use super::budget::purses::Purses;
@@ -21,6 +25,7 @@ use super::meter;
 use super::note::Note;
 use super::run::Row;
 use crate::model::facts::Need;
+use crate::model::gpus::Gpus;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::{Owner, Workload};
@@ -120,13 +125,18 @@ pub struct Desk {
     purses: Purses,
     /// The running Workloads that a spent budget stops, by uid.
     overdrawn: HashMap<String, Pressure>,
-    /// How many Workloads wait for each budget, and whether that is news.
-    held: HashMap<String, u32>,
-    has_held_changed: bool,
+    usage: Usage,
     /// By `namespace/name`.
-    items: HashMap<String, Item>,
-    /// The Workloads that wait or have changed, in the order in which limits let work through.
+    items: HashMap<String, Box<Item>>,
+    /// How many of them are held.
+    held: usize,
+    /// The Workloads to look at in the next pass, in the order in which limits let work through.
     line: BTreeSet<Rank>,
+    waiters: Waiters,
+    /// When the first waiter of every limit is next looked at, for what time alone has changed.
+    next_round: Time,
+    /// The limits of which the last pass promised some room. A promise can lapse.
+    promised: Vec<Limit>,
     /// ClusterQueues that have been seen to ask us. Kueue adds our entry to running Workloads one by
     /// one, and they must all be counted before anything new is allowed.
     asking_queues: HashSet<String>,
@@ -138,12 +148,16 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(snapshot: Arc<Snapshot>, book: Book) -> Self {
+        let caps = Caps::of(&snapshot);
         Self {
-            caps: Caps::of(&snapshot),
+            usage: Usage::of(&book, &caps, &snapshot),
+            caps,
             purses: Purses::new(&snapshot.settings.currency),
             overdrawn: HashMap::new(),
-            held: HashMap::new(),
-            has_held_changed: false,
+            held: 0,
+            waiters: Waiters::default(),
+            next_round: Time::default(),
+            promised: Vec::new(),
             snapshot,
             book,
             items: HashMap::new(),
@@ -163,12 +177,8 @@ impl Desk {
         &self.snapshot
     }
 
-    /// Held Workloads never leave the line.
     pub fn held_count(&self) -> usize {
-        self.line
-            .iter()
-            .filter(|rank| self.items.get(&rank.key).is_some_and(|item| item.workload.is_held()))
-            .count()
+        self.held
     }
 
     pub fn tidy(&mut self, now: Time) {
@@ -189,10 +199,10 @@ impl Desk {
         if !self.has_listed || self.purses.lacks_since().is_some() {
             return Vec::new();
         }
-        let is_all = std::mem::take(&mut self.has_held_changed) || is_all;
+        let is_all = std::mem::take(&mut self.waiters.has_changed) || is_all;
         let mut balances = self.purses.balances(is_all, &self.book, now);
         for (budget, balance) in &mut balances {
-            balance.held = self.held.get(&budget.name).copied().unwrap_or(0);
+            balance.held = self.waiters.held_by(&budget.name);
         }
         balances
     }
@@ -200,10 +210,16 @@ impl Desk {
     /// Everything is judged afresh.
     pub fn set_snapshot(&mut self, snapshot: Arc<Snapshot>) {
         self.caps = Caps::of(&snapshot);
+        self.usage = Usage::of(&self.book, &self.caps, &snapshot);
         self.snapshot = snapshot;
         self.asking_queues.clear();
         self.items.values_mut().for_each(|item| item.judged = None);
-        self.line.extend(self.items.values().map(Item::rank));
+        self.line.extend(
+            self.items
+                .values()
+                .filter(|item| item.workload.finished.is_none())
+                .map(|item| item.rank()),
+        );
     }
 
     /// Takes each version in turn, so that a run that starts and ends between two passes is metered.
@@ -213,14 +229,20 @@ impl Desk {
             self.remove(&key, now, false);
         }
         self.meter(&workload, now);
+        self.held += usize::from(workload.is_held());
         let item = match self.items.remove(&key) {
             Some(item) => {
-                self.line.remove(&item.rank());
-                item.updated(workload, now)
+                let rank = item.rank();
+                self.held -= usize::from(item.workload.is_held());
+                let item = Box::new(item.updated(workload, now));
+                if rank != item.rank() {
+                    self.withdraw(&rank);
+                }
+                item
             }
             None => {
                 self.arrivals += 1;
-                Item::new(workload, self.arrivals, now)
+                Box::new(Item::new(workload, self.arrivals, now))
             }
         };
         self.line.insert(item.rank());
@@ -279,14 +301,38 @@ impl Desk {
 
     fn remove(&mut self, key: &str, now: Time, was_seen: bool) {
         let Some(item) = self.items.remove(key) else { return };
-        self.line.remove(&item.rank());
+        self.held -= usize::from(item.workload.is_held());
+        self.withdraw(&item.rank());
         let events = self.book.run(&item.workload.uid).map(|run| meter::gone(run, now, was_seen));
         self.record(events.unwrap_or_default(), now);
     }
 
+    fn withdraw(&mut self, rank: &Rank) {
+        self.line.remove(rank);
+        self.line.extend(self.waiters.set(rank, Wait::default()));
+    }
+
+    fn wake(&mut self, limits: impl IntoIterator<Item = Limit>) {
+        self.line
+            .extend(limits.into_iter().filter_map(|limit| self.waiters.first(&limit).cloned()));
+    }
+
     fn record(&mut self, events: impl IntoIterator<Item = Event>, now: Time) {
         for event in events {
-            let row = self.book.apply(&event);
+            let size =
+                |book: &Book| book.run(event.uid()?).map(|run| (run.account.clone(), run.gpus()));
+            let (before, row, after) =
+                (size(&self.book), self.book.apply(&event), size(&self.book));
+            let [from, to] =
+                [&before, &after].map(|size| size.as_ref().map_or(Gpus::ZERO, |(_, gpus)| *gpus));
+            if let Some((account, _)) = before.or(after).filter(|_| from != to) {
+                let caps = self.caps.on(&self.snapshot, &account.holder);
+                self.usage.change(&account.holder, &caps, from, to);
+                if to < from {
+                    let budgets = self.purses.names(&account).into_iter().map(Limit::Budget);
+                    self.wake(caps.into_iter().map(|cap| Limit::Cap(cap.id)).chain(budgets));
+                }
+            }
             if let Some(uid) = event.uid() {
                 self.purses.update(uid, self.book.run(uid), now);
             }

@@ -1,13 +1,14 @@
 //! One walk down the line, handing out what room the limits have.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use super::item::Rank;
 use super::judging::Judged;
-use super::stage::{Stage, is_about_to_clear};
+use super::stage::{Stage, is_about_to_clear, is_settled};
+use super::waiters::{Limit, Wait};
 use super::{Desk, Plan, Step};
 use crate::ledger::book::Event;
-use crate::ledger::budget::pressure::Fit;
+use crate::ledger::budget::pressure::{Fit, Pressure};
 use crate::ledger::budget::purses::Promises;
 use crate::ledger::decision::{self, Load, Outcome, Situation, Standing};
 use crate::model::duration::Seconds;
@@ -20,19 +21,27 @@ use crate::policy::caps::{Cap, CapId};
 /// How long a Workload that cannot be judged yet keeps those behind it waiting.
 const PATIENCE: Seconds = Seconds(10);
 
-/// The limits as they stand at one place in the line.
+/// How often every limit's first waiter is looked at unprompted.
+const ROUND: Seconds = Seconds(10);
+
+/// What those further up the line have been promised, beyond what the book shows.
 #[derive(Default)]
 struct Room {
-    used: HashMap<CapId, Gpus>,
-    blocked: HashSet<CapId>,
+    caps: HashMap<CapId, Gpus>,
     budgets: Promises,
-    /// How many Workloads wait for each budget.
-    held: HashMap<String, u32>,
 }
 
 impl Desk {
     /// `new_id` names each decision.
     pub fn plan(&mut self, now: Time, new_id: &mut dyn FnMut() -> String) -> Plan {
+        if !self.purses.is_current(self.snapshot.budgets(), now) {
+            self.line.extend(self.waiters.all().cloned());
+        } else if !(self.next_round.minus(ROUND)..self.next_round).contains(&now) {
+            self.line.extend(self.waiters.firsts().cloned());
+            self.next_round = now.plus(ROUND);
+        }
+        let promised = std::mem::take(&mut self.promised);
+        self.wake(promised);
         let terms = self.purses.advance(self.snapshot.budgets(), &self.book, now);
         self.record(terms, now);
         self.plan.history = self.purses.lacks_since();
@@ -45,50 +54,68 @@ impl Desk {
 
     fn walk(&mut self, now: Time, new_id: &mut dyn FnMut() -> String) {
         self.notice_queues();
-        let (mut uncounted, mut waiting) = (Vec::new(), Vec::new());
-        for rank in std::mem::take(&mut self.line) {
-            match self.tend(&rank.key, now) {
-                Stage::Idle => continue,
+        let (mut uncounted, mut waiting, mut kept) = (Vec::new(), BTreeMap::new(), Vec::new());
+        while let Some(rank) = self.line.pop_first() {
+            let stage = self.tend(&rank.key, now);
+            if !matches!(stage, Stage::Asking | Stage::Waiting | Stage::Promised) {
+                self.withdraw(&rank);
+            }
+            match stage {
+                Stage::Idle => {
+                    self.items.get_mut(&rank.key).into_iter().for_each(|item| item.rest());
+                    continue;
+                }
                 Stage::Uncounted => uncounted.push(rank.key.clone()),
                 Stage::Overdrawn => drop(self.stop(&rank.key, now, new_id)),
-                stage @ (Stage::Asking | Stage::Waiting | Stage::Promised) => {
-                    waiting.push((rank.key.clone(), stage))
+                Stage::Asking | Stage::Waiting | Stage::Promised => {
+                    drop(waiting.insert(rank.clone(), stage))
                 }
                 Stage::Pending | Stage::Due(_) => {}
             }
-            self.line.insert(rank);
+            kept.push(rank);
         }
+        self.line.extend(kept);
+
         // Asks for every owner at once, before anything stops at the first that is missing.
         let is_counted =
             uncounted.iter().filter(|key| self.count(key, now, new_id).is_none()).count() == 0;
-        let judged: Vec<_> =
-            waiting.into_iter().map(|(key, stage)| (self.judged(&key, now), key, stage)).collect();
-        if !is_counted {
-            return;
-        } else if judged.is_empty() {
-            return self.set_held(HashMap::new());
-        }
-        let mut room = self.room();
-        for (judged, key, stage) in judged {
-            match judged {
-                Some(judged) => drop(self.take_turn(&key, &stage, &judged, &mut room, now, new_id)),
+        waiting.keys().for_each(|rank| drop(self.judged(&rank.key, now)));
+        let mut room = Room::default();
+        while let Some((rank, stage)) = waiting.pop_first().filter(|_| is_counted) {
+            let Some(judged) = self.judged(&rank.key, now) else {
                 // Its limits are not known, so whoever is behind it might be taking its room.
-                None if self
+                match self
                     .items
-                    .get(&key)
-                    .is_some_and(|item| now.since(item.changed) < PATIENCE) =>
+                    .get(&rank.key)
+                    .is_some_and(|item| now.since(item.changed) < PATIENCE)
                 {
-                    return;
+                    true => return,
+                    false => continue,
                 }
-                None => {}
+            };
+            let wait =
+                self.take_turn(&rank, &stage, &judged, &mut room, now, new_id).unwrap_or_default();
+            if stage == Stage::Waiting && !wait.limits.is_empty() {
+                self.park(&rank, now);
+            }
+            // Whoever is not in the line has been parked, and so is waiting.
+            for next in self.waiters.set(&rank, wait) {
+                waiting.extend(self.line.insert(next.clone()).then_some((next, Stage::Waiting)));
             }
         }
-        self.set_held(room.held);
     }
 
-    fn set_held(&mut self, held: HashMap<String, u32>) {
-        self.has_held_changed |= self.held != held;
-        self.held = held;
+    /// Takes a hold that is fully written out of the line, until one of its limits wakes it.
+    fn park(&mut self, rank: &Rank, now: Time) {
+        if let Some(item) = self.items.get_mut(&rank.key)
+            && !item.is_busy(now)
+            && item.recorded.is_none()
+            && !item.workload.is_active
+            && is_settled(item, now)
+        {
+            item.judged = None;
+            self.line.remove(rank);
+        }
     }
 
     fn notice_overdrafts(&mut self, now: Time) {
@@ -146,10 +173,6 @@ impl Desk {
         stage
     }
 
-    fn room(&self) -> Room {
-        Room { used: self.caps.usage(&self.snapshot, self.book.in_use()), ..Room::default() }
-    }
-
     /// Opens a run for pods that are running already. None while that has to wait.
     fn count(&mut self, key: &str, now: Time, new_id: &mut dyn FnMut() -> String) -> Option<()> {
         let judged = self.judged(key, now)?;
@@ -160,56 +183,80 @@ impl Desk {
             earlier.map(|uid| Event::End { uid, at: now, is_estimated: false, may_return: true }),
             now,
         );
-        let situation = self.situation(key, &judged, &self.room(), now)?;
+        let situation = self.situation(key, &judged, &Room::default(), now)?;
         let situation = Situation { standing: Standing::Running, ..situation };
         let decision =
             decision::decide(&situation, &judged.verdict, judged.demand.gpus(), &judged.caps);
         self.allow(key, &judged, situation, decision, now, new_id)
     }
 
+    /// Returns what it waits for, if it is held.
     fn take_turn(
         &mut self,
-        key: &str,
+        rank: &Rank,
         stage: &Stage,
         judged: &Judged,
         room: &mut Room,
         now: Time,
         new_id: &mut dyn FnMut() -> String,
-    ) -> Option<()> {
+    ) -> Option<Wait> {
+        let key = &rank.key;
         if *stage == Stage::Waiting && judged.is_beyond_us {
-            return self.release(key, now);
+            self.release(key, now);
+            return None;
         }
         let (situation, gpus) = (self.situation(key, judged, room, now)?, judged.demand.gpus());
         let decision = decision::decide(&situation, &judged.verdict, gpus, &judged.caps);
         let (caps, budgets) = decision::blocks(&situation, &decision, gpus, &judged.caps);
-        room.blocked.extend(caps.into_iter().cloned());
-        room.budgets.blocked.extend(budgets.into_iter().cloned());
-        for pressure in situation.budgets.iter().filter(|_| decision.outcome == Outcome::Hold) {
-            if pressure.fit != Fit::Fits && pressure.on_exhausted != OnExhausted::Warn {
-                *room.held.entry(pressure.budget.clone()).or_default() += 1;
-            }
-        }
+        let holds = |pressure: &&Pressure| {
+            decision.outcome == Outcome::Hold
+                && pressure.fit != Fit::Fits
+                && pressure.on_exhausted != OnExhausted::Warn
+        };
+        let wait = Wait {
+            limits: caps
+                .into_iter()
+                .cloned()
+                .map(Limit::Cap)
+                .chain(budgets.into_iter().cloned().map(Limit::Budget))
+                .collect(),
+            budgets: situation
+                .budgets
+                .iter()
+                .filter(holds)
+                .map(|pressure| pressure.budget.clone())
+                .collect(),
+        };
 
         let item = self.items.get(key)?;
-        let keeps_room = item.workload.admission.is_none() || is_about_to_clear(item, now);
-        if decision.outcome == Outcome::Allow && (keeps_room || *stage == Stage::Asking) {
-            for cap in &judged.caps {
-                *room.used.entry(cap.id.clone()).or_default() += gpus;
-            }
-            // An answer reserves it in the book instead.
-            if *stage != Stage::Asking || item.is_busy(now) {
-                self.purses.promise(&judged.demand, &mut room.budgets, now);
-            }
+        let is_busy = item.is_busy(now);
+        // An answer reserves its room in the book instead.
+        let keeps_room = if *stage == Stage::Asking {
+            is_busy
+        } else {
+            item.workload.admission.is_none() || is_about_to_clear(item, now)
+        };
+        if decision.outcome == Outcome::Allow && keeps_room {
+            judged
+                .caps
+                .iter()
+                .for_each(|cap| *room.caps.entry(cap.id.clone()).or_default() += gpus);
+            self.purses.promise(&judged.demand, &mut room.budgets, now);
+            self.promised.extend(judged.caps.iter().map(|cap| Limit::Cap(cap.id.clone())));
+            self.promised.extend(
+                situation.budgets.iter().map(|pressure| Limit::Budget(pressure.budget.clone())),
+            );
         }
         match (stage, decision.outcome) {
-            _ if item.is_busy(now) => None,
+            _ if is_busy => None,
             (Stage::Asking, Outcome::Allow) => {
                 self.allow(key, judged, situation, decision, now, new_id)
             }
             (Stage::Waiting, Outcome::Allow) => self.release(key, now),
             (_, Outcome::Allow) => None,
             _ => self.refuse(key, judged, situation, decision, now, new_id),
-        }
+        };
+        Some(wait)
     }
 
     fn situation(
@@ -220,7 +267,7 @@ impl Desk {
         now: Time,
     ) -> Option<Situation> {
         let item = self.items.get(key)?;
-        let workload = &item.workload;
+        let (workload, rank) = (&item.workload, item.rank());
         // A schedule's template was judged when it last changed, like a job that has run.
         let schedule = judged
             .workload
@@ -232,11 +279,13 @@ impl Desk {
             || schedule.is_some_and(|kind| matches!(kind.role, Role::Schedule(_)));
         let load = |cap: &Cap| Load {
             cap: cap.id.clone(),
-            used: room.used.get(&cap.id).copied().unwrap_or_default(),
+            used: self.usage.under(&cap.id) + room.caps.get(&cap.id).copied().unwrap_or_default(),
             limit: cap.limit,
-            is_blocked: room.blocked.contains(&cap.id),
+            is_blocked: self.waiters.blocks(&Limit::Cap(cap.id.clone()), &rank),
         };
-        let budgets = self.purses.pressures(&judged.demand, &room.budgets, now);
+        let is_blocked =
+            |budget: &str| self.waiters.blocks(&Limit::Budget(budget.to_owned()), &rank);
+        let budgets = self.purses.pressures(&judged.demand, &room.budgets, is_blocked, now);
         let is_replacement = judged.workload.is_service
             && budgets.iter().any(|pressure| pressure.fit != Fit::Fits)
             && self.book.is_replacement(

@@ -97,7 +97,7 @@ impl Desk {
             _ if !workload.is_active && workload.is_held() => Stage::Waiting,
             // Kueue puts a Rejected entry back to Pending as it evicts, and the reason would be lost.
             _ if !workload.is_active => {
-                match item.stored.clone().filter(|note| note.is(Outcome::Deny)) {
+                match item.stored.as_deref().cloned().filter(|note| note.is(Outcome::Deny)) {
                     Some(_) if !is_settled(item, now) => Stage::Pending,
                     note => due(note.and_then(|note| self.answer(item, note))),
                 }

@@ -22,7 +22,7 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
             }
             continue;
         };
-        let (inner, workload) = (kind.draft(&object, draft.context)?.workload, &mut draft.workload);
+        let inner = kind.draft(&object, draft.context)?.workload;
         for set in inner.pod_sets {
             let mut set = match set.layout {
                 Layout::Own => {
@@ -33,8 +33,9 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
             };
             set.count = set.count.saturating_mul(inner.groups);
             set.add_up().ok_or_else(|| pod::too_many(&object))?;
-            workload.pod_sets.push(set);
+            draft.push(set)?;
         }
+        let workload = &mut draft.workload;
         workload.other_images.extend(inner.other_images);
         workload.unknowns.extend(inner.unknowns);
         workload.is_service |= inner.is_service;

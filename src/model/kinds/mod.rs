@@ -59,6 +59,9 @@ pub static KINDS: [Kind; 21] = [
 /// Kueue's limit on the pod sets of one Workload.
 const MOST_POD_SETS: usize = 18;
 
+/// Ours, on one object.
+const MOST_TEMPLATES: usize = 1000;
+
 type ReadSpec = fn(&Field<'_>, &mut Draft<'_>) -> Read<()>;
 
 #[derive(Debug)]
@@ -200,13 +203,16 @@ struct Draft<'a> {
 impl Draft<'_> {
     fn pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
-            self.workload.pod_sets.push(PodSet::read(
-                name,
-                count,
-                template,
-                self.context.catalogue,
-            )?);
+            self.push(PodSet::read(name, count, template, self.context.catalogue)?)?;
         }
+        Ok(())
+    }
+
+    fn push(&mut self, set: PodSet) -> Read<()> {
+        if self.workload.pod_sets.len() >= MOST_TEMPLATES {
+            return Err(self.object.at("spec")?.malformed("has more than 1,000 pod templates"));
+        }
+        self.workload.pod_sets.push(set);
         Ok(())
     }
 

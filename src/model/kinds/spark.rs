@@ -109,8 +109,7 @@ fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut Draft<'_>) -> Read
     set.placement.selector.extend(template.placement.selector);
     set.labels = template.labels.into_iter().chain(set.labels).collect();
     set.add_up().ok_or_else(|| pod::too_many(&role))?;
-    draft.workload.pod_sets.push(set);
-    Ok(())
+    draft.push(set)
 }
 
 /// A whole number in `sparkConf`, where all values are text.

@@ -90,7 +90,7 @@ pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
                 .filter(|own| own.image == used.image)
                 .map_or(reference.path(), |own| own.field.clone());
         }
-        draft.workload.pod_sets.push(set);
+        draft.push(set)?;
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ impl Viewer<'_> {
 fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Result<()> {
     let mut world = World::start(&Value::Null)?;
     world.cluster.register(&world.gpugate)?;
-let (tenant, kubeconfig) = scene(&world, "viewed")?;
+    let (tenant, kubeconfig) = scene(&world, "viewed")?;
     kubelet::node(tenant.api, "node", "NVIDIA-L4", 8)?;
     drop(tenant);
     let browser = Browser::start()?;

@@ -5,6 +5,7 @@ mod budgets;
 mod burst;
 mod caps;
 mod certificates;
+mod chaos;
 mod children;
 mod console;
 mod evidence;

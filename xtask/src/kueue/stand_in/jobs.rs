@@ -41,6 +41,13 @@ pub fn reconcile(mirror: &mut Mirror) {
             _ => {}
         }
     }
+    // What the garbage collector would do.
+    for workload in by_owner.values().flatten() {
+        let owner = workload.at("/metadata/ownerReferences/0");
+        if mirror.get(owner.text("/kind"), workload.text("/metadata/namespace"), owner.text("/name")).is_none() {
+            mirror.delete(workload);
+        }
+    }
 }
 
 /// With no pods to stop, an evicted group never loses `QuotaReserved`.

@@ -1,0 +1,51 @@
+//! The reviews that are measured, all built on one that kube-apiserver sent.
+
+use serde_json::{Value, json};
+use xtask::{Lenient, merged, samples};
+
+use crate::contenders::peer;
+
+pub fn job() -> Value {
+    serde_json::from_slice(&std::fs::read(peer("review-job.json")).unwrap()).unwrap()
+}
+
+/// The Job's template, with this many environment variables.
+fn template(variables: usize) -> Value {
+    let mut template = job().at("/request/object/spec/template").clone();
+    let variables = (0..variables).map(
+        |index| json!({"name": format!("NCCL_SETTING_{index}"), "value": format!("value-{index}")}),
+    );
+    template["spec"]["containers"][0]["env"] = variables.collect();
+    template
+}
+
+/// An object of this kind with `count` of the parts in the list at `pointer`.
+fn with_parts(kind: &str, (pointer, name): (&str, &str), count: usize, variables: usize) -> Value {
+    let mut review = job();
+    let mut object =
+        samples::workload(kind, review.at("/request/object/metadata"), &template(variables));
+    let parts = object.pointer_mut(pointer).unwrap();
+    *parts = (0..count)
+        .map(|index| merged(parts[0].clone(), &json!({name: format!("part-{index}")})))
+        .collect();
+    review["request"]["kind"] = samples::review("", &object, None)["request"]["kind"].take();
+    review["request"]["object"] = object;
+    review
+}
+
+pub fn job_set() -> Value {
+    with_parts("JobSet", ("/spec/replicatedJobs", "name"), 4, 15)
+}
+
+pub fn ray_job(groups: usize, variables: usize) -> Value {
+    with_parts("RayJob", ("/spec/rayClusterSpec/workerGroupSpecs", "groupName"), groups, variables)
+}
+
+pub fn update() -> Value {
+    let change = json!({"operation": "UPDATE", "oldObject": job().at("/request/object"), "object": {"spec": {"parallelism": 2, "completions": 2}}});
+    merged(job(), &json!({"request": change}))
+}
+
+pub fn refused(review: &Value) -> Value {
+    serde_json::from_str(&review.to_string().replace("ghcr.io/acme/", "ghcr.io/evil/")).unwrap()
+}

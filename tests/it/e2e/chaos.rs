@@ -1,0 +1,24 @@
+//! A short run under every fault, and proof that its checker can fail.
+
+use anyhow::Result;
+use xtask::chaos::{self, Plan};
+
+use crate::{assert_says, binary};
+
+#[test]
+fn every_promise_holds_under_every_fault() -> Result<()> {
+    assert_eq!(
+        chaos::run(binary(), &Plan { seed: 840, rounds: 1, has_bugs: false })?,
+        [] as [String; 0]
+    );
+    Ok(())
+}
+
+#[test]
+fn the_checker_finds_planted_bugs() -> Result<()> {
+    let breaches = chaos::run(binary(), &Plan { seed: 840, rounds: 0, has_bugs: true })?.join("\n");
+    ["cap passed: team a", "budget passed", "bad job admitted", "wrong charge"]
+        .iter()
+        .for_each(|breach| assert_says(&breaches, breach));
+    Ok(())
+}
