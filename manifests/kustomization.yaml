@@ -6,3 +6,5 @@ resources:
   - crds/gpubudgets.yaml
   - crds/gpupolicyexceptions.yaml
   - gpugate.yaml
+# Where you pushed the image:
+# images: [{name: gpugate, newName: registry.example.com/gpugate}]

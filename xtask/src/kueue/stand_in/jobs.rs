@@ -44,7 +44,10 @@ pub fn reconcile(mirror: &mut Mirror) {
     // What the garbage collector would do.
     for workload in by_owner.values().flatten() {
         let owner = workload.at("/metadata/ownerReferences/0");
-        if mirror.get(owner.text("/kind"), workload.text("/metadata/namespace"), owner.text("/name")).is_none() {
+        if mirror
+            .get(owner.text("/kind"), workload.text("/metadata/namespace"), owner.text("/name"))
+            .is_none()
+        {
             mirror.delete(workload);
         }
     }
