@@ -8,6 +8,8 @@ mod cli;
 mod cluster;
 mod controller;
 mod evidence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod insight;
 mod journal;
 mod ledger;

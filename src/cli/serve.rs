@@ -75,6 +75,8 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     log::start(&options.log).context("--log")?;
     tokio::task::block_in_place(trace::start);
+    // Each connection is a file, and a usual soft limit is below their own.
+    let _ = rlimit::increase_nofile_limit(8192);
     let terminated = termination()?;
     let settings = Arc::new(given::settings(options.config.as_deref())?);
     // None of these tasks ends by itself. If one does, the process must not go on without it.

@@ -109,7 +109,7 @@ pub async fn run(
         }
         if writer.is_due(now) {
             desk.tidy(now);
-            writer.compact(desk.book(), &settings.retention, now).await?;
+            writer.shorten(desk.book(), &settings.retention, now).await?;
         }
         if !needs.is_empty() {
             match with_live(&home.client, desk.snapshot(), &needs).await {
@@ -201,14 +201,16 @@ impl Calls {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
                 let is_resume = matches!(write.step, Step::Release { is_held: true, .. });
-let mut span = is_resume.then(|| announce::resume(&write));
-let outcome = writes::apply(&client, &settings.accelerators, &write).await;
-if let Some((span, error)) = span.as_mut().zip(outcome.as_ref().err()) { span.fail(&error.to_string()); }
-                // A conflict only means that the Workload has moved on, and will be looked at again.
-                if let Some(error) = outcome.as_ref().err().filter(|error| !error.has_code(409) && !error.has_code(404)) {
-                    tracing::warn!(workload = write.key, %error, "cannot write to this Workload; trying again");
+                let mut span = is_resume.then(|| announce::resume(&write));
+                let outcome = writes::apply(&client, &settings.accelerators, &write).await;
+                if let Err(error) = &outcome {
+                    span.iter_mut().for_each(|span| span.fail(&error.to_string()));
+                    // A conflict only means that the Workload has moved on, and is looked at again.
+                    if !error.has_code(409) && !error.has_code(404) {
+                        tracing::warn!(workload = write.key, %error, "cannot write to this Workload");
+                    }
                 }
-                News::Written(write.into(), outcome.ok())
+News::Written(write.into(), outcome.ok())
             });
         }
     }

@@ -20,6 +20,7 @@ use crate::model::field::Field;
 use crate::model::gpus::Gpus;
 use crate::model::json::Json;
 use crate::model::kueue::KueueWorkload;
+use crate::model::labels;
 use crate::model::pod::PodSet;
 use crate::model::time::Time;
 use crate::policy::snapshot::Snapshot;
@@ -166,7 +167,13 @@ impl Row {
         let team = Note::on(queued)
             .and_then(|note| note.team)
             .or(bound.cloned())
-            .or(workload.label(key).map(str::to_owned));
+            // A pod set that Kueue adds, such as a RayJob's submitter, has no labels.
+            .or_else(|| {
+                workload
+                    .label(key)
+                    .or(workload.pod_sets.iter().find_map(|set| labels::value(&set.labels, key)))
+                    .map(str::to_owned)
+            });
         let holds = queued.admission.as_ref().filter(|_| queued.is_running()).map(|admission| {
             let end = queued.admitted.zip(queued.time_limit).map(|(since, limit)| {
                 since.plus(limit).minus(queued.ran_before.unwrap_or_default())

@@ -215,12 +215,9 @@ fn admission(object: &Value, workload: &KueueWorkload, is_ours: impl Fn(&str) ->
     let ours = |state| {
         let condition = note.as_ref().map(|note| {
             let code = note.decision.code.map(|code| code.to_string()).unwrap_or_default();
-            Condition::new(
-                &note.decision.outcome.to_string(),
-                &code,
-                &note.message(),
-                Some(note.time),
-            )
+            let message = note.message();
+            let message = message.strip_prefix(&format!("{code}: ")).unwrap_or(&message);
+            Condition::new(&note.decision.outcome.to_string(), &code, message, Some(note.time))
         });
         Stage::new(state, Layer::Policy, condition)
     };

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::JournalError;
 use super::shelf::{self, Shelf};
@@ -94,13 +93,7 @@ impl Checkpoint {
         block.extend(rows);
         let ((from, to), opened) = (block.span(), open.map_or(self.time, |open| open.opened));
         let is_full = block.len() >= BLOCK_ROWS || self.time.since(opened) >= BLOCK_SPAN;
-        let blob = shelf::store(
-            shelf,
-            "usage",
-            head.term,
-            &shelf::compress(json!(block).to_string().as_bytes()),
-        )
-        .await?;
+        let blob = shelf::store(shelf, "usage", head.term, &shelf::encode(&block)?).await?;
         self.usage.push(Shelved { blob, count: block.len() as u64, from, to, opened, is_full });
         Ok(())
     }

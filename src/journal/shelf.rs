@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -136,6 +137,13 @@ pub fn expand(compressed: &[u8]) -> Result<Vec<u8>, JournalError> {
 
 pub fn expand_all(all: &[Vec<u8>]) -> Result<Vec<u8>, JournalError> {
     Ok(all.iter().map(|compressed| expand(compressed)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// As compressed JSON.
+pub fn encode(value: &impl Serialize) -> Result<Vec<u8>, JournalError> {
+    serde_json::to_vec(value)
+        .map(|json| compress(&json))
+        .map_err(|error| JournalError::Damaged(format!("a part cannot be written: {error}")))
 }
 
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, JournalError> {

@@ -11,6 +11,8 @@ use super::reader::Journal;
 use super::shelf::Shelf;
 use super::writer::Writer;
 use crate::cluster::client::ApiError;
+use crate::evidence::entry::{Body, Entry};
+use crate::evidence::replay::Replayer;
 use crate::evidence::signing::Signer;
 use crate::evidence::verify::{Summary, Verifier};
 use crate::ledger::report::{By, Report, Totals};
@@ -139,7 +141,7 @@ impl Leader {
         }
         if writer.is_due(world.now) {
             world.desk.tidy(world.now);
-            writer.compact(world.desk.book(), &self.retention, world.now).await?;
+            writer.shorten(world.desk.book(), &self.retention, world.now).await?;
         }
         Ok(world.act(&plan))
     }
@@ -207,6 +209,31 @@ async fn death_at_any_write_neither_loses_nor_doubles_a_charge() {
 }
 
 #[tokio::test]
+async fn among_many_open_runs_segments_are_joined_and_nothing_is_lost() {
+    let mut leader = Leader::new(World::new("2027-03-01T00:00:00Z", &[]));
+    let names: Vec<String> = (0..300).map(|index| format!("job-{index}")).collect();
+    names.iter().for_each(|name| {
+        leader.world.submit(&Job { name, gpus: 1, limit: Some(7200), ..Job::ANY })
+    });
+    leader.settle().await;
+    let (writer, book) = (leader.writer.as_mut().unwrap(), leader.world.desk.book());
+    writer.compact(book, &leader.retention, leader.world.now).await.unwrap();
+    let checkpoint = writer.journal.head.checkpoint.clone();
+    leader.world.now.0 += 3600;
+    for name in &names[..140] {
+        leader.world.finish(name, leader.world.now);
+        leader.settle().await;
+    }
+    let head = &leader.writer.as_ref().unwrap().journal.head;
+    assert_eq!((head.segments.len(), &head.checkpoint), (2 + 12, &checkpoint));
+    let (totals, summary) = leader.read().await;
+    assert_eq!(
+        ((totals.amount - totals.running).time, summary.decisions),
+        (140 * GpuTime::HOUR.0, 300)
+    );
+}
+
+#[tokio::test]
 async fn an_earlier_leader_cannot_write() {
     let mut old = leader();
     old.work(1).await;
@@ -240,6 +267,52 @@ async fn another_currency_is_refused_rather_than_added_up() {
     leader.work(1).await;
     let refusal = Writer::take_over(leader.shelf, signer(), "EUR").await.err().unwrap();
     assert!(refusal.to_string().contains("its amounts are in USD"));
+}
+
+/// The fixture is never rewritten: it stands for what users have stored.
+#[tokio::test]
+async fn a_journal_in_format_1_opens_whole_and_can_be_carried_on() {
+    let mut leader = Leader::new(World::new("2027-01-15T00:00:00Z", &[]));
+    let backup: Value = serde_json::from_slice(
+        &std::fs::read(xtask::repo("tests/fixtures/journal-format-1.json")).unwrap(),
+    )
+    .unwrap();
+    leader.shelf.0.lock().unwrap().objects = backup
+        .items("/items")
+        .iter()
+        .map(|object| (object.name().to_owned(), object.clone()))
+        .collect();
+    let (totals, summary) = leader.read().await;
+    assert_eq!(
+        (
+            summary.entries,
+            summary.decisions,
+            totals.runs,
+            (totals.amount - totals.running).time / 840
+        ),
+        (0, 0, 0, 0)
+    );
+
+    let (journal, mut replayer) =
+        (Journal::open(&leader.shelf).await.unwrap().unwrap(), Replayer::default());
+    for batch in journal.export(&leader.shelf).await.unwrap() {
+        let lines = batch.unwrap();
+        for line in serde_json::Deserializer::from_slice(&lines)
+            .into_iter::<Value>()
+            .map(Result::unwrap)
+            .filter(|line| line["type"] != "head")
+        {
+            match serde_json::from_value::<Entry>(line).unwrap().body {
+                Body::Policy { digest, spec } => replayer.learn(digest, spec),
+                Body::Decision(evidence) => {
+                    assert!(replayer.decide(&evidence.inputs).unwrap().is_like(&evidence.decision))
+                }
+                Body::Ledger(_) => {}
+            }
+        }
+    }
+    leader.work(2).await;
+    assert_eq!(leader.read().await.0.runs, totals.runs + 2);
 }
 
 #[tokio::test]

@@ -20,8 +20,11 @@ use crate::model::duration::Seconds;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
-/// A restart reads this many segments or bytes of entries at most, beside the checkpoint.
+/// After this many appends, their segments are joined into one or folded into a checkpoint.
 const MOST_SEGMENTS: usize = 64;
+/// A checkpoint holds every open run, so it waits until the entries outweigh them.
+const TAIL_FOR_EACH_RUN: usize = 1 << 10;
+/// A restart reads this many bytes of entries at most, beside the checkpoint.
 const MOST_TAIL: usize = 8 << 20;
 /// So that evidence expires on a quiet cluster too.
 const COMPACT_EVERY: Seconds = Seconds(86_400);
@@ -32,6 +35,8 @@ pub struct Writer<S> {
     pub journal: Journal,
     /// The head's resourceVersion, which each write must still find.
     version: Option<String>,
+    /// How many of the segments, and of the tail's bytes, have been joined.
+    joined: (usize, usize),
 }
 
 impl<S: Shelf> Writer<S> {
@@ -60,7 +65,7 @@ impl<S: Shelf> Writer<S> {
             currency: currency.to_owned(),
             ..journal.head.clone()
         };
-        let mut writer = Self { shelf, signer, journal, version };
+        let mut writer = Self { shelf, signer, journal, version, joined: (0, 0) };
         writer.commit(head, &book).await?;
         writer.sweep().await;
         Ok((writer, book))
@@ -86,16 +91,41 @@ impl<S: Shelf> Writer<S> {
     }
 
     pub fn is_due(&self, now: Time) -> bool {
+        self.journal.head.segments.len() - self.joined.0 >= MOST_SEGMENTS
+            || self.needs_checkpoint(now)
+    }
+
+    fn needs_checkpoint(&self, now: Time) -> bool {
         let Journal { head, tail, checkpoint, .. } = &self.journal;
-        let is_stale = head.checkpoint.is_some() && now.since(checkpoint.time) >= COMPACT_EVERY;
-        head.segments.len() >= MOST_SEGMENTS
-            || tail.len() >= MOST_TAIL
-            || is_stale
-            || (head.checkpoint.is_none() && head.tip.last > 0)
+        match head.checkpoint {
+            Some(_) => tail.len() >= MOST_TAIL || now.since(checkpoint.time) >= COMPACT_EVERY,
+            None => head.tip.last > 0,
+        }
+    }
+
+    /// Keeps the head short, at a cost for each entry that does not grow with the book.
+    pub async fn shorten(
+        &mut self,
+        book: &Book,
+        retention: &Retention,
+        now: Time,
+    ) -> Result<(), JournalError> {
+        let Journal { head, tail, .. } = &self.journal;
+        if self.needs_checkpoint(now) || tail.len() >= book.runs().count() * TAIL_FOR_EACH_RUN {
+            return self.compact(book, retention, now).await;
+        }
+        let (mut head, lines) = (head.clone(), tail.get(self.joined.1..).unwrap_or_default());
+        head.segments.truncate(self.joined.0);
+        head.segments
+            .push(shelf::store(&self.shelf, "segment", head.term, &shelf::compress(lines)).await?);
+        self.joined = (head.segments.len(), tail.len());
+        self.commit(head, book).await?;
+        self.sweep().await;
+        Ok(())
     }
 
     /// Folds the segments into a checkpoint, an archive and usage rows, and lets old data expire.
-    pub async fn compact(
+    pub(super) async fn compact(
         &mut self,
         book: &Book,
         retention: &Retention,
@@ -107,13 +137,13 @@ impl<S: Shelf> Writer<S> {
         checkpoint.archive(&self.shelf, &head, &self.journal.tail).await?;
         checkpoint.file_rows(&self.shelf, &head, &self.journal.rows).await?;
         head.first += checkpoint.expire(retention);
-        let compressed = shelf::compress(json!(checkpoint).to_string().as_bytes());
+        let compressed = shelf::encode(&checkpoint)?;
         head.checkpoint =
             Some(shelf::store(&self.shelf, "checkpoint", head.term, &compressed).await?);
         head.segments.clear();
         self.commit(head, book).await?;
         self.journal.checkpoint = Checkpoint { book: Book::default(), ..checkpoint };
-        (self.journal.tail, self.journal.rows) = (Vec::new(), Vec::new());
+        (self.journal.tail, self.journal.rows, self.joined) = Default::default();
         self.sweep().await;
         Ok(())
     }

@@ -4,6 +4,6 @@ mod answer;
 pub mod gate;
 mod kinship;
 mod own_kinds;
-mod review;
+pub mod review;
 pub mod routes;
 pub mod server;

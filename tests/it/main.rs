@@ -7,9 +7,11 @@
 
 mod chart;
 mod check;
+mod docs;
 mod e2e;
 mod files;
 mod layout;
+mod limits;
 mod upstream;
 mod webhook;
 

@@ -143,6 +143,12 @@ fn furnish(cluster: &Cluster) -> Result<()> {
             8,
         )?;
     }
+    let listed = kubectl(cluster, "get jobs,jobsets,rayjobs,leaderworkersets -ojson")?;
+    for (index, job) in
+        serde_json::from_str::<serde_json::Value>(&listed)?.items("/items").iter().enumerate()
+    {
+        kubelet::pod(api, job, &Fate::Running(&format!("gpu-{}", index + 1)))?;
+    }
     api.create(&samples::namespace("ml-speech", &json!({"team": "speech"})))?;
     api.create(&samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]))?;
     api.create(&samples::local_queue("ml-speech", "gpu", "speech"))?;

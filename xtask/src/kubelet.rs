@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::samples::{GPU, MODEL};
-use crate::{Lenient, merged};
+use crate::{Lenient, kueue, merged, samples};
 
 pub const JOB_CONTROLLER: &str = "system:serviceaccount:kube-system:job-controller";
 
@@ -23,10 +23,11 @@ pub fn node(api: &Api, name: &str, model: &str, gpus: u64) -> Result<Value> {
     api.patch_status(&node, &json!({"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": "True"}]}))
 }
 
-/// One pod of a Job.
+/// One of the accelerated pods of a job.
 pub fn pod(api: &Api, job: &Value, fate: &Fate<'_>) -> Result<Value> {
     let now = format!("{:.0}", jiff::Timestamp::now());
-    let container = job.text("/spec/template/spec/containers/0/name");
+    let spec = samples::pods_of(job).at("/spec").clone();
+    let container = spec.text("/containers/0/name");
     let (node, status) = match *fate {
         Fate::Running(node) => (node, json!({"phase": "Running"})),
         Fate::Unschedulable(message) => {
@@ -39,11 +40,15 @@ pub fn pod(api: &Api, job: &Value, fate: &Fate<'_>) -> Result<Value> {
             (node, json!({"phase": "Running", "containerStatuses": [status]}))
         }
     };
-    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job.name(), "uid": job.at("/metadata/uid"), "controller": true});
+    let owner = json!({"apiVersion": job.at("/apiVersion"), "kind": job.at("/kind"), "name": job.name(), "uid": job.at("/metadata/uid"), "controller": true});
     let metadata = json!({"generateName": format!("{}-", job.name()), "namespace": job.at("/metadata/namespace"), "ownerReferences": [owner]});
-    let pod = merged(
-        job.at("/spec/template").clone(),
-        &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"nodeName": node}}),
-    );
-    api.patch_status(&api.as_user(JOB_CONTROLLER).create(&pod)?, &status)
+    let spec = merged(spec.clone(), &json!({"nodeName": node, "schedulingGates": null}));
+    // Kueue's identity stands in for the operators': it is the other one that the webhook lets by.
+    let sender = api.as_user(if job.text("/kind") == "Job" { JOB_CONTROLLER } else { kueue::USER });
+    api.patch_status(
+        &sender.create(
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+        )?,
+        &status,
+    )
 }

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
 use super::chart;
-use super::filters::Filters;
+use super::filters::{Filters, RANGES};
 use super::page::{self, Control, Head, Page, distinct, or_dash, share, text};
 use super::sources::{Lack, Sources};
 use crate::cli::usage;
@@ -89,6 +89,8 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
         report(sources, budget, filters, &[By::Team, By::Workload])
     );
     Page::of("Budgets", &reading, |overview| {
+        let ranges = RANGES
+            .map(|(range, name)| (range, if range.is_empty() { "This period" } else { name }));
         let controls = [
             Control::Text(
                 "ns",
@@ -100,7 +102,7 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
                 "Team",
                 distinct(overview.rows.iter().filter_map(|row| row.team.as_deref())),
             ),
-            Control::RANGE,
+            Control::Choice("range", "Time", &ranges),
         ];
         let balance = budget.and_then(|budget| overview.snapshot.balances.get(&budget.name));
         html! {

@@ -78,6 +78,16 @@ fn quotas(overview: &Overview, filters: &Filters) -> Markup {
             .filter(|_| filters.ns.is_empty() || !namespaces.is_empty())
         {
             let flavor = overview.flavors.iter().find(|flavor| flavor.name() == quota.flavor);
+            let is_barred = |namespace: &&str| {
+                let mut policies = overview
+                    .snapshot
+                    .matching(namespace, true)
+                    .filter(|(policy, _)| policy.enforces());
+                policies.any(|(policy, _)| {
+                    !policy.flavors().is_empty() && !policy.flavors().contains(&quota.flavor)
+                })
+            };
+            let barred: Vec<&str> = namespaces.iter().copied().filter(is_barred).collect();
             let price = flavor.and_then(|flavor| flavor.mark(keys::GPU_HOUR_PRICE));
             rows.push(vec![
                 html! { (queue.name()) small { @if namespaces.is_empty() { "no namespace" } @else { (joined(&namespaces, "and")) } } },
@@ -88,7 +98,10 @@ fn quotas(overview: &Overview, filters: &Filters) -> Markup {
                     (quota.show(quota.reserved)) (share(quota.reserved.into(), quota.nominal.into(), "nominal quota"))
                     @if quota.borrowed > 0 { small { (quota.show(quota.borrowed)) " borrowed" } }
                 },
-                when(overview, queue, &quota),
+                html! {
+                    @if barred.is_empty() || barred != namespaces { (when(overview, queue, &quota)) } @else { span.state.held { "Not allowed" } }
+                    @if !barred.is_empty() { small { "a policy bars " (joined(&barred, "and")) } }
+                },
             ]);
         }
     }

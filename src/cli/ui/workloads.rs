@@ -73,7 +73,11 @@ fn list(overview: &Overview, filters: &Filters) -> Markup {
     let heads: Vec<Head> =
         heads.chain(["Admission", "Placement", "Application", "Created"].map(Head::Text)).collect();
     let cells = |row: &&Row| {
-        let job = html! { a href=(filters.to_job(&row.namespace, &row.kind, &row.name)) title=(row.workload) { (row.name) } small { (row.kind) " in " (row.namespace) } };
+        let job = html! { a href=(filters.to_job(&row.namespace, &row.kind, &row.name)) title=(row.workload) { (row.name) }
+            small { (row.kind) " in " (row.namespace) }
+            // Each of its groups has a row.
+            @if row.kind == "LeaderWorkerSet" { small { (row.workload) } }
+        };
         let stages = &row.stages;
         vec![
             job,

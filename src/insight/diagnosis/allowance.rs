@@ -11,6 +11,8 @@ use crate::model::catalogue::Catalogue;
 use crate::model::facts::{Fact, Flavor};
 use crate::model::field::Field;
 use crate::model::json::Json;
+use crate::policy::caps::Scope;
+use crate::policy::finding::Code;
 
 /// Amounts are in the resource's own unit.
 #[derive(Default, Serialize)]
@@ -33,7 +35,7 @@ pub(super) fn of(part: &Part<'_>, dossier: &Dossier, catalogue: &Catalogue) -> V
         part: "all".to_owned(),
         resource: figures.unit,
         asked: figures.asked,
-        limited_by: Some(format!("{code}, as decided")),
+        limited_by: Some(format!("{}, when it was decided", limit_name(code))),
         used: Some(figures.used),
         limit: Some(figures.limit),
     }));
@@ -93,4 +95,11 @@ pub(super) fn of(part: &Part<'_>, dossier: &Dossier, catalogue: &Catalogue) -> V
         }));
     }
     rows
+}
+
+fn limit_name(code: Code) -> String {
+    Scope::ALL
+        .iter()
+        .find(|scope| scope.over() == code)
+        .map_or("the budget".to_owned(), |scope| format!("the {scope}'s cap"))
 }

@@ -102,12 +102,28 @@ impl Item {
     /// Most Workloads need nothing of us for most of their lives, and a cluster has many.
     pub fn rest(&mut self) {
         (self.judged, self.owner) = (None, OwnerState::Unread);
-        if self.workload.finished.is_some() {
-            let KueueWorkload { pod_sets, labels, annotations, checks, admission, .. } =
-                &mut self.workload;
-            labels.retain(|key, _| key == keys::HELD);
+        self.shed();
+    }
+
+    /// Drops what nothing reads before the Workload's next version, which brings it all back.
+    pub fn shed(&mut self) {
+        let workload = &mut self.workload;
+        if workload.finished.is_some() {
+            let KueueWorkload { pod_sets, annotations, checks, admission, .. } = workload;
             (*pod_sets, *annotations, *checks, *admission, self.stored) = Default::default();
+        } else if workload.admission.is_none()
+            && !workload.is_gated()
+            && !workload.is_held()
+            && self.released.is_none()
+        {
+            workload.pod_sets = Vec::new();
+        } else {
+            return;
         }
+        let labels = std::mem::take(&mut workload.labels).into_iter();
+        workload.labels = labels
+            .filter(|(key, _)| [keys::HELD, keys::VARIANT_PARENT].contains(&key.as_str()))
+            .collect();
     }
 
     /// Whether what we see of it may be about to change by our own hand.

@@ -230,7 +230,7 @@ impl Desk {
         }
         self.meter(&workload, now);
         self.held += usize::from(workload.is_held());
-        let item = match self.items.remove(&key) {
+        let mut item = match self.items.remove(&key) {
             Some(item) => {
                 let rank = item.rank();
                 self.held -= usize::from(item.workload.is_held());
@@ -245,6 +245,10 @@ impl Desk {
                 Box::new(Item::new(workload, self.arrivals, now))
             }
         };
+        // No pass is made until a list has ended, and by then all of it would be in memory.
+        if self.book.run(&item.workload.uid).is_none() {
+            item.shed();
+        }
         self.line.insert(item.rank());
         self.items.insert(key, item);
     }

@@ -1,0 +1,156 @@
+//! The reference names all that the product has, and nothing that it lacks.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use anyhow::Result;
+use regex::Regex;
+use serde_json::Value;
+use xtask::gpugate::Gpugate;
+use xtask::{Lenient, read_yaml, repo};
+
+use crate::{assert_says, binary, gpugate};
+
+fn page(path: &str) -> String {
+    fs::read_to_string(repo(path)).unwrap()
+}
+
+/// What the pattern's first group finds.
+fn all(pattern: &str, text: &str) -> BTreeSet<String> {
+    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+}
+
+fn fields(schema: &Value) -> BTreeSet<String> {
+    let own = schema["properties"].as_object().into_iter().flatten();
+    let below = [&schema["items"], &schema["additionalProperties"]]
+        .into_iter()
+        .filter(|inner| inner.is_object())
+        .flat_map(fields);
+    own.flat_map(|(name, inner)| fields(inner).into_iter().chain([name.clone()]))
+        .chain(below)
+        .collect()
+}
+
+/// The names in the first column of the tables in this text.
+fn rows(text: &str) -> BTreeSet<String> {
+    all(r"(?m)^\| (`[^|]*) \|", text).iter().flat_map(|cell| all("`([^`]+)`", cell)).collect()
+}
+
+#[test]
+fn every_field_and_setting_is_described() -> Result<()> {
+    let spec = |plural: &str| {
+        anyhow::Ok(
+            read_yaml(&repo(&format!("manifests/crds/{plural}.yaml")))?[0]
+                .at("/spec/versions/0/schema/openAPIV3Schema/properties/spec")
+                .clone(),
+        )
+    };
+    let (policies, values) = (
+        page("docs/policies.md"),
+        serde_json::from_str::<Value>(&page("charts/gpugate/values.schema.json"))?,
+    );
+    let section = |text: &str, title: &str| {
+        text.split("\n## ").find(|section| section.starts_with(title)).unwrap().to_owned()
+    };
+    let references = [
+        (spec("gpuadmissionpolicies")?, section(&policies, "GPUAdmissionPolicy")),
+        (spec("gpubudgets")?, section(&page("docs/budgets.md"), "Fields")),
+        (spec("gpupolicyexceptions")?, section(&policies, "GPUPolicyException")),
+    ];
+    for (schema, text) in &references {
+        assert_eq!(rows(text), schema["properties"].as_object().unwrap().keys().cloned().collect());
+    }
+    let text = policies + &page("docs/budgets.md");
+    references
+        .iter()
+        .flat_map(|(schema, _)| fields(schema))
+        .for_each(|field| assert_says(&text, &format!("`{field}`")));
+
+    let settings = page("docs/settings.md");
+    let names = ["/properties", "/properties/settings/properties"]
+        .map(|pointer| values.at(pointer).as_object().unwrap().keys());
+    let names = names
+        .into_iter()
+        .flatten()
+        .filter(|name| *name != "global")
+        .cloned()
+        .chain(["kueueUsername".to_owned()]);
+    assert_eq!(rows(&settings), names.collect());
+    Ok(())
+}
+
+#[test]
+fn every_code_is_described() {
+    let source = page("src/policy/finding.rs");
+    let variants = source.split("pub enum Code {").nth(1).unwrap().split('}').next().unwrap();
+    let snake = |name: &String| {
+        Regex::new("([a-z])([A-Z])").unwrap().replace_all(name, "${1}_$2").to_lowercase()
+    };
+    assert_eq!(
+        rows(page("docs/policies.md").split("## Finding codes").nth(1).unwrap()),
+        all(r"(\w+),", variants).iter().map(snake).collect()
+    );
+}
+
+#[test]
+fn every_command_and_flag_is_described() {
+    let reference = page("docs/commands.md");
+    let help = |command: &str| {
+        gpugate(&command.split_whitespace().chain(["--help"]).collect::<Vec<_>>(), "").out
+    };
+    let below = |command: &str| {
+        all(r"(?m)^  ([a-z]+)  ", &help(command)).into_iter().filter(|name| name != "help")
+    };
+    let commands = below("")
+        .filter(|name| name != "evidence")
+        .chain(below("evidence").map(|name| format!("evidence {name}")));
+    let commands: BTreeSet<String> = commands.collect();
+    assert_eq!(all(r"(?m)^\| `([a-z]+(?: [a-z]+)?)", &reference), commands);
+    for command in commands {
+        let row =
+            reference.lines().find(|line| line.starts_with(&format!("| `{command}"))).unwrap();
+        let mut flags = all(r"(?m)^ +(?:-\w, )?(--[a-z-]+)", &help(&command));
+        flags.retain(|flag| {
+            !["--help", "--output", "--kubeconfig", "--context", "--gpugate-namespace"]
+                .contains(&flag.as_str())
+        });
+        assert_eq!(all("`(--[a-z-]+)", row), flags, "{command}");
+    }
+}
+
+#[test]
+fn every_metric_is_described() -> Result<()> {
+    let server = Gpugate::start(
+        binary(),
+        &Value::Null,
+        &["--policy".as_ref(), repo("examples").as_os_str()],
+    )?;
+    let served = all(r"# TYPE (\w+)", server.admin("/metrics")?.body.text(""));
+    assert_eq!(
+        rows(&page("docs/runbook.md"))
+            .iter()
+            .map(|name| name.trim_end_matches("_total").to_owned())
+            .collect::<BTreeSet<_>>(),
+        served
+    );
+    Ok(())
+}
+
+#[test]
+fn every_link_leads_somewhere() -> Result<()> {
+    let pages = fs::read_dir(repo("docs"))?
+        .map(|entry| entry.unwrap().path())
+        .chain(["README.md", "certs/README.md"].map(repo));
+    for path in pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
+        for link in all(r"\]\(([^):]+)\)", &fs::read_to_string(&path)?) {
+            let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target =
+                String::from_utf8_lossy(&fs::read(path.with_file_name(file)).unwrap_or_default())
+                    .to_lowercase();
+            let has_anchor =
+                anchor.is_empty() || target.contains(&format!("# {}\n", anchor.replace('-', " ")));
+            assert!(!target.is_empty() && has_anchor, "{} links to {link}", path.display());
+        }
+    }
+    Ok(())
+}
