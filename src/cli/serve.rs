@@ -82,6 +82,8 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     // None of these tasks ends by itself. If one does, the process must not go on without it.
     let mut tasks = JoinSet::new();
 
+    tasks.spawn(return_memory());
+
     let cache = Arc::new(Cache::default());
     let home = if options.policy.is_empty() {
         let client = options.connection.open().await?;
@@ -176,6 +178,14 @@ async fn bind(address: &str) -> anyhow::Result<TcpListener> {
         None => TcpListener::bind(address).await,
     };
     bound.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// The allocator gives memory back only while it is being used, so a burst would stay resident.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(true);
+    }
 }
 
 /// Resolves on SIGTERM or Ctrl-C.

@@ -28,16 +28,20 @@ use crate::telemetry::metrics::METRICS;
 pub struct Outlook {
     /// What is wrong with the journal, if anything lasting is.
     pub damage: Option<String>,
-    /// By name, each with the budget that it was worked out for.
-    balances: HashMap<String, Arc<(Arc<Budget>, Balance)>>,
+    /// By name.
+    balances: Arc<HashMap<String, Arc<Standing>>>,
 }
+
+/// A balance, with the budget that it was worked out for.
+type Standing = (Arc<Budget>, Balance);
 
 impl Outlook {
     /// From a session that has read the journal whole. True if that is news.
-    pub fn take(&mut self, balances: Vec<(Arc<Budget>, Balance)>) -> bool {
+    pub fn take(&mut self, balances: Vec<Standing>) -> bool {
         let is_news = self.damage.take().is_some() || !balances.is_empty();
-        self.balances
-            .extend(balances.into_iter().map(|pair| (pair.0.name.clone(), Arc::new(pair))));
+        for standing in balances {
+            Arc::make_mut(&mut self.balances).insert(standing.0.name.clone(), Arc::new(standing));
+        }
         is_news
     }
 }
@@ -53,6 +57,9 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
     let reconcile = async {
         let mut objects: BTreeMap<(&str, String), Value> = BTreeMap::new();
         let (mut changes, mut batch, mut has_failed) = (cache.subscribe(), Vec::new(), false);
+        // The budgets whose status is known to show this balance, under the snapshot in `seen`.
+        let mut shown: HashMap<String, Arc<Standing>> = HashMap::new();
+        let mut seen = (cache.listed().await, Arc::default());
         loop {
             let exceptions = Arc::clone(&cache.listed().await.exceptions);
             let left = exceptions.iter().map(|exception| exception.spec.expires.since(now()).0);
@@ -67,7 +74,8 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
             for (resource, change) in batch.drain(..) {
                 match change {
                     Change::Put(name, object) => {
-                        drop(objects.insert((resource.kind, name), object))
+                        shown.remove(&name);
+                        objects.insert((resource.kind, name), object);
                     }
                     Change::Gone(name, _) => drop(objects.remove(&(resource.kind, name))),
                     Change::Listed(names) => objects
@@ -76,11 +84,19 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                 }
             }
             let (snapshot, outlook) = (cache.listed().await, outlook.borrow().clone());
-            let balances = snapshot.budgets().iter().filter_map(|b| outlook.balances.get(&b.name));
-            METRICS.show_budgets(
-                balances.map(|pair| (&*pair.0.name, &pair.1)),
-                &snapshot.settings.currency,
-            );
+            if !Arc::ptr_eq(&seen.0, &snapshot) {
+                shown.clear();
+            }
+            let is_news = shown.is_empty() || !Arc::ptr_eq(&seen.1, &outlook.balances);
+            seen = (Arc::clone(&snapshot), Arc::clone(&outlook.balances));
+            if is_news {
+                let balances =
+                    snapshot.budgets().iter().filter_map(|b| outlook.balances.get(&b.name));
+                METRICS.show_budgets(
+                    balances.map(|pair| (&*pair.0.name, &pair.1)),
+                    &snapshot.settings.currency,
+                );
+            }
             let policies = snapshot.policies().iter().map(|policy| &policy.mistakes);
             let mistakes = policies.chain(snapshot.budgets().iter().map(|budget| &budget.mistakes));
             METRICS.malformed.set(mistakes.map(|mistakes| i64::from(!mistakes.is_empty())).sum());
@@ -90,11 +106,14 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                     compile::KIND => (POLICIES, policy_status(&snapshot, name, object)),
                     exception::KIND => (EXCEPTIONS, exception_status(&snapshot, name, object)),
                     budget::KIND => {
-                        let Some((budget, balance)) =
-                            outlook.balances.get(name).map(|pair| &**pair)
-                        else {
+                        let is_new = |standing: &&Arc<Standing>| {
+                            shown.get(name).is_none_or(|shown| !Arc::ptr_eq(shown, standing))
+                        };
+                        let Some(standing) = outlook.balances.get(name).filter(is_new) else {
                             continue;
                         };
+                        shown.insert(name.clone(), Arc::clone(standing));
+                        let (budget, balance) = &**standing;
                         (BUDGETS, budgets::report(client, &snapshot, budget, balance, object).await)
                     }
                     _ => (checks, check_status(&snapshot, name, object, outlook.damage.as_deref())),
@@ -104,6 +123,7 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                     Ok(stored) => *object = stored,
                     Err(error) => {
                         tracing::warn!(kind, name, %error, "cannot write its status");
+                        shown.remove(name);
                         has_failed = true;
                     }
                 }

@@ -43,7 +43,7 @@ impl<'a> Field<'a> {
     pub fn at(&'a self, names: &'a str) -> Read<Self> {
         let mut value = self.value;
         let mut walked: usize = 0;
-        for name in names.split('.') {
+        for name in names.split(['.']) {
             if !matches!(value, Json::Object(_) | Json::Null) {
                 let parent = walked.checked_sub(1).and_then(|end| names.get(..end));
                 let parent = parent.map_or(*self, |names| self.child(value, Step::Names(names)));
@@ -103,7 +103,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn items(&'a self) -> Read<impl Iterator<Item = Field<'a>>> {
+    pub fn items(&'a self) -> Read<impl ExactSizeIterator<Item = Field<'a>>> {
         let items = match self.value {
             Json::Null => &[],
             Json::Array(items) if items.len() > MOST_ITEMS => {
@@ -150,7 +150,14 @@ impl<'a> Field<'a> {
 
     /// Reads each item of the list under `names`.
     pub fn list<T>(&self, names: &str, read: impl Fn(&Field<'_>) -> Read<T>) -> Read<Vec<T>> {
-        self.at(names)?.items()?.map(|item| read(&item)).collect()
+        let field = self.at(names)?;
+        let items = field.items()?;
+        // Exactly, since the leader keeps such lists for every Workload.
+        let mut list = Vec::with_capacity(items.len());
+        for item in items {
+            list.push(read(&item)?);
+        }
+        Ok(list)
     }
 
     /// The list of strings under `names`.
@@ -179,7 +186,7 @@ impl<'a> Field<'a> {
         let Some((parent, step)) = self.from else { return FieldPath::default() };
         let mut path = parent.path();
         match step {
-            Step::Names(names) => names.split('.').for_each(|name| path.push(name)),
+            Step::Names(names) => names.split(['.']).for_each(|name| path.push(name)),
             Step::Key(key) => path.push(key),
             Step::Index(index) => path.push(&index.to_string()),
         }

@@ -1,12 +1,15 @@
 //! A JSON tree that borrows its strings from the input.
 //!
 //! A review is parsed once, into this. Unlike `serde_json::Value` it copies no text, builds no
-//! maps, and drops `managedFields`, which is often most of an object.
+//! maps, and drops what no rule reads and is often most of an object: `managedFields`, and all of a
+//! container but its name, image, resources and restart policy.
 
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 use serde_json::{Number, Value};
 
 #[derive(Debug, Default, PartialEq)]
@@ -54,16 +57,48 @@ impl<'a> Json<'a> {
 
 impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(JsonVisitor)
+        deserializer.deserialize_any(Place::Other)
     }
 }
 
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-struct JsonVisitor;
+/// Where a value is, which decides what is kept of it.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    ContainerList,
+    Container,
+    Other,
+}
 
-impl<'de> Visitor<'de> for JsonVisitor {
+impl Place {
+    /// None for a member that is dropped.
+    fn member(self, key: &str) -> Option<Self> {
+        match (self, key) {
+            (Self::Container, "name" | "image" | "resources" | "restartPolicy") => {
+                Some(Self::Other)
+            }
+            (Self::Container, _) | (_, "managedFields") => None,
+            (_, "containers" | "initContainers") => Some(Self::ContainerList),
+            _ => Some(Self::Other),
+        }
+    }
+
+    fn item(self) -> Self {
+        if self == Self::ContainerList { Self::Container } else { Self::Other }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Place {
+    type Value = Json<'de>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json<'de>, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Place {
     type Value = Json<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -100,7 +135,7 @@ impl<'de> Visitor<'de> for JsonVisitor {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(item) = seq.next_element()? {
+        while let Some(item) = seq.next_element_seed(self.item())? {
             items.push(item);
         }
         Ok(Json::Array(items))
@@ -109,12 +144,25 @@ impl<'de> Visitor<'de> for JsonVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut members = Vec::new();
         while let Some(Key(key)) = map.next_key()? {
-            if key == "managedFields" {
-                map.next_value::<IgnoredAny>()?;
-            } else {
-                members.push((key, map.next_value()?));
+            match self.member(&key) {
+                Some(place) => members.push((key, map.next_value_seed(place)?)),
+                None => drop(map.next_value::<IgnoredAny>()?),
             }
         }
         Ok(Json::Object(members))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Json;
+
+    #[test]
+    fn only_a_container_loses_its_env() {
+        let object = json!({"labels": {"env": "prod", "containers": "2"}, "containers": [{"image": "x", "env": []}]});
+        let kept = json!({"labels": object["labels"], "containers": [{"image": "x"}]});
+        assert_eq!(Json::of(&object).to_value(), kept);
     }
 }

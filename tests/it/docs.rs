@@ -6,10 +6,10 @@ use std::fs;
 use anyhow::Result;
 use regex::Regex;
 use serde_json::Value;
-use xtask::gpugate::Gpugate;
+
 use xtask::{Lenient, read_yaml, repo};
 
-use crate::{assert_says, binary, gpugate};
+use crate::{assert_says, gpugate};
 
 fn page(path: &str) -> String {
     fs::read_to_string(repo(path)).unwrap()
@@ -119,21 +119,13 @@ fn every_command_and_flag_is_described() {
 }
 
 #[test]
-fn every_metric_is_described() -> Result<()> {
-    let server = Gpugate::start(
-        binary(),
-        &Value::Null,
-        &["--policy".as_ref(), repo("examples").as_os_str()],
-    )?;
-    let served = all(r"# TYPE (\w+)", server.admin("/metrics")?.body.text(""));
-    assert_eq!(
-        rows(&page("docs/runbook.md"))
-            .iter()
-            .map(|name| name.trim_end_matches("_total").to_owned())
-            .collect::<BTreeSet<_>>(),
-        served
-    );
-    Ok(())
+fn every_metric_is_described() {
+    // From the source, because a metric with no series yet is not served.
+    let registered =
+        all(r#"(?:add\(\s*r,\s*|register\()"(\w+)""#, &page("src/telemetry/metrics.rs"));
+    let described = rows(&page("docs/runbook.md"));
+    let bare = |name: &String| name.replace("gpugate_", "").replace("_total", "");
+    assert_eq!(described.iter().map(bare).collect::<BTreeSet<_>>(), registered);
 }
 
 #[test]

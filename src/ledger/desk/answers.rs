@@ -10,7 +10,6 @@ use crate::ledger::run::Run;
 use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::model::time::Time;
-
 use crate::policy::finding::Code;
 
 impl Desk {
@@ -56,6 +55,8 @@ impl Desk {
         self.meter(&workload, now);
         let step = self.answer(self.items.get(key)?, note)?;
         self.write(key, step, now);
+        // From here on its run stands for it.
+        self.items.get_mut(key)?.rest();
         Some(())
     }
 

@@ -51,19 +51,28 @@ pub fn check_fault(snapshot: &Snapshot, check: &AdmissionCheck) -> Option<String
 }
 
 impl Desk {
-    /// None while something has to be read first; the plan then asks for it.
-    pub(super) fn judged(&mut self, key: &str, now: Time) -> Option<Arc<Judged>> {
-        let item = self.items.get_mut(key)?;
-        match (&item.judged, &item.owner, &item.workload.owner) {
-            (Some(judged), ..) => return Some(Arc::clone(judged)),
-            (_, OwnerState::Known(_), _) | (_, _, None) => {}
-            (_, OwnerState::Reading, _) => return None,
-            (_, OwnerState::RetryAt(time), _) if now < *time => return None,
-            (_, _, Some(owner)) => {
+    /// Whether its owner has been read, if it has one. If not, the plan asks for it.
+    pub(super) fn has_owner(&mut self, key: &str, now: Time) -> bool {
+        let Some(item) = self.items.get_mut(key) else { return false };
+        match (&item.owner, &item.workload.owner) {
+            (OwnerState::Known(_), _) | (_, None) => return true,
+            (OwnerState::Reading, _) => {}
+            (OwnerState::RetryAt(time), _) if now < *time => {}
+            (_, Some(owner)) => {
                 self.plan.owners.push((key.to_owned(), owner.clone()));
                 item.owner = OwnerState::Reading;
-                return None;
             }
+        }
+        false
+    }
+
+    /// None while something has to be read first; the plan then asks for it.
+    pub(super) fn judged(&mut self, key: &str, now: Time) -> Option<Arc<Judged>> {
+        if let Some(judged) = &self.items.get(key)?.judged {
+            return Some(Arc::clone(judged));
+        }
+        if !self.has_owner(key, now) {
+            return None;
         }
         match self.judge(self.items.get(key)?) {
             Ok(judged) => {

@@ -24,6 +24,10 @@ const PATIENCE: Seconds = Seconds(10);
 /// How often every limit's first waiter is looked at unprompted.
 const ROUND: Seconds = Seconds(10);
 
+/// A pass ends after this many, so that a burst is journalled in parts of bounded size. The line
+/// keeps its order, and the end of any write starts the next pass.
+const MOST_RECORDS: usize = 512;
+
 /// What those further up the line have been promised, beyond what the book shows.
 #[derive(Default)]
 struct Room {
@@ -77,11 +81,13 @@ impl Desk {
         self.line.extend(kept);
 
         // Asks for every owner at once, before anything stops at the first that is missing.
-        let is_counted =
-            uncounted.iter().filter(|key| self.count(key, now, new_id).is_none()).count() == 0;
-        waiting.keys().for_each(|rank| drop(self.judged(&rank.key, now)));
+        let is_left = |key: &&String| self.is_full() || self.count(key, now, new_id).is_none();
+        let is_counted = uncounted.iter().filter(is_left).count() == 0;
+        waiting.keys().for_each(|rank| _ = self.has_owner(&rank.key, now));
         let mut room = Room::default();
-        while let Some((rank, stage)) = waiting.pop_first().filter(|_| is_counted) {
+        while let Some((rank, stage)) =
+            waiting.pop_first().filter(|_| is_counted && !self.is_full())
+        {
             let Some(judged) = self.judged(&rank.key, now) else {
                 // Its limits are not known, so whoever is behind it might be taking its room.
                 match self
@@ -103,6 +109,10 @@ impl Desk {
                 waiting.extend(self.line.insert(next.clone()).then_some((next, Stage::Waiting)));
             }
         }
+    }
+
+    fn is_full(&self) -> bool {
+        self.plan.records.len() >= MOST_RECORDS
     }
 
     /// Takes a hold that is fully written out of the line, until one of its limits wakes it.

@@ -14,7 +14,7 @@ use crate::{Lenient, eventually, samples};
 pub const USER: &str = "system:serviceaccount:kueue-system:kueue-controller-manager";
 
 pub enum Kueue {
-    Real(Process),
+    Real(Box<Process>),
     StandIn(stand_in::StandIn),
 }
 
@@ -25,7 +25,7 @@ impl Kueue {
         cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
         cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
         let mut kueue = match std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()) {
-            Some(binary) => Self::Real(real::start(cluster, binary.as_ref())?),
+            Some(binary) => Self::Real(real::start(cluster, binary.as_ref())?.into()),
             None => Self::StandIn(stand_in::StandIn::start(cluster)?),
         };
         let metadata =
