@@ -10,6 +10,12 @@ kind: LocalQueue
 metadata: {name: gpu, namespace: ml-robots}
 spec: {clusterQueue: gpus}
 ---
+# The policy sends jobs of 16 GPUs or more here.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: large, namespace: ml-robots}
+spec: {clusterQueue: gpus}
+---
 apiVersion: gpugate.dev/v1alpha1
 kind: GPUBudget
 metadata:

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::{merged, samples};
+use xtask::{Lenient, merged, samples};
 
 use crate::contenders::{Contender, rules};
 use crate::load::Load;
@@ -102,7 +102,10 @@ pub fn policies() -> Result<()> {
         Contender::gpugate(&rules()?)?,
     );
     let refusal = many.load("validate", &reviews::refused(&reviews::job()), false)?.once()?;
-    anyhow::ensure!(refusal.to_string().contains("in 3 ways"), "{refusal}");
+    anyhow::ensure!(
+        refusal.text("/response/status/message").matches("policy \"policy-").count() == 3,
+        "{refusal}"
+    );
     let costs = cost(
         9,
         &[&many, &one].map(|contender| {

@@ -33,6 +33,9 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
     let api: Api<Object> = Api::all_with(client.0, &resource);
     // A dead connection is silent, and shows only when the watch should have ended.
     let config = watcher::Config::default().timeout(60);
+    // Served as 0 from the start, or an alert on its increase would miss the first.
+    let failures =
+        METRICS.watch_failures.get_or_create_owned(&vec![("resource", resource.plural.to_owned())]);
     let (mut backoff, mut is_absent) = (Backoff::default(), false);
     loop {
         let mut events = watcher(api.clone(), config.clone()).boxed();
@@ -57,10 +60,7 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
                 Err(error) if is_not_found(&error) => break,
                 Err(error) => {
                     tracing::warn!(resource = resource.plural, %error, "watch failed; trying again");
-                    METRICS
-                        .watch_failures
-                        .get_or_create(&vec![("resource", resource.plural.to_owned())])
-                        .inc();
+                    failures.inc();
                     tokio::time::sleep(backoff.next()).await;
                 }
             }

@@ -177,11 +177,17 @@ impl Stages {
         pods: Option<&[&Pod]>,
     ) -> Self {
         let mut stages = Self::after(admission(object, workload, is_ours), pods);
-        if let Some((_, reason)) = &workload.finished {
-            stages.end(
+        match workload.finished.as_ref().map(|(_, reason)| reason.as_str()) {
+            None => {}
+            // The job was deleted, or goes on under another Workload: it neither succeeded nor failed.
+            Some("OwnerNotFound" | "WorkloadSliceReplaced") => {
+                (stages.placement, stages.application) =
+                    (Stage::fine(State::Idle), Stage::fine(State::Idle));
+            }
+            Some(reason) => stages.end(
                 reason != "Failed" && reason != "OutOfSync",
                 Condition::on(object, "Finished"),
-            );
+            ),
         }
         stages
     }

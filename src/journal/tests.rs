@@ -290,7 +290,7 @@ async fn a_journal_in_format_1_opens_whole_and_can_be_carried_on() {
             totals.runs,
             (totals.amount - totals.running).time / 840
         ),
-        (0, 0, 0, 0)
+        (103, 30, 25, 557)
     );
 
     let (journal, mut replayer) =

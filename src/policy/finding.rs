@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::rules::grouped;
 use crate::model::facts::Need;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, joined, printable, quoted};
@@ -144,20 +145,23 @@ impl Verdict {
     pub fn refusal(&self, subject: &str, decision: &str) -> String {
         /// More than anyone reads, and little enough for an Event or a terminal.
         const MOST: usize = 25;
-        let denials: Vec<&Finding> = self.with_action(Action::Deny).collect();
-        let mut policies: Vec<String> = denials.iter().map(|f| f.authority()).collect();
+        let mut policies: Vec<String> =
+            self.with_action(Action::Deny).map(Finding::authority).collect();
         policies.dedup();
+        // What several policies find is one thing to mend.
+        let denials = grouped(self.with_action(Action::Deny).map(|f| ((&f.message, &f.fix), f)));
         let mut text = format!(
             "{} breaks GPU {} in {}:",
             printable(subject),
             joined(&policies, "and"),
-            counted(denials.len(), "way"),
+            counted(denials.len(), "way")
         );
-        for (number, finding) in (1..).zip(denials.iter().take(MOST)) {
+        for (number, (_, alike)) in (1..).zip(denials.iter().take(MOST)) {
+            let Some(finding) = alike.first() else { continue };
             let _ =
                 write!(text, "\n  {number}. {}: {}", finding.code, finding.lines().join("\n     "));
-            if policies.len() > 1 {
-                let _ = write!(text, " ({})", finding.authority());
+            if alike.len() < policies.len() {
+                let _ = write!(text, " ({})", joined(alike.iter().map(|f| f.authority()), "and"));
             }
         }
         if denials.len() > MOST {

@@ -128,6 +128,26 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
 }
 
 /// A merge patch made of any of these parts.
+#[test]
+fn what_two_policies_find_is_listed_once() {
+    let policy = |name, labels: &[&str]| samples::policy(name, &json!({"requiredLabels": labels}));
+    let given = [
+        policy("a", &["team"]),
+        policy("b", &["team", "project"]),
+        samples::namespace("ml", &Value::Null),
+    ];
+    let snapshot = snapshot(&Value::Null, &given);
+    let job = samples::workload("Job", &json!({"name": "x"}), &samples::template("x", 1));
+    let kind = snapshot.settings.accelerators.kind("batch", "Job").unwrap();
+    let workload = kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
+    let refusal = engine::audit(&snapshot, &workload, false, workload.created).refusal("it", "0");
+    assert!(
+        refusal.starts_with(r#"it breaks GPU policy "a" and policy "b" in 2 ways:"#),
+        "{refusal}"
+    );
+    assert_eq!(refusal.matches(r#"(policy "b")"#).count(), 1, "{refusal}");
+}
+
 fn any_of(parts: Vec<Value>) -> impl Strategy<Value = Value> {
     let count = parts.len();
     subsequence(parts, 0..=count).prop_map(|parts| parts.iter().fold(json!({}), merged))

@@ -73,7 +73,7 @@ pub async fn order(client: &Client, notes: &mut Notes) -> Result<(), ApiError> {
             format!("{theirs} runs before {ours}, so Kueue does not see the queue label that gpugate adds."),
             format!("Give Kueue's release a name that sorts after {ours}."),
         ),
-        Some(theirs) => notes.ok(format!("{ours} runs before {theirs}.")),
+        Some(theirs) => notes.ok(format!("{ours} sorts before {theirs}, and so runs first.")),
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::chart;
 use super::filters::{Filters, RANGES};
-use super::page::{self, Control, Head, Page, distinct, or_dash, share, text};
+use super::page::{self, Control, Head, Page, or_dash, share, text};
 use super::sources::{Lack, Sources};
 use crate::cli::usage;
 use crate::cluster::now;
@@ -92,16 +92,8 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
         let ranges = RANGES
             .map(|(range, name)| (range, if range.is_empty() { "This period" } else { name }));
         let controls = [
-            Control::Text(
-                "ns",
-                "Namespace",
-                distinct(overview.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
-            ),
-            Control::Text(
-                "team",
-                "Team",
-                distinct(overview.rows.iter().filter_map(|row| row.team.as_deref())),
-            ),
+            Control::namespaces(overview),
+            Control::teams(overview),
             Control::Choice("range", "Time", &ranges),
         ];
         let balance = budget.and_then(|budget| overview.snapshot.balances.get(&budget.name));

@@ -28,18 +28,7 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
     let (reading, in_use) = tokio::join!(sources.overview(&filters.ns), in_use);
     let in_use = in_use.map_err(|error| Lack::of_journal(&error));
     Page::of("Capacity", &reading, |overview| {
-        let controls = [
-            Control::Text(
-                "ns",
-                "Namespace",
-                distinct(overview.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
-            ),
-            Control::Text(
-                "team",
-                "Team",
-                distinct(overview.rows.iter().filter_map(|row| row.team.as_deref())),
-            ),
-        ];
+        let controls = [Control::namespaces(overview), Control::teams(overview)];
         html! {
             (page::form("capacity", filters, &controls))
             p.legend {

@@ -204,8 +204,24 @@ pub enum Control<'a> {
     Choice(&'static str, &'static str, &'a [(&'a str, &'a str)]),
 }
 
-impl Control<'_> {
+impl<'a> Control<'a> {
     pub const RANGE: Self = Self::Choice("range", "Time", &RANGES);
+
+    pub fn namespaces(overview: &'a Overview) -> Self {
+        Self::Text(
+            "ns",
+            "Namespace",
+            distinct(overview.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
+        )
+    }
+
+    pub fn teams(overview: &'a Overview) -> Self {
+        Self::Text(
+            "team",
+            "Team",
+            distinct(overview.rows.iter().filter_map(|row| row.team.as_deref())),
+        )
+    }
 }
 
 /// Filters that a view has no control for are carried along unseen.

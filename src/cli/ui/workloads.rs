@@ -33,12 +33,8 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
     Page::of("Workloads", &sources.overview(&filters.ns).await, |overview| {
         let rows = || overview.rows.iter();
         let controls = [
-            Control::Text(
-                "ns",
-                "Namespace",
-                distinct(overview.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
-            ),
-            Control::Text("team", "Team", distinct(rows().filter_map(|row| row.team.as_deref()))),
+            Control::namespaces(overview),
+            Control::teams(overview),
             Control::Text("queue", "Queue", distinct(rows().map(|row| &*row.queue))),
             Control::Choice("state", "State", &STATES),
             Control::RANGE,

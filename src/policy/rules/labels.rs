@@ -9,6 +9,7 @@ use crate::policy::caps::Scope;
 use crate::policy::case::Case;
 use crate::policy::compile::{Allowed, Policy};
 use crate::policy::finding::Code;
+use crate::policy::snapshot::Source;
 
 pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     let required = policy.required_labels();
@@ -57,6 +58,10 @@ fn missing(case: &Case<'_>, policy: &Policy, key: &str, report: &mut Report) {
     let fix = match policy.label_values.get(key) {
         Some(allowed) => format!("Add a label {}.", describe(allowed)),
         None => "Add that label, with a value.".to_owned(),
+    };
+    let fix = match (&case.namespace, case.snapshot.source) {
+        (Err(_), Source::Files) => format!("{fix} If its Namespace has it, give that file too."),
+        _ => fix,
     };
     report
         .add(Code::MissingRequiredLabel, case.workload.metadata.at("labels"), problem, fix)

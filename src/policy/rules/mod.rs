@@ -166,7 +166,9 @@ fn elsewhere(places: usize) -> String {
 }
 
 /// Groups items by key, keeping the order in which each key first appears.
-fn grouped<K: Ord + Clone, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+pub(super) fn grouped<K: Ord + Clone, T>(
+    items: impl IntoIterator<Item = (K, T)>,
+) -> Vec<(K, Vec<T>)> {
     let mut places = std::collections::BTreeMap::new();
     let mut groups: Vec<(K, Vec<T>)> = Vec::new();
     for (key, item) in items {

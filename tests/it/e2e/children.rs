@@ -1,9 +1,9 @@
 //! What controllers make. The operators are absent, so the tests write under their identities.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xtask::samples::{self, QUEUE};
-use xtask::{Lenient, merged};
+use xtask::{Lenient, eventually, merged};
 
 use super::{Tenant, World, assert_refused, labelled, owned_by, rules};
 use crate::assert_says;
@@ -88,7 +88,11 @@ fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
         (kubernetes, "Pod", "worker"),
     ] {
         let child = owned_by(labelled(tenant.workload(kind, name, 1), Value::Null), &owner);
-        assert_refused(&tenant.dry_run(&child)?, "missing_required_label");
+        // Kueue's webhook looks for the owner in its cache.
+        let reply = eventually("Kueue to see the owner", || {
+            Some(tenant.dry_run(&child)?).filter(|reply| reply.code != 404).context("404")
+        })?;
+        assert_refused(&reply, "missing_required_label");
         owner = tenant.api.as_user(sender).create(&child)?;
         assert_eq!(owner.annotation("gpugate.dev/added"), "", "{name}");
     }

@@ -178,7 +178,11 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
 
     // Whatever the alerts, the dashboard and the manual name is served.
     tenant.set_budget(json!({"gpuHours": 1000}))?;
-    let metrics = world.gpugate.admin("/metrics")?.body;
+    let metrics = eventually("the budget's metrics", || {
+        let metrics = world.gpugate.admin("/metrics")?.body;
+        anyhow::ensure!(metrics.text("").contains("gpugate_budget_limit"));
+        Ok(metrics)
+    })?;
     assert_says(
         metrics.text(""),
         "gpugate_decisions_total{decision=\"HOLD\",code=\"over_team_quota\"} 1",

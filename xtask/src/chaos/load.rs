@@ -9,6 +9,8 @@ use crate::{Lenient, kueue, merged, samples};
 pub const BAD_IMAGE: &str = "ghcr.io/acme-evil/x";
 /// More arrive only while fewer than this wait under a cap.
 const BACKLOG: usize = 24;
+/// None ends before this many have come, so that the caps are reached on a slow machine too.
+const FILL: u32 = 20;
 
 pub struct Load {
     api: Api,
@@ -29,7 +31,8 @@ impl Load {
             .iter()
             .filter(|job| !job.is("Complete"))
             .partition(|job| job.at("/spec/suspend") == true);
-        for job in running.into_iter().filter(|_| !submits || fastrand::u8(..12) == 0) {
+        let ends = |_: &&Value| !submits || (self.count >= FILL && fastrand::u8(..12) == 0);
+        for job in running.into_iter().filter(ends) {
             let time = format!("{:.0}", jiff::Timestamp::now());
             let conditions = ["SuccessCriteriaMet", "Complete"]
                 .map(|kind| json!({"type": kind, "status": "True"}));
