@@ -82,7 +82,8 @@ pub fn term_of(part: &str) -> Option<u64> {
 }
 
 /// The name holds the digest, so finding it taken means that these very bytes are there: an earlier
-/// try landed, and only its answer was lost.
+/// try landed, and only its answer was lost. A 409 alone does not show that, since a create that
+/// loses a race for a ResourceQuota gets one too.
 pub async fn store(
     shelf: &impl Shelf,
     kind: &str,
@@ -99,8 +100,8 @@ pub async fn store(
         let content =
             json!({"immutable": true, "binaryData": {"gz": BASE64_STANDARD.encode(part)}});
         match shelf.put(config_map(&name, "part", None, &content)).await {
-            Err(error) if !error.has_code(409) => return Err(error),
-            _ => {}
+            Err(error) if error.has_code(409) && shelf.get(&name).await?.is_some() => {}
+            other => drop(other?),
         }
     }
     Ok(blob)

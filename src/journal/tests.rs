@@ -33,6 +33,8 @@ pub struct Contents {
     /// The write at which the process dies, and whether that write still lands.
     fault: Option<(usize, bool)>,
     is_dead: bool,
+    /// Whether the next put gets a 409 and stores nothing.
+    conflicts: bool,
 }
 
 impl Memory {
@@ -60,7 +62,9 @@ impl Shelf for Memory {
     async fn put(&self, mut object: Value) -> Result<Value, ApiError> {
         self.write(|contents| {
             let stored = contents.objects.get(object.name()).unwrap_or(&Value::Null);
-            if stored.at("/metadata/resourceVersion") != object.at("/metadata/resourceVersion") {
+            let is_stale =
+                stored.at("/metadata/resourceVersion") != object.at("/metadata/resourceVersion");
+            if std::mem::take(&mut contents.conflicts) || is_stale {
                 return Err(ApiError::Status { code: 409, message: "conflict".to_owned() });
             }
             object["metadata"]["resourceVersion"] = contents.writes.to_string().into();
@@ -231,6 +235,16 @@ async fn among_many_open_runs_segments_are_joined_and_nothing_is_lost() {
         ((totals.amount - totals.running).time, summary.decisions),
         (140 * GpuTime::HOUR.0, 300)
     );
+}
+
+#[tokio::test]
+async fn a_segment_that_was_refused_with_a_conflict_is_not_taken_as_stored() {
+    let mut leader = leader();
+    leader.settle().await;
+    leader.shelf.0.lock().unwrap().conflicts = true;
+    leader.world.submit(&Job::ANY);
+    leader.settle().await;
+    assert_eq!(leader.read().await.1.decisions, 1);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::load::BAD_IMAGE;
@@ -133,10 +133,9 @@ impl Checker {
     pub fn finish(mut self, gpugate: &Command<'_>) -> Result<Vec<String>> {
         // The last ends may still be on their way into the journal.
         let report = crate::eventually("the last charges", || {
-            let report: Value = serde_json::from_str(
-                &gpugate(&["usage", "--from=2020-01", "--to=2999-01", "--by=workload", "-ojson"])?
-                    .1,
-            )?;
+            let (_, said) =
+                gpugate(&["usage", "--from=2020-01", "--to=2999-01", "--by=workload", "-ojson"])?;
+            let report: Value = serde_json::from_str(&said).with_context(|| said.clone())?;
             anyhow::ensure!(report.text("/total/runningGPUHours") == "0.0", "a run is still open");
             Ok(report)
         })?;

@@ -104,7 +104,10 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
         checker.look()?.map_or(Ok(()), |waiting| Err(anyhow!("{waiting}")))
     });
     breaches.extend(drained.err().map(|error| format!("stuck: {error:#}")));
-    breaches.extend(checker.finish(&|arguments| stage.command(arguments))?);
+    let found = checker.finish(&|arguments| stage.command(arguments));
+    breaches.extend(
+        found.unwrap_or_else(|error| vec![format!("no account of the charges: {error:#}")]),
+    );
     if !breaches.is_empty() && !plan.has_bugs {
         stage.replicas.iter().for_each(|replica| eprintln!("{}", replica.process.tail()));
     }
