@@ -90,6 +90,11 @@ pub fn scalars(text: &str) {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn a_duration_too_long_to_write_out_is_not_read() {
+        super::scalars("5060000000d");
+    }
+
+    #[test]
     fn the_seeds_pass() {
         let files = |folder| {
             std::fs::read_dir(xtask::repo(folder))
