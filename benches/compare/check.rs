@@ -37,6 +37,17 @@ impl State {
             _ => Self::Finished,
         }
     }
+
+    pub fn conditions(self) -> Vec<Value> {
+        let kinds: &[&str] = match self {
+            Self::Finished => &["QuotaReserved", "Admitted", "Finished"],
+            Self::Running => &["QuotaReserved", "Admitted"],
+            Self::Asking => &["QuotaReserved"],
+            Self::Queued | Self::Gated => &[],
+        };
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        kinds.iter().map(|kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": now})).collect()
+    }
 }
 
 pub fn job(name: &str, team: usize) -> Value {
@@ -55,14 +66,7 @@ pub fn job(name: &str, team: usize) -> Value {
 pub fn workload(job: &Value, state: State) -> Value {
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job.name(), "uid": job["metadata"]["uid"], "controller": true});
     let spec = json!({"queueName": "gpu", "podSets": [{"name": "main", "count": 1, "template": job["spec"]["template"]}]});
-    let conditions: &[&str] = match state {
-        State::Finished => &["QuotaReserved", "Admitted", "Finished"],
-        State::Running => &["QuotaReserved", "Admitted"],
-        State::Asking => &["QuotaReserved"],
-        State::Queued | State::Gated => &[],
-    };
-    let now = format!("{:.0}", jiff::Timestamp::now());
-    let conditions: Vec<Value> = conditions.iter().map(|kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": now})).collect();
+    let conditions = state.conditions();
     let assignment = json!({"name": "main", "count": 1, "flavors": {samples::GPU: "l4"}, "resourceUsage": {samples::GPU: "1"}});
     let admission = (!conditions.is_empty())
         .then(|| json!({"clusterQueue": "gpus", "podSetAssignments": [assignment]}));
@@ -75,6 +79,14 @@ pub fn workload(job: &Value, state: State) -> Value {
         samples::kueue("Workload", &format!("job-{}", job.name()), &spec),
         &json!({"metadata": metadata, "status": status}),
     )
+}
+
+pub fn is_ready(workload: &Value) -> bool {
+    workload.text("/status/admissionChecks/0/state") == "Ready"
+}
+
+pub fn has_note(workload: &Value) -> bool {
+    !workload.annotation("gpugate.dev/decision").is_empty()
 }
 
 fn entry(state: &str) -> Value {
@@ -139,8 +151,7 @@ pub fn burst() -> Result<()> {
         let events = api.watch_from(WORKLOADS, version.text(""))?;
         let watcher = std::thread::spawn(move || {
             let mut ready = std::collections::HashSet::new();
-            let answered = events
-                .filter(|event| event.text("/object/status/admissionChecks/0/state") == "Ready");
+            let answered = events.filter(|event| is_ready(&event["object"]));
             answered
                 .take_while(|event| {
                     ready.insert(event["object"].name().to_owned());
@@ -248,12 +259,17 @@ pub fn cluster() -> Result<()> {
     for index in 0..count {
         let workload =
             store(&cluster.admin, &format!("probe-{index}"), 250 + index, State::Asking)?;
-        eventually("its answer", || {
-            ensure!(
-                cluster.admin.reread(&workload)?.text("/status/admissionChecks/0/state") == "Ready"
-            );
-            Ok(())
-        })?;
+        let wait = |what, is_so: fn(&Value) -> bool| {
+            eventually(what, || {
+                ensure!(is_so(&cluster.admin.reread(&workload)?));
+                Ok(())
+            })
+        };
+        wait("its answer", is_ready)?;
+        cluster
+            .admin
+            .patch_status(&workload, &json!({"conditions": State::Running.conditions()}))?;
+        wait("its note", has_note)?;
         cluster.admin.delete(&workload)?;
     }
     let each = (measure::cpu(&gpugate.process) - before) / count as f64 / 1000.0;
@@ -266,7 +282,10 @@ pub fn cluster() -> Result<()> {
     let open = |view: &str| {
         let start = Instant::now();
         browser.open(&format!("{}{view}", console.url))?;
-        ensure!(browser.text(".pages")?.contains("Page 1 of"), "{}", browser.text("main")?);
+        eventually("the end of the list", || {
+            ensure!(browser.text(".pages")?.contains("Page 1 of"));
+            Ok(())
+        })?;
         Ok(start.elapsed().as_secs_f64())
     };
     let first = open("workloads")?;

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use xtask::cluster::{Cluster, SERVICE_ACCOUNT};
 use xtask::gpugate::Gpugate;
 use xtask::relay::{self, Answer, Call};
-use xtask::{Lenient, eventually, merged};
+use xtask::{eventually, merged};
 
-use crate::check::{State, WORKLOADS, furnished, job, metric, workload};
+use crate::check::{State, WORKLOADS, furnished, has_note, is_ready, job, metric, workload};
 use crate::measure::{self, Rounds};
 
 #[derive(Default)]
@@ -122,7 +122,7 @@ impl Site {
         Ok(Self { gpugate, crowd, _cluster: cluster })
     }
 
-    /// Milliseconds of CPU to allow one Workload, record that, and see it go.
+    /// Milliseconds of CPU to allow one Workload, record that, and see it start and go.
     fn decide(&self) -> f64 {
         const COUNT: usize = 300;
         let before = measure::cpu(&self.gpugate.process);
@@ -131,12 +131,15 @@ impl Site {
             let (index, team) = (crowd.objects.len(), 250 + turn % 250);
             crowd.probes.insert(index, team);
             crowd.put(index, workload(&job(&index.to_string(), team), State::Asking), "ADDED");
-            let is_unanswered = |crowd: &mut Crowd| {
-                let object = crowd.get(index);
-                object.text("/status/admissionChecks/0/state") != "Ready"
-                    || object.annotation("gpugate.dev/decision").is_empty()
-            };
+            let is_unanswered = |crowd: &mut Crowd| !is_ready(&crowd.get(index));
             let mut crowd = self.crowd.1.wait_while(crowd, is_unanswered).unwrap();
+            let admitted = merged(
+                crowd.get(index),
+                &json!({"status": {"conditions": State::Running.conditions()}}),
+            );
+            crowd.put(index, admitted, "MODIFIED");
+            let lacks_note = |crowd: &mut Crowd| !has_note(&crowd.get(index));
+            let mut crowd = self.crowd.1.wait_while(crowd, lacks_note).unwrap();
             let object = crowd.get(index);
             crowd.put(index, object, "DELETED");
         }

@@ -25,8 +25,8 @@ pub async fn apply(
 ) -> Result<String, ApiError> {
     let mut target = Target { client, write, version: write.version.clone() };
     match &write.step {
-        Step::Answer { note, is_new, checks } => {
-            if *is_new {
+        Step::Answer { note, annotates, checks } => {
+            if *annotates {
                 target.annotate(note, &json!({})).await?;
             }
             target.set_checks(checks, note.state(), &note.message()).await?;

@@ -111,6 +111,7 @@ impl Item {
         if workload.finished.is_some() {
             let KueueWorkload { pod_sets, annotations, checks, admission, .. } = workload;
             (*pod_sets, *annotations, *checks, *admission, self.stored) = Default::default();
+            self.recorded = None;
         } else if workload.admission.is_none()
             && !workload.is_gated()
             && !workload.is_held()

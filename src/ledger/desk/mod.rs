@@ -102,8 +102,8 @@ impl Write {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Writes the note if it is new, then sets these check entries to the state that it calls for.
-    Answer { note: Note, is_new: bool, checks: Vec<String> },
+    /// Writes the note if told to, then sets these check entries to the state that it calls for.
+    Answer { note: Note, annotates: bool, checks: Vec<String> },
     /// Deactivates it, which is the one way to free its quota at once and get it back later.
     Stop { note: Note },
     /// Sets these check entries back to Pending, then lifts the hold and the gate where it has them.

@@ -125,8 +125,20 @@ impl Desk {
         let checks = self.entries_unless(&item.workload, |entry| {
             entry.state == state && (state != "Retry" || entry.message == message)
         });
-        let is_new = item.stored.as_ref().is_none_or(|stored| stored.id != note.id);
-        (is_new || !checks.is_empty()).then_some(Step::Answer { note, is_new, checks })
+        let annotates = match &item.stored {
+            Some(stored) => stored.id != note.id,
+            None => !self.starts_on(&item.workload, &note),
+        };
+        (annotates || !checks.is_empty()).then_some(Step::Answer { note, annotates, checks })
+    }
+
+    /// Whether this plain ALLOW is all that Kueue waits for. Its note then follows the admission:
+    /// written first it would delay the start, and written next it would race Kueue's own write.
+    fn starts_on(&self, workload: &KueueWorkload, note: &Note) -> bool {
+        note.is(Outcome::Allow)
+            && note.decision.figures.is_none()
+            && workload.admitted.is_none()
+            && self.entries(workload).count() == workload.checks.len()
     }
 
     /// The running elastic slice that this one takes over from.

@@ -230,11 +230,11 @@ impl World {
                 });
                 self.evict(name, now, "Deactivated")
             }
-            Step::Answer { note, .. } => {
+            Step::Answer { note, annotates, .. } => {
                 let starts = note.is(Outcome::Allow) && self.workloads[name].admitted.is_none();
                 self.started.extend(starts.then(|| name.to_owned()));
                 self.change(name, |workload| {
-                    annotate(workload, note);
+                    annotates.then(|| annotate(workload, note));
                     workload.checks[0].state = note.state().to_owned();
                     workload.checks[0].message = note.message();
                     workload.admitted = workload.admitted.or(starts.then_some(now));

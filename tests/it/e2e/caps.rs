@@ -217,8 +217,11 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
     let grow = |tenant: &Tenant<'_>, job: &Value, count: u64| {
         tenant.api.try_patch(job, &json!({"spec": {"parallelism": count}}))
     };
-    let runs =
-        |count: u64| move |w: &Value| is_running(w) && w.at("/spec/podSets/0/count") == count;
+    let runs = |count: u64| {
+        move |w: &Value| {
+            is_running(w) && w.at("/spec/podSets/0/count") == count && !note(w).is_null()
+        }
+    };
     for (world, is_registered) in [(World::shared(), true), (World::unregistered(), false)] {
         let tenant = Tenant::with_quota(
             &world.cluster,

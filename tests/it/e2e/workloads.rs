@@ -107,7 +107,8 @@ impl<'a> Tenant<'a> {
     }
 
     pub fn running(&self, job: &Value) -> Result<Value> {
-        let workload = self.wait(job, "running", |w| is_running(w) && state(w) == "Ready")?;
+        let workload = self
+            .wait(job, "running", |w| is_running(w) && state(w) == "Ready" && !note(w).is_null())?;
         eventually("the job to be resumed", || {
             ensure!(self.api.reread(job)?["spec"]["suspend"] != true);
             Ok(workload.clone())
