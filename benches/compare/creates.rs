@@ -11,7 +11,7 @@ use xtask::{Lenient, chart, eventually, merged, read_yaml, samples};
 
 use crate::contenders::{Contender, peer, rules};
 use crate::load::Load;
-use crate::measure::Rounds;
+use crate::measure::{self, Rounds};
 use crate::reviews;
 
 fn only(namespace: &str) -> Value {
@@ -46,9 +46,29 @@ fn register(
     Ok(())
 }
 
+/// The Job as gpugate would leave it. It then gets no patch, as none ever does from the floor.
+fn patched(gpugate: &Contender) -> Result<Value> {
+    let mut review = reviews::job();
+    let answer = gpugate.load("mutate", &review, true)?.once()?;
+    let patch: json_patch::Patch =
+        serde_json::from_slice(&BASE64_STANDARD.decode(answer.text("/response/patch"))?)?;
+    let mut job = review["request"]["object"].take();
+    json_patch::patch(&mut job, &patch)?;
+    Ok(job)
+}
+
 pub fn run() -> Result<()> {
     let cluster = Cluster::bare(&[])?;
-    let names = ["none", "floor", "gpugate", "built-in", "opa", "floor-both", "gpugate-both"];
+    let names = [
+        "none",
+        "floor",
+        "gpugate",
+        "built-in",
+        "opa",
+        "floor-both",
+        "gpugate-both",
+        "patched-both",
+    ];
     let given =
         [rules()?, names.map(|name| samples::namespace(name, &Value::Null)).into()].concat();
     let (gpugate, opa, floor) =
@@ -59,6 +79,7 @@ pub fn run() -> Result<()> {
         ("opa", &opa),
         ("floor-both", &floor),
         ("gpugate-both", &gpugate),
+        ("patched-both", &gpugate),
     ] {
         register(&cluster, name, contender, name.ends_with("both"))?;
     }
@@ -72,10 +93,11 @@ pub fn run() -> Result<()> {
     let (api, mut loads) = (&cluster.admin, Vec::new());
     for name in names {
         api.create(&samples::namespace(name, &Value::Null))?;
-        let job = merged(
-            reviews::job()["request"]["object"].take(),
-            &json!({"metadata": {"namespace": name, "managedFields": null}}),
-        );
+        let job = match name {
+            "patched-both" => patched(&gpugate)?,
+            _ => reviews::job()["request"]["object"].take(),
+        };
+        let job = merged(job, &json!({"metadata": {"namespace": name, "managedFields": null}}));
         let path = format!("{}?dryRun=All", collection_of(&job));
         eventually(name, || {
             let reply = api.send("POST", &path, &reviews::refused(&job))?;
@@ -94,14 +116,29 @@ pub fn run() -> Result<()> {
             &job,
         )?);
     }
+    // Who spends the CPU says why one contender is slower than another.
+    let spent = || {
+        let webhooks = [&gpugate, &opa, &floor].map(|contender| measure::cpu(&contender.process));
+        [measure::cpu(&cluster.control_plane.api_server), webhooks.iter().sum()]
+    };
+    let mut costs = names.map(|_| [Rounds::default(), Rounds::default()]);
     let rates = Rounds::alternate(10, names.len(), |index| {
-        Ok(loads[index].run(8, Duration::from_secs(2), None)?.len() as f64 / 2.0)
+        let before = spent();
+        let count = loads[index].run(8, Duration::from_secs(2), None)?.len() as f64;
+        for ((cost, after), before) in costs[index].iter_mut().zip(spent()).zip(before) {
+            cost.0.push((after - before) / count);
+        }
+        Ok(count / 2.0)
     })?;
-    names.iter().zip(&rates).for_each(|(name, rate)| println!("{name}: {rate} creates/s"));
+    println!("| Registered | Creates/s | API server, µs | Webhook, µs |\n|---|---|---|---|");
+    for ((name, rate), [server, webhook]) in names.iter().zip(&rates).zip(&costs) {
+        println!("| {name} | {rate} | {server} | {webhook} |");
+    }
     println!(
-        "gpugate ÷ floor: validating {:.2}, mutating and validating {:.2}",
+        "gpugate ÷ floor: validating {:.2}, both webhooks {:.2}, both with nothing to patch {:.2}",
         rates[2].over(&rates[1]),
-        rates[6].over(&rates[5])
+        rates[6].over(&rates[5]),
+        rates[7].over(&rates[5])
     );
     Ok(())
 }
