@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::NAMESPACE;
-use xtask::{Lenient, merged, repo, samples, tools};
+use xtask::{Lenient, merged, samples, tools};
 
 use crate::binary;
 use crate::check::{furnished, metric};
@@ -16,11 +16,11 @@ pub fn run() -> Result<()> {
     let cluster = furnished(0)?;
     // Only the library's own tests can run the desk and the journal with a clock of their own.
     let file = cluster.scratch.path("year.json");
-    let mut write = Command::new(env!("CARGO"));
-    write
-        .args(["test", "--release", "--lib", "--", "--ignored", "write_a_year"])
-        .env("GPUGATE_YEAR", &file);
-    tools::run(write.current_dir(repo("")))?;
+    tools::run(
+        tools::cargo()
+            .args(["test", "--release", "--lib", "--", "--ignored", "write_a_year"])
+            .env("GPUGATE_YEAR", &file),
+    )?;
     let objects: Vec<Value> = serde_json::from_slice(&std::fs::read(file)?)?;
     let mut bytes = 0;
     for object in &objects {

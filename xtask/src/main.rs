@@ -7,7 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use xtask::{Lenient, repo, tools};
+use xtask::tools::{self, cargo};
+use xtask::{Lenient, repo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -84,21 +85,6 @@ fn main() -> Result<()> {
             Ok(std::fs::write(repo("manifests/gpugate.yaml"), xtask::chart::plain()?)?)
         }
     }
-}
-
-fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.current_dir(repo(""));
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again, and
-    // everything above them would be rebuilt.
-    for (name, _) in std::env::vars_os() {
-        let is_ours =
-            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-        if name.to_str().is_some_and(is_ours) {
-            cargo.env_remove(name);
-        }
-    }
-    cargo
 }
 
 fn finish(command: &mut Command) -> Result<()> {

@@ -126,6 +126,22 @@ pub(crate) fn find(program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(program)).find(|path| Path::is_file(path))
 }
 
+/// Cargo, in the repository.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(repo(""));
+    // Cargo describes the program that it runs in these. Build scripts that watch them would run
+    // again, and everything above them would be rebuilt.
+    for (name, _) in std::env::vars_os() {
+        let is_ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        if name.to_str().is_some_and(is_ours) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
 /// Runs a command to its end, and returns its output or fails with it.
 pub fn run(command: &mut Command) -> Result<String> {
     let output =
