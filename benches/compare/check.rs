@@ -278,8 +278,9 @@ pub fn cluster() -> Result<()> {
         measure::memory(&gpugate.process, "VmHWM")
     );
 
-    let (browser, console) = (Browser::start()?, Console::start(binary(), &cluster.kubeconfig())?);
-    let open = |view: &str| {
+    let (browser, start_console) =
+        (Browser::start()?, || Console::start(binary(), &cluster.kubeconfig()));
+    let open = |console: &Console, view: &str| {
         let start = Instant::now();
         browser.open(&format!("{}{view}", console.url))?;
         eventually("the end of the list", || {
@@ -288,12 +289,22 @@ pub fn cluster() -> Result<()> {
         })?;
         Ok(start.elapsed().as_secs_f64())
     };
-    let first = open("workloads")?;
-    let later =
-        Rounds::alternate(5, 2, |index| open(["workloads", "workloads?state=policy"][index]))?;
+    // Chromium's own first page is slow, and is left out.
+    let console = start_console()?;
+    open(&console, "workloads")?;
+    let first = Rounds::alternate(5, 2, |index| {
+        if index == 0 {
+            return open(&start_console()?, "workloads");
+        }
+        let start = Instant::now();
+        cluster.admin.get(WORKLOADS).map(|_| start.elapsed().as_secs_f64())
+    })?;
+    let later = Rounds::alternate(5, 2, |index| {
+        open(&console, ["workloads", "workloads?state=policy"][index])
+    })?;
     println!(
-        "The console's list, s: first after its start {first:.2}, then {:.2}, filtered {:.2}",
-        later[0], later[1]
+        "The console's list, s: first after its start {:.2}, then {:.2}, filtered {:.2}; a bare list of them {:.2}",
+        first[0], later[0], later[1], first[1]
     );
     Ok(())
 }
