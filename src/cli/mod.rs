@@ -17,12 +17,11 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::cluster::client::{ApiError, Client};
-use crate::cluster::survey::{self, Survey};
+use crate::cluster::client::{ApiError, Client, NamespacedClient};
+use crate::cluster::reader::{self, ClusterReader};
 use crate::journal::JournalError;
 use crate::journal::reader::Journal;
-use crate::journal::shelf::ConfigMaps;
-use crate::manifest::given;
+use crate::manifest::load;
 
 /// Guards a Kubernetes cluster's GPUs.
 #[derive(Parser)]
@@ -101,28 +100,28 @@ struct Home {
 }
 
 impl Home {
-    async fn open(&self) -> Result<ConfigMaps, ApiError> {
-        Ok(ConfigMaps {
+    async fn open(&self) -> Result<NamespacedClient, ApiError> {
+        Ok(NamespacedClient {
             client: self.connection.open().await?,
             namespace: self.gpugate_namespace.clone(),
         })
     }
 
     /// Under the settings in this file, else the server's if the caller may read them, else the defaults.
-    async fn survey(&self, config: Option<&Path>) -> anyhow::Result<Survey> {
+    async fn survey(&self, config: Option<&Path>) -> anyhow::Result<ClusterReader> {
         let client = self.connection.open().await?;
         let settings = match config {
-            Some(_) => given::settings(config)?,
-            None => survey::settings(&client, &self.gpugate_namespace).await?.unwrap_or_default(),
+            Some(_) => load::settings(config)?,
+            None => reader::settings(&client, &self.gpugate_namespace).await?.unwrap_or_default(),
         };
-        Ok(Survey::new(client, settings.into()))
+        Ok(ClusterReader::new(client, settings.into()))
     }
 
     /// Reads from the journal. A part that is missing may just have been compacted away, so it
     /// counts as damage only if it stays missing from the newest head.
     async fn read<T>(
         &self,
-        read: impl AsyncFn(&Journal, &ConfigMaps) -> Result<T, JournalError>,
+        read: impl AsyncFn(&Journal, &NamespacedClient) -> Result<T, JournalError>,
     ) -> anyhow::Result<T> {
         let shelf = self.open().await?;
         let attempt = async || match Journal::open(&shelf).await? {

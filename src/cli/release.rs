@@ -10,7 +10,7 @@ use super::output::{self, Format};
 use super::{Home, Outcome};
 use crate::api::{REGISTRATIONS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
-use crate::cluster::survey;
+use crate::cluster::reader;
 use crate::controller::writes::{self, our_gates};
 use crate::ledger::desk::{Step, Write};
 use crate::model::catalogue::Catalogue;
@@ -57,7 +57,7 @@ struct Released {
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (client, namespace) = (options.home.connection.open().await?, options.namespace.as_deref());
     // This must work whatever state the installation is in.
-    let settings = survey::settings(&client, &options.home.gpugate_namespace).await;
+    let settings = reader::settings(&client, &options.home.gpugate_namespace).await;
     let catalogue = settings.ok().flatten().unwrap_or_default().accelerators;
     let mut released = Vec::new();
     if options.unregister {

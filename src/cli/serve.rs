@@ -12,17 +12,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Connection, Outcome};
 use crate::cluster::cache::Cache;
+use crate::cluster::client::NamespacedClient;
 use crate::controller;
-use crate::journal::shelf::ConfigMaps;
-use crate::manifest::{self, given};
+use crate::manifest::{self, load};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
 use crate::telemetry::{log, probes, trace};
 use crate::tls;
 use crate::tls::inject::Injector;
-use crate::tls::keeper::{self, Keeper};
+use crate::tls::rotator::{self, CertRotator};
 use crate::tls::secret::Issuer;
-use crate::webhook::gate::Gate;
+use crate::webhook::handler::AdmissionHandler;
 use crate::webhook::{routes, server};
 
 #[derive(Args)]
@@ -78,17 +78,17 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     // Each connection is a file, and a usual soft limit is below their own.
     let _ = rlimit::increase_nofile_limit(8192);
     let terminated = termination()?;
-    let settings = Arc::new(given::settings(options.config.as_deref())?);
+    let settings = Arc::new(load::settings(options.config.as_deref())?);
     // None of these tasks ends by itself. If one does, the process must not go on without it.
     let mut tasks = JoinSet::new();
 
     tasks.spawn(return_memory());
 
     let cache = Arc::new(Cache::default());
-    let home = if options.policy.is_empty() {
+    let cluster = if options.policy.is_empty() {
         let client = options.connection.open().await?;
         cache.follow(&client, Arc::clone(&settings), &mut tasks);
-        Some(ConfigMaps { client, namespace: options.namespace.clone() })
+        Some(NamespacedClient { client, namespace: options.namespace.clone() })
     } else {
         cache.publish(read_files(&options.policy, &settings)?);
         tasks.spawn(reread_files(
@@ -99,23 +99,23 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         None
     };
 
-    let keeper = options.keeper(home.as_ref(), &settings)?;
-    let serving = Arc::clone(&keeper.serving);
+    let rotator = options.rotator(cluster.as_ref(), &settings)?;
+    let serving = Arc::clone(&rotator.serving);
     let acceptor = serving.acceptor(options.client_ca.as_deref())?;
-    tasks.spawn(keeper.run());
+    tasks.spawn(rotator.run());
 
     let (listener, admin) = (bind(&options.listen).await?, bind(&options.admin_listen).await?);
     tracing::info!(webhooks = %listener.local_addr()?, admin = %admin.local_addr()?, "listening");
     let (leaving, stop) = (CancellationToken::new(), CancellationToken::new());
     let mut check = JoinSet::new();
-    if let Some(home) = &home {
-        check.spawn(controller::run(home.clone(), Arc::clone(&cache), leaving.clone()));
+    if let Some(cluster) = &cluster {
+        check.spawn(controller::run(cluster.clone(), Arc::clone(&cache), leaving.clone()));
     }
-    let gate = Arc::new(Gate::new(Arc::clone(&cache), home));
+    let handler = Arc::new(AdmissionHandler::new(Arc::clone(&cache), cluster));
     let webhooks = tokio::spawn(server::serve(
         listener,
         Some(acceptor),
-        routes::router(gate, leaving.clone()),
+        routes::router(handler, leaving.clone()),
         stop.clone(),
     ));
     let is_leaving = leaving.clone();
@@ -145,20 +145,25 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
 }
 
 impl Options {
-    fn keeper(&self, home: Option<&ConfigMaps>, settings: &Settings) -> anyhow::Result<Keeper> {
+    fn rotator(
+        &self,
+        cluster: Option<&NamespacedClient>,
+        settings: &Settings,
+    ) -> anyhow::Result<CertRotator> {
         let source = match &self.tls_dir {
             Some(folder) => {
                 tls::folder::fill(folder, &self.tls_names())?;
-                keeper::Source::Folder(folder.clone())
+                rotator::Source::Folder(folder.clone())
             }
             None => {
-                let home = home.context("with no cluster, --tls-dir is needed")?.clone();
-                keeper::Source::Secret(Issuer { home, names: self.tls_names() })
+                let cluster = cluster.context("with no cluster, --tls-dir is needed")?.clone();
+                rotator::Source::Secret(Issuer { cluster, names: self.tls_names() })
             }
         };
         let injects = self.inject_ca || self.tls_dir.is_none();
-        let injector = home.filter(|_| injects).map(|home| Injector::new(home.client.clone()));
-        Keeper::new(source, injector, settings.certificates.clone()).context("--tls-dir")
+        let injector =
+            cluster.filter(|_| injects).map(|cluster| Injector::new(cluster.client.clone()));
+        CertRotator::new(source, injector, settings.certificates.clone()).context("--tls-dir")
     }
 
     fn tls_names(&self) -> Vec<String> {
@@ -205,9 +210,9 @@ fn termination() -> std::io::Result<impl Future<Output = ()>> {
 fn read_files(paths: &[PathBuf], settings: &Arc<Settings>) -> anyhow::Result<Snapshot> {
     let (mut snapshot, mut errors) =
         (Snapshot::new(Source::ServedFiles, Arc::clone(settings)), Vec::new());
-    let documents = given::usable(manifest::read(paths), &mut errors);
-    given::adopt(&mut snapshot, &documents, &mut errors);
-    given::learn(&mut snapshot.facts, &documents, "default", &mut errors);
+    let documents = load::readable(manifest::read(paths), &mut errors);
+    load::add_rules(&mut snapshot, &documents, &mut errors);
+    load::add_facts(&mut snapshot, &documents, "default", &mut errors);
     if !errors.is_empty() {
         bail!("{}", errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
     }

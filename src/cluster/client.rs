@@ -289,3 +289,14 @@ pub fn key_of(object: &Value) -> String {
     let part = |name: &str| object.get("metadata")?.get(name)?.as_str();
     [part("namespace"), part("name")].into_iter().flatten().collect::<Vec<_>>().join("/")
 }
+
+pub fn version_of(object: &Value) -> Option<&str> {
+    object.pointer("/metadata/resourceVersion")?.as_str()
+}
+
+/// A client, and the namespace that gpugate is installed in.
+#[derive(Clone)]
+pub struct NamespacedClient {
+    pub client: Client,
+    pub namespace: String,
+}

@@ -3,8 +3,8 @@
 pub mod access;
 pub mod cache;
 pub mod client;
-pub mod lineage;
-pub mod survey;
+pub mod owners;
+pub mod reader;
 pub mod watch;
 
 use crate::model::time::Time;

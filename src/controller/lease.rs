@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::api::LEASES;
-use crate::cluster::client::{ApiError, Client};
-use crate::journal::shelf::{ConfigMaps, version_of};
+use crate::cluster::client::{ApiError, Client, NamespacedClient, version_of};
 use crate::model::duration::Seconds;
 
 const NAME: &str = "gpugate";
@@ -23,11 +22,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(home: &ConfigMaps, duration: Seconds) -> Self {
+    pub fn new(cluster: &NamespacedClient, duration: Seconds) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Self {
-            client: home.client.clone(),
-            namespace: home.namespace.clone(),
+            client: cluster.client.clone(),
+            namespace: cluster.namespace.clone(),
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             duration: Duration::from_secs(duration.0.clamp(1, 3600)),
             seen: None,

@@ -13,17 +13,17 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::lease::Lease;
-use self::status::Outlook;
+use self::status::LeaderStatus;
 use crate::cluster::cache::Cache;
+use crate::cluster::client::NamespacedClient;
 use crate::cluster::watch::Backoff;
 use crate::journal::JournalError;
-use crate::journal::shelf::ConfigMaps;
 use crate::telemetry::metrics::METRICS;
 
 /// Runs until `stop`, then hands the lease over.
-pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
+pub async fn run(cluster: NamespacedClient, cache: Arc<Cache>, stop: CancellationToken) {
     let Some(snapshot) = stop.run_until_cancelled(cache.listed()).await else { return };
-    let mut lease = Lease::new(&home, snapshot.settings.lease_duration);
+    let mut lease = Lease::new(&cluster, snapshot.settings.lease_duration);
     let campaign = async {
         loop {
             lease.acquire().await;
@@ -33,7 +33,7 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
             tokio::select! {
                 biased;
                 () = lease.hold() => tracing::warn!("lost the lease"),
-                () = lead(&home, &cache) => {}
+                () = lead(&cluster, &cache) => {}
             }
             METRICS.step_down();
         }
@@ -44,20 +44,21 @@ pub async fn run(home: ConfigMaps, cache: Arc<Cache>, stop: CancellationToken) {
 }
 
 /// Never returns.
-async fn lead(home: &ConfigMaps, cache: &Cache) {
-    let (outlook, outlook_seen) = watch::channel(Outlook::default());
+async fn lead(cluster: &NamespacedClient, cache: &Cache) {
+    let (leader_status, leader_status_seen) = watch::channel(LeaderStatus::default());
     let sessions = async {
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = session::run(home, cache, &outlook).await;
+            let Err(error) = session::run(cluster, cache, &leader_status).await;
             tracing::error!(%error, "cannot decide; Workloads wait");
             METRICS.journal_failures.inc();
             METRICS.deciding.set(0);
             if let JournalError::Damaged(_) = error {
-                outlook.send_modify(|outlook| outlook.damage = Some(error.to_string()));
+                leader_status
+                    .send_modify(|leader_status| leader_status.damage = Some(error.to_string()));
             }
             tokio::time::sleep(backoff.next()).await;
         }
     };
-    tokio::join!(sessions, status::keep(&home.client, cache, outlook_seen));
+    tokio::join!(sessions, status::keep(&cluster.client, cache, leader_status_seen));
 }

@@ -14,14 +14,13 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::announce::{self, Spans};
-use super::status::Outlook;
+use super::status::LeaderStatus;
 use super::writes;
 use crate::api::WORKLOADS;
 use crate::cluster::cache::{Cache, with_live};
-use crate::cluster::client::Client;
+use crate::cluster::client::{Client, NamespacedClient};
 use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
-use crate::journal::shelf::ConfigMaps;
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
 use crate::ledger::desk::{Desk, OwnerRead, Plan, Record, Step, Write};
@@ -47,27 +46,28 @@ enum News {
 }
 
 pub async fn run(
-    home: &ConfigMaps,
+    cluster: &NamespacedClient,
     cache: &Cache,
-    outlook: &watch::Sender<Outlook>,
+    leader_status: &watch::Sender<LeaderStatus>,
 ) -> Result<Infallible, JournalError> {
     let mut changes = cache.subscribe();
     let snapshot = cache.listed().await;
     let settings = Arc::clone(&snapshot.settings);
     let (mut writer, book) =
-        Writer::take_over(home.clone(), keys::signer(home).await?, &settings.currency).await?;
+        Writer::take_over(cluster.clone(), keys::signer(cluster).await?, &settings.currency)
+            .await?;
     let mut desk = Desk::new(snapshot, book);
 
     // The list starts only now, so it shows every Workload at least as new as any earlier leader
     // decided on. With an older view we might free GPUs that its Ready is about to hand out.
     let (sender, mut news) = unbounded_channel();
     let mut calls = Calls {
-        client: home.client.clone(),
+        client: cluster.client.clone(),
         news: sender.clone(),
         slots: Semaphore::new(MOST_CALLS).into(),
         tasks: JoinSet::new(),
     };
-    calls.tasks.spawn(watch_workloads(home.client.clone(), Arc::clone(&settings), sender));
+    calls.tasks.spawn(watch_workloads(cluster.client.clone(), Arc::clone(&settings), sender));
     tracing::info!(term = writer.journal.head.term, "deciding");
 
     let [mut tick, mut key_check] = [Duration::from_secs(1), KEY_CHECK].map(interval);
@@ -80,7 +80,7 @@ pub async fn run(
             _ = news.recv_many(&mut batch, 10_000) => {}
             _ = changes.changed() => desk.set_snapshot(cache.listed().await),
             _ = tick.tick() => {}
-            _ = key_check.tick() => rotate_key(home, &mut writer).await,
+            _ = key_check.tick() => rotate_key(cluster, &mut writer).await,
         }
         let now = now();
         batch.drain(..).for_each(|news| tell(&mut desk, news, now));
@@ -95,13 +95,13 @@ pub async fn run(
         }
         calls.write(writes, &settings);
         if let Some(since) = history {
-            writer.journal.usage(home, since, Time::NEVER, |row| desk.recall(&row)).await?;
+            writer.journal.usage(cluster, since, Time::NEVER, |row| desk.recall(&row)).await?;
             desk.recalled();
             tick.reset_immediately();
         } else if now != reported {
             let is_all = now.0 / ALL_BALANCES != reported.0 / ALL_BALANCES;
             let balances = desk.balances(is_all, now);
-            outlook.send_if_modified(|outlook| outlook.take(balances));
+            leader_status.send_if_modified(|leader_status| leader_status.take(balances));
             METRICS.deciding.set(1);
             METRICS.held.set(desk.held_count().try_into().unwrap_or(i64::MAX));
             METRICS.journal_bytes.set(writer.journal.bytes().try_into().unwrap_or(i64::MAX));
@@ -112,7 +112,7 @@ pub async fn run(
             writer.shorten(desk.book(), &settings.retention, now).await?;
         }
         if !needs.is_empty() {
-            match with_live(&home.client, desk.snapshot(), &needs).await {
+            match with_live(&cluster.client, desk.snapshot(), &needs).await {
                 Ok(fuller) => {
                     desk.set_snapshot(Arc::new(fuller));
                     tick.reset_immediately();
@@ -158,10 +158,10 @@ async fn watch_workloads(client: Client, settings: Arc<Settings>, news: Unbounde
 }
 
 /// Takes up a new key from the Secret. Until that works, the old one goes on signing.
-async fn rotate_key(home: &ConfigMaps, writer: &mut Writer<ConfigMaps>) {
+async fn rotate_key(cluster: &NamespacedClient, writer: &mut Writer<NamespacedClient>) {
     let published = async {
-        let signer = keys::signer(home).await?;
-        keys::publish(home, &signer.public_key()).await.map(|_| signer)
+        let signer = keys::signer(cluster).await?;
+        keys::publish(cluster, &signer.public_key()).await.map(|_| signer)
     };
     match published.await {
         Ok(signer) if signer.public_key() == writer.signer.public_key() => {}

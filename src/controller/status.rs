@@ -25,7 +25,7 @@ use crate::telemetry::metrics::METRICS;
 
 /// What the deciding session knows, and the statuses show.
 #[derive(Clone, Default)]
-pub struct Outlook {
+pub struct LeaderStatus {
     /// What is wrong with the journal, if anything lasting is.
     pub damage: Option<String>,
     /// By name.
@@ -35,7 +35,7 @@ pub struct Outlook {
 /// A balance, with the budget that it was worked out for.
 type Standing = (Arc<Budget>, Balance);
 
-impl Outlook {
+impl LeaderStatus {
     /// From a session that has read the journal whole. True if that is news.
     pub fn take(&mut self, balances: Vec<Standing>) -> bool {
         let is_news = self.damage.take().is_some() || !balances.is_empty();
@@ -47,7 +47,11 @@ impl Outlook {
 }
 
 /// Never returns.
-pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<Outlook>) {
+pub async fn keep(
+    client: &Client,
+    cache: &Cache,
+    mut leader_status: watch::Receiver<LeaderStatus>,
+) {
     let checks = Resource::from(FactKind::AdmissionCheck);
     let (sender, mut news) = mpsc::unbounded_channel();
     let watches = [checks, POLICIES, BUDGETS, EXCEPTIONS].map(|resource| {
@@ -67,7 +71,7 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
             tokio::select! {
                 _ = news.recv_many(&mut batch, 1000) => {}
                 _ = changes.changed() => {}
-                _ = outlook.changed() => {}
+                _ = leader_status.changed() => {}
                 () = tokio::time::sleep(Duration::from_secs(next_expiry)) => {}
                 () = tokio::time::sleep(Duration::from_secs(2)), if has_failed => {}
             }
@@ -83,15 +87,15 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                     Change::Absent => objects.retain(|(kind, _), _| *kind != resource.kind),
                 }
             }
-            let (snapshot, outlook) = (cache.listed().await, outlook.borrow().clone());
+            let (snapshot, leader_status) = (cache.listed().await, leader_status.borrow().clone());
             if !Arc::ptr_eq(&seen.0, &snapshot) {
                 shown.clear();
             }
-            let is_news = shown.is_empty() || !Arc::ptr_eq(&seen.1, &outlook.balances);
-            seen = (Arc::clone(&snapshot), Arc::clone(&outlook.balances));
+            let is_news = shown.is_empty() || !Arc::ptr_eq(&seen.1, &leader_status.balances);
+            seen = (Arc::clone(&snapshot), Arc::clone(&leader_status.balances));
             if is_news {
                 let balances =
-                    snapshot.budgets().iter().filter_map(|b| outlook.balances.get(&b.name));
+                    snapshot.budgets().iter().filter_map(|b| leader_status.balances.get(&b.name));
                 METRICS.show_budgets(
                     balances.map(|pair| (&*pair.0.name, &pair.1)),
                     &snapshot.settings.currency,
@@ -109,14 +113,17 @@ pub async fn keep(client: &Client, cache: &Cache, mut outlook: watch::Receiver<O
                         let is_new = |standing: &&Arc<Standing>| {
                             shown.get(name).is_none_or(|shown| !Arc::ptr_eq(shown, standing))
                         };
-                        let Some(standing) = outlook.balances.get(name).filter(is_new) else {
+                        let Some(standing) = leader_status.balances.get(name).filter(is_new) else {
                             continue;
                         };
                         shown.insert(name.clone(), Arc::clone(standing));
                         let (budget, balance) = &**standing;
                         (BUDGETS, budgets::report(client, &snapshot, budget, balance, object).await)
                     }
-                    _ => (checks, check_status(&snapshot, name, object, outlook.damage.as_deref())),
+                    _ => (
+                        checks,
+                        check_status(&snapshot, name, object, leader_status.damage.as_deref()),
+                    ),
                 };
                 let Some(status) = status else { continue };
                 match client.apply_status(resource, &json!({"name": name}), &status).await {

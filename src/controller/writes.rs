@@ -4,9 +4,8 @@
 use serde_json::{Value, json};
 
 use crate::api::{EVENTS, Resource, WORKLOADS};
-use crate::cluster::client::{ApiError, Client};
-use crate::cluster::{lineage, now};
-use crate::journal::shelf::version_of;
+use crate::cluster::client::{ApiError, Client, version_of};
+use crate::cluster::{now, owners};
 use crate::ledger::decision::Outcome;
 use crate::ledger::desk::{OwnerRead, Step, Write};
 use crate::ledger::note::Note;
@@ -208,9 +207,8 @@ pub async fn read_owner(
     let (namespace, _) = key.split_once('/').unwrap_or_default();
     let context = Context { namespace, catalogue, facts: &Facts::default() };
     let read = async {
-        let Some((_, job)) = lineage::read(client, owner, context).await? else { return Ok(None) };
-        let deployment =
-            lineage::grandparent(client, &job, lineage::OF_DEPLOYMENT, context).await?;
+        let Some((_, job)) = owners::read(client, owner, context).await? else { return Ok(None) };
+        let deployment = owners::grandparent(client, &job, owners::OF_DEPLOYMENT, context).await?;
         Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
     };
     match read.await {

@@ -8,7 +8,7 @@ use super::pods::Pod;
 use crate::api::loose::Loose;
 use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
-use crate::cluster::survey::Survey;
+use crate::cluster::reader::ClusterReader;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::FactKind;
 use crate::model::keys;
@@ -75,7 +75,7 @@ fn between(kind: &str) -> &'static [&'static str] {
 }
 
 pub async fn gather(
-    survey: &mut Survey,
+    survey: &mut ClusterReader,
     of: Resource,
     namespace: &str,
     name: &str,
@@ -154,7 +154,7 @@ pub async fn gather(
         ..Dossier::default()
     };
     follow_queue(survey, &mut dossier).await?;
-    dossier.unseen.clone_from(&survey.unseen);
+    dossier.unseen.clone_from(&survey.forbidden);
     Ok(Found::Job(dossier.into()))
 }
 
@@ -169,7 +169,7 @@ fn owners(object: &Value) -> impl Iterator<Item = &Value> {
 }
 
 async fn list(
-    survey: &mut Survey,
+    survey: &mut ClusterReader,
     resource: Resource,
     namespace: &str,
 ) -> Result<Option<Vec<Value>>, ApiError> {
@@ -177,7 +177,7 @@ async fn list(
     survey.if_allowed(resource.plural, listed)
 }
 
-async fn follow_queue(survey: &mut Survey, dossier: &mut Dossier) -> Result<(), ApiError> {
+async fn follow_queue(survey: &mut ClusterReader, dossier: &mut Dossier) -> Result<(), ApiError> {
     let Some(queue) = dossier.queue().map(str::to_owned) else { return Ok(()) };
     let mut wanted = vec![(FactKind::LocalQueue, format!("{}/{queue}", dossier.namespace))];
     while let Some((kind, key)) = wanted.pop() {

@@ -12,7 +12,7 @@ use crate::api::loose::Loose;
 use crate::api::{COHORTS, NODES, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::now;
-use crate::cluster::survey::Survey;
+use crate::cluster::reader::ClusterReader;
 use crate::ledger::note::Note;
 use crate::model::claims;
 use crate::model::facts::FactKind;
@@ -58,7 +58,10 @@ pub struct Row {
 }
 
 impl Overview {
-    pub async fn read(mut survey: Survey, namespace: Option<&str>) -> Result<Self, ApiError> {
+    pub async fn read(
+        mut survey: ClusterReader,
+        namespace: Option<&str>,
+    ) -> Result<Self, ApiError> {
         let (read_at, has_kueue) = (now(), survey.client.serves(WORKLOADS).await?);
         survey.read_rules(namespace).await?;
         let checks = survey.list(FactKind::AdmissionCheck.into(), None).await?;
@@ -118,7 +121,7 @@ impl Overview {
             cluster_queues: survey.list(FactKind::ClusterQueue.into(), None).await?,
             cohorts: survey.list(COHORTS, None).await?,
             flavors: survey.list(FactKind::ResourceFlavor.into(), None).await?,
-            unseen: survey.unseen,
+            unseen: survey.forbidden,
             read_at,
             has_kueue,
             rows,
@@ -135,7 +138,7 @@ impl Overview {
 
 /// One page at a time, so that only what is kept of them stays in memory. False if not allowed.
 async fn each(
-    survey: &mut Survey,
+    survey: &mut ClusterReader,
     resource: Resource,
     namespace: Option<&str>,
     mut take: impl FnMut(&Value),

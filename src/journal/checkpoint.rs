@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::JournalError;
-use super::shelf::{self, Shelf};
+use super::store::{self, Store};
 use super::usage::Block;
 use crate::evidence::head::{Blob, Head};
 use crate::ledger::book::Book;
@@ -29,13 +29,13 @@ pub struct Checkpoint {
     /// The policies in the newest archive. Each archive holds all that its decisions need, so that
     /// the older ones can expire.
     pub policies: BTreeSet<String>,
-    pub archives: Vec<Shelved>,
-    pub usage: Vec<Shelved>,
+    pub archives: Vec<BlobRef>,
+    pub usage: Vec<BlobRef>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Shelved {
+pub struct BlobRef {
     pub blob: Blob,
     /// How many entries or rows.
     pub count: u64,
@@ -54,7 +54,7 @@ impl Checkpoint {
     /// Adds entries, as JSON Lines, to the newest archive.
     pub async fn archive(
         &mut self,
-        shelf: &impl Shelf,
+        store: &impl Store,
         head: &Head,
         lines: &[u8],
     ) -> Result<(), JournalError> {
@@ -63,22 +63,22 @@ impl Checkpoint {
         }
         let open = self.archives.pop_if(|archive| !archive.is_full);
         let mut bytes = match &open {
-            Some(open) => shelf::fetch(shelf, &open.blob).await?,
+            Some(open) => store::fetch(store, &open.blob).await?,
             None => Vec::new(),
         };
         // Gzip streams can be joined.
-        bytes.extend(shelf::compress(lines));
+        bytes.extend(store::compress(lines));
         let (earlier, opened) = open.map_or((0, self.time), |open| (open.count, open.opened));
         let is_full = bytes.len() >= ARCHIVE_BYTES || self.time.since(opened) >= ARCHIVE_SPAN;
         let count = earlier + lines.iter().filter(|byte| **byte == b'\n').count() as u64;
-        let blob = shelf::store(shelf, "evidence", head.term, &bytes).await?;
-        self.archives.push(Shelved { blob, count, from: opened, to: self.time, opened, is_full });
+        let blob = store::store(store, "evidence", head.term, &bytes).await?;
+        self.archives.push(BlobRef { blob, count, from: opened, to: self.time, opened, is_full });
         Ok(())
     }
 
     pub async fn file_rows(
         &mut self,
-        shelf: &impl Shelf,
+        store: &impl Store,
         head: &Head,
         rows: &[Row],
     ) -> Result<(), JournalError> {
@@ -87,14 +87,14 @@ impl Checkpoint {
         }
         let open = self.usage.pop_if(|block| !block.is_full);
         let mut block: Block = match &open {
-            Some(open) => shelf::decode(&shelf::expand(&shelf::fetch(shelf, &open.blob).await?)?)?,
+            Some(open) => store::decode(&store::expand(&store::fetch(store, &open.blob).await?)?)?,
             None => Block::default(),
         };
         block.extend(rows);
         let ((from, to), opened) = (block.span(), open.map_or(self.time, |open| open.opened));
         let is_full = block.len() >= BLOCK_ROWS || self.time.since(opened) >= BLOCK_SPAN;
-        let blob = shelf::store(shelf, "usage", head.term, &shelf::encode(&block)?).await?;
-        self.usage.push(Shelved { blob, count: block.len() as u64, from, to, opened, is_full });
+        let blob = store::store(store, "usage", head.term, &store::encode(&block)?).await?;
+        self.usage.push(BlobRef { blob, count: block.len() as u64, from, to, opened, is_full });
         Ok(())
     }
 

@@ -5,8 +5,9 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::{Value, json};
 
 use super::JournalError;
-use super::shelf::{self, ConfigMaps, Shelf};
+use super::store::{self, Store};
 use crate::api::SECRETS;
+use crate::cluster::client::NamespacedClient;
 use crate::evidence::signing::{PublicKey, Signer};
 
 pub const SECRET: &str = "gpugate-signing-key";
@@ -14,21 +15,23 @@ pub const PUBLIC: &str = "gpugate-public-keys";
 const FILE: &str = "key.pem";
 
 /// The key in the Secret. Where there is no Secret, a new key: deleting it is how to rotate.
-pub async fn signer(home: &ConfigMaps) -> Result<Signer, JournalError> {
-    let secret = match home.client.get(SECRETS, &format!("{}/{SECRET}", home.namespace)).await? {
-        Some(secret) => secret,
-        None => {
-            let seed = generate(&SystemRandom::new())
-                .map_err(|_| JournalError::Damaged("there is no source of randomness".into()))?;
-            let secret = json!({
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": {"name": SECRET, "namespace": home.namespace},
-                "data": {FILE: BASE64_STANDARD.encode(Signer::pem_from(&seed.expose()))},
-            });
-            home.client.create(SECRETS, &secret).await?
-        }
-    };
+pub async fn signer(cluster: &NamespacedClient) -> Result<Signer, JournalError> {
+    let secret =
+        match cluster.client.get(SECRETS, &format!("{}/{SECRET}", cluster.namespace)).await? {
+            Some(secret) => secret,
+            None => {
+                let seed = generate(&SystemRandom::new()).map_err(|_| {
+                    JournalError::Damaged("there is no source of randomness".into())
+                })?;
+                let secret = json!({
+                    "apiVersion": "v1",
+                    "kind": "Secret",
+                    "metadata": {"name": SECRET, "namespace": cluster.namespace},
+                    "data": {FILE: BASE64_STANDARD.encode(Signer::pem_from(&seed.expose()))},
+                });
+                cluster.client.create(SECRETS, &secret).await?
+            }
+        };
     let pem =
         secret.get("data").and_then(|data| BASE64_STANDARD.decode(data.get(FILE)?.as_str()?).ok());
     let unusable = || {
@@ -39,22 +42,22 @@ pub async fn signer(home: &ConfigMaps) -> Result<Signer, JournalError> {
     pem.as_deref().and_then(Signer::from_pem).ok_or_else(unusable)
 }
 
-pub async fn trusted(shelf: &impl Shelf) -> Result<Vec<PublicKey>, JournalError> {
-    Ok(listed(shelf.get(PUBLIC).await?.as_ref()))
+pub async fn trusted(store: &impl Store) -> Result<Vec<PublicKey>, JournalError> {
+    Ok(listed(store.get(PUBLIC).await?.as_ref()))
 }
 
 /// Lists the key, before it signs anything. Returns all the keys.
-pub async fn publish(shelf: &impl Shelf, key: &PublicKey) -> Result<Vec<PublicKey>, JournalError> {
-    let stored = shelf.get(PUBLIC).await?;
+pub async fn publish(store: &impl Store, key: &PublicKey) -> Result<Vec<PublicKey>, JournalError> {
+    let stored = store.get(PUBLIC).await?;
     let mut keys = listed(stored.as_ref());
     if !keys.contains(key) {
         keys.push(key.clone());
         let data: Value = keys.iter().map(|key| (format!("{}.pem", key.id()), key.pem())).collect();
-        shelf
-            .put(shelf::config_map(
+        store
+            .put(store::config_map(
                 PUBLIC,
                 "keys",
-                stored.as_ref().and_then(shelf::version_of),
+                stored.as_ref().and_then(store::version_of),
                 &json!({"data": data}),
             ))
             .await?;

@@ -3,7 +3,7 @@
 mod checkpoint;
 pub mod keys;
 pub mod reader;
-pub mod shelf;
+pub mod store;
 #[cfg(test)]
 pub mod tests;
 mod usage;

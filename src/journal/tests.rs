@@ -1,4 +1,4 @@
-//! The journal on a shelf in memory that can fail at any step.
+//! The journal on a store in memory that can fail at any step.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -8,7 +8,7 @@ use xtask::{Lenient, samples};
 
 use super::JournalError;
 use super::reader::Journal;
-use super::shelf::Shelf;
+use super::store::Store;
 use super::writer::Writer;
 use crate::cluster::client::ApiError;
 use crate::evidence::entry::{Body, Entry};
@@ -54,7 +54,7 @@ impl Memory {
     }
 }
 
-impl Shelf for Memory {
+impl Store for Memory {
     async fn get(&self, name: &str) -> Result<Option<Value>, ApiError> {
         Ok(self.0.lock().unwrap().objects.get(name).cloned())
     }
@@ -87,7 +87,7 @@ impl Shelf for Memory {
 /// A leader over a [`World`], which starts afresh whenever a write fails.
 pub struct Leader {
     pub world: World,
-    pub shelf: Memory,
+    pub store: Memory,
     pub retention: Retention,
     writer: Option<Writer<Memory>>,
     /// Decisions before this are left out, as if they had expired.
@@ -102,7 +102,7 @@ impl Leader {
     pub fn new(world: World) -> Self {
         Self {
             world,
-            shelf: Memory::default(),
+            store: Memory::default(),
             retention: Retention::default(),
             writer: None,
             evidence_from: Time(0),
@@ -116,7 +116,7 @@ impl Leader {
                 Ok(false) => return,
                 Err(JournalError::Api(_)) => {
                     self.writer = None;
-                    self.shelf.0.lock().unwrap().is_dead = false;
+                    self.store.0.lock().unwrap().is_dead = false;
                 }
                 Err(error) => panic!("{error}"),
             }
@@ -125,7 +125,7 @@ impl Leader {
 
     async fn pass(&mut self) -> Result<bool, JournalError> {
         if self.writer.is_none() {
-            let (writer, book) = Writer::take_over(self.shelf.clone(), signer(), "USD").await?;
+            let (writer, book) = Writer::take_over(self.store.clone(), signer(), "USD").await?;
             self.writer = Some(writer);
             self.world.restart_from(book);
         }
@@ -139,7 +139,7 @@ impl Leader {
         if let Some(since) = plan.history {
             writer
                 .journal
-                .usage(&self.shelf, since, Time::NEVER, |row| world.desk.recall(&row))
+                .usage(&self.store, since, Time::NEVER, |row| world.desk.recall(&row))
                 .await?;
             world.desk.recalled();
         }
@@ -165,12 +165,12 @@ impl Leader {
     }
 
     async fn read(&self) -> (Totals, Summary) {
-        let journal = Journal::open(&self.shelf).await.unwrap().unwrap();
+        let journal = Journal::open(&self.store).await.unwrap().unwrap();
         let mut report =
             Report::new(vec![By::Team], Window { start: Time(0), end: Time::NEVER }, Zone::UTC);
-        journal.report(&self.shelf, &mut report, |_| true, self.world.now).await.unwrap();
+        journal.report(&self.store, &mut report, |_| true, self.world.now).await.unwrap();
         let mut verifier = Verifier::new(Some(journal.trusted.clone()), None);
-        for batch in journal.export(&self.shelf).await.unwrap() {
+        for batch in journal.export(&self.store).await.unwrap() {
             for value in serde_json::Deserializer::from_slice(&batch.unwrap()).into_iter() {
                 verifier.take(0, &value.unwrap()).unwrap();
             }
@@ -188,11 +188,11 @@ fn leader() -> Leader {
 async fn death_at_any_write_neither_loses_nor_doubles_a_charge() {
     let mut undisturbed = leader();
     undisturbed.work(3).await;
-    let writes = undisturbed.shelf.0.lock().unwrap().writes;
+    let writes = undisturbed.store.0.lock().unwrap().writes;
     assert!(writes > 40, "{writes}");
     for fault in (1..=writes).flat_map(|at| [(at, false), (at, true)]) {
         let mut leader = leader();
-        leader.shelf.0.lock().unwrap().fault = Some(fault);
+        leader.store.0.lock().unwrap().fault = Some(fault);
         leader.work(3).await;
         let (totals, summary) = leader.read().await;
         assert_eq!(
@@ -241,7 +241,7 @@ async fn among_many_open_runs_segments_are_joined_and_nothing_is_lost() {
 async fn a_segment_that_was_refused_with_a_conflict_is_not_taken_as_stored() {
     let mut leader = leader();
     leader.settle().await;
-    leader.shelf.0.lock().unwrap().conflicts = true;
+    leader.store.0.lock().unwrap().conflicts = true;
     leader.world.submit(&Job::ANY);
     leader.settle().await;
     assert_eq!(leader.read().await.1.decisions, 1);
@@ -251,7 +251,7 @@ async fn a_segment_that_was_refused_with_a_conflict_is_not_taken_as_stored() {
 async fn an_earlier_leader_cannot_write() {
     let mut old = leader();
     old.work(1).await;
-    Writer::take_over(old.shelf.clone(), signer(), "USD").await.unwrap();
+    Writer::take_over(old.store.clone(), signer(), "USD").await.unwrap();
     old.world.submit(&Job::ANY);
     assert!(matches!(old.pass().await, Err(JournalError::Fenced)));
     assert!(!old.world.workloads["job"].is_running());
@@ -272,14 +272,14 @@ async fn evidence_expires_before_usage_and_what_is_left_verifies() {
     leader.work(100).await;
     let (totals, summary) = leader.read().await;
     assert!((100..=133).contains(&totals.runs) && summary.decisions <= 1, "{totals:?}");
-    assert!(leader.shelf.parts().await.unwrap().len() < 12);
+    assert!(leader.store.parts().await.unwrap().len() < 12);
 }
 
 #[tokio::test]
 async fn another_currency_is_refused_rather_than_added_up() {
     let mut leader = leader();
     leader.work(1).await;
-    let refusal = Writer::take_over(leader.shelf, signer(), "EUR").await.err().unwrap();
+    let refusal = Writer::take_over(leader.store, signer(), "EUR").await.err().unwrap();
     assert!(refusal.to_string().contains("its amounts are in USD"));
 }
 
@@ -291,7 +291,7 @@ async fn a_journal_in_format_1_opens_whole_and_can_be_carried_on() {
         &std::fs::read(xtask::repo("tests/fixtures/journal-format-1.json")).unwrap(),
     )
     .unwrap();
-    leader.shelf.0.lock().unwrap().objects = backup
+    leader.store.0.lock().unwrap().objects = backup
         .items("/items")
         .iter()
         .map(|object| (object.name().to_owned(), object.clone()))
@@ -308,8 +308,8 @@ async fn a_journal_in_format_1_opens_whole_and_can_be_carried_on() {
     );
 
     let (journal, mut replayer) =
-        (Journal::open(&leader.shelf).await.unwrap().unwrap(), Replayer::default());
-    for batch in journal.export(&leader.shelf).await.unwrap() {
+        (Journal::open(&leader.store).await.unwrap().unwrap(), Replayer::default());
+    for batch in journal.export(&leader.store).await.unwrap() {
         let lines = batch.unwrap();
         for line in serde_json::Deserializer::from_slice(&lines)
             .into_iter::<Value>()
@@ -361,14 +361,14 @@ async fn write_a_year() {
     }
     leader.settle().await;
     let mut rows = 0;
-    Journal::open(&leader.shelf)
+    Journal::open(&leader.store)
         .await
         .unwrap()
         .unwrap()
-        .usage(&leader.shelf, Time(0), Time::NEVER, |_| rows += 1)
+        .usage(&leader.store, Time(0), Time::NEVER, |_| rows += 1)
         .await
         .unwrap();
     assert_eq!(rows, 365 * 24 * 137);
-    let objects = json!(leader.shelf.0.lock().unwrap().objects.values().collect::<Vec<_>>());
+    let objects = json!(leader.store.0.lock().unwrap().objects.values().collect::<Vec<_>>());
     std::fs::write(std::env::var_os("GPUGATE_YEAR").unwrap(), objects.to_string()).unwrap();
 }

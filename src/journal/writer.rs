@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::checkpoint::Checkpoint;
 use super::reader::{self, HEAD_KEY, IN_USE_KEY, Journal};
-use super::shelf::{self, HEAD, Shelf};
+use super::store::{self, HEAD, Store};
 use super::{JournalError, keys};
 use crate::evidence::entry;
 use crate::evidence::head::Head;
@@ -30,7 +30,7 @@ const MOST_TAIL: usize = 8 << 20;
 const COMPACT_EVERY: Seconds = Seconds(86_400);
 
 pub struct Writer<S> {
-    pub shelf: S,
+    pub store: S,
     pub signer: Signer,
     pub journal: Journal,
     /// The head's resourceVersion, which each write must still find.
@@ -39,16 +39,16 @@ pub struct Writer<S> {
     joined: (usize, usize),
 }
 
-impl<S: Shelf> Writer<S> {
+impl<S: Store> Writer<S> {
     /// Reads the journal and starts a new term, and returns the book. From here on no earlier leader
     /// can write, whatever it believes about the lease.
     pub async fn take_over(
-        shelf: S,
+        store: S,
         signer: Signer,
         currency: &str,
     ) -> Result<(Self, Book), JournalError> {
-        let trusted = keys::publish(&shelf, &signer.public_key()).await?;
-        let (head, signed, version) = match reader::read_head(&shelf, &trusted).await? {
+        let trusted = keys::publish(&store, &signer.public_key()).await?;
+        let (head, signed, version) = match reader::read_head(&store, &trusted).await? {
             Some((head, signed, version)) => (head, signed, Some(version)),
             None => (Head::empty(currency), Value::Null, None),
         };
@@ -58,14 +58,14 @@ impl<S: Shelf> Writer<S> {
                 head.currency
             )));
         }
-        let mut journal = Journal::load(&shelf, head, signed, trusted).await?;
+        let mut journal = Journal::load(&store, head, signed, trusted).await?;
         let book = std::mem::take(&mut journal.book);
         let head = Head {
             term: journal.head.term + 1,
             currency: currency.to_owned(),
             ..journal.head.clone()
         };
-        let mut writer = Self { shelf, signer, journal, version, joined: (0, 0) };
+        let mut writer = Self { store, signer, journal, version, joined: (0, 0) };
         writer.commit(head, &book).await?;
         writer.sweep().await;
         Ok((writer, book))
@@ -83,7 +83,7 @@ impl<S: Shelf> Writer<S> {
         let bodies = entry::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
         let lines = head.tip.extend(bodies, now, &self.signer);
         head.segments
-            .push(shelf::store(&self.shelf, "segment", head.term, &shelf::compress(&lines)).await?);
+            .push(store::store(&self.store, "segment", head.term, &store::compress(&lines)).await?);
         self.commit(head, book).await?;
         self.journal.tail.extend(lines);
         self.journal.rows.extend_from_slice(rows);
@@ -117,7 +117,7 @@ impl<S: Shelf> Writer<S> {
         let (mut head, lines) = (head.clone(), tail.get(self.joined.1..).unwrap_or_default());
         head.segments.truncate(self.joined.0);
         head.segments
-            .push(shelf::store(&self.shelf, "segment", head.term, &shelf::compress(lines)).await?);
+            .push(store::store(&self.store, "segment", head.term, &store::compress(lines)).await?);
         self.joined = (head.segments.len(), tail.len());
         self.commit(head, book).await?;
         self.sweep().await;
@@ -134,12 +134,12 @@ impl<S: Shelf> Writer<S> {
         let mut head = self.journal.head.clone();
         let mut checkpoint =
             Checkpoint { time: now, book: book.clone(), ..self.journal.checkpoint.clone() };
-        checkpoint.archive(&self.shelf, &head, &self.journal.tail).await?;
-        checkpoint.file_rows(&self.shelf, &head, &self.journal.rows).await?;
+        checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
+        checkpoint.file_rows(&self.store, &head, &self.journal.rows).await?;
         head.first += checkpoint.expire(retention);
-        let compressed = shelf::encode(&checkpoint)?;
+        let compressed = store::encode(&checkpoint)?;
         head.checkpoint =
-            Some(shelf::store(&self.shelf, "checkpoint", head.term, &compressed).await?);
+            Some(store::store(&self.store, "checkpoint", head.term, &compressed).await?);
         head.segments.clear();
         self.commit(head, book).await?;
         self.journal.checkpoint = Checkpoint { book: Book::default(), ..checkpoint };
@@ -152,15 +152,15 @@ impl<S: Shelf> Writer<S> {
         let signed = head.signed(&self.signer);
         let in_use = book.runs().any(|run| run.is_elastic).then(|| {
             let all = json!(book.in_use().into_iter().collect::<Vec<_>>()).to_string();
-            BASE64_STANDARD.encode(shelf::compress(all.as_bytes()))
+            BASE64_STANDARD.encode(store::compress(all.as_bytes()))
         });
         let content = json!({
             "data": {HEAD_KEY: signed.to_string()},
             "binaryData": {IN_USE_KEY: in_use},
         });
         let stored = match self
-            .shelf
-            .put(shelf::config_map(HEAD, "head", self.version.as_deref(), &content))
+            .store
+            .put(store::config_map(HEAD, "head", self.version.as_deref(), &content))
             .await
         {
             Ok(stored) => stored,
@@ -169,7 +169,7 @@ impl<S: Shelf> Writer<S> {
             }
             Err(error) => return Err(error.into()),
         };
-        self.version = shelf::version_of(&stored).map(str::to_owned);
+        self.version = store::version_of(&stored).map(str::to_owned);
         if head.tip != self.journal.head.tip {
             // A copy of this line, kept elsewhere, shows if the tail is ever cut off.
             tracing::info!(entry = head.tip.last, hash = head.tip.hash, "journal head");
@@ -181,16 +181,16 @@ impl<S: Shelf> Writer<S> {
     /// Deletes the parts that the head does not name. Those of a later term are a newer leader's,
     /// and may be about to be named. What cannot be deleted now is found again next time.
     async fn sweep(&self) {
-        let named: HashSet<String> = self.journal.blobs().flat_map(shelf::part_names).collect();
+        let named: HashSet<String> = self.journal.blobs().flat_map(store::part_names).collect();
         let is_spent = |part: &String| {
             !named.contains(part)
-                && shelf::term_of(part).is_some_and(|term| term <= self.journal.head.term)
+                && store::term_of(part).is_some_and(|term| term <= self.journal.head.term)
         };
         let spent: Vec<String> =
-            self.shelf.parts().await.unwrap_or_default().into_iter().filter(is_spent).collect();
+            self.store.parts().await.unwrap_or_default().into_iter().filter(is_spent).collect();
         stream::iter(spent)
             .for_each_concurrent(8, |part| async move {
-                if let Err(error) = self.shelf.remove(&part).await {
+                if let Err(error) = self.store.remove(&part).await {
                     tracing::warn!(part, %error, "cannot delete a spent part of the journal");
                 }
             })

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::Broken;
+use super::ManifestError;
 
 /// Room for `kubectl get -A -o yaml` on a large cluster.
 const MOST_BYTES: u64 = 256 << 20;
@@ -30,7 +30,7 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 /// The path itself or, for a folder, the YAML and JSON files at any depth under it.
-pub fn under(path: &Path) -> Vec<Result<PathBuf, Broken>> {
+pub fn under(path: &Path) -> Vec<Result<PathBuf, ManifestError>> {
     if is_stdin(path) || !path.is_dir() {
         return vec![Ok(path.to_owned())];
     }
@@ -42,7 +42,11 @@ pub fn under(path: &Path) -> Vec<Result<PathBuf, Broken>> {
     found
 }
 
-fn walk(folder: &Path, visited: &mut HashSet<PathBuf>, found: &mut Vec<Result<PathBuf, Broken>>) {
+fn walk(
+    folder: &Path,
+    visited: &mut HashSet<PathBuf>,
+    found: &mut Vec<Result<PathBuf, ManifestError>>,
+) {
     let list = |visited: &mut HashSet<PathBuf>| -> io::Result<Vec<PathBuf>> {
         // Links can lead in a circle.
         if !visited.insert(folder.canonicalize()?) {
@@ -67,8 +71,8 @@ fn walk(folder: &Path, visited: &mut HashSet<PathBuf>, found: &mut Vec<Result<Pa
     }
 }
 
-fn broken(path: &Path, cause: String) -> Broken {
-    Broken { file: name(path), line: None, cause }
+fn broken(path: &Path, cause: String) -> ManifestError {
+    ManifestError { file: name(path), line: None, cause }
 }
 
 fn is_stdin(path: &Path) -> bool {

@@ -1,8 +1,8 @@
 //! Kubernetes objects from files, read as kubectl reads them, each knowing its lines.
 
 mod files;
-pub mod given;
 mod lines;
+pub mod load;
 mod scalar;
 mod text;
 mod yaml;
@@ -22,20 +22,20 @@ use crate::model::prose::printable;
 
 /// A file that cannot be used, and why.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Broken {
+pub struct ManifestError {
     pub file: String,
     pub line: Option<usize>,
     pub cause: String,
 }
 
-impl fmt::Display for Broken {
+impl fmt::Display for ManifestError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         f.write_str(&printable(&format!("{}{line}: {}", self.file, self.cause)))
     }
 }
 
-impl std::error::Error for Broken {}
+impl std::error::Error for ManifestError {}
 
 #[derive(Debug)]
 pub struct Document {
@@ -75,9 +75,9 @@ impl Document {
         self.lines.find(field)
     }
 
-    pub fn broken(&self, malformed: &Malformed) -> Broken {
+    pub fn error_at(&self, malformed: &Malformed) -> ManifestError {
         let line = Some(self.line_of(&malformed.field));
-        Broken {
+        ManifestError {
             file: self.file.clone(),
             line,
             cause: malformed.to_string().trim_start().to_owned(),
@@ -85,8 +85,8 @@ impl Document {
     }
 
     /// The object itself or, for a List, its items.
-    fn unpack(mut self, found: &mut Vec<Result<Self, Broken>>) {
-        let fail = |cause: &str| Broken {
+    fn unpack(mut self, found: &mut Vec<Result<Self, ManifestError>>) {
+        let fail = |cause: &str| ManifestError {
             file: self.file.clone(),
             line: Some(self.lines.line),
             cause: cause.into(),
@@ -125,7 +125,7 @@ impl Document {
 
 /// Every object in these files and folders, in order; `-` is standard input. One broken file or
 /// document does not hide the others.
-pub fn read(paths: &[PathBuf]) -> Vec<Result<Document, Broken>> {
+pub fn read(paths: &[PathBuf]) -> Vec<Result<Document, ManifestError>> {
     let mut found = Vec::new();
     for file in paths.iter().flat_map(|path| files::under(path)) {
         for document in file.map_or_else(|broken| vec![Err(broken)], |file| documents(&file)) {
@@ -156,26 +156,26 @@ pub fn parse_one(text: &str) -> Result<Value, String> {
 }
 
 /// A file that holds at most one document of any shape.
-pub fn read_one(path: &Path) -> Result<Option<Document>, Broken> {
+pub fn read_one(path: &Path) -> Result<Option<Document>, ManifestError> {
     let mut all = documents(path).into_iter().collect::<Result<Vec<_>, _>>()?.into_iter();
     match (all.next(), all.next()) {
         (_, Some(extra)) => {
             let problem = "this is a second document, and the file may hold only one".to_owned();
-            Err(extra.broken(&Malformed { field: FieldPath::default(), problem }))
+            Err(extra.error_at(&Malformed { field: FieldPath::default(), problem }))
         }
         (first, None) => Ok(first),
     }
 }
 
-fn documents(path: &Path) -> Vec<Result<Document, Broken>> {
+fn documents(path: &Path) -> Vec<Result<Document, ManifestError>> {
     let file = files::name(path);
     let text = match files::bytes(path).and_then(|bytes| text::decode(&bytes)) {
         Ok(text) => text,
-        Err(cause) => return vec![Err(Broken { file, line: None, cause })],
+        Err(cause) => return vec![Err(ManifestError { file, line: None, cause })],
     };
     let to_document = |parsed: Result<(Value, Lines), (usize, String)>| match parsed {
         Ok((value, lines)) => Ok(Document { file: file.clone(), value, lines }),
-        Err((line, cause)) => Err(Broken { file: file.clone(), line: Some(line), cause }),
+        Err((line, cause)) => Err(ManifestError { file: file.clone(), line: Some(line), cause }),
     };
     text::parse(&text).into_iter().map(to_document).collect()
 }

@@ -4,7 +4,7 @@ mod authority;
 pub mod bundle;
 pub mod folder;
 pub mod inject;
-pub mod keeper;
+pub mod rotator;
 pub mod secret;
 
 use std::path::{Path, PathBuf};

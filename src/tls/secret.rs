@@ -7,14 +7,14 @@ use super::authority::{Authority, is_due};
 use super::bundle::Bundle;
 use super::{Identity, Pair, TlsError};
 use crate::api::SECRETS;
+use crate::cluster::client::{NamespacedClient, version_of};
 use crate::cluster::now;
-use crate::journal::shelf::{ConfigMaps, version_of};
 use crate::policy::settings::Certificates;
 
 const SECRET: &str = "gpugate-ca";
 
 pub struct Issuer {
-    pub home: ConfigMaps,
+    pub cluster: NamespacedClient,
     pub names: Vec<String>,
 }
 
@@ -39,7 +39,7 @@ impl Issuer {
 
     /// The one in the Secret, which is replaced if it is missing, unusable or due.
     async fn authority(&self, settings: &Certificates) -> Result<Authority, TlsError> {
-        let ConfigMaps { client, namespace } = &self.home;
+        let NamespacedClient { client, namespace } = &self.cluster;
         let secret = client.get(SECRETS, &format!("{namespace}/{SECRET}")).await?;
         let is_good = |stored: &Authority| {
             stored.issue(&[], settings.lifetime, now()).is_ok() && !is_due(&stored.0, now())

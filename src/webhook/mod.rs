@@ -1,9 +1,9 @@
 //! The admission webhooks: `POST /mutate` and `POST /validate`.
 
 mod answer;
-pub mod gate;
-mod kinship;
+pub mod handler;
 mod own_kinds;
+mod ownership;
 pub mod review;
 pub mod routes;
 pub mod server;

@@ -14,7 +14,7 @@ use opentelemetry::trace::SpanKind;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
-use super::gate::{Gate, Step};
+use super::handler::{AdmissionHandler, Phase};
 use super::review::{Operation, Request, Response, salvage_uid};
 use crate::model::keys;
 use crate::policy::finding::Code;
@@ -31,11 +31,11 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Once `leaving` is cancelled, each answer asks its caller to reconnect, and so to move to another
 /// replica. A connection that we closed ourselves could have a request on its way.
-pub fn router(gate: Arc<Gate>, leaving: CancellationToken) -> Router {
-    let route = |step: Step| {
-        let (gate, leaving) = (Arc::clone(&gate), leaving.clone());
+pub fn router(handler: Arc<AdmissionHandler>, leaving: CancellationToken) -> Router {
+    let route = |phase: Phase| {
+        let (handler, leaving) = (Arc::clone(&handler), leaving.clone());
         post(async move |request: HttpRequest| {
-            let mut response = handle(step, &gate, request).await;
+            let mut response = handle(phase, &handler, request).await;
             if leaving.is_cancelled() {
                 response
                     .headers_mut()
@@ -44,14 +44,14 @@ pub fn router(gate: Arc<Gate>, leaving: CancellationToken) -> Router {
             response
         })
     };
-    Router::new().route("/mutate", route(Step::Mutate)).route("/validate", route(Step::Validate))
+    Router::new().route("/mutate", route(Phase::Mutate)).route("/validate", route(Phase::Validate))
 }
 
-async fn handle(step: Step, gate: &Gate, request: HttpRequest) -> HttpResponse {
+async fn handle(phase: Phase, handler: &AdmissionHandler, request: HttpRequest) -> HttpResponse {
     let (started, (head, incoming), mut body) = (Instant::now(), request.into_parts(), Vec::new());
-    let (name, metrics) = match step {
-        Step::Mutate => ("mutate", &METRICS.mutations),
-        Step::Validate => ("validate", &METRICS.validations),
+    let (name, metrics) = match phase {
+        Phase::Mutate => ("mutate", &METRICS.mutations),
+        Phase::Validate => ("validate", &METRICS.validations),
     };
     let received = tokio::time::timeout(BODY_DEADLINE, receive(incoming, &mut body)).await;
     let received = received
@@ -64,12 +64,13 @@ async fn handle(step: Step, gate: &Gate, request: HttpRequest) -> HttpResponse {
         Ok(request) => {
             let parent = head.headers.get("traceparent").and_then(|value| value.to_str().ok());
             // An API server that does not trace sends none. Both webhooks are still one trace.
-            let follows =
-                trace::is_on() && step == Step::Validate && request.operation == Operation::Create;
+            let follows = trace::is_on()
+                && phase == Phase::Validate
+                && request.operation == Operation::Create;
             let parent =
                 parent.or_else(|| request.annotation(keys::TRACEPARENT).filter(|_| follows));
             let mut span = Span::start(name, SpanKind::Server, parent);
-            (StatusCode::OK, gate.review(step, &request, &mut span).await, request.uid)
+            (StatusCode::OK, handler.review(phase, &request, &mut span).await, request.uid)
         }
         Err((status, cause)) => {
             tracing::warn!(cause, "refused a review that cannot be read");

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, key_of};
-use crate::cluster::survey::Survey;
+use crate::cluster::reader::ClusterReader;
 use crate::model::field::Field;
 use crate::model::gpus::Gpus;
 use crate::model::json::Json;
@@ -39,7 +39,10 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub async fn take(survey: &mut Survey, namespace: Option<&str>) -> Result<Self, ApiError> {
+    pub async fn take(
+        survey: &mut ClusterReader,
+        namespace: Option<&str>,
+    ) -> Result<Self, ApiError> {
         let mut inventory = Self::default();
         // It draws only on a terminal.
         let bar = ProgressBar::new(0);
@@ -55,7 +58,7 @@ impl Inventory {
             let listed = listed.await;
             survey.if_allowed(kind.plural, listed)?;
             for (object, workload) in unsettled {
-                survey.learn(workload.needs().cloned()).await?;
+                survey.read_missing(workload.needs().cloned()).await?;
                 inventory.add(kind, object, survey, true);
             }
         }
@@ -76,7 +79,7 @@ impl Inventory {
         &mut self,
         kind: &'static Kind,
         object: Value,
-        survey: &Survey,
+        survey: &ClusterReader,
         is_last: bool,
     ) -> Option<(Value, Workload)> {
         let namespace =
@@ -137,7 +140,7 @@ impl Inventory {
 }
 
 async fn page(
-    survey: &Survey,
+    survey: &ClusterReader,
     resource: Resource,
     namespace: Option<&str>,
     bar: &ProgressBar,

@@ -15,7 +15,7 @@ use super::output::{self, BOLD, Format};
 use super::{Home, Outcome};
 use crate::api::POLICIES;
 use crate::cluster::now;
-use crate::manifest::{self, given};
+use crate::manifest::{self, load};
 use crate::model::gpus::Gpus;
 use crate::model::prose::{counted, joined, printable};
 use crate::policy::engine;
@@ -66,14 +66,14 @@ struct Tally {
 
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (namespace, mut errors) = (options.namespace.as_deref(), Vec::new());
-    let trial = given::usable(manifest::read(&options.policy), &mut errors);
+    let trial = load::readable(manifest::read(&options.policy), &mut errors);
     let mut survey = options.home.survey(options.config.as_deref()).await?;
     survey.read_rules(namespace).await?;
-    given::adopt(&mut survey.snapshot, &trial, &mut errors);
-    given::learn(&mut survey.snapshot.facts, &trial, namespace.unwrap_or("default"), &mut errors);
+    load::add_rules(&mut survey.snapshot, &trial, &mut errors);
+    load::add_facts(&mut survey.snapshot, &trial, namespace.unwrap_or("default"), &mut errors);
     errors.iter().for_each(output::error);
     ensure!(errors.is_empty(), "the files under --policy cannot be used");
-    let lack = match survey.unseen.iter().any(|what| what == POLICIES.plural) {
+    let lack = match survey.forbidden.iter().any(|what| what == POLICIES.plural) {
         true => "you are not allowed to list gpuadmissionpolicies",
         false => "the cluster has no GPUAdmissionPolicy",
     };
@@ -94,7 +94,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         let verdict = loop {
             let verdict =
                 engine::audit(&survey.snapshot, &entry.workload, entry.lacks_workload, now());
-            if !survey.learn(verdict.needs.clone()).await? {
+            if !survey.read_missing(verdict.needs.clone()).await? {
                 break verdict;
             }
         };
@@ -131,12 +131,12 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     });
 
     inventory.unreadable.iter().for_each(|cause| output::warning(printable(cause)));
-    let is_complete = survey.unseen.is_empty() && inventory.unreadable.is_empty();
+    let is_complete = survey.forbidden.is_empty() && inventory.unreadable.is_empty();
     if options.output == Format::Json {
         let summary = by_rule.iter().map(|(code, tally)| json!({"code": code, "workloads": tally.workloads, "gpus": tally.gpus.number()}));
         output::print_json(&json!({
             "complete": is_complete, "judged": judged, "results": rows, "summary": summary.collect::<Vec<_>>(),
-            "notAllowed": survey.unseen, "unreadable": inventory.unreadable,
+            "notAllowed": survey.forbidden, "unreadable": inventory.unreadable,
         }))?;
     } else {
         print(&rows, &by_rule)?;
@@ -149,8 +149,8 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         output::print(&format!(
             "Looked at {objects}. Of {judged} under a policy, {breaking} in breach.\n"
         ))?;
-        if !survey.unseen.is_empty() {
-            let unseen = printable(&joined(&survey.unseen, "or"));
+        if !survey.forbidden.is_empty() {
+            let unseen = printable(&joined(&survey.forbidden, "or"));
             output::print(&format!(
                 "{BOLD}This is not the whole picture:{BOLD:#} you are not allowed to see {unseen}.\n"
             ))?;

@@ -13,8 +13,8 @@ use clap::{Args, ValueEnum};
 use self::report::Report;
 use super::{Home, Outcome, block_on, output};
 use crate::api::POLICIES;
-use crate::cluster::survey::Survey;
-use crate::manifest::{self, Broken, Document, given};
+use crate::cluster::reader::ClusterReader;
+use crate::manifest::{self, Document, ManifestError, load};
 use crate::policy::snapshot::{Snapshot, Source};
 
 #[derive(Args)]
@@ -56,21 +56,21 @@ enum Format {
 
 pub fn run(options: &Options) -> anyhow::Result<Outcome> {
     let (mut broken, mut errors) = (Vec::new(), Vec::new());
-    let inputs = given::usable(manifest::read(&options.paths), &mut broken);
+    let inputs = load::readable(manifest::read(&options.paths), &mut broken);
     // Most likely a generator upstream of us has failed. kubectl refuses this too.
     if inputs.is_empty() && broken.is_empty() {
         bail!("there is no object to check: the input is empty, or holds only comments");
     }
     let files = Files {
         options,
-        named: given::usable(manifest::read(&options.policy), &mut errors),
+        named: load::readable(manifest::read(&options.policy), &mut errors),
         inputs,
     };
     let report = match options.cluster {
         true => block_on(files.check_live(&mut errors))?,
         false => {
             let mut snapshot =
-                Snapshot::new(Source::Files, Arc::new(given::settings(options.config.as_deref())?));
+                Snapshot::new(Source::Files, Arc::new(load::settings(options.config.as_deref())?));
             let namespace = options.namespace.as_deref().unwrap_or("default");
             files.give(&mut snapshot, namespace, &mut errors);
             files.check(&snapshot, namespace)
@@ -107,15 +107,15 @@ impl Files<'_> {
         self.options.policy.is_empty() && !self.options.cluster
     }
 
-    fn give(&self, snapshot: &mut Snapshot, namespace: &str, errors: &mut Vec<Broken>) {
+    fn give(&self, snapshot: &mut Snapshot, namespace: &str, errors: &mut Vec<ManifestError>) {
         let sources = if self.has_own_policies() { &self.inputs } else { &self.named };
-        given::adopt(snapshot, sources, errors);
+        load::add_rules(snapshot, sources, errors);
         // A Namespace beside a job is applied with it. One under --policy comes later here, and wins.
         let beside = self
             .inputs
             .iter()
-            .filter(|document| !self.has_own_policies() && given::comes_with_jobs(document));
-        given::learn(&mut snapshot.facts, beside.chain(sources), namespace, errors);
+            .filter(|document| !self.has_own_policies() && load::comes_with_jobs(document));
+        load::add_facts(snapshot, beside.chain(sources), namespace, errors);
     }
 
     /// None without a policy.
@@ -123,7 +123,7 @@ impl Files<'_> {
         let mut report = Some(Report::default()).filter(|_| !snapshot.policies().is_empty())?;
         // Policies among the checked files are checked themselves, also where they are not applied.
         for one in self.inputs.chunks(1).filter(|_| !self.has_own_policies()) {
-            given::adopt(
+            load::add_rules(
                 &mut Snapshot::new(Source::Files, Arc::clone(&snapshot.settings)),
                 one,
                 &mut report.errors,
@@ -133,21 +133,22 @@ impl Files<'_> {
         Some(report)
     }
 
-    async fn check_live(&self, errors: &mut Vec<Broken>) -> anyhow::Result<Option<Report>> {
-        let mut survey: Survey = self.options.home.survey(self.options.config.as_deref()).await?;
+    async fn check_live(&self, errors: &mut Vec<ManifestError>) -> anyhow::Result<Option<Report>> {
+        let mut survey: ClusterReader =
+            self.options.home.survey(self.options.config.as_deref()).await?;
         let namespace =
             self.options.namespace.clone().unwrap_or(survey.client.default_namespace().to_owned());
         survey.read_rules(None).await?;
         ensure!(
-            !survey.unseen.iter().any(|what| what == POLICIES.plural),
+            !survey.forbidden.iter().any(|what| what == POLICIES.plural),
             "you may not list {}; ask for the role gpugate-viewer, or use --policy without --cluster",
             POLICIES.plural
         );
         self.give(&mut survey.snapshot, &namespace, errors);
         loop {
             let report = self.check(&survey.snapshot, &namespace);
-            if !survey.learn(report.iter().flat_map(|report| report.needs.clone())).await? {
-                output::warn_unseen(&survey.unseen);
+            if !survey.read_missing(report.iter().flat_map(|report| report.needs.clone())).await? {
+                output::warn_unseen(&survey.forbidden);
                 return Ok(report);
             }
         }

@@ -8,7 +8,7 @@ use serde_json::{Number, Value};
 
 use crate::cli::Outcome;
 use crate::cluster::now;
-use crate::manifest::{Broken, Document, given};
+use crate::manifest::{Document, ManifestError, load};
 use crate::model::amount::{Amount, Measure};
 use crate::model::duration::Seconds;
 use crate::model::facts::Need;
@@ -31,7 +31,7 @@ pub struct Report {
     pub not_checked: Vec<Subject>,
     /// How many other objects there were, by kind.
     pub passed_over: BTreeMap<String, usize>,
-    pub errors: Vec<Broken>,
+    pub errors: Vec<ManifestError>,
     /// The facts that would make it more complete.
     #[serde(skip)]
     pub needs: Vec<Need>,
@@ -124,7 +124,7 @@ impl Report {
                     format!("{} is no kind; write {}", quoted(document.kind()), meant.name);
                 Err(Malformed { field: FieldPath::of("kind"), problem })
             }
-            None if given::fact_kind(document).is_none() && makes_pods(&document.value) => {
+            None if load::fact_kind(document).is_none() && makes_pods(&document.value) => {
                 return self.not_checked.push(subject);
             }
             None => Ok(None),
@@ -132,7 +132,7 @@ impl Report {
         match checked {
             Ok(Some(checked)) => self.results.push(checked),
             Ok(None) => *self.passed_over.entry(document.kind().to_owned()).or_default() += 1,
-            Err(malformed) => self.errors.push(document.broken(&malformed)),
+            Err(malformed) => self.errors.push(document.error_at(&malformed)),
         }
     }
 

@@ -6,9 +6,8 @@ use super::Health::{Failed, Warning};
 use super::Notes;
 use crate::api::loose::Loose;
 use crate::api::{BUDGETS, LEASES, POLICIES, WORKLOADS};
-use crate::cluster::client::{ApiError, Client, key_of};
+use crate::cluster::client::{ApiError, Client, NamespacedClient, key_of};
 use crate::cluster::now;
-use crate::journal::shelf::ConfigMaps;
 use crate::model::duration::Seconds;
 use crate::model::facts::FactKind;
 use crate::model::keys;
@@ -27,7 +26,7 @@ pub async fn kueue(client: &Client, notes: &mut Notes) -> Result<(), ApiError> {
     Ok(())
 }
 
-pub async fn leader(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError> {
+pub async fn leader(home: &NamespacedClient, notes: &mut Notes) -> Result<(), ApiError> {
     let lease =
         home.client.get(LEASES, &format!("{}/gpugate", home.namespace)).await?.unwrap_or_default();
     // Twice its length, since our clock is not the leader's.
@@ -47,7 +46,10 @@ pub async fn leader(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError
     Ok(())
 }
 
-pub async fn active_and_attached(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError> {
+pub async fn active_and_attached(
+    home: &NamespacedClient,
+    notes: &mut Notes,
+) -> Result<(), ApiError> {
     let is_ours = |check: &Value| check.text("/spec/controllerName") == keys::CONTROLLER;
     let checks = home.client.list(FactKind::AdmissionCheck.into(), None, is_ours).await?;
     let queues = home.client.list(FactKind::ClusterQueue.into(), None, |_| true).await?;

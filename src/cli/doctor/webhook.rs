@@ -6,16 +6,15 @@ use super::Health::{Failed, Warning};
 use super::Notes;
 use crate::api::loose::Loose;
 use crate::api::{MUTATING, REGISTRATIONS};
-use crate::cluster::client::{ApiError, Client, key_of};
+use crate::cluster::client::{ApiError, Client, NamespacedClient, key_of};
 use crate::cluster::now;
-use crate::journal::shelf::ConfigMaps;
 use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::tls::bundle::Bundle;
 
 const REINSTALL: &str = "Install again: `helm upgrade --install`, or `kubectl apply -k`.";
 
-pub async fn registration(home: &ConfigMaps, notes: &mut Notes) -> Result<(), ApiError> {
+pub async fn registration(home: &NamespacedClient, notes: &mut Notes) -> Result<(), ApiError> {
     for (resource, name) in REGISTRATIONS {
         let what = format!("{} {name}", resource.kind);
         let Some(object) = home.client.get(resource, name).await? else {
@@ -100,7 +99,11 @@ pub async fn certificate(client: &Client, notes: &mut Notes) -> Result<(), ApiEr
 }
 
 /// Goes the way that a user's job goes, so it also tests the network and the certificate served.
-pub async fn reach(home: &ConfigMaps, namespace: &str, notes: &mut Notes) -> Result<(), ApiError> {
+pub async fn reach(
+    home: &NamespacedClient,
+    namespace: &str,
+    notes: &mut Notes,
+) -> Result<(), ApiError> {
     let container =
         json!({"name": "probe", "image": "probe", "resources": {"limits": {"nvidia.com/gpu": 1}}});
     let job = json!({

@@ -15,7 +15,7 @@ use crate::evidence::signing::PublicKey;
 use crate::evidence::verify::{Breach, Summary, Verifier};
 use crate::journal::JournalError;
 use crate::ledger::decision::Decision;
-use crate::manifest::{self, given};
+use crate::manifest::{self, load};
 use crate::model::prose::{counted, joined, printable};
 
 pub fn verify(
@@ -96,7 +96,8 @@ fn describe(summary: &Summary, is_anchored: bool) -> String {
 
 pub fn replay(source: Source, policies: &[PathBuf], format: Format) -> anyhow::Result<Outcome> {
     let mut errors = Vec::new();
-    let trial = given::own(&given::usable(manifest::read(policies), &mut errors), &mut errors);
+    let trial =
+        load::compile_all(&load::readable(manifest::read(policies), &mut errors), &mut errors);
     errors.iter().for_each(output::error);
     ensure!(
         errors.is_empty() && trial.is_empty() == policies.is_empty(),

@@ -10,14 +10,13 @@ use crate::api::WORKLOADS;
 use crate::cli::Home;
 use crate::cli::evidence::browse::Line;
 use crate::cli::evidence::source::Source;
-use crate::cluster::client::ApiError;
-use crate::cluster::survey::Survey;
+use crate::cluster::client::{ApiError, NamespacedClient};
+use crate::cluster::reader::ClusterReader;
 use crate::evidence::entry::{Body, Entry};
 use crate::evidence::verify::{Breach, Summary, Verifier};
 use crate::insight::overview::Overview;
 use crate::journal::JournalError;
 use crate::journal::reader::Journal;
-use crate::journal::shelf::ConfigMaps;
 use crate::policy::settings::Settings;
 
 /// How long a page waits for a new reading before it shows the last one, and says so.
@@ -27,7 +26,7 @@ const MOST_NAMESPACES: usize = 16;
 
 pub struct Sources {
     pub home: Home,
-    pub shelf: ConfigMaps,
+    pub shelf: NamespacedClient,
     pub settings: Arc<Settings>,
     readings: Mutex<HashMap<String, watch::Sender<Reading>>>,
     chain: tokio::sync::Mutex<Option<(String, Arc<Chain>)>>,
@@ -83,8 +82,8 @@ impl Sources {
         })
     }
 
-    pub fn survey(&self) -> Survey {
-        Survey::new(self.shelf.client.clone(), Arc::clone(&self.settings))
+    pub fn survey(&self) -> ClusterReader {
+        ClusterReader::new(self.shelf.client.clone(), Arc::clone(&self.settings))
     }
 
     pub async fn first_namespace(&self, named: Option<String>) -> String {

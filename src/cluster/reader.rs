@@ -18,12 +18,12 @@ use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
 
-pub struct Survey {
+pub struct ClusterReader {
     pub client: Client,
     /// A fact that the caller may not read is missing from it, as from files that leave it out.
     pub snapshot: Snapshot,
     /// What the caller was not allowed to see.
-    pub unseen: Vec<String>,
+    pub forbidden: Vec<String>,
     tried: Vec<Need>,
 }
 
@@ -41,12 +41,12 @@ pub async fn settings(client: &Client, namespace: &str) -> Result<Option<Setting
     text.map(|text| read(text).map_err(unreadable)).transpose()
 }
 
-impl Survey {
+impl ClusterReader {
     pub fn new(client: Client, settings: Arc<Settings>) -> Self {
         Self {
             client,
             snapshot: Snapshot::new(Source::Files, settings),
-            unseen: Vec::new(),
+            forbidden: Vec::new(),
             tried: Vec::new(),
         }
     }
@@ -92,7 +92,7 @@ impl Survey {
         Ok(())
     }
 
-    /// Empty, and noted as unseen, where the caller may not list them.
+    /// Empty, and noted as forbidden, where the caller may not list them.
     pub async fn list(
         &mut self,
         resource: Resource,
@@ -110,8 +110,8 @@ impl Survey {
     ) -> Result<Option<T>, ApiError> {
         match answer {
             Err(error) if error.has_code(403) => {
-                self.unseen.extend(
-                    (!self.unseen.iter().any(|noted| noted == what)).then(|| what.to_owned()),
+                self.forbidden.extend(
+                    (!self.forbidden.iter().any(|noted| noted == what)).then(|| what.to_owned()),
                 );
                 Ok(None)
             }
@@ -120,7 +120,10 @@ impl Survey {
     }
 
     /// Reads the facts that have not been tried yet. False if there was none.
-    pub async fn learn(&mut self, needs: impl IntoIterator<Item = Need>) -> Result<bool, ApiError> {
+    pub async fn read_missing(
+        &mut self,
+        needs: impl IntoIterator<Item = Need>,
+    ) -> Result<bool, ApiError> {
         let before = self.tried.len();
         for need in needs {
             if !self.tried.contains(&need) {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::JournalError;
 use crate::api::CONFIG_MAPS;
-use crate::cluster::client::{ApiError, Client};
+pub use crate::cluster::client::version_of;
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::evidence::digest;
 use crate::evidence::head::Blob;
 
@@ -22,7 +23,7 @@ const LABEL: &str = "gpugate.dev/journal";
 const PART: usize = 1_000_000;
 
 /// The ConfigMaps of one namespace. Tests put a faulty one in memory here.
-pub trait Shelf: Sync {
+pub trait Store: Sync {
     fn get(&self, name: &str) -> impl Future<Output = Result<Option<Value>, ApiError>> + Send;
     /// Creates it or, if it has a resourceVersion, replaces that version.
     fn put(&self, object: Value) -> impl Future<Output = Result<Value, ApiError>> + Send;
@@ -31,13 +32,7 @@ pub trait Shelf: Sync {
     fn parts(&self) -> impl Future<Output = Result<Vec<String>, ApiError>> + Send;
 }
 
-#[derive(Clone)]
-pub struct ConfigMaps {
-    pub client: Client,
-    pub namespace: String,
-}
-
-impl Shelf for ConfigMaps {
+impl Store for NamespacedClient {
     async fn get(&self, name: &str) -> Result<Option<Value>, ApiError> {
         self.client.get(CONFIG_MAPS, &format!("{}/{name}", self.namespace)).await
     }
@@ -64,10 +59,6 @@ pub fn config_map(name: &str, role: &str, version: Option<&str>, content: &Value
     object
 }
 
-pub fn version_of(object: &Value) -> Option<&str> {
-    object.pointer("/metadata/resourceVersion")?.as_str()
-}
-
 pub fn binary(object: &Value, key: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(object.get("binaryData")?.get(key)?.as_str()?).ok()
 }
@@ -85,7 +76,7 @@ pub fn term_of(part: &str) -> Option<u64> {
 /// try landed, and only its answer was lost. A 409 alone does not show that, since a create that
 /// loses a race for a ResourceQuota gets one too.
 pub async fn store(
-    shelf: &impl Shelf,
+    store: &impl Store,
     kind: &str,
     term: u64,
     compressed: &[u8],
@@ -99,8 +90,8 @@ pub async fn store(
     for (name, part) in part_names(&blob).zip(compressed.chunks(PART)) {
         let content =
             json!({"immutable": true, "binaryData": {"gz": BASE64_STANDARD.encode(part)}});
-        match shelf.put(config_map(&name, "part", None, &content)).await {
-            Err(error) if error.has_code(409) && shelf.get(&name).await?.is_some() => {}
+        match store.put(config_map(&name, "part", None, &content)).await {
+            Err(error) if error.has_code(409) && store.get(&name).await?.is_some() => {}
             other => drop(other?),
         }
     }
@@ -108,10 +99,10 @@ pub async fn store(
 }
 
 /// The blob's bytes, still compressed.
-pub async fn fetch(shelf: &impl Shelf, blob: &Blob) -> Result<Vec<u8>, JournalError> {
+pub async fn fetch(store: &impl Store, blob: &Blob) -> Result<Vec<u8>, JournalError> {
     let mut bytes = Vec::new();
     for name in part_names(blob) {
-        let part = shelf
+        let part = store
             .get(&name)
             .await?
             .ok_or_else(|| JournalError::Damaged(format!("ConfigMap {name} is missing")))?;

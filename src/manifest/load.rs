@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Broken, Document};
+use super::{Document, ManifestError};
 use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::model::claims::Devices;
-use crate::model::facts::{FactKind, Facts};
+use crate::model::facts::FactKind;
 use crate::model::field::{Field, Malformed};
 use crate::model::json::Json;
 use crate::model::keys;
@@ -21,11 +21,11 @@ use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::Snapshot;
 
-pub fn settings(path: Option<&Path>) -> Result<Settings, Broken> {
+pub fn settings(path: Option<&Path>) -> Result<Settings, ManifestError> {
     let Some(document) = path.map(super::read_one).transpose()?.flatten() else {
         return Ok(Settings::default());
     };
-    Settings::read(&document.value).map_err(|bad| document.broken(&bad))
+    Settings::read(&document.value).map_err(|bad| document.error_at(&bad))
 }
 
 /// One of gpugate's own kinds.
@@ -67,7 +67,7 @@ impl Own for Exception {
 
 /// The sound objects of one kind among these documents. Two of one name are a mistake: only one
 /// could be applied.
-pub fn own<T: Own>(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<T>> {
+pub fn compile_all<T: Own>(documents: &[Document], errors: &mut Vec<ManifestError>) -> Vec<Arc<T>> {
     let mut found: BTreeMap<&str, (&Document, T)> = BTreeMap::new();
     for document in documents.iter().filter(|document| document.kind() == T::RESOURCE.kind) {
         let spec = document.value.get("spec");
@@ -89,9 +89,9 @@ pub fn own<T: Own>(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<
         if mistakes.is_empty() {
             found.insert(document.name(), (document, object));
         }
-        let located = mistakes.iter().map(|mistake| document.broken(mistake));
+        let located = mistakes.iter().map(|mistake| document.error_at(mistake));
         errors.extend(
-            located.map(|b| Broken { cause: format!("malformed_policy: {}", b.cause), ..b }),
+            located.map(|b| ManifestError { cause: format!("malformed_policy: {}", b.cause), ..b }),
         );
     }
     found.into_values().map(|(_, object)| Arc::new(object)).collect()
@@ -99,17 +99,21 @@ pub fn own<T: Own>(documents: &[Document], errors: &mut Vec<Broken>) -> Vec<Arc<
 
 /// Gives the snapshot the policies, budgets and exceptions among these documents, each in place of
 /// any that it has of the same name.
-pub fn adopt(snapshot: &mut Snapshot, documents: &[Document], errors: &mut Vec<Broken>) {
+pub fn add_rules(snapshot: &mut Snapshot, documents: &[Document], errors: &mut Vec<ManifestError>) {
     fn joined<T>(given: Vec<Arc<T>>, known: &[Arc<T>], name: fn(&T) -> &String) -> Vec<Arc<T>> {
         let kept =
             known.iter().filter(|known| given.iter().all(|given| name(given) != name(known)));
         kept.cloned().collect::<Vec<_>>().into_iter().chain(given).collect()
     }
-    snapshot
-        .set_policies(joined(own(documents, errors), snapshot.policies(), |policy| &policy.name));
-    snapshot.set_budgets(joined(own(documents, errors), snapshot.budgets(), |budget| &budget.name));
+    snapshot.set_policies(joined(compile_all(documents, errors), snapshot.policies(), |policy| {
+        &policy.name
+    }));
+    snapshot.set_budgets(joined(compile_all(documents, errors), snapshot.budgets(), |budget| {
+        &budget.name
+    }));
     snapshot.exceptions =
-        joined(own(documents, errors), &snapshot.exceptions, |exception| &exception.name).into();
+        joined(compile_all(documents, errors), &snapshot.exceptions, |exception| &exception.name)
+            .into();
     let budgets = documents.iter().filter(|document| document.kind() == BUDGETS.kind);
     Arc::make_mut(&mut snapshot.balances)
         .extend(budgets.map(|b| (b.name().to_owned(), Balance::on(&b.value).into())));
@@ -134,12 +138,13 @@ pub fn comes_with_jobs(document: &Document) -> bool {
 }
 
 /// Adds the facts among these documents. One with no namespace, of a kind that has them, gets `namespace`.
-pub fn learn<'a>(
-    facts: &mut Facts,
+pub fn add_facts<'a>(
+    snapshot: &mut Snapshot,
     documents: impl IntoIterator<Item = &'a Document>,
     namespace: &str,
-    errors: &mut Vec<Broken>,
+    errors: &mut Vec<ManifestError>,
 ) {
+    let facts = &mut snapshot.facts;
     for document in documents {
         let within = document.namespace_or(namespace);
         if is_compute_domain(document) {
@@ -154,12 +159,15 @@ pub fn learn<'a>(
             document.name().to_owned()
         };
         let learned = facts.table(kind).learn(&key, Some(&Field::root(&Json::of(&document.value))));
-        errors.extend(learned.err().map(|bad| document.broken(&bad)));
+        errors.extend(learned.err().map(|bad| document.error_at(&bad)));
     }
 }
 
 /// Splits what was read into what can be used and what cannot.
-pub fn usable(read: Vec<Result<Document, Broken>>, errors: &mut Vec<Broken>) -> Vec<Document> {
+pub fn readable(
+    read: Vec<Result<Document, ManifestError>>,
+    errors: &mut Vec<ManifestError>,
+) -> Vec<Document> {
     read.into_iter()
         .filter_map(|document| document.map_err(|broken| errors.push(broken)).ok())
         .collect()

@@ -8,12 +8,12 @@ use tokio::time::timeout;
 
 use super::answer::{self, unavailable};
 use super::review::{Operation, Request, Response};
-use super::{kinship, own_kinds};
+use super::{own_kinds, ownership};
 use crate::cluster::access::Controllers;
 use crate::cluster::cache::{Cache, with_live};
+use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
 use crate::journal::reader;
-use crate::journal::shelf::ConfigMaps;
 use crate::model::facts::Need;
 use crate::model::field::Read;
 use crate::model::json::Json;
@@ -31,7 +31,7 @@ const LIVE_READS: Duration = Duration::from_secs(3);
 const MOST_ROUNDS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub enum Phase {
     Mutate,
     Validate,
 }
@@ -64,41 +64,41 @@ impl Change<'_> {
     }
 }
 
-pub struct Gate {
+pub struct AdmissionHandler {
     cache: Arc<Cache>,
     /// None when serving from files.
-    home: Option<ConfigMaps>,
+    cluster: Option<NamespacedClient>,
     controllers: Controllers,
 }
 
-impl Gate {
-    pub fn new(cache: Arc<Cache>, home: Option<ConfigMaps>) -> Self {
-        Self { cache, home, controllers: Controllers::default() }
+impl AdmissionHandler {
+    pub fn new(cache: Arc<Cache>, cluster: Option<NamespacedClient>) -> Self {
+        Self { cache, cluster, controllers: Controllers::default() }
     }
 
     pub(super) async fn review(
         &self,
-        step: Step,
+        phase: Phase,
         request: &Request<'_>,
         span: &mut Span,
     ) -> Response {
         let Some(snapshot) = self.cache.snapshot() else {
             return unavailable("gpugate is starting, and has not read its policies yet", span);
         };
-        match (request.operation, &*request.sub_resource, step) {
+        match (request.operation, &*request.sub_resource, phase) {
             (Operation::Create | Operation::Update, "", _) => {}
-            (Operation::Update, "ephemeralcontainers", Step::Validate) => {}
-            (Operation::Update, "scale", Step::Validate) => {
+            (Operation::Update, "ephemeralcontainers", Phase::Validate) => {}
+            (Operation::Update, "scale", Phase::Validate) => {
                 return self.review_scale(request, snapshot, span).await;
             }
             _ => return Response::allow(),
         }
         let (group, name) = (&request.kind.group, &request.kind.kind);
-        match (snapshot.settings.accelerators.kind(group, name), step) {
+        match (snapshot.settings.accelerators.kind(group, name), phase) {
             (Some(kind), _) => {
                 let old = (request.operation == Operation::Update).then_some(&request.old_object);
                 self.review_workload(
-                    step,
+                    phase,
                     Change { kind, object: &request.object, old },
                     request,
                     snapshot,
@@ -106,9 +106,9 @@ impl Gate {
                 )
                 .await
             }
-            (None, Step::Mutate) => Response::allow(),
-            (None, Step::Validate) if group == keys::GROUP => own_kinds::review(request),
-            (None, Step::Validate) => {
+            (None, Phase::Mutate) => Response::allow(),
+            (None, Phase::Validate) if group == keys::GROUP => own_kinds::review(request),
+            (None, Phase::Validate) => {
                 let mut response = Response::allow();
                 response.warn(
                     [format!("gpugate does not judge the kind {}.", quoted(name))].into_iter(),
@@ -134,10 +134,12 @@ impl Gate {
         let is_judged = replicas(&request.object) > replicas(&request.old_object)
             && snapshot.matching(&request.namespace, true).next().is_some();
         let kind = snapshot.settings.accelerators.kinds().find(is_scaled).filter(|_| is_judged);
-        let Some((kind, home)) = kind.zip(self.home.as_ref()) else { return Response::allow() };
+        let Some((kind, cluster)) = kind.zip(self.cluster.as_ref()) else {
+            return Response::allow();
+        };
 
         let key = format!("{}/{}", request.namespace, request.name());
-        let Ok(Ok(Some(old))) = timeout(LIVE_READS, home.client.get(kind.into(), &key)).await
+        let Ok(Ok(Some(old))) = timeout(LIVE_READS, cluster.client.get(kind.into(), &key)).await
         else {
             // As when gpugate is down: most of what scales has no GPU, and the check is still to come.
             tracing::warn!(
@@ -154,12 +156,12 @@ impl Gate {
             .fold(json!(replicas(&request.object)), |inner, key| json!({key: inner}));
         json_patch::merge(&mut object, &patch);
         let change = Change { kind, object: &Json::of(&object), old: Some(&Json::of(&old)) };
-        self.review_workload(Step::Validate, change, request, snapshot, span).await
+        self.review_workload(Phase::Validate, change, request, snapshot, span).await
     }
 
     async fn review_workload(
         &self,
-        step: Step,
+        phase: Phase,
         change: Change<'_>,
         request: &Request<'_>,
         mut snapshot: Arc<Snapshot>,
@@ -169,7 +171,7 @@ impl Gate {
         let (workload, mut old) =
             match self.with_facts(&mut snapshot, read, |reading| &reading.needs).await.workloads {
                 Ok(both) => both,
-                Err(_) if step == Step::Mutate => return Response::allow(),
+                Err(_) if phase == Phase::Mutate => return Response::allow(),
                 Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
             };
         if let Some(old) = old.as_ref().filter(|_| request.sub_resource == "ephemeralcontainers") {
@@ -208,22 +210,22 @@ impl Gate {
             traceparent: traceparent.as_deref(),
         };
 
-        if step == Step::Mutate {
+        if phase == Phase::Mutate {
             let mutate = |snapshot: &Snapshot| engine::mutate(snapshot, &submission, change.object);
             let mutation = self.with_facts(&mut snapshot, mutate, |mutation| &mutation.needs).await;
-            return match mutation.needs.first().filter(|_| self.home.is_some()) {
+            return match mutation.needs.first().filter(|_| self.cluster.is_some()) {
                 // Half a patch could let the workload in with no queue.
                 Some(need) => unavailable(&format!("gpugate could not read {need}"), span),
                 None => answer::patched(&workload, &mutation, span),
             };
         }
         let mut snapshot = match self
-            .home
+            .cluster
             .as_ref()
             .filter(|_| engine::needs_usage(&snapshot, &submission))
         {
             None => snapshot,
-            Some(home) => match timeout(LIVE_READS, reader::in_use(home)).await {
+            Some(cluster) => match timeout(LIVE_READS, reader::in_use(cluster)).await {
                 Ok(Ok(in_use)) => Arc::new(snapshot.with_usage(in_use)),
                 _ => {
                     return unavailable("gpugate could not read how many GPUs are in use", span);
@@ -244,8 +246,8 @@ impl Gate {
     ) -> T {
         let mut outcome = decide(snapshot);
         for _ in 0..MOST_ROUNDS {
-            let Some(ConfigMaps { client, .. }) =
-                self.home.as_ref().filter(|_| !needs(&outcome).is_empty())
+            let Some(NamespacedClient { client, .. }) =
+                self.cluster.as_ref().filter(|_| !needs(&outcome).is_empty())
             else {
                 break;
             };
@@ -278,8 +280,8 @@ impl Gate {
         if workload.controller.is_none() {
             return Ok(None);
         }
-        let cluster = self.home.as_ref().map(|home| (&home.client, &self.controllers));
-        match timeout(LIVE_READS, kinship::made_by(cluster, request, workload, snapshot)).await {
+        let cluster = self.cluster.as_ref().map(|cluster| (&cluster.client, &self.controllers));
+        match timeout(LIVE_READS, ownership::made_by(cluster, request, workload, snapshot)).await {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err("the API server did not answer in time".to_owned()),
         }

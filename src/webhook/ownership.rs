@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::review::Request;
 use crate::cluster::access::{Controllers, Question};
 use crate::cluster::client::{ApiError, Client};
-use crate::cluster::lineage;
+use crate::cluster::owners;
 use crate::model::field::Field;
 use crate::model::keys;
 use crate::model::kinds::Role;
@@ -75,7 +75,7 @@ async fn is_of_deployment(
     snapshot: &Snapshot,
 ) -> Result<bool, ApiError> {
     let found =
-        lineage::grandparent(client, pod, lineage::OF_DEPLOYMENT, snapshot.context(&pod.namespace))
+        owners::grandparent(client, pod, owners::OF_DEPLOYMENT, snapshot.context(&pod.namespace))
             .await?;
     Ok(found.is_some_and(|(_, deployment)| {
         (deployment.is_accelerated() || !pod.is_accelerated())
@@ -104,7 +104,7 @@ async fn is_spark_executor(
     else {
         return Ok(false);
     };
-    let found = lineage::grandparent(
+    let found = owners::grandparent(
         client,
         pod,
         ["Pod", "SparkApplication"],

@@ -21,7 +21,7 @@ pub enum Source {
     Secret(Issuer),
 }
 
-pub struct Keeper {
+pub struct CertRotator {
     source: Source,
     /// None where somebody else writes the `caBundle`.
     injector: Option<Injector>,
@@ -32,14 +32,14 @@ pub struct Keeper {
     announced: Option<(Bundle, Instant)>,
 }
 
-impl Keeper {
+impl CertRotator {
     /// Files that cannot be served are an error now. Later they only keep the old certificate.
     pub fn new(
         source: Source,
         injector: Option<Injector>,
         settings: Certificates,
     ) -> Result<Self, TlsError> {
-        let mut keeper = Self {
+        let mut rotator = Self {
             source,
             injector,
             settings,
@@ -47,13 +47,13 @@ impl Keeper {
             served: None,
             announced: None,
         };
-        if let Source::Folder(path) = &keeper.source {
-            let identity = folder::read(path, keeper.injector.is_some())?;
-            if keeper.injector.is_none() {
-                keeper.serve(identity)?;
+        if let Source::Folder(path) = &rotator.source {
+            let identity = folder::read(path, rotator.injector.is_some())?;
+            if rotator.injector.is_none() {
+                rotator.serve(identity)?;
             }
         }
-        Ok(keeper)
+        Ok(rotator)
     }
 
     /// Never returns. It compares contents, because file events miss a kubelet's swap of a link.
