@@ -8,7 +8,7 @@ use xtask::api::{Api, path_of};
 use xtask::browser::{Browser, Console};
 use xtask::cluster::{Cluster, SERVICE_ACCOUNT};
 use xtask::gpugate::Gpugate;
-use xtask::{Lenient, eventually, merged, repo, samples};
+use xtask::{ValueExt, eventually, merged, repo, samples};
 
 use crate::measure::{self, Rounds};
 use crate::{binary, reviews};
@@ -96,7 +96,7 @@ fn entry(state: &str) -> Value {
 /// With a cap, and a budget for each team. One running job spends that of a team below 250.
 pub fn furnished(budgets: usize) -> Result<Cluster> {
     let cluster = Cluster::start()?;
-    cluster.install_foreign_crds()?;
+    cluster.install_third_party_crds()?;
     cluster.apply_file(&repo("examples/cluster.yaml"))?;
     cluster.admin.apply(&samples::namespace("ml-vision", &Value::Null))?;
     cluster.admin.apply(&merged(

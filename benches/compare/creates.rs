@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use xtask::api::collection_of;
 use xtask::cluster::Cluster;
-use xtask::{Lenient, chart, eventually, merged, read_yaml, samples};
+use xtask::{ValueExt, chart, eventually, merged, read_yaml, samples};
 
 use crate::contenders::{Contender, peer, rules};
 use crate::load::Load;

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::{Cluster, SERVICE_ACCOUNT};
 use xtask::gpugate::Gpugate;
-use xtask::relay::{self, Answer, Call};
+use xtask::relay::{self, Request, Response};
 use xtask::{eventually, merged};
 
 use crate::check::{State, WORKLOADS, furnished, has_note, is_ready, job, metric, workload};
@@ -47,7 +47,7 @@ impl Crowd {
         serde_json::from_str(&self.objects[index]).unwrap()
     }
 
-    fn answer(&mut self, call: &Call) -> Option<Answer> {
+    fn answer(&mut self, call: &Request) -> Option<Response> {
         let after = |word: &str| {
             call.path.split_once(word)?.1.split(['/', '?', '&']).next()?.parse::<usize>().ok()
         };
@@ -67,7 +67,7 @@ impl Crowd {
         } else if call.is_watch() {
             let (sender, events) = channel();
             self.watchers.push(sender);
-            return Some(Answer::Lines(Box::new(events.into_iter())));
+            return Some(Response::Stream(Box::new(events.into_iter())));
         } else {
             let start = after("continue=").unwrap_or(0);
             let end = (start + 500).min(self.objects.len());
@@ -77,7 +77,7 @@ impl Crowd {
                 self.objects[start..end].join(",")
             )
         };
-        Some(Answer::Whole(200, body))
+        Some(Response::Body(200, body))
     }
 }
 

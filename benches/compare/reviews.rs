@@ -1,7 +1,7 @@
 //! The reviews that are measured, all built on one that kube-apiserver sent.
 
 use serde_json::{Value, json};
-use xtask::{Lenient, merged, samples};
+use xtask::{ValueExt, merged, samples};
 
 use crate::contenders::peer;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::{Lenient, merged, samples};
+use xtask::{ValueExt, merged, samples};
 
 use crate::contenders::{Contender, rules};
 use crate::load::Load;

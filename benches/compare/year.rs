@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::NAMESPACE;
-use xtask::{Lenient, merged, samples, tools};
+use xtask::{ValueExt, merged, samples, tools};
 
 use crate::binary;
 use crate::check::{furnished, metric};

@@ -95,7 +95,7 @@ impl From<&Kind> for Resource {
 
 #[cfg(test)]
 mod tests {
-    use xtask::{Lenient, read_yaml, repo};
+    use xtask::{ValueExt, read_yaml, repo};
 
     use crate::model::catalogue::Catalogue;
     use crate::model::kinds::KINDS;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use xtask::{Lenient, samples};
+use xtask::{ValueExt, samples};
 
 use super::JournalError;
 use super::reader::Journal;

@@ -7,8 +7,8 @@ use json_patch::{Patch, PatchOperation};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use serde_json::{Value, json};
-use xtask::cases::{self, Answer, Door};
-use xtask::{Lenient, merged, read_yaml, repo, samples};
+use xtask::cases::{self, AdmissionResult, EntryPoint};
+use xtask::{ValueExt, merged, read_yaml, repo, samples};
 
 use super::budget::Budget;
 use super::compile::Policy;
@@ -54,8 +54,8 @@ pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
     snapshot
 }
 
-impl Door for Snapshot {
-    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<Answer> {
+impl EntryPoint for Snapshot {
+    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult> {
         let kind = self
             .settings
             .accelerators
@@ -78,7 +78,7 @@ impl Door for Snapshot {
         let patch = engine::mutate(self, &submission, &Json::of(object)).patch;
         let workload = read(&patched(object, &patch))?;
         let verdict = engine::validate(self, &Submission { workload: &workload, ..submission });
-        Ok(Answer {
+        Ok(AdmissionResult {
             is_allowed: verdict.is_allowed(),
             patch,
             findings: verdict

@@ -7,11 +7,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::process::Scratch;
 use xtask::tools::{self, LINTERS};
-use xtask::{Lenient, chart, debian, read_yaml, repo};
+use xtask::{ValueExt, chart, debian, read_yaml, repo};
 
-use crate::{assert_says, gpugate};
+use crate::{assert_contains, gpugate};
 
-pub fn everything() -> Value {
+pub fn all_options() -> Value {
     json!({
         "tls": {"mode": "cert-manager", "clientCAConfigMap": "api-server-ca"},
         "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]},
@@ -36,7 +36,7 @@ fn the_plain_manifests_are_the_charts() -> Result<()> {
 #[test]
 fn every_mode_renders_the_same_twice_with_no_secret_bundle_or_hook() -> Result<()> {
     for values in
-        [json!({}), json!({"tls": {"mode": "secret", "secretName": "mine"}}), everything()]
+        [json!({}), json!({"tls": {"mode": "secret", "secretName": "mine"}}), all_options()]
     {
         let text = chart::text(&values)?;
         assert_eq!(text, chart::text(&values)?);
@@ -71,9 +71,9 @@ fn every_mode_renders_the_same_twice_with_no_secret_bundle_or_hook() -> Result<(
         );
         let arguments =
             of("Deployment").next().unwrap().items("/spec/template/spec/containers/0/args");
-        let ran =
+        let output =
             gpugate(&arguments.iter().map(|argument| argument.text("")).collect::<Vec<_>>(), "");
-        assert_says(&ran.err, "/etc/gpugate/settings/settings.yaml: cannot read it");
+        assert_contains(&output.stderr, "/etc/gpugate/settings/settings.yaml: cannot read it");
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ fn a_mistake_in_the_values_is_refused() {
     ];
     for (values, field) in mistakes {
         let error = chart::text(&values).unwrap_err().to_string();
-        assert_says(error.split_once("schema").unwrap().1, field);
+        assert_contains(error.split_once("schema").unwrap().1, field);
     }
 }
 
@@ -97,7 +97,7 @@ fn the_alerts_are_valid_and_each_has_a_runbook_entry() -> Result<()> {
     tools::run(Command::new(debian::promtool()?).args(["check", "rules"]).arg(&file))?;
     let runbook = fs::read_to_string(repo("docs/runbook.md"))?;
     for alert in read_yaml(&file)?[0].items("/groups/0/rules") {
-        assert_says(&runbook, &format!("\n### {}\n", alert.text("/alert")));
+        assert_contains(&runbook, &format!("\n### {}\n", alert.text("/alert")));
     }
     Ok(())
 }
@@ -111,11 +111,14 @@ fn the_dashboards_queries_parse() -> Result<()> {
     let scratch = Scratch::new()?;
     let file = scratch
         .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
-    let ran = crate::run(
+    let output = crate::run(
         Command::new(debian::promtool()?).args(["check", "rules", "--lint=none"]).arg(file),
         b"",
     );
-    assert_says(&(ran.out + &ran.err), &format!("SUCCESS: {} rules found", rules.len()));
+    assert_contains(
+        &(output.stdout + &output.stderr),
+        &format!("SUCCESS: {} rules found", rules.len()),
+    );
     Ok(())
 }
 
@@ -140,6 +143,6 @@ fn the_shell_script_and_the_style_sheet_pass_their_linters() -> Result<()> {
 #[test]
 fn completions_know_the_commands() {
     for shell in ["bash", "zsh", "fish", "powershell"] {
-        assert_says(&gpugate(&["completions", shell], "").out, "unregister");
+        assert_contains(&gpugate(&["completions", shell], "").stdout, "unregister");
     }
 }

@@ -4,11 +4,11 @@ use std::process::Command;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::cases::{self, Answer, Door};
+use xtask::cases::{self, AdmissionResult, EntryPoint};
 use xtask::process::Scratch;
-use xtask::{Lenient, merged, samples};
+use xtask::{ValueExt, merged, samples};
 
-use crate::{Ran, assert_says, binary, gpugate, run, stream};
+use crate::{CommandOutput, assert_contains, binary, gpugate, run, stream};
 
 struct Files(Scratch);
 
@@ -20,21 +20,21 @@ impl Files {
         Self(scratch)
     }
 
-    fn check(&self, flags: &[&str], objects: &[Value]) -> Ran {
+    fn check(&self, flags: &[&str], objects: &[Value]) -> CommandOutput {
         let mut command = Command::new(binary());
         command.args(["check", "-"]).args(flags).arg("--policy").arg(self.0.path("given.json"));
         run(command.arg("--config").arg(self.0.path("settings.json")), stream(objects).as_bytes())
     }
 }
 
-impl Door for Files {
-    fn admit(&self, _: &str, object: &Value, _: Option<&Value>) -> Result<Answer> {
-        let ran = self.check(&["-o", "json"], std::slice::from_ref(object));
-        let result = ran.json()["results"][0].clone();
-        assert_eq!(ran.code, if result["allowed"] == true { 0 } else { 1 }, "{ran:?}");
+impl EntryPoint for Files {
+    fn admit(&self, _: &str, object: &Value, _: Option<&Value>) -> Result<AdmissionResult> {
+        let output = self.check(&["-o", "json"], std::slice::from_ref(object));
+        let result = output.json()["results"][0].clone();
+        assert_eq!(output.code, if result["allowed"] == true { 0 } else { 1 }, "{output:?}");
         let findings = result.items("/findings").iter();
-        Ok(Answer {
-            is_allowed: ran.code == 0,
+        Ok(AdmissionResult {
+            is_allowed: output.code == 0,
             patch: serde_json::from_value(result["patch"].clone())?,
             findings: findings
                 .clone()
@@ -64,14 +64,14 @@ fn under(spec: Value) -> Files {
 
 #[test]
 fn the_examples_are_what_their_folders_say() {
-    let ran = gpugate(&["check", "examples", "-o", "json"], "");
-    assert_eq!((ran.code, ran.err.as_str()), (1, ""));
-    let report = ran.json();
+    let output = gpugate(&["check", "examples", "-o", "json"], "");
+    assert_eq!((output.code, output.stderr.as_str()), (1, ""));
+    let report = output.json();
     assert!(report.items("/results").len() >= 9);
     for result in report.items("/results") {
         assert_eq!(result["allowed"], !result.text("/source").contains("refused"), "{result}");
     }
-    let ran = gpugate(
+    let output = gpugate(
         &[
             "check",
             "examples/allowed",
@@ -83,36 +83,36 @@ fn the_examples_are_what_their_folders_say() {
         ],
         "",
     );
-    assert_eq!(ran.code, 0, "{ran:?}");
+    assert_eq!(output.code, 0, "{output:?}");
 }
 
 #[test]
 fn a_finding_has_its_file_and_line_and_colour_only_on_request() {
     let file = "examples/refused/label-and-registry.yaml";
     let arguments = ["check", file, "--policy", "examples"];
-    let plain = gpugate(&arguments, "").out;
-    assert_says(&plain, &format!("{file}:2: RayJob ml-vision/train: refused, 2 GPUs"));
-    assert_says(&plain, &format!("{file}:4: deny missing_required_label"));
-    assert_says(&plain, &format!("{file}:26: deny disallowed_image_registry"));
+    let plain = gpugate(&arguments, "").stdout;
+    assert_contains(&plain, &format!("{file}:2: RayJob ml-vision/train: refused, 2 GPUs"));
+    assert_contains(&plain, &format!("{file}:4: deny missing_required_label"));
+    assert_contains(&plain, &format!("{file}:26: deny disallowed_image_registry"));
     assert!(!plain.contains('\x1b'));
     let coloured = run(
         Command::new(binary()).args(arguments).env("CLICOLOR_FORCE", "1").env_remove("NO_COLOR"),
         b"",
     );
-    assert_says(&coloured.out, "\x1b[31mrefused");
+    assert_contains(&coloured.stdout, "\x1b[31mrefused");
 }
 
 #[test]
 fn a_name_cannot_write_to_the_terminal() {
     let job = merged(job(), &json!({"metadata": {"name": "a\u{1b}[2J\nb"}}));
-    assert_says(&under(json!({})).check(&[], &[job]).out, r"a\u{1b}[2J\nb");
+    assert_contains(&under(json!({})).check(&[], &[job]).stdout, r"a\u{1b}[2J\nb");
 }
 
 #[test]
 fn without_a_policy_it_cannot_run() {
-    let ran = gpugate(&["check", "examples/allowed"], "");
-    assert_eq!(ran.code, 2);
-    assert_says(&ran.err, "no GPUAdmissionPolicy");
+    let output = gpugate(&["check", "examples/allowed"], "");
+    assert_eq!(output.code, 2);
+    assert_contains(&output.stderr, "no GPUAdmissionPolicy");
 }
 
 #[test]
@@ -130,11 +130,11 @@ fn the_namespace_is_the_objects_then_the_flags_then_default() {
 #[test]
 fn a_rule_without_its_facts_is_listed_and_fails_only_strict() {
     let files = under(json!({"allowedFlavors": ["l4"], "queue": {"default": "gpu"}}));
-    let ran = files.check(&["-ojson"], &[job()]);
+    let output = files.check(&["-ojson"], &[job()]);
     let skip =
         json!({"policy": "default", "rule": "allowedFlavors", "needs": "LocalQueue default/gpu"});
-    assert_eq!((ran.code, ran.json().at("/results/0/skipped/0")), (0, &skip));
-    assert_says(&files.check(&[], &[job()]).out, "LocalQueue default/gpu");
+    assert_eq!((output.code, output.json().at("/results/0/skipped/0")), (0, &skip));
+    assert_contains(&files.check(&[], &[job()]).stdout, "LocalQueue default/gpu");
     assert_eq!(files.check(&["--strict"], &[job()]).code, 1);
 }
 
@@ -169,14 +169,14 @@ fn other_kinds_are_counted_and_those_with_pods_are_named() {
         json!({"tasks": [{"template": samples::template("x", 8)}]}),
     );
     let objects = [object("v1", "Service", json!({})), object("v1", "Service", json!({})), volcano];
-    let ran = under(json!({})).check(&["-ojson"], &objects);
-    let report = ran.json();
+    let output = under(json!({})).check(&["-ojson"], &objects);
+    let report = output.json();
     assert_eq!(
-        (ran.code, &report["results"], &report["passedOver"]),
+        (output.code, &report["results"], &report["passedOver"]),
         (0, &json!([]), &json!({"Service": 2}))
     );
     assert_eq!(report.text("/notChecked/0/source"), "<stdin>:3");
-    assert_says(&under(json!({})).check(&[], &objects).out, "Job default/x: not checked");
+    assert_contains(&under(json!({})).check(&[], &objects).stdout, "Job default/x: not checked");
 }
 
 #[test]
@@ -198,11 +198,11 @@ fn each_mistake_in_a_policy_names_its_line_and_field() {
     ];
     for (line, cause) in mistakes {
         let head = "apiVersion: gpugate.dev/v1alpha1\nkind: GPUAdmissionPolicy\nmetadata: {name: p}\nspec:\n  version: '1'";
-        let ran =
+        let output =
             gpugate(&["check", "examples/allowed", "--policy", "-"], format!("{head}\n  {line}\n"));
-        assert_eq!((ran.code, ran.out.as_str()), (2, ""), "{line}");
-        assert_says(&ran.err, "<stdin>:6: malformed_policy: ");
-        assert_says(&ran.err, cause);
+        assert_eq!((output.code, output.stdout.as_str()), (2, ""), "{line}");
+        assert_contains(&output.stderr, "<stdin>:6: malformed_policy: ");
+        assert_contains(&output.stderr, cause);
     }
 }
 
@@ -215,12 +215,12 @@ fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
 
     let github = files.check(&["-ogithub"], &objects);
     let commands: Vec<&str> =
-        github.out.lines().filter(|line| line.starts_with("::error")).collect();
+        github.stdout.lines().filter(|line| line.starts_with("::error")).collect();
     assert_eq!((github.code, commands.len()), (1, 1));
-    assert_says(commands[0], "::error file=<stdin>,line=1,title=invalid_label_value::");
-    assert_says(commands[0], "100%25");
+    assert_contains(commands[0], "::error file=<stdin>,line=1,title=invalid_label_value::");
+    assert_contains(commands[0], "100%25");
 
-    let junit = files.check(&["-ojunit"], &objects).out;
+    let junit = files.check(&["-ojunit"], &objects).stdout;
     let document = roxmltree::Document::parse(&junit).unwrap();
     let cases: Vec<_> =
         document.descendants().filter(|node| node.has_tag_name("testcase")).collect();
@@ -235,11 +235,11 @@ fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
 #[test]
 fn what_helm_renders_is_read() -> Result<()> {
     let values = json!({"resources": {"limits": {"nvidia.com/gpu": 2}}});
-    let ran = gpugate(
+    let output = gpugate(
         &["check", "-", "--policy", "examples/policy.yaml", "-ojson"],
         xtask::chart::text(&values)?,
     );
-    let report = ran.json();
+    let report = output.json();
     assert_eq!(
         (report.text("/results/0/kind"), report.at("/results/0/gpus"), &report["errors"]),
         ("Deployment", &json!(4), &json!([]))

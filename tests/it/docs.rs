@@ -7,9 +7,9 @@ use anyhow::Result;
 use regex::Regex;
 use serde_json::Value;
 
-use xtask::{Lenient, read_yaml, repo};
+use xtask::{ValueExt, read_yaml, repo};
 
-use crate::{assert_says, gpugate};
+use crate::{assert_contains, gpugate};
 
 fn page(path: &str) -> String {
     fs::read_to_string(repo(path)).unwrap()
@@ -64,7 +64,7 @@ fn every_field_and_setting_is_described() -> Result<()> {
     references
         .iter()
         .flat_map(|(schema, _)| fields(schema))
-        .for_each(|field| assert_says(&text, &format!("`{field}`")));
+        .for_each(|field| assert_contains(&text, &format!("`{field}`")));
 
     let settings = page("docs/settings.md");
     let names = ["/properties", "/properties/settings/properties"]
@@ -96,7 +96,7 @@ fn every_code_is_described() {
 fn every_command_and_flag_is_described() {
     let reference = page("docs/commands.md");
     let help = |command: &str| {
-        gpugate(&command.split_whitespace().chain(["--help"]).collect::<Vec<_>>(), "").out
+        gpugate(&command.split_whitespace().chain(["--help"]).collect::<Vec<_>>(), "").stdout
     };
     let below = |command: &str| {
         all(r"(?m)^  ([a-z]+)  ", &help(command)).into_iter().filter(|name| name != "help")

@@ -5,9 +5,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use xtask::process::Scratch;
 use xtask::tools::KUBERNETES;
-use xtask::{Lenient, repo};
+use xtask::{ValueExt, repo};
 
-use crate::{Ran, assert_says, gpugate, run};
+use crate::{CommandOutput, assert_contains, gpugate, run};
 
 const JOB: &str = "\
 apiVersion: batch/v1
@@ -27,7 +27,7 @@ spec:
             limits: {nvidia.com/gpu: 4}
 ";
 
-fn check(input: impl AsRef<[u8]>) -> Ran {
+fn check(input: impl AsRef<[u8]>) -> CommandOutput {
     gpugate(&["check", "-", "-o", "json", "--policy", "examples/policy.yaml"], input)
 }
 
@@ -117,8 +117,8 @@ fn yaml_means_what_it_means_to_kubectl() {
             kubectl.args(["patch", "--local", "--type=merge", "-p={}", "-f-", "-ojson"]),
             text.as_bytes(),
         );
-        assert_eq!(theirs.code, 0, "{text}{}", theirs.err);
-        let answers = [&text, &theirs.out].map(|input| {
+        assert_eq!(theirs.code, 0, "{text}{}", theirs.stderr);
+        let answers = [&text, &theirs.stdout].map(|input| {
             let report = check(input).json();
             assert_eq!(report["errors"], json!([]), "{input}");
             let results = report.items("/results").iter();
@@ -158,10 +158,10 @@ fn a_broken_file_gets_its_line_and_cause_and_exit_2() {
         (utf16(JOB, u16::to_le_bytes)[2..].to_vec(), ": ", "save it as UTF-8"),
     ];
     for (bytes, line, cause) in broken {
-        let ran = check(bytes);
-        assert_eq!(ran.code, 2, "{cause}");
-        assert_says(&ran.err, &format!("<stdin>{line}"));
-        assert_says(&ran.err, cause);
+        let output = check(bytes);
+        assert_eq!(output.code, 2, "{cause}");
+        assert_contains(&output.stderr, &format!("<stdin>{line}"));
+        assert_contains(&output.stderr, cause);
     }
 }
 
@@ -174,19 +174,19 @@ fn a_folder_is_read_to_any_depth_and_one_broken_file_hides_nothing() {
     std::os::unix::fs::symlink(scratch.path(""), scratch.path("a/loop")).unwrap();
     let folder = scratch.path("").display().to_string();
     let policy = repo("examples/policy.yaml").display().to_string();
-    let ran = gpugate(&["check", &folder, "missing.yaml", "-p", &policy, "-ojson"], "");
-    let report = ran.json();
+    let output = gpugate(&["check", &folder, "missing.yaml", "-p", &policy, "-ojson"], "");
+    let report = output.json();
     assert_eq!(
-        (ran.code, report.items("/results").len(), report.items("/errors").len()),
+        (output.code, report.items("/results").len(), report.items("/errors").len()),
         (2, 1, 2)
     );
     assert!(report.text("/results/0/source").ends_with("a/b/job.YML:3"));
-    assert_says(&ran.err, "missing.yaml: cannot read it");
+    assert_contains(&output.stderr, "missing.yaml: cannot read it");
 }
 
 #[test]
 fn input_with_no_object_at_all_does_not_pass() {
-    let ran = check("# helm failed\n---\n");
-    assert_eq!(ran.code, 2);
-    assert_says(&ran.err, "no object to check");
+    let output = check("# helm failed\n---\n");
+    assert_eq!(output.code, 2);
+    assert_contains(&output.stderr, "no object to check");
 }

@@ -9,9 +9,9 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use xtask::gpugate::Gpugate;
-use xtask::{Lenient, eventually, merged, repo, samples};
+use xtask::{ValueExt, eventually, merged, repo, samples};
 
-use crate::{assert_says, binary, gpugate};
+use crate::{assert_contains, binary, gpugate};
 
 fn server() -> Result<Gpugate> {
     Gpugate::start(binary(), &Value::Null, &["--policy".as_ref(), repo("examples").as_os_str()])
@@ -41,7 +41,7 @@ fn long_lists_are_refused_and_long_messages_are_cut() -> Result<()> {
         let containers: Value = (0..count).map(|index| json!({"image": format!("host-{index}.example/{}", "x".repeat(250)), "resources": {"limits": {"nvidia.com/gpu": 1}}})).collect();
         merged(job("Job"), &json!({"spec": {"template": {"spec": {"containers": containers}}}}))
     };
-    assert_says(
+    assert_contains(
         &refusal(&server, &with_containers(10_001))?,
         "undecidable: spec.template.spec.containers has more than 10,000 items",
     );
@@ -50,7 +50,10 @@ fn long_lists_are_refused_and_long_messages_are_cut() -> Result<()> {
 
     let mut set = job("JobSet");
     set["spec"]["replicatedJobs"] = vec![set["spec"]["replicatedJobs"][0].clone(); 1001].into();
-    assert_says(&refusal(&server, &set)?, "undecidable: spec has more than 1,000 pod templates");
+    assert_contains(
+        &refusal(&server, &set)?,
+        "undecidable: spec has more than 1,000 pod templates",
+    );
     Ok(())
 }
 
@@ -61,7 +64,10 @@ fn a_pattern_that_is_too_long_or_too_costly_is_refused() {
         (r"(\w{500}){500}".to_owned(), "exceeds size limit"),
     ] {
         let policy = samples::policy("p", &json!({"labelValues": {"team": {"pattern": pattern}}}));
-        assert_says(&gpugate(&["check", "examples/allowed", "-p-"], policy.to_string()).err, cause);
+        assert_contains(
+            &gpugate(&["check", "examples/allowed", "-p-"], policy.to_string()).stderr,
+            cause,
+        );
     }
 }
 
@@ -96,12 +102,12 @@ fn large_reviews_are_shed_while_small_ones_and_probes_are_answered() -> Result<(
     // Each stalled client has taken its room once its headers have been read.
     std::thread::sleep(std::time::Duration::from_secs(1));
     says("too many large ones are under way")?;
-    assert_says(&refusal(&server, &job("Job"))?, "missing_required_label");
+    assert_contains(&refusal(&server, &job("Job"))?, "missing_required_label");
     assert_eq!(server.admin("/readyz")?.code, 200);
 
     let mut answer = Vec::new();
     let _ = slow[0].read_to_end(&mut answer);
-    assert_says(&String::from_utf8(answer)?, "it arrived too slowly");
+    assert_contains(&String::from_utf8(answer)?, "it arrived too slowly");
     says("missing_required_label")
 }
 
@@ -113,6 +119,9 @@ fn a_connection_too_many_is_closed_and_silent_ones_do_not_stay() -> Result<()> {
     assert!(refusal(&server, &job("Job")).is_err());
     assert_eq!(server.admin("/readyz")?.code, 200);
     assert_eq!(silent[2047].read(&mut [0])?, 0);
-    assert_says(&eventually("room", || refusal(&server, &job("Job")))?, "missing_required_label");
+    assert_contains(
+        &eventually("room", || refusal(&server, &job("Job")))?,
+        "missing_required_label",
+    );
     Ok(())
 }

@@ -26,19 +26,19 @@ fn binary() -> &'static Path {
 }
 
 #[derive(Debug)]
-struct Ran {
+struct CommandOutput {
     code: i32,
-    out: String,
-    err: String,
+    stdout: String,
+    stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     fn json(&self) -> Value {
-        serde_json::from_str(&self.out).map_err(|error| format!("{error}: {self:?}")).unwrap()
+        serde_json::from_str(&self.stdout).map_err(|error| format!("{error}: {self:?}")).unwrap()
     }
 }
 
-fn run(command: &mut Command, input: &[u8]) -> Ran {
+fn run(command: &mut Command, input: &[u8]) -> CommandOutput {
     command
         .current_dir(xtask::repo(""))
         .stdin(Stdio::piped())
@@ -48,16 +48,17 @@ fn run(command: &mut Command, input: &[u8]) -> Ran {
     // A command that fails early does not read its input.
     let _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { code: output.status.code().unwrap(), out, err }
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    CommandOutput { code: output.status.code().unwrap(), stdout, stderr }
 }
 
-fn gpugate(arguments: &[&str], input: impl AsRef<[u8]>) -> Ran {
+fn gpugate(arguments: &[&str], input: impl AsRef<[u8]>) -> CommandOutput {
     run(Command::new(binary()).args(arguments), input.as_ref())
 }
 
 #[track_caller]
-fn assert_says(text: &str, words: &str) {
+fn assert_contains(text: &str, words: &str) {
     assert!(text.contains(words), "{words:?} is not in:\n{text}");
 }
 

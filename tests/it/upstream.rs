@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use serde_json::json;
-use xtask::{Lenient, samples};
+use xtask::{ValueExt, samples};
 
 use crate::gpugate;
 
@@ -24,9 +24,9 @@ fn every_public_manifest_is_read_and_counted_as_kueue_counted_it() {
     let Some(folder) = folder("the test on public manifests") else { return };
     let folder = folder.join("manifests");
     let policy = samples::policy("any", &json!({})).to_string();
-    let ran = gpugate(&["check", folder.to_str().unwrap(), "--policy", "-", "-ojson"], policy);
-    assert_eq!((ran.code, ran.err.as_str()), (0, ""));
-    let report = ran.json();
+    let output = gpugate(&["check", folder.to_str().unwrap(), "--policy", "-", "-ojson"], policy);
+    assert_eq!((output.code, output.stderr.as_str()), (0, ""));
+    let report = output.json();
 
     assert_eq!(report["notChecked"], json!([]));
     // Kueue was not run on these, so they are counted from their text.

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
 use serde_json::{Value, json};
-use xtask::cases::{self, Answer, Door};
+use xtask::cases::{self, AdmissionResult, EntryPoint};
 use xtask::gpugate::Gpugate;
 use xtask::process::Scratch;
-use xtask::{Lenient, eventually, merged, repo, samples};
+use xtask::{ValueExt, eventually, merged, repo, samples};
 
-use crate::{assert_says, binary, gpugate, stream};
+use crate::{assert_contains, binary, gpugate, stream};
 
 struct Server {
     gpugate: Gpugate,
@@ -42,8 +42,8 @@ impl Server {
     }
 }
 
-impl Door for Server {
-    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<Answer> {
+impl EntryPoint for Server {
+    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult> {
         let mutation = self.ask("/mutate", &samples::review(user, object, old))?;
         ensure!(mutation["allowed"] == true, "{mutation}");
         let patch: Patch = match mutation["patch"].as_str() {
@@ -72,7 +72,13 @@ impl Door for Server {
             response.text("/status/message").replace("\n     ", " "),
             warnings.join("\n")
         );
-        Ok(Answer { is_allowed: response["allowed"] == true, patch, findings, text, gpus: None })
+        Ok(AdmissionResult {
+            is_allowed: response["allowed"] == true,
+            patch,
+            findings,
+            text,
+            gpus: None,
+        })
     }
 }
 
@@ -162,8 +168,8 @@ fn a_review_that_cannot_be_read_is_refused_with_the_cause() -> Result<()> {
                 (code, &json!(false)),
                 "{cause}"
             );
-            assert_says(reply.body.text("/response/status/message"), "undecidable: ");
-            assert_says(reply.body.text("/response/status/message"), cause);
+            assert_contains(reply.body.text("/response/status/message"), "undecidable: ");
+            assert_contains(reply.body.text("/response/status/message"), cause);
         }
     }
     let large =
@@ -178,7 +184,7 @@ fn an_object_that_cannot_be_counted_is_refused_yet_can_be_cleaned_up() -> Result
     let job =
         merged(review(8)["request"]["object"].clone(), &json!({"spec": {"parallelism": u64::MAX}}));
     let refusal = server.ask("/validate", &samples::review("alice", &job, None))?;
-    assert_says(
+    assert_contains(
         refusal.text("/status/message"),
         "undecidable: spec.template asks for more GPUs than can be counted",
     );
@@ -195,7 +201,7 @@ fn a_namespace_left_out_of_the_files_does_not_escape_a_selector() -> Result<()> 
     let server =
         Server::under(json!({"match": {"namespaceSelector": {"matchLabels": {"gpu": "yes"}}}}));
     let refusal = server.ask("/validate", &review(1))?;
-    assert_says(
+    assert_contains(
         refusal.text("/status/message"),
         "undecidable: metadata cannot be judged: Namespace ml is not in",
     );
@@ -243,9 +249,9 @@ fn half_a_key_pair_is_an_error_and_is_not_overwritten() -> Result<()> {
     let scratch = Scratch::new()?;
     let key = scratch.write("tls.key", "precious")?;
     let folder = scratch.path("").display().to_string();
-    let ran = gpugate(&["serve", "--policy", "examples", "--tls-dir", &folder], "");
-    assert_eq!((ran.code, fs::read_to_string(key)?.as_str()), (2, "precious"));
-    assert_says(&ran.err, "tls.crt");
+    let output = gpugate(&["serve", "--policy", "examples", "--tls-dir", &folder], "");
+    assert_eq!((output.code, fs::read_to_string(key)?.as_str()), (2, "precious"));
+    assert_contains(&output.stderr, "tls.crt");
     Ok(())
 }
 

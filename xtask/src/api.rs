@@ -10,7 +10,7 @@ use ureq::Agent;
 use ureq::http::{Request, Response};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 
-use crate::{Lenient, pki};
+use crate::{ValueExt, pki};
 
 /// A client that trusts only these certificates, and never uses a proxy.
 pub fn agent(ca: &str) -> Result<Agent> {

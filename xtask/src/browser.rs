@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Reply, agent};
 use crate::process::{Process, Scratch, free_port};
-use crate::{Lenient, debian, eventually};
+use crate::{ValueExt, debian, eventually};
 
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
@@ -113,7 +113,7 @@ impl Browser {
     }
 
     /// The value of a JavaScript expression.
-    pub fn ask(&self, expression: &str) -> Result<Value> {
+    pub fn eval(&self, expression: &str) -> Result<Value> {
         self.call("execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
     }
 
@@ -123,7 +123,7 @@ impl Browser {
             "[...document.querySelectorAll({})].map(e => e.innerText.replace(/\\s+/g, ' ').trim()).join('\\n')",
             json!(selector)
         );
-        Ok(self.ask(&all)?.text("").to_owned())
+        Ok(self.eval(&all)?.text("").to_owned())
     }
 
     pub fn press(&self, keys: &str) -> Result<()> {
@@ -139,7 +139,7 @@ impl Browser {
     }
 
     /// What pages have put on the browser's console since this was last asked.
-    pub fn complaints(&self) -> Result<Value> {
+    pub fn console_messages(&self) -> Result<Value> {
         self.call("se/log", &json!({"type": "browser"}))
     }
 

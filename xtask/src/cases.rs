@@ -8,15 +8,15 @@ use json_patch::Patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Lenient, merged, read_yaml, repo, samples};
+use crate::{ValueExt, merged, read_yaml, repo, samples};
 
 /// One way into gpugate, set up with a case's policies, facts and settings.
-pub trait Door {
+pub trait EntryPoint {
     /// Mutates, then validates.
-    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<Answer>;
+    fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult>;
 }
 
-pub struct Answer {
+pub struct AdmissionResult {
     pub is_allowed: bool,
     pub patch: Patch,
     /// As in "Deny missing_required_label".
@@ -115,8 +115,8 @@ impl Shape {
     }
 }
 
-/// Runs every case that `open` takes through its door, and reports all that fail.
-pub fn run<D: Door>(
+/// Runs every case that `open` takes through its entry_point, and reports all that fail.
+pub fn run<D: EntryPoint>(
     takes: impl Fn(&Case) -> bool,
     open: impl Fn(&Case, &[Value]) -> Result<D>,
 ) -> Result<()> {
@@ -129,12 +129,12 @@ pub fn run<D: Door>(
             if !takes(&case) {
                 continue;
             }
-            let door = open(&case, &[facts.clone(), case.policies()].concat())
+            let entry_point = open(&case, &[facts.clone(), case.policies()].concat())
                 .context(case.name.clone())?;
             for kind in case.kinds() {
                 count += 1;
                 failures.extend(
-                    case.verify(&door, kind)
+                    case.verify(&entry_point, kind)
                         .err()
                         .map(|e| format!("{} ({kind}): {e:#}", case.name)),
                 );
@@ -187,7 +187,7 @@ impl Case {
             .collect()
     }
 
-    fn verify(&self, door: &impl Door, kind: &str) -> Result<()> {
+    fn verify(&self, entry_point: &impl EntryPoint, kind: &str) -> Result<()> {
         let user = self.user.as_deref().unwrap_or("alice");
         let mut old = self
             .stored
@@ -196,12 +196,12 @@ impl Case {
             .map(|shape| shape.build(kind))
             .transpose()?;
         if let Some(old) = old.as_mut().filter(|_| self.created.is_some()) {
-            let first = door.admit("alice", old, None)?;
+            let first = entry_point.admit("alice", old, None)?;
             ensure!(first.is_allowed, "the first version was refused: {}", first.text);
             json_patch::patch(old, &first.patch)?;
         }
         let mut object = self.object.build(kind)?;
-        let answer = door.admit(user, &object, old.as_ref())?;
+        let answer = entry_point.admit(user, &object, old.as_ref())?;
         ensure!(answer.findings == self.findings, "found {:?}\n{}", answer.findings, answer.text);
         ensure!(
             answer.is_allowed != self.findings.iter().any(|f| f.starts_with("Deny")),
@@ -221,7 +221,7 @@ impl Case {
             let found = look_up(&object, &template, place);
             ensure!(found == wanted, "{place} is {found}");
         }
-        let again = door.admit(user, &object, old.as_ref())?.patch;
+        let again = entry_point.admit(user, &object, old.as_ref())?.patch;
         ensure!(again.is_empty(), "a second pass patches again: {again}");
         Ok(())
     }

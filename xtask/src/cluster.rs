@@ -13,7 +13,7 @@ use crate::gpugate::Gpugate;
 use crate::pki::Pki;
 use crate::process::{Process, Scratch};
 use crate::tools::KUBERNETES;
-use crate::{Lenient, chart, crds, eventually, merged, read_yaml, repo};
+use crate::{ValueExt, chart, crds, eventually, merged, read_yaml, repo};
 
 pub const NAMESPACE: &str = "gpugate-system";
 pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate";
@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// Kueue's and the operators'.
-    pub fn install_foreign_crds(&self) -> Result<()> {
+    pub fn install_third_party_crds(&self) -> Result<()> {
         crds::install(self)
     }
 
@@ -186,7 +186,7 @@ impl Cluster {
 }
 
 /// A webhook configuration with each Service replaced by this URL.
-pub fn at_url(mut configuration: Value, url: &str, ca: &str) -> Result<Value> {
+pub fn with_webhook_url(mut configuration: Value, url: &str, ca: &str) -> Result<Value> {
     for webhook in
         configuration.get_mut("webhooks").and_then(Value::as_array_mut).context("no webhooks")?
     {

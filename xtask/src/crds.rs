@@ -47,7 +47,7 @@ pub fn install(cluster: &Cluster) -> Result<()> {
     install_these(cluster, &FOREIGN)
 }
 
-pub fn install_more(cluster: &Cluster) -> Result<()> {
+pub fn install_remaining(cluster: &Cluster) -> Result<()> {
     install_these(cluster, &MORE)
 }
 

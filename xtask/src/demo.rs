@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use xtask::browser::{Browser, Console};
 use xtask::cluster::Cluster;
-use xtask::kubelet::{self, Fate};
+use xtask::kubelet::{self, PodState};
 use xtask::kueue::Kueue;
 use xtask::tools::{self, KUBERNETES};
-use xtask::{Lenient, eventually, merged, repo, samples};
+use xtask::{ValueExt, eventually, merged, repo, samples};
 
 const REFUSALS: [(&str, &str, &str); 5] = [
     (
@@ -147,7 +147,7 @@ fn furnish(cluster: &Cluster) -> Result<()> {
     for (index, job) in
         serde_json::from_str::<serde_json::Value>(&listed)?.items("/items").iter().enumerate()
     {
-        kubelet::pod(api, job, &Fate::Running(&format!("gpu-{}", index + 1)))?;
+        kubelet::pod(api, job, &PodState::Running(&format!("gpu-{}", index + 1)))?;
     }
     api.create(&samples::namespace("ml-speech", &json!({"team": "speech"})))?;
     api.create(&samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]))?;
@@ -158,13 +158,13 @@ fn furnish(cluster: &Cluster) -> Result<()> {
     ))?;
     let no_node = "0/12 nodes are available: 4 Insufficient nvidia.com/gpu, 8 node(s) didn't match Pod's node affinity/selector.";
     let jobs = [
-        ("ml-vision", "embed", 1, Some(Fate::Crashing("gpu-0", "CUDA out of memory"))),
-        ("ml-speech", "transcribe", 8, Some(Fate::Running("gpu-8"))),
-        ("ml-speech", "align", 6, Some(Fate::Unschedulable(no_node))),
+        ("ml-vision", "embed", 1, Some(PodState::Crashing("gpu-0", "CUDA out of memory"))),
+        ("ml-speech", "transcribe", 8, Some(PodState::Running("gpu-8"))),
+        ("ml-speech", "align", 6, Some(PodState::Unschedulable(no_node))),
         ("ml-speech", "distil", 8, None),
         ("ml-vision", "sweep-c", 32, None),
     ];
-    for (namespace, name, gpus, fate) in jobs {
+    for (namespace, name, gpus, state) in jobs {
         let metadata =
             json!({"name": name, "namespace": namespace, "labels": {"cost-center": "cc-1042"}});
         let job = samples::workload(
@@ -173,11 +173,11 @@ fn furnish(cluster: &Cluster) -> Result<()> {
             &samples::template("ghcr.io/acme/train:1", gpus.min(8)),
         );
         let job = api.create(&merged(job, &json!({"spec": {"parallelism": gpus.div_ceil(8)}})))?;
-        if let Some(fate) = fate {
+        if let Some(state) = state {
             eventually("the job to start", || {
                 (api.reread(&job)?.at("/spec/suspend") == false).then_some(()).context("suspended")
             })?;
-            kubelet::pod(api, &job, &fate)?;
+            kubelet::pod(api, &job, &state)?;
         }
     }
     Ok(())

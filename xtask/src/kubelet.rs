@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use crate::api::Api;
 use crate::samples::{GPU, MODEL};
-use crate::{Lenient, kueue, merged, samples};
+use crate::{ValueExt, kueue, merged, samples};
 
 pub const JOB_CONTROLLER: &str = "system:serviceaccount:kube-system:job-controller";
 
-pub enum Fate<'a> {
+pub enum PodState<'a> {
     /// On this node.
     Running(&'a str),
     Unschedulable(&'a str),
@@ -24,17 +24,17 @@ pub fn node(api: &Api, name: &str, model: &str, gpus: u64) -> Result<Value> {
 }
 
 /// One of the accelerated pods of a job.
-pub fn pod(api: &Api, job: &Value, fate: &Fate<'_>) -> Result<Value> {
+pub fn pod(api: &Api, job: &Value, state: &PodState<'_>) -> Result<Value> {
     let now = format!("{:.0}", jiff::Timestamp::now());
     let spec = samples::pods_of(job).at("/spec").clone();
     let container = spec.text("/containers/0/name");
-    let (node, status) = match *fate {
-        Fate::Running(node) => (node, json!({"phase": "Running"})),
-        Fate::Unschedulable(message) => {
+    let (node, status) = match *state {
+        PodState::Running(node) => (node, json!({"phase": "Running"})),
+        PodState::Unschedulable(message) => {
             let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": now});
             ("", json!({"conditions": [condition]}))
         }
-        Fate::Crashing(node, message) => {
+        PodState::Crashing(node, message) => {
             let ended = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "message": message, "finishedAt": now}});
             let status = json!({"name": container, "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended});
             (node, json!({"phase": "Running", "containerStatuses": [status]}))

@@ -63,7 +63,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Resu
 }
 
 /// Reading JSON where whatever is absent may as well be empty.
-pub trait Lenient {
+pub trait ValueExt {
     fn at(&self, pointer: &str) -> &Value;
 
     fn text(&self, pointer: &str) -> &str {
@@ -99,7 +99,7 @@ pub trait Lenient {
     }
 }
 
-impl Lenient for Value {
+impl ValueExt for Value {
     fn at(&self, pointer: &str) -> &Value {
         self.pointer(pointer).unwrap_or(&Value::Null)
     }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::tools::{self, cargo};
-use xtask::{Lenient, repo};
+use xtask::{ValueExt, repo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -68,11 +68,11 @@ fn main() -> Result<()> {
             finish(cargo().args(["bench", "--locked", "--bench=compare", "--"]).args(parts))
         }
         Task::Chaos { seed, rounds } => {
-            let breaches = xtask::chaos::run(
+            let violations = xtask::chaos::run(
                 &build()?,
-                &xtask::chaos::Plan { seed, rounds, has_bugs: false },
+                &xtask::chaos::Plan { seed, rounds, plants_bugs: false },
             )?;
-            ensure!(breaches.is_empty(), "promises were broken:\n{}", breaches.join("\n"));
+            ensure!(violations.is_empty(), "promises were broken:\n{}", violations.join("\n"));
             println!("Every promise held.");
             Ok(())
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::https::read_message;
 
-pub struct Call {
+pub struct Request {
     pub method: String,
     /// With the query.
     pub path: String,
@@ -18,16 +18,16 @@ pub struct Call {
     head: String,
 }
 
-pub enum Answer {
-    Whole(u16, String),
+pub enum Response {
+    Body(u16, String),
     /// A watch's events, each on a line.
-    Lines(Box<dyn Iterator<Item = String>>),
-    HangUp,
+    Stream(Box<dyn Iterator<Item = String>>),
+    Disconnect,
 }
 
-impl Answer {
+impl Response {
     pub fn failure(code: u16, reason: &str) -> Self {
-        Self::Whole(code, status(code, reason).to_string())
+        Self::Body(code, status(code, reason).to_string())
     }
 }
 
@@ -35,30 +35,32 @@ pub fn status(code: u16, reason: &str) -> Value {
     json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": "made up by the relay"})
 }
 
-impl Call {
+impl Request {
     pub fn is_watch(&self) -> bool {
         self.path.contains("watch=true")
     }
 
     /// What the API server makes of it.
-    pub fn forward(&self, api: &Api) -> Answer {
+    pub fn forward(&self, api: &Api) -> Response {
         let headers = self.head.lines().filter_map(|line| line.split_once(": "));
         let headers: Vec<_> =
             headers.filter(|(name, _)| ["accept", "content-type"].contains(name)).collect();
         let Ok(response) = api.forward(&self.method, &self.path, &headers, &self.body) else {
-            return Answer::HangUp;
+            return Response::Disconnect;
         };
         let (code, reader) = (response.status().as_u16(), response.into_body().into_reader());
         match self.is_watch() && code == 200 {
-            true => Answer::Lines(Box::new(BufReader::new(reader).lines().map_while(Result::ok))),
+            true => {
+                Response::Stream(Box::new(BufReader::new(reader).lines().map_while(Result::ok)))
+            }
             false => std::io::read_to_string(reader)
-                .map_or(Answer::HangUp, |body| Answer::Whole(code, body)),
+                .map_or(Response::Disconnect, |body| Response::Body(code, body)),
         }
     }
 }
 
 /// Returns a kubeconfig that leads to it. It lives as long as this process.
-pub fn start(answer: impl Fn(&Call) -> Answer + Send + Sync + 'static) -> Result<String> {
+pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Result<String> {
     let (listener, answer) = (TcpListener::bind("127.0.0.1:0")?, Arc::new(answer));
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "relay",
@@ -74,7 +76,7 @@ pub fn start(answer: impl Fn(&Call) -> Answer + Send + Sync + 'static) -> Result
     Ok(config.to_string())
 }
 
-fn converse(stream: TcpStream, answer: &dyn Fn(&Call) -> Answer) -> Result<()> {
+fn converse(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     loop {
@@ -82,16 +84,16 @@ fn converse(stream: TcpStream, answer: &dyn Fn(&Call) -> Answer) -> Result<()> {
         let mut words = head.split(' ').map(str::to_owned);
         let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
         let mut send = |text: String| stream.get_mut().write_all(text.as_bytes());
-        match answer(&Call { method, path, body, head }) {
-            Answer::Whole(code, body) => send(format!(
+        match answer(&Request { method, path, body, head }) {
+            Response::Body(code, body) => send(format!(
                 "HTTP/1.1 {code} -\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
                 body.len()
             ))?,
-            Answer::Lines(mut lines) => {
+            Response::Stream(mut lines) => {
                 send("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n".to_owned())?;
                 return Ok(lines.try_for_each(|line| send(line + "\n"))?);
             }
-            Answer::HangUp => return Ok(()),
+            Response::Disconnect => return Ok(()),
         }
     }
 }

@@ -4,30 +4,30 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use xtask::api::{collection_of, path_of};
 use xtask::samples::{self, KINDS, MODEL, QUEUE};
-use xtask::{Lenient, merged};
+use xtask::{ValueExt, merged};
 
-use super::{Tenant, World, assert_refused, labelled, rules};
-use crate::assert_says;
+use super::{Tenant, TestEnv, assert_refused, labelled, rules};
+use crate::assert_contains;
 
 #[test]
 fn each_kind_is_allowed_and_queued_and_a_dry_run_agrees() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "allowed", rules())?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "allowed", rules())?;
     for kind in KINDS {
         let object = tenant.workload(kind, "good", 2);
         let dry = tenant.kubectl(&["apply", "-f-", "-ojson", "--dry-run=server"], &object).json();
         assert_eq!(tenant.api.list(&collection_of(&object))?, [] as [Value; 0]);
         let applied = tenant.kubectl(&["apply", "-f-", "-ojson"], &object);
-        assert_eq!(applied.err, "", "{kind}");
+        assert_eq!(applied.stderr, "", "{kind}");
         for stored in [dry, applied.json()] {
             assert_eq!(
                 (stored.label(QUEUE), stored.annotation("gpugate.dev/submitter")),
                 ("gpu", "admin")
             );
-            // Only if our webhook ran before Kueue's. An LWS has its pods gated instead.
+            // Only if our webhook output before Kueue's. An LWS has its pods gated instead.
             assert!(kind == "LeaderWorkerSet" || stored["spec"]["suspend"] == true, "{stored}");
             let template = samples::pods_of(&stored);
             assert_eq!(template.label("team"), "allowed");
-            assert_says(
+            assert_contains(
                 &template["spec"]["affinity"].to_string(),
                 r#""NotIn","values":["NVIDIA-H100-80GB-HBM3"]"#,
             );
@@ -38,7 +38,7 @@ fn each_kind_is_allowed_and_queued_and_a_dry_run_agrees() -> Result<()> {
 
 #[test]
 fn each_kind_is_refused_for_each_rule_and_nothing_is_stored() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "refused", rules())?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "refused", rules())?;
     let h100 = merged(
         samples::template("ghcr.io/acme/x", 1),
         &json!({"spec": {"nodeSelector": {MODEL: "NVIDIA-H100-80GB-HBM3"}}}),
@@ -53,10 +53,11 @@ fn each_kind_is_refused_for_each_rule_and_nothing_is_stored() -> Result<()> {
         ];
         for (object, code) in bad {
             for dry_run in ["--dry-run=none", "--dry-run=server"] {
-                let ran = tenant.kubectl(&["apply", "-f-", "--validate=false", dry_run], &object);
-                assert_eq!(ran.code, 1, "{ran:?}");
-                assert_says(
-                    &ran.err,
+                let output =
+                    tenant.kubectl(&["apply", "-f-", "--validate=false", dry_run], &object);
+                assert_eq!(output.code, 1, "{output:?}");
+                assert_contains(
+                    &output.stderr,
                     &format!(
                         "{kind} refused/bad breaks GPU policy \"refused\" in 1 way:\n  1. {code}: "
                     ),
@@ -70,7 +71,7 @@ fn each_kind_is_refused_for_each_rule_and_nothing_is_stored() -> Result<()> {
 
 #[test]
 fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "gitops", rules())?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "gitops", rules())?;
     // A queue that nothing drains, so that Kueue does not edit the objects under the test.
     tenant.api.create(&samples::local_queue("gitops", "idle", "absent"))?;
     tenant.set_policy(merged(rules(), &json!({"queue": {"default": "idle"}})))?;
@@ -102,7 +103,7 @@ fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
 
 #[test]
 fn work_older_than_the_policy_can_be_tended_but_not_made_worse() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "old", json!({"mode": "Audit"}))?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "old", json!({"mode": "Audit"}))?;
     let finalized =
         json!({"metadata": {"labels": null, "finalizers": ["example.com/a", "example.com/b"]}});
     let job = tenant.api.create(&merged(tenant.workload("Job", "old", 1), &finalized))?;
@@ -112,7 +113,7 @@ fn work_older_than_the_policy_can_be_tended_but_not_made_worse() -> Result<()> {
     tenant.set_policy(rules())?;
 
     let noted = tenant.api.try_patch(&set, &json!({"metadata": {"annotations": {"note": "x"}}}))?;
-    assert_says(&noted.warnings.concat(), "missing_required_label");
+    assert_contains(&noted.warnings.concat(), "missing_required_label");
     assert_eq!(noted.ok()?["spec"], set["spec"]);
     let image = "/spec/leaderWorkerTemplate/workerTemplate/spec/containers/0/image";
     let swap = json!([{"op": "replace", "path": image, "value": "quay.io/other/x"}]);
@@ -131,7 +132,7 @@ fn work_older_than_the_policy_can_be_tended_but_not_made_worse() -> Result<()> {
 #[test]
 fn a_namespace_and_queue_made_a_moment_before_the_job_are_seen() -> Result<()> {
     let tenant = Tenant::new(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "fresh",
         merged(rules(), &json!({"queue": {"required": true}})),
     )?;

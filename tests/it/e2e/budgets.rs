@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use xtask::cluster::NAMESPACE;
-use xtask::{Lenient, eventually, merged, samples, tools};
+use xtask::{ValueExt, eventually, merged, samples, tools};
 
-use super::workloads::{note, settle};
-use super::{Tenant, World, assert_refused};
-use crate::{assert_says, run};
+use super::workloads::{decision, settle};
+use super::{Tenant, TestEnv, assert_refused};
+use crate::{assert_contains, run};
 
 fn hours(hours: u32) -> Value {
     json!({"metadata": {"annotations": {"gpugate.dev/estimated-hours": hours.to_string()}}})
@@ -50,10 +50,10 @@ fn seconds_until(workload: &Value, end: &str) -> i64 {
 }
 
 /// A job's line of the usage report, once its runs have ended.
-fn charged(world: &World, job: &Value) -> Result<Value> {
+fn charged(env: &TestEnv, job: &Value) -> Result<Value> {
     let name = format!("{}/Job/{}", job.text("/metadata/namespace"), job.name());
     eventually("the charge", || {
-        let report = world.run(&["usage", "--from=2020-01", "--by=workload", "-ojson"]).json();
+        let report = env.run(&["usage", "--from=2020-01", "--by=workload", "-ojson"]).json();
         let row = report.items("/rows").iter().find(|row| row["workload"] == name);
         ensure!(row.is_some_and(|row| row["runningGPUHours"] == "0.0"), "{report}");
         Ok(row.unwrap().clone())
@@ -66,34 +66,34 @@ fn gpu_seconds(row: &Value, field: &str) -> i64 {
 
 #[test]
 fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
-    let world = World::shared();
+    let env = TestEnv::shared();
     let tenant =
-        Tenant::with_quota(&world.cluster, "spender", 64, json!({"runTime": {"enforce": true}}))?;
+        Tenant::with_quota(&env.cluster, "spender", 64, json!({"runTime": {"enforce": true}}))?;
     tenant.set_budget(json!({"gpuHours": 10, "cost": "1000"}))?;
     let job = |name, gpus, length| merged(tenant.workload("Job", name, gpus), &hours(length));
     assert_refused(&tenant.dry_run(&job("huge", 11, 1))?, "over_budget");
 
     let reply = tenant.api.try_create(&job("first", 4, 2))?;
-    assert_says(&reply.warnings.concat(), "budget_threshold: spec would reserve 8 GPU-hours");
+    assert_contains(&reply.warnings.concat(), "budget_threshold: spec would reserve 8 GPU-hours");
     let first = reply.ok()?;
     tenant.running(&first)?;
     tenant.budget_when(|budget| budget.at("/status/gpuHours/remaining") == "2")?;
     let reply = tenant.api.try_create(&job("second", 4, 1))?;
-    assert_says(&reply.warnings.concat(), "has 2 of 10 left. It will wait");
+    assert_contains(&reply.warnings.concat(), "has 2 of 10 left. It will wait");
     let second = reply.ok()?;
-    let held = note(&tenant.held(&second, "budget_exhausted")?);
+    let held = decision(&tenant.held(&second, "budget_exhausted")?);
     assert_eq!(["/used", "/asked", "/limit"].map(|key| held.text(key)), ["8", "4", "10"]);
     tenant.budget_when(|budget| budget.is("Exhausted") && budget.at("/status/held") == 1)?;
 
-    let listed = tenant.kubectl(&["get", "gpubudgets", "spender"], &Value::Null).out;
+    let listed = tenant.kubectl(&["get", "gpubudgets", "spender"], &Value::Null).stdout;
     let words: Vec<&str> = listed.split_whitespace().collect();
     assert_eq!(words[2..7], ["LIMIT", "SPENT", "RESERVED", "REMAINING", "RESETS"]);
-    assert_says(&listed, "10h, 1000.00 USD");
-    let events = tenant.kubectl(&["events", "--for=gpubudget/spender"], &Value::Null).out;
-    assert_says(&events, "80% is spent or reserved");
-    assert_says(&events, "Work is waiting for this budget");
-    let metrics = world.gpugate.admin("/metrics")?.body;
-    assert_says(
+    assert_contains(&listed, "10h, 1000.00 USD");
+    let events = tenant.kubectl(&["events", "--for=gpubudget/spender"], &Value::Null).stdout;
+    assert_contains(&events, "80% is spent or reserved");
+    assert_contains(&events, "Work is waiting for this budget");
+    let metrics = env.gpugate.admin("/metrics")?.body;
+    assert_contains(
         metrics.text(""),
         "gpugate_budget_threshold_reached_percent{budget=\"spender\"} 80",
     );
@@ -109,7 +109,7 @@ fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
     tenant.running(&third)?;
 
     let finished = tenant.wait(&first, "finished", |workload| workload.is("Finished"))?;
-    let row = charged(world, &first)?;
+    let row = charged(env, &first)?;
     assert_eq!(gpu_seconds(&row, "gpuHours"), 4 * seconds_until(&finished, "Finished"));
     assert_eq!((gpu_seconds(&row, "estimatedGPUHours"), &row["runs"]), (0, &json!(1)));
     Ok(())
@@ -117,20 +117,21 @@ fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
 
 #[test]
 fn a_budget_that_says_stop_holds_running_work() -> Result<()> {
-    let tenant = Tenant::with_quota(&World::shared().cluster, "stopped", 64, json!({}))?;
+    let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "stopped", 64, json!({}))?;
     tenant.set_budget(json!({"gpuHours": 100, "onExhausted": "Stop"}))?;
     let job = tenant.submit("endless", 8, Value::Null)?;
     tenant.running(&job)?;
     tenant.set_budget(json!({"gpuHours": 0.002, "onExhausted": "Stop"}))?;
-    tenant.wait(&job, "stopped", |w| note(w)["decision"] == "HOLD" && !w.is("QuotaReserved"))?;
-    assert_says(&tenant.event(&job, "Held")?, "GPU budget \"stopped\"");
+    tenant
+        .wait(&job, "stopped", |w| decision(w)["decision"] == "HOLD" && !w.is("QuotaReserved"))?;
+    assert_contains(&tenant.event(&job, "Held")?, "GPU budget \"stopped\"");
     tenant.set_budget(json!({"gpuHours": 100, "onExhausted": "Stop"}))?;
     tenant.running(&job).map(drop)
 }
 
 #[test]
 fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
-    let tenant = Tenant::without_queue(&World::shared().cluster, "sums", json!({}))?;
+    let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "sums", json!({}))?;
     let mistakes = [
         (json!({"gpuHours": -1}), "spec.gpuHours"),
         (json!({"cost": "12,000"}), "spec.cost"),
@@ -145,9 +146,9 @@ fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
     ];
     for (spec, cause) in mistakes {
         let budget = samples::budget("sums", &merged(json!({"gpuHours": 1}), &spec));
-        let ran = tenant.kubectl(&["apply", "-f-"], &budget);
-        assert_eq!(ran.code, 1, "{cause}");
-        assert_says(&ran.err, cause);
+        let output = tenant.kubectl(&["apply", "-f-"], &budget);
+        assert_eq!(output.code, 1, "{cause}");
+        assert_contains(&output.stderr, cause);
     }
     let unrecorded =
         tenant.set_budget(json!({"gpuHours": 1, "scope": {"labels": {"project": "x"}}}))?;
@@ -157,14 +158,14 @@ fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
 
 #[test]
 fn charges_survive_a_kill_a_deletion_unseen_and_a_restore() -> Result<()> {
-    let mut world = World::start(&json!({"leaseDuration": "4s"}))?;
+    let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
     let spec = json!({"labelValues": {"team": {"pattern": ".*"}}});
-    let tenant = Tenant::with_quota(&world.cluster, "books", 64, spec)?;
+    let tenant = Tenant::with_quota(&env.cluster, "books", 64, spec)?;
     let formula = json!({"metadata": {"labels": {"team": null}, "annotations": {"gpugate.dev/submitter": "=1+1"}}});
     let (kept, lost) = (tenant.submit("kept", 2, formula)?, tenant.submit("lost", 3, Value::Null)?);
     let began = [&kept, &lost].map(|job| tenant.running(job).unwrap());
     settle();
-    world.gpugate.process.kill();
+    env.gpugate.process.kill();
     tenant.finish(&kept)?;
     let finished = tenant.wait(&kept, "finished", |workload| workload.is("Finished"))?;
     tenant.api.delete(&lost)?;
@@ -174,55 +175,47 @@ fn charges_survive_a_kill_a_deletion_unseen_and_a_restore() -> Result<()> {
         ensure!(tenant.api.delete(&began[1]).is_err());
         Ok(())
     })?;
-    world.gpugate.restart()?;
+    env.gpugate.restart()?;
 
     assert_eq!(
-        gpu_seconds(&charged(&world, &kept)?, "gpuHours"),
+        gpu_seconds(&charged(&env, &kept)?, "gpuHours"),
         2 * seconds_until(&finished, "Finished")
     );
-    let row = charged(&world, &lost)?;
+    let row = charged(&env, &lost)?;
     let since = began[1].condition("Admitted").text("/lastTransitionTime").parse::<Timestamp>()?;
     let most = 3 * (Timestamp::now().as_second() - since.as_second());
     assert!((9..=most).contains(&gpu_seconds(&row, "gpuHours")), "{row}");
     assert_eq!(row["estimatedGPUHours"], row["gpuHours"]);
 
-    let report = |world: &World, format| {
-        world
-            .run(&[
-                "usage",
-                "--from=2020-01",
-                "--to=2099-01",
-                "--by=team,user,flavor",
-                "-o",
-                format,
-            ])
-            .out
+    let report = |env: &TestEnv, format| {
+        env.run(&["usage", "--from=2020-01", "--to=2099-01", "--by=team,user,flavor", "-o", format])
+            .stdout
     };
-    let csv = report(&world, "csv");
-    assert_says(&csv, "\n(none),'=1+1,a100,");
-    assert_says(&report(&world, "table"), "are estimated");
-    focus_is_valid(&world, &report(&world, "focus"))?;
+    let csv = report(&env, "csv");
+    assert_contains(&csv, "\n(none),'=1+1,a100,");
+    assert_contains(&report(&env, "table"), "are estimated");
+    focus_is_valid(&env, &report(&env, "focus"))?;
 
     // As docs/budgets.md has it.
     let kubectl = |arguments: &[&str]| {
-        tools::run(world.cluster.kubectl()?.args(["-n", NAMESPACE]).args(arguments))
+        tools::run(env.cluster.kubectl()?.args(["-n", NAMESPACE]).args(arguments))
     };
     let backup = kubectl(&["get", "configmaps", "-l", "gpugate.dev/journal", "-o", "json"])?;
-    let backup = world.cluster.scratch.write("journal.json", backup)?;
-    world.gpugate.process.kill();
+    let backup = env.cluster.scratch.write("journal.json", backup)?;
+    env.gpugate.process.kill();
     kubectl(&["delete", "configmaps", "-l", "gpugate.dev/journal"])?;
     kubectl(&["delete", "secret", "gpugate-signing-key"])?;
     kubectl(&["create", "-f", backup.to_str().unwrap()])?;
-    world.gpugate.restart()?;
-    assert_eq!(report(&world, "csv"), csv);
+    env.gpugate.restart()?;
+    assert_eq!(report(&env, "csv"), csv);
     tenant.running(&tenant.submit("after", 1, Value::Null)?)?;
-    assert_eq!(world.run(&["evidence", "verify"]).code, 0);
+    assert_eq!(env.run(&["evidence", "verify"]).code, 0);
     Ok(())
 }
 
-fn focus_is_valid(world: &World, csv: &str) -> Result<()> {
+fn focus_is_valid(env: &TestEnv, csv: &str) -> Result<()> {
     let (validator, package) = tools::focus_validator()?;
-    let file = world.cluster.scratch.write("focus.csv", csv)?;
+    let file = env.cluster.scratch.write("focus.csv", csv)?;
     let mut command = Command::new("sh");
     // It finds its currency list from the working folder.
     command
@@ -240,14 +233,14 @@ fn focus_is_valid(world: &World, csv: &str) -> Result<()> {
         "--applicability-criteria",
         applies,
     ]);
-    let ran = run(&mut command, b"");
+    let output = run(&mut command, b"");
     // It tests both "null without an invoice" and "not null with one" on every row, and one must fail.
-    let failed: Vec<&str> = ran
-        .out
+    let failed: Vec<&str> = output
+        .stdout
         .lines()
         .filter_map(|line| line.split_once(": FAIL")?.0.split(' ').next_back())
         .collect();
-    assert_eq!(failed, ["InvoiceId-C-005-C"], "{}", ran.err);
-    assert!(ran.out.matches(": PASS").count() > 200);
+    assert_eq!(failed, ["InvoiceId-C-005-C"], "{}", output.stderr);
+    assert!(output.stdout.matches(": PASS").count() > 200);
     Ok(())
 }

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::gpugate::Gpugate;
 use xtask::samples::{self, QUEUE};
-use xtask::{Lenient, eventually};
+use xtask::{ValueExt, eventually};
 
 use super::workloads::{is_held, is_running};
-use super::{Tenant, World};
+use super::{Tenant, TestEnv};
 use crate::binary;
 
 /// `strike` hits the leader in the middle of the burst, and `recover` follows once the other leads.
@@ -19,13 +19,13 @@ fn burst(
     recover: fn(&mut Gpugate) -> Result<()>,
 ) -> Result<()> {
     let settings = json!({"leaseDuration": "8s"});
-    let mut world = World::start(&settings)?;
+    let mut env = TestEnv::start(&settings)?;
     let tenant =
-        Tenant::with_quota(&world.cluster, "burst", 64, json!({"teamGPUQuota": {"burst": 64}}))?;
+        Tenant::with_quota(&env.cluster, "burst", 64, json!({"teamGPUQuota": {"burst": 64}}))?;
     tenant.add_queue("other", samples::cluster_queue("burst-other", &["l4"], 128, &["gpugate"]))?;
-    let follower = world.cluster.start_gpugate(binary(), &settings)?;
+    let follower = env.cluster.start_gpugate(binary(), &settings)?;
     if is_gated {
-        world.cluster.register(&follower)?;
+        env.cluster.register(&follower)?;
     }
     let peak = tenant.watch_peak()?;
 
@@ -45,8 +45,8 @@ fn burst(
                 })
             })
             .collect();
-        eventually("a first decision", || world.gpugate.logged("decision").pop().context("none"))?;
-        strike(&mut world.gpugate)?;
+        eventually("a first decision", || env.gpugate.logged("decision").pop().context("none"))?;
+        strike(&mut env.gpugate)?;
         senders.into_iter().try_for_each(|sender| sender.join().unwrap())
     })?;
 
@@ -64,7 +64,7 @@ fn burst(
         })
     };
     let mut running = settled(0)?;
-    recover(&mut world.gpugate)?;
+    recover(&mut env.gpugate)?;
     for finished in 1..=3 {
         tenant.finish(&tenant.workload(
             "Job",
@@ -75,8 +75,8 @@ fn burst(
     }
     assert_eq!(peak.load(Ordering::Relaxed), 64);
 
-    assert_eq!(world.run(&["evidence", "verify"]).code, 0);
-    let replayed = world.run(&["evidence", "replay", "-ojson"]).json();
+    assert_eq!(env.run(&["evidence", "verify"]).code, 0);
+    let replayed = env.run(&["evidence", "replay", "-ojson"]).json();
     assert!(
         replayed["decisions"].as_u64() >= Some(203) && replayed["changed"] == json!([]),
         "{replayed}"

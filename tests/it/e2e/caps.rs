@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::samples::{self, GATE, QUEUE};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
-use super::workloads::{is_held, is_running, note, settle, state};
-use super::{Tenant, World, assert_refused};
-use crate::assert_says;
+use super::workloads::{check_state, decision, is_held, is_running, settle};
+use super::{Tenant, TestEnv, assert_refused};
+use crate::assert_contains;
 
 fn team(name: &str) -> Value {
     json!({"metadata": {"labels": {"team": name}}})
@@ -29,7 +29,7 @@ fn urgent(tenant: &Tenant<'_>, team: &str) -> Result<Value> {
 #[test]
 fn another_teams_job_behind_a_held_one_in_a_strict_queue_starts() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::unregistered().cluster,
+        &TestEnv::without_webhooks().cluster,
         "strict",
         8,
         json!({"teamGPUQuota": {"a": 4, "b": 8}}),
@@ -44,7 +44,7 @@ fn another_teams_job_behind_a_held_one_in_a_strict_queue_starts() -> Result<()> 
 #[test]
 fn a_large_job_is_not_starved_by_small_ones_behind_it() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "fair",
         64,
         json!({"namespaceGPUQuota": {"*": 8}}),
@@ -54,8 +54,8 @@ fn a_large_job_is_not_starved_by_small_ones_behind_it() -> Result<()> {
     let large = tenant.submit("large", 8, Value::Null)?;
     tenant.held(&large, "over_namespace_quota")?;
     let small = tenant.submit("small", 1, Value::Null)?;
-    assert_says(
-        note(&tenant.held(&small, "over_namespace_quota")?).text("/message"),
+    assert_contains(
+        decision(&tenant.held(&small, "over_namespace_quota")?).text("/message"),
         "work ahead of this waits",
     );
     tenant.finish(&first)?;
@@ -66,7 +66,7 @@ fn a_large_job_is_not_starved_by_small_ones_behind_it() -> Result<()> {
 #[test]
 fn a_high_priority_job_over_its_cap_evicts_nobody_even_without_its_gate() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "bully",
         4,
         json!({"teamGPUQuota": {"a": 4, "b": 4}}),
@@ -89,7 +89,7 @@ fn a_high_priority_job_over_its_cap_evicts_nobody_even_without_its_gate() -> Res
 #[test]
 fn a_preempted_job_is_judged_again_and_held_rather_than_rejected() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "victim",
         4,
         json!({"teamGPUQuota": {"a": 4, "b": 4}}),
@@ -97,7 +97,7 @@ fn a_preempted_job_is_judged_again_and_held_rather_than_rejected() -> Result<()>
     let high = merged(urgent(&tenant, "b")?, &json!({"metadata": {"labels": {"owner": "x"}}}));
     tenant.api.patch(&samples::cluster_queue("victim", &[], 0, &[]), &json!({"spec": {"resourceGroups": samples::cluster_queue("", &["l4"], 4, &[])["spec"]["resourceGroups"]}}))?;
     let victim = tenant.submit("victim", 4, team("a"))?;
-    let first = note(&tenant.running(&victim)?);
+    let first = decision(&tenant.running(&victim)?);
     // A new job of team a could now never fit, and would lack a label too.
     tenant.set_rules(json!({"teamGPUQuota": {"a": 2, "b": 4}, "requiredLabels": ["owner"]}))?;
     let preemptor = tenant.submit("preemptor", 4, high)?;
@@ -105,13 +105,13 @@ fn a_preempted_job_is_judged_again_and_held_rather_than_rejected() -> Result<()>
     tenant.finish(&preemptor)?;
     tenant.held(&victim, "over_team_quota")?;
     tenant.set_rules(json!({"teamGPUQuota": {"a": 4}, "requiredLabels": ["owner"]}))?;
-    assert_ne!(note(&tenant.running(&victim)?)["id"], first["id"]);
+    assert_ne!(decision(&tenant.running(&victim)?)["id"], first["id"]);
     Ok(())
 }
 
 #[test]
 fn attaching_the_check_evicts_nobody_and_counts_everybody() -> Result<()> {
-    let tenant = Tenant::without_queue(&World::shared().cluster, "attach", json!({}))?;
+    let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "attach", json!({}))?;
     tenant.add_queue("gpu", samples::cluster_queue("attach", &["l4"], 64, &[]))?;
     let jobs = ["one", "two", "three"].map(|name| tenant.submit(name, 4, Value::Null).unwrap());
     jobs.iter().try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
@@ -131,10 +131,10 @@ fn attaching_the_check_evicts_nobody_and_counts_everybody() -> Result<()> {
     )?;
     let late =
         eventually("the webhook to see the check", || tenant.submit("late", 1, Value::Null))?;
-    assert_eq!(note(&tenant.held(&late, "over_team_quota")?)["used"], "12");
+    assert_eq!(decision(&tenant.held(&late, "over_team_quota")?)["used"], "12");
     jobs.iter().try_for_each(|job| {
         tenant
-            .wait(job, "ready", |w| state(w) == "Ready" && w.condition("Evicted").is_null())
+            .wait(job, "ready", |w| check_state(w) == "Ready" && w.condition("Evicted").is_null())
             .map(drop)
     })
 }
@@ -142,7 +142,7 @@ fn attaching_the_check_evicts_nobody_and_counts_everybody() -> Result<()> {
 #[test]
 fn each_kind_is_told_of_its_hold_on_its_own_object_and_resumes() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "kinds",
         64,
         json!({"userGPUQuota": {"*": 2}}),
@@ -152,7 +152,7 @@ fn each_kind_is_told_of_its_hold_on_its_own_object_and_resumes() -> Result<()> {
         samples::KINDS.map(|kind| tenant.api.create(&tenant.workload(kind, "waits", 1)).unwrap());
     for job in &jobs {
         tenant.held(job, "over_user_quota")?;
-        assert_says(&tenant.event(job, "Held")?, "user \"admin\"");
+        assert_contains(&tenant.event(job, "Held")?, "user \"admin\"");
     }
     tenant.set_rules(json!({"userGPUQuota": {"*": 6}}))?;
     jobs.iter().try_for_each(|job| tenant.running(job).map(drop))
@@ -161,11 +161,11 @@ fn each_kind_is_told_of_its_hold_on_its_own_object_and_resumes() -> Result<()> {
 #[test]
 fn teams_that_nobody_has_named_share_one_allowance() -> Result<()> {
     let spec = json!({"teamGPUQuota": {"*": 4}, "holdOnQuotaExhausted": false});
-    let tenant = Tenant::with_quota(&World::shared().cluster, "spelling", 64, spec)?;
+    let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "spelling", 64, spec)?;
     tenant.running(&tenant.submit("first", 4, team("mine"))?)?;
     let respelt = tenant.submit("second", 4, team("Mine"))?;
-    assert_says(
-        note(&tenant.rejected(&respelt, "over_team_quota")?).text("/message"),
+    assert_contains(
+        decision(&tenant.rejected(&respelt, "over_team_quota")?).text("/message"),
         "unnamed teams share",
     );
     // The examples' Namespace names this one.
@@ -175,7 +175,7 @@ fn teams_that_nobody_has_named_share_one_allowance() -> Result<()> {
 #[test]
 fn pods_that_kueue_left_out_or_that_are_done_do_not_count() -> Result<()> {
     let tenant = Tenant::without_queue(
-        &World::unregistered().cluster,
+        &TestEnv::without_webhooks().cluster,
         "partial",
         json!({"namespaceGPUQuota": {"*": 4}}),
     )?;
@@ -196,7 +196,7 @@ fn pods_that_kueue_left_out_or_that_are_done_do_not_count() -> Result<()> {
         1,
         merged(json!({"spec": {"parallelism": 4, "completions": 4}}), &wide),
     )?;
-    assert_eq!(note(&tenant.held(&four, "over_namespace_quota")?)["used"], "3");
+    assert_eq!(decision(&tenant.held(&four, "over_namespace_quota")?)["used"], "3");
     tenant.finish(&partial)?;
     tenant.running(&four)?;
 
@@ -219,12 +219,12 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
     };
     let runs = |count: u64| {
         move |w: &Value| {
-            is_running(w) && w.at("/spec/podSets/0/count") == count && !note(w).is_null()
+            is_running(w) && w.at("/spec/podSets/0/count") == count && !decision(w).is_null()
         }
     };
-    for (world, is_registered) in [(World::shared(), true), (World::unregistered(), false)] {
+    for (env, is_registered) in [(TestEnv::shared(), true), (TestEnv::without_webhooks(), false)] {
         let tenant = Tenant::with_quota(
-            &world.cluster,
+            &env.cluster,
             "elastic",
             64,
             json!({"namespaceGPUQuota": {"*": 6}}),
@@ -232,17 +232,20 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
         let job = tenant.submit("grows", 1, elastic.clone())?;
         tenant.running(&job)?;
         grow(&tenant, &job, 4)?.ok()?;
-        assert_eq!(note(&tenant.wait(&job, "grown", runs(4))?)["code"], Value::Null);
+        assert_eq!(decision(&tenant.wait(&job, "grown", runs(4))?)["code"], Value::Null);
         tenant.running(&tenant.submit("beside", 2, Value::Null)?)?;
 
         let reply = grow(&tenant, &job, 5)?;
         if is_registered {
             assert_refused(&reply, "over_namespace_quota");
-            assert_says(reply.body.text("/message"), "used 6, asked 1, limit 6");
+            assert_contains(reply.body.text("/message"), "used 6, asked 1, limit 6");
         } else {
             // Holding it now would stop the pods that it has.
-            assert_eq!(note(&tenant.wait(&job, "grown", runs(5))?)["code"], "over_namespace_quota");
-            assert_says(&tenant.event(&job, "OverLimit")?, "used 2, asked 5, limit 6");
+            assert_eq!(
+                decision(&tenant.wait(&job, "grown", runs(5))?)["code"],
+                "over_namespace_quota"
+            );
+            assert_contains(&tenant.event(&job, "OverLimit")?, "used 2, asked 5, limit 6");
         }
     }
     Ok(())
@@ -251,7 +254,7 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
 #[test]
 fn a_held_job_cannot_slip_out() -> Result<()> {
     let spec = json!({"teamGPUQuota": {"a": 4, "b": 4}, "runTime": {"default": "1h", "max": "2h", "enforce": true}});
-    let tenant = Tenant::with_quota(&World::shared().cluster, "escape", 64, spec)?;
+    let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "escape", 64, spec)?;
     tenant.add_queue("side", samples::cluster_queue("escape-side", &["l4"], 64, &[]))?;
     let filler = tenant.submit("filler", 4, team("a"))?;
     tenant.running(&filler)?;
@@ -271,7 +274,8 @@ fn a_held_job_cannot_slip_out() -> Result<()> {
 
     // It is judged at its new size, and Kueue puts back a suspension that its owner lifts.
     tenant.api.patch(&job, &merged(pods(3), &json!({"spec": {"suspend": false}})))?;
-    let workload = tenant.wait(&job, "judged afresh", |w| is_held(w) && note(w)["asked"] == "3")?;
+    let workload =
+        tenant.wait(&job, "judged afresh", |w| is_held(w) && decision(w)["asked"] == "3")?;
     // Reactivating the Workload by hand is answered with a new hold.
     tenant.api.patch(&workload, &json!({"spec": {"active": true}}))?;
     settle();
@@ -288,22 +292,22 @@ fn a_held_job_cannot_slip_out() -> Result<()> {
 
 #[test]
 fn a_ready_that_we_did_not_write_does_not_outlive_its_quota() -> Result<()> {
-    let tenant = Tenant::with_quota(&World::unregistered().cluster, "stale", 0, json!({}))?;
+    let tenant = Tenant::with_quota(&TestEnv::without_webhooks().cluster, "stale", 0, json!({}))?;
     let job = tenant.submit("waits", 1, Value::Null)?;
-    let workload = tenant.wait(&job, "given our entry", |w| state(w) == "Pending")?;
+    let workload = tenant.wait(&job, "given our entry", |w| check_state(w) == "Pending")?;
     let entry =
         merged(workload["status"]["admissionChecks"][0].clone(), &json!({"state": "Ready"}));
     assert_eq!(
-        state(&tenant.api.patch_status(&workload, &json!({"admissionChecks": [entry]}))?),
+        check_state(&tenant.api.patch_status(&workload, &json!({"admissionChecks": [entry]}))?),
         "Ready"
     );
-    tenant.wait(&job, "pending again", |w| state(w) == "Pending").map(drop)
+    tenant.wait(&job, "pending again", |w| check_state(w) == "Pending").map(drop)
 }
 
 #[test]
 fn a_bound_run_time_stops_the_job_and_frees_its_room() -> Result<()> {
     let tenant = Tenant::with_quota(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "bound",
         8,
         json!({"namespaceGPUQuota": {"*": 1}, "runTime": {"enforce": true}}),
@@ -319,8 +323,8 @@ fn a_bound_run_time_stops_the_job_and_frees_its_room() -> Result<()> {
 
 #[test]
 fn a_policy_of_gpu_admission_kueue_needs_only_its_api_version_changed() -> Result<()> {
-    let world = World::start(&Value::Null)?;
-    let tenant = Tenant::with_quota(&world.cluster, "ported", 8, json!({}))?;
+    let env = TestEnv::start(&Value::Null)?;
+    let tenant = Tenant::with_quota(&env.cluster, "ported", 8, json!({}))?;
     tenant.api.apply(&json!({
         "apiVersion": "gpugate.dev/v1alpha1",
         "kind": "GPUAdmissionPolicy",

@@ -11,10 +11,10 @@ use xtask::gpugate::Gpugate;
 use xtask::pki::Pki;
 use xtask::process::Scratch;
 use xtask::proxy::Service;
-use xtask::{Lenient, eventually, samples};
+use xtask::{ValueExt, eventually, samples};
 
 use super::Tenant;
-use crate::{assert_says, binary};
+use crate::{assert_contains, binary};
 
 /// Runs `events` while good and bad jobs are applied, and fails on any wrong answer.
 fn under_load(cluster: &Cluster, events: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -198,6 +198,6 @@ fn with_a_client_ca_only_the_api_server_is_answered() -> Result<()> {
             .find(|line| line.text("/error").contains("no cert"))
             .ok_or(anyhow::anyhow!("none"))
     })?;
-    assert_says(complaint.text("/error"), "peer sent no certificates");
+    assert_contains(complaint.text("/error"), "peer sent no certificates");
     Ok(())
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use xtask::chaos::{self, Plan};
 
-use crate::{assert_says, binary};
+use crate::{assert_contains, binary};
 
 #[test]
 fn every_promise_holds_under_every_fault() -> Result<()> {
     assert_eq!(
-        chaos::run(binary(), &Plan { seed: 840, rounds: 1, has_bugs: false })?,
+        chaos::run(binary(), &Plan { seed: 840, rounds: 1, plants_bugs: false })?,
         [] as [String; 0]
     );
     Ok(())
@@ -16,9 +16,10 @@ fn every_promise_holds_under_every_fault() -> Result<()> {
 
 #[test]
 fn the_checker_finds_planted_bugs() -> Result<()> {
-    let breaches = chaos::run(binary(), &Plan { seed: 840, rounds: 0, has_bugs: true })?.join("\n");
+    let violations =
+        chaos::run(binary(), &Plan { seed: 840, rounds: 0, plants_bugs: true })?.join("\n");
     ["cap passed: team a", "budget passed", "bad job admitted", "wrong charge"]
         .iter()
-        .for_each(|breach| assert_says(&breaches, breach));
+        .for_each(|violation| assert_contains(&violations, violation));
     Ok(())
 }

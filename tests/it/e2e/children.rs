@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xtask::samples::{self, QUEUE};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
-use super::{Tenant, World, assert_refused, labelled, owned_by, rules};
-use crate::assert_says;
+use super::{Tenant, TestEnv, assert_refused, labelled, owned_by, rules};
+use crate::assert_contains;
 
 /// A Job with no labels that names this owner as its controller.
 fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
@@ -15,7 +15,7 @@ fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
 
 #[test]
 fn a_controllers_child_passes_untouched_and_an_imitation_does_not() -> Result<()> {
-    let cluster = &World::shared().cluster;
+    let cluster = &TestEnv::shared().cluster;
     let tenant =
         Tenant::new(cluster, "family", merged(rules(), &json!({"queue": {"required": true}})))?;
     let jobs = json!({"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create"]});
@@ -51,7 +51,7 @@ fn a_controllers_child_passes_untouched_and_an_imitation_does_not() -> Result<()
 
 #[test]
 fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "nightly", json!({"mode": "Audit"}))?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "nightly", json!({"mode": "Audit"}))?;
     let unlabelled = |name| labelled(tenant.workload("CronJob", name, 1), json!({"team": null}));
     let old = tenant.api.create(&unlabelled("old"))?;
     tenant.set_policy(rules())?;
@@ -60,7 +60,7 @@ fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() ->
     // Its rights are those that Kubernetes ships for it.
     let controller = tenant.api.as_user("system:serviceaccount:kube-system:cronjob-controller");
     let reply = controller.try_create(&child_of(&tenant, &old, "old-1"))?;
-    assert_says(&reply.warnings.concat(), "missing_required_label");
+    assert_contains(&reply.warnings.concat(), "missing_required_label");
     let job = reply.ok()?;
     assert_eq!((job.label(samples::QUEUE), &job["spec"]["suspend"]), ("gpu", &json!(true)));
     Ok(())
@@ -68,7 +68,7 @@ fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() ->
 
 #[test]
 fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
-    let cluster = &World::shared().cluster;
+    let cluster = &TestEnv::shared().cluster;
     let tenant =
         Tenant::new(cluster, "chain", merged(rules(), &json!({"queue": {"required": true}})))?;
     let (operator, kubernetes) = (
@@ -101,7 +101,7 @@ fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
 
 #[test]
 fn a_spark_executor_passes_only_from_the_applications_own_driver() -> Result<()> {
-    let cluster = &World::complete().cluster;
+    let cluster = &TestEnv::with_all_kinds().cluster;
     let tenant = Tenant::new(cluster, "spark", rules())?;
     let account = "system:serviceaccount:spark:driver";
     cluster.grant(

@@ -4,11 +4,11 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::{Reply, agent};
 use xtask::browser::{Browser, Console, ENTER, TAB};
-use xtask::{Lenient, eventually, kubelet};
+use xtask::{ValueExt, eventually, kubelet};
 
-use super::World;
-use super::why::{MARKUP, scene};
-use crate::{assert_says, binary};
+use super::TestEnv;
+use super::why::{MARKUP, jobs_in_every_state};
+use crate::{assert_contains, binary};
 
 const VIEWS: [&str; 6] =
     ["workloads", "job?job=viewed/Job/homeless", "capacity", "budgets", "evidence", "queues"];
@@ -32,13 +32,13 @@ impl Viewer<'_> {
 
 #[test]
 fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Result<()> {
-    let mut world = World::start(&Value::Null)?;
-    world.cluster.register(&world.gpugate)?;
-    let (tenant, kubeconfig) = scene(&world, "viewed")?;
+    let mut env = TestEnv::start(&Value::Null)?;
+    env.cluster.register(&env.gpugate)?;
+    let (tenant, kubeconfig) = jobs_in_every_state(&env, "viewed")?;
     kubelet::node(tenant.api, "node", "NVIDIA-L4", 8)?;
     drop(tenant);
     let browser = Browser::start()?;
-    let admin = Viewer(&browser, Console::start(binary(), &world.cluster.kubeconfig())?);
+    let admin = Viewer(&browser, Console::start(binary(), &env.cluster.kubeconfig())?);
     let tenant = Viewer(&browser, Console::start(binary(), &kubeconfig)?);
 
     let states = [
@@ -82,12 +82,12 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     admin.sees("budgets", "figcaption", "of 100 GPU-hours not yet spent")?;
     admin.sees("budgets", "tbody tr", "runs Job in viewed")?;
     admin.sees("evidence?q=job/held", "tbody", "HOLD over_team_quota")?;
-    assert_says(&browser.text(".notice.intact")?, "The chain is intact. 4 decisions");
+    assert_contains(&browser.text(".notice.intact")?, "The chain is intact. 4 decisions");
     let id = browser.text("tbody code")?;
     admin.sees(&format!("evidence?q={id}"), ".command", &format!("gpugate evidence show {id}"))?;
     admin.sees("queues?ns=viewed", "tbody tr", "gpu in viewed viewed viewed")?;
     assert_eq!(
-        browser.ask(
+        browser.eval(
             "['.inferred', '.declared'].map(kind => document.querySelectorAll(kind).length)"
         )?,
         json!([1, 3])
@@ -98,9 +98,9 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     every_view_fits_and_can_be_read(&admin)?;
     other_pages_cannot_read_it(&admin.1)?;
 
-    world.cluster.control_plane.api_server.kill();
+    env.cluster.control_plane.api_server.kill();
     admin.sees("workloads", ".notice.unreachable", "Stale: the cluster is unreachable")?;
-    assert_says(&browser.text("tbody")?, "Held by policy");
+    assert_contains(&browser.text("tbody")?, "Held by policy");
     admin.sees("job?job=viewed/Job/held", ".notice.unreachable", "Cannot reach the API server")
 }
 
@@ -112,7 +112,7 @@ fn markup_stays_text(admin: &Viewer<'_>) -> Result<()> {
         (format!("workloads?ns={typed}&q={typed}"), "\"><img src=x>"),
     ] {
         admin.sees(&view, "main", words)?;
-        assert_eq!(admin.0.ask("document.querySelectorAll('img, script').length")?, 0);
+        assert_eq!(admin.0.eval("document.querySelectorAll('img, script').length")?, 0);
     }
     Ok(())
 }
@@ -122,9 +122,9 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
     let reach = |is_it: &str| {
         for _ in 0..60 {
             browser.press(TAB)?;
-            if browser.ask(&format!("(e => {is_it})(document.activeElement)"))? == true {
+            if browser.eval(&format!("(e => {is_it})(document.activeElement)"))? == true {
                 ensure!(
-                    browser.ask("getComputedStyle(document.activeElement).outlineStyle")?
+                    browser.eval("getComputedStyle(document.activeElement).outlineStyle")?
                         == "solid",
                     "the focus cannot be seen"
                 );
@@ -135,7 +135,7 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
     };
     let arrive = |address: &str| {
         eventually(address, || {
-            let now = browser.ask("document.readyState == 'complete' && location.href")?;
+            let now = browser.eval("document.readyState == 'complete' && location.href")?;
             ensure!(now.text("").ends_with(address), "{now}");
             Ok(())
         })
@@ -164,19 +164,19 @@ fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
         for view in VIEWS {
             admin.sees(view, ".freshness", "Read at")?;
             assert_eq!(
-                browser.ask("document.documentElement.scrollWidth <= innerWidth")?,
+                browser.eval("document.documentElement.scrollWidth <= innerWidth")?,
                 true,
                 "{view} at {width}"
             );
-            assert_eq!(browser.ask("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))")?, true);
+            assert_eq!(browser.eval("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))")?, true);
         }
-        backgrounds.push(browser.ask("getComputedStyle(document.body).backgroundColor")?);
+        backgrounds.push(browser.eval("getComputedStyle(document.body).backgroundColor")?);
     }
     assert_ne!(backgrounds[0], backgrounds[1]);
     // As if a minute had passed.
     let reveal = "(e => [getComputedStyle(e).visibility, e.getAnimations()[0].finish(), getComputedStyle(e).visibility])(document.querySelector('.later'))";
     assert_eq!(
-        (browser.ask(reveal)?, browser.complaints()?),
+        (browser.eval(reveal)?, browser.console_messages()?),
         (json!(["hidden", null, "visible"]), json!([]))
     );
     Ok(())
@@ -184,7 +184,7 @@ fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
 
 fn other_pages_cannot_read_it(console: &Console) -> Result<()> {
     let (agent, csv) = (agent("")?, format!("{}usage.csv", console.url));
-    assert_says(
+    assert_contains(
         Reply::read(agent.get(&csv).call()?)?.ok()?.text(""),
         ",viewed,viewed,viewed/Job/runs,",
     );

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::{NAMESPACE, SERVICE_ACCOUNT};
-use xtask::{Lenient, eventually, merged, samples};
+use xtask::{ValueExt, eventually, merged, samples};
 
-use super::workloads::{is_held, note, settle, state};
-use super::{Tenant, World};
-use crate::{assert_says, gpugate, stream, upstream};
+use super::workloads::{check_state, decision, is_held, settle};
+use super::{Tenant, TestEnv};
+use crate::{assert_contains, gpugate, stream, upstream};
 
 fn own(kind: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
 }
 
-/// A world whose journal has an ALLOW, a HOLD and a DENY.
-fn three_decisions(world: &World) -> Result<(Tenant<'_>, [Value; 3])> {
+/// A env whose journal has an ALLOW, a HOLD and a DENY.
+fn three_decisions(env: &TestEnv) -> Result<(Tenant<'_>, [Value; 3])> {
     let spec = json!({"version": "R&D <2> é", "namespaceGPUQuota": {"*": 2}, "allowedImageRegistries": ["ghcr.io/acme"]});
-    let tenant = Tenant::with_quota(&world.cluster, "proof", 8, spec)?;
+    let tenant = Tenant::with_quota(&env.cluster, "proof", 8, spec)?;
     let allowed = tenant.running(&tenant.submit("allowed", 2, Value::Null)?)?;
     let held = tenant.held(&tenant.submit("held", 1, Value::Null)?, "over_namespace_quota")?;
     let foreign = json!({"spec": {"template": samples::template("quay.io/x/y", 1)}});
@@ -34,10 +34,9 @@ fn cpu_only() -> Value {
     json!({"spec": {"template": {"spec": {"containers": [container]}}}})
 }
 
-fn export(world: &World) -> Vec<Value> {
-    world
-        .run(&["evidence", "export"])
-        .out
+fn export(env: &TestEnv) -> Vec<Value> {
+    env.run(&["evidence", "export"])
+        .stdout
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()
@@ -55,26 +54,26 @@ fn sha256(value: &Value, without: &[&str]) -> String {
 
 #[test]
 fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
-    let world = World::start(&Value::Null)?;
-    let (tenant, workloads) = three_decisions(&world)?;
-    let listed = world.run(&["evidence", "list", "-n", "proof", "-ojson"]).json();
+    let env = TestEnv::start(&Value::Null)?;
+    let (tenant, workloads) = three_decisions(&env)?;
+    let listed = env.run(&["evidence", "list", "-n", "proof", "-ojson"]).json();
     let ids: Vec<&Value> =
         listed.items("/decisions").iter().map(|decision| &decision["id"]).collect();
     assert_eq!(
         json!(ids),
-        json!(workloads.each_ref().map(|workload| note(workload)["id"].clone()))
+        json!(workloads.each_ref().map(|workload| decision(workload)["id"].clone()))
     );
-    assert_says(
-        &world.run(&["evidence", "list", "job/held"]).out,
+    assert_contains(
+        &env.run(&["evidence", "list", "job/held"]).stdout,
         "HOLD       over_namespace_quota",
     );
-    assert_says(
-        &world.run(&["evidence", "show", &ids[1].text("")[..8]]).out,
+    assert_contains(
+        &env.run(&["evidence", "show", &ids[1].text("")[..8]]).stdout,
         "used 2, asked 1, limit 2",
     );
-    assert_eq!(world.run(&["evidence", "show", "nothing"]).code, 1);
+    assert_eq!(env.run(&["evidence", "show", "nothing"]).code, 1);
 
-    let lines = export(&world);
+    let lines = export(&env);
     let envelopes: Vec<&Value> = lines.iter().filter_map(|line| line.get("envelope")).collect();
     let verdicts: Vec<_> = envelopes
         .iter()
@@ -106,15 +105,15 @@ fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
         envelopes.iter().for_each(|envelope| schemas.validate(envelope, schema).unwrap());
     }
 
-    assert_says(&world.run(&["evidence", "verify"]).out, "Intact: entries 1 to");
-    assert_says(
-        &gpugate(&["evidence", "replay", "-"], stream(&lines)).out,
+    assert_contains(&env.run(&["evidence", "verify"]).stdout, "Intact: entries 1 to");
+    assert_contains(
+        &gpugate(&["evidence", "replay", "-"], stream(&lines)).stdout,
         "3 decisions: 3 the same",
     );
     let looser = tenant.policy(json!({"namespaceGPUQuota": {"*": 4}, "maxGPUsPerWorkload": 1}));
-    let file = world.cluster.scratch.write("looser.json", looser.to_string())?;
+    let file = env.cluster.scratch.write("looser.json", looser.to_string())?;
     let tried =
-        world.run(&["evidence", "replay", "-ojson", "--policy", file.to_str().unwrap()]).json();
+        env.run(&["evidence", "replay", "-ojson", "--policy", file.to_str().unwrap()]).json();
     let would: Vec<_> = tried
         .items("/changed")
         .iter()
@@ -122,12 +121,12 @@ fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
         .collect();
     assert_eq!(would, [("Job/allowed", "DENY"), ("Job/held", "ALLOW"), ("Job/denied", "ALLOW")]);
 
-    tampering_is_found(&world, &lines)?;
-    a_new_key_takes_over(&world, &tenant)
+    tampering_is_found(&env, &lines)?;
+    a_new_key_takes_over(&env, &tenant)
 }
 
-fn tampering_is_found(world: &World, lines: &[Value]) -> Result<()> {
-    let keys = world.cluster.scratch.write("keys.pem", world.run(&["evidence", "keys"]).out)?;
+fn tampering_is_found(env: &TestEnv, lines: &[Value]) -> Result<()> {
+    let keys = env.cluster.scratch.write("keys.pem", env.run(&["evidence", "keys"]).stdout)?;
     let verify =
         |text: String| gpugate(&["evidence", "verify", "-", "--key", keys.to_str().unwrap()], text);
     let spread: String = lines.iter().map(|line| format!("{line:#}\r\n")).collect();
@@ -174,39 +173,39 @@ fn tampering_is_found(world: &World, lines: &[Value]) -> Result<()> {
         (changed(&|l| l[end]["last"] = 1.into()), "the head has been changed".to_owned()),
     ];
     for (lines, words) in breaches {
-        let ran = verify(stream(&lines));
-        assert_eq!(ran.code, 1, "{words}");
-        assert_says(&ran.out, &words);
+        let output = verify(stream(&lines));
+        assert_eq!(output.code, 1, "{words}");
+        assert_contains(&output.stdout, &words);
     }
 
-    let logged = world.gpugate.logged("journal head").remove(0);
-    assert_eq!(world.run(&["evidence", "verify", "--head", logged.text("/hash")]).code, 0);
-    assert_says(
-        &world.run(&["evidence", "verify", "--head", "sha256:00"]).out,
+    let logged = env.gpugate.logged("journal head").remove(0);
+    assert_eq!(env.run(&["evidence", "verify", "--head", logged.text("/hash")]).code, 0);
+    assert_contains(
+        &env.run(&["evidence", "verify", "--head", "sha256:00"]).stdout,
         "no entry has the hash",
     );
     Ok(())
 }
 
-fn a_new_key_takes_over(world: &World, tenant: &Tenant<'_>) -> Result<()> {
+fn a_new_key_takes_over(env: &TestEnv, tenant: &Tenant<'_>) -> Result<()> {
     tenant.api.delete(&own("Secret", "gpugate-signing-key"))?;
     eventually("the new key", || {
-        world.gpugate.logged("signing with a new key").pop().context("none")
+        env.gpugate.logged("signing with a new key").pop().context("none")
     })?;
     tenant.running(&tenant.submit("later", 0, cpu_only())?)?;
-    assert_eq!(world.run(&["evidence", "verify", "-ojson"]).json().items("/keys").len(), 2);
-    let old = world.cluster.scratch.path("keys.pem");
-    assert_says(
-        &world.run(&["evidence", "verify", "--key", old.to_str().unwrap()]).out,
+    assert_eq!(env.run(&["evidence", "verify", "-ojson"]).json().items("/keys").len(), 2);
+    let old = env.cluster.scratch.path("keys.pem");
+    assert_contains(
+        &env.run(&["evidence", "verify", "--key", old.to_str().unwrap()]).stdout,
         "not one of the trusted keys",
     );
 
     // Reading and proving need no right to the Secret.
-    world.cluster.grant(
+    env.cluster.grant(
         "auditor",
         &json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]),
     )?;
-    let kubeconfig = world.cluster.kubeconfig_of("auditor")?;
+    let kubeconfig = env.cluster.kubeconfig_of("auditor")?;
     assert_eq!(
         gpugate(&["evidence", "verify", "--kubeconfig", kubeconfig.to_str().unwrap()], "").code,
         0
@@ -218,19 +217,19 @@ fn a_new_key_takes_over(world: &World, tenant: &Tenant<'_>) -> Result<()> {
 fn the_published_sample_is_intact_but_unsigned() {
     let Some(folder) = upstream::folder("the test on the published envelope") else { return };
     let sample = std::fs::read_to_string(folder.join("evidence/sample-envelope.json")).unwrap();
-    let ran = gpugate(&["evidence", "verify", "-"], &sample);
-    assert_eq!(ran.code, 0);
-    assert_says(&ran.out, "Intact but unsigned");
-    assert_says(
-        &gpugate(&["evidence", "verify", "-"], sample.replace("team-a", "team-b")).out,
+    let output = gpugate(&["evidence", "verify", "-"], &sample);
+    assert_eq!(output.code, 0);
+    assert_contains(&output.stdout, "Intact but unsigned");
+    assert_contains(
+        &gpugate(&["evidence", "verify", "-"], sample.replace("team-a", "team-b")).stdout,
         "has been edited",
     );
 }
 
 #[test]
 fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Result<()> {
-    let mut world = World::start(&json!({"leaseDuration": "4s"}))?;
-    let (tenant, _) = three_decisions(&world)?;
+    let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
+    let (tenant, _) = three_decisions(&env)?;
     // It can still create segments, but no head can name them.
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "gpugate", "namespace": NAMESPACE}});
     tenant.api.patch(
@@ -255,19 +254,19 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
         json!({"spec": {"template": samples::template("quay.io/x/y", 1)}}),
     )?;
     eventually("the failure", || {
-        world.gpugate.logged("cannot decide; Workloads wait").pop().context("none")
+        env.gpugate.logged("cannot decide; Workloads wait").pop().context("none")
     })?;
     settle();
     for job in [&good, &bad] {
         tenant.wait(job, "undecided", |w| {
-            w.is("QuotaReserved") && state(w) == "Pending" && note(w).is_null()
+            w.is("QuotaReserved") && check_state(w) == "Pending" && decision(w).is_null()
         })?;
     }
-    world.cluster.install()?;
+    env.cluster.install()?;
     let ids = [tenant.running(&good)?, tenant.rejected(&bad, "disallowed_image_registry")?]
-        .map(|w| note(&w).text("/id").to_owned());
+        .map(|w| decision(&w).text("/id").to_owned());
     let recorded: BTreeSet<String> =
-        export(&world).iter().map(|line| line.text("/envelope/trace_id").to_owned()).collect();
+        export(&env).iter().map(|line| line.text("/envelope/trace_id").to_owned()).collect();
     assert!(ids.iter().all(|id| recorded.contains(id)));
 
     // A lost part is reported, never papered over.
@@ -277,23 +276,19 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
     let part =
         tenant.api.reread(&own("ConfigMap", &format!("{}-0", head.text("/segments/0/name"))))?;
     tenant.api.delete(&part)?;
-    let ran = world.run(&["evidence", "verify"]);
-    assert_eq!(ran.code, 1);
-    assert_says(&ran.out, &format!("ConfigMap {} is missing", part.name()));
+    let output = env.run(&["evidence", "verify"]);
+    assert_eq!(output.code, 1);
+    assert_contains(&output.stdout, &format!("ConfigMap {} is missing", part.name()));
     drop(tenant);
-    world.gpugate.restart()?;
+    env.gpugate.restart()?;
     let is_active = |status: &str| {
-        let check = world.cluster.admin.reread(&samples::kueue(
-            "AdmissionCheck",
-            "gpugate",
-            &Value::Null,
-        ))?;
+        let check =
+            env.cluster.admin.reread(&samples::kueue("AdmissionCheck", "gpugate", &Value::Null))?;
         ensure!(check.condition("Active")["status"] == status);
         Ok(())
     };
     eventually("the check to go inactive", || is_active("False"))?;
-    world
-        .cluster
+    env.cluster
         .admin
         .create(&merged(part, &json!({"metadata": {"resourceVersion": null, "uid": null}})))?;
     eventually("the check to come back", || is_active("True"))
@@ -301,13 +296,13 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
 
 #[test]
 fn release_frees_held_and_gated_work_with_gpugate_down() -> Result<()> {
-    let mut world = World::start(&Value::Null)?;
+    let mut env = TestEnv::start(&Value::Null)?;
     let tenant =
-        Tenant::with_quota(&world.cluster, "rescue", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
+        Tenant::with_quota(&env.cluster, "rescue", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
     tenant.running(&tenant.submit("running", 1, Value::Null)?)?;
     let held = tenant.submit("held", 1, Value::Null)?;
     tenant.held(&held, "over_namespace_quota")?;
-    world.gpugate.process.kill();
+    env.gpugate.process.kill();
     let gated = tenant.submit(
         "gated",
         1,
@@ -315,14 +310,14 @@ fn release_frees_held_and_gated_work_with_gpugate_down() -> Result<()> {
     )?;
     tenant.wait(&gated, "made", |_| true)?;
 
-    assert_says(&world.run(&["release", "--dry-run"]).out, "Would release 3 objects");
+    assert_contains(&env.run(&["release", "--dry-run"]).stdout, "Would release 3 objects");
     tenant.wait(&held, "still held", is_held)?;
     tenant.change_queue(json!({"admissionChecksStrategy": null}))?;
-    let ran = world.run(&["release"]);
-    assert_eq!(ran.code, 0, "{ran:?}");
+    let output = env.run(&["release"]);
+    assert_eq!(output.code, 0, "{output:?}");
     [held, gated]
         .iter()
         .try_for_each(|job| tenant.wait(job, "admitted", |w| w.is("Admitted")).map(drop))?;
-    assert_eq!(world.run(&["release", "-ojson"]).json()["released"], json!([]));
+    assert_eq!(env.run(&["release", "-ojson"]).json()["released"], json!([]));
     Ok(())
 }

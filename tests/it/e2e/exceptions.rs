@@ -2,17 +2,17 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use xtask::{Lenient, eventually, merged, samples};
+use xtask::{ValueExt, eventually, merged, samples};
 
-use super::workloads::note;
-use super::{Tenant, World, assert_refused, rules};
-use crate::assert_says;
+use super::workloads::decision;
+use super::{Tenant, TestEnv, assert_refused, rules};
+use crate::assert_contains;
 
 #[test]
 fn each_use_is_shown_and_expiry_stops_only_new_work() -> Result<()> {
-    let world = World::shared();
+    let env = TestEnv::shared();
     let tenant = Tenant::with_quota(
-        &world.cluster,
+        &env.cluster,
         "waived",
         8,
         merged(rules(), &json!({"namespaceGPUQuota": {"*": 1}})),
@@ -29,11 +29,11 @@ fn each_use_is_shown_and_expiry_stops_only_new_work() -> Result<()> {
     };
     grant(json!({}), "Active")?;
     let reply = tenant.api.try_create(&job("first"))?;
-    assert_says(&reply.warnings.concat(), r#"Exception \"waived\" waives this until 2999"#);
+    assert_contains(&reply.warnings.concat(), r#"Exception \"waived\" waives this until 2999"#);
     let first = reply.ok()?;
-    let id = note(&tenant.running(&first)?).text("/id").to_owned();
-    assert_says(&world.run(&["evidence", "show", &id]).out, "Exceptions: waived");
-    assert!(world.gpugate.logged("review").iter().any(|line| line["exceptions"] == "waived"));
+    let id = decision(&tenant.running(&first)?).text("/id").to_owned();
+    assert_contains(&env.run(&["evidence", "show", &id]).stdout, "Exceptions: waived");
+    assert!(env.gpugate.logged("review").iter().any(|line| line["exceptions"] == "waived"));
     let second = tenant.api.create(&job("second"))?;
     tenant.held(&second, "over_namespace_quota")?;
 
@@ -44,9 +44,12 @@ fn each_use_is_shown_and_expiry_stops_only_new_work() -> Result<()> {
     assert_refused(&tenant.dry_run(&job("late"))?, "disallowed_image_registry");
     tenant.finish(&first)?;
     tenant.running(&second)?;
-    assert_eq!(world.run(&["evidence", "replay", "-ojson"]).json()["changed"], json!([]));
+    assert_eq!(env.run(&["evidence", "replay", "-ojson"]).json()["changed"], json!([]));
 
     let cap = samples::exception("cap", "waived", &json!({"codes": ["over_team_quota"]}));
-    assert_says(&tenant.kubectl(&["apply", "-f-"], &cap).err, "spec.codes[0]: Unsupported value");
+    assert_contains(
+        &tenant.kubectl(&["apply", "-f-"], &cap).stderr,
+        "spec.codes[0]: Unsupported value",
+    );
     Ok(())
 }

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use xtask::api::path_of;
 use xtask::cluster::Cluster;
 use xtask::samples::{self, QUEUE};
-use xtask::{Lenient, chart, crds, eventually, merged, repo, tools};
+use xtask::{ValueExt, chart, crds, eventually, merged, repo, tools};
 
 use super::workloads::is_running;
-use super::{Tenant, World, assert_refused, rules};
-use crate::{assert_says, binary, upstream};
+use super::{Tenant, TestEnv, assert_refused, rules};
+use crate::{assert_contains, binary, upstream};
 
 fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
     tools::run(chart::helm(&cluster.scratch)?.args(arguments))
@@ -38,37 +38,37 @@ fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     assert_eq!(gpugate.logged("wrote the caBundle").len(), writes);
     assert_eq!(cluster.admin.reread(&older)?, older);
 
-    let world = World { gpugate, kueue, cluster };
-    eventually("Kueue's webhooks", || world.cluster.apply_file(&repo("examples/cluster.yaml")))?;
+    let env = TestEnv { gpugate, kueue, cluster };
+    eventually("Kueue's webhooks", || env.cluster.apply_file(&repo("examples/cluster.yaml")))?;
     let tenant =
-        Tenant::with_quota(&world.cluster, "leaving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
+        Tenant::with_quota(&env.cluster, "leaving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
     let first = tenant.submit("first", 1, Value::Null)?;
     tenant.running(&first)?;
     let held = tenant.submit("held", 1, Value::Null)?;
     tenant.held(&held, "over_namespace_quota")?;
-    let doctor = world.run(&["doctor", "-n", "leaving"]);
+    let doctor = env.run(&["doctor", "-n", "leaving"]);
     assert_eq!(doctor.code, 0, "{doctor:?}");
-    assert_says(&doctor.out, "AdmissionCheck gpugate is active, and on gpus and leaving.");
+    assert_contains(&doctor.stdout, "AdmissionCheck gpugate is active, and on gpus and leaving.");
 
-    assert_eq!(world.run(&["release", "--unregister", "--detach"]).code, 0);
-    helm(&world.cluster, &["uninstall", "zz-gate"])?;
+    assert_eq!(env.run(&["release", "--unregister", "--detach"]).code, 0);
+    helm(&env.cluster, &["uninstall", "zz-gate"])?;
     let later = tenant.submit("later", 1, Value::Null)?;
     [first, held, later]
         .iter()
         .try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
-    let left = tenant.kubectl(&["get", "-oname", "gpupolicy,admissionchecks,mutatingwebhookconfigurations,validatingwebhookconfigurations"], &Value::Null).out;
+    let left = tenant.kubectl(&["get", "-oname", "gpupolicy,admissionchecks,mutatingwebhookconfigurations,validatingwebhookconfigurations"], &Value::Null).stdout;
     assert_eq!(
         left.lines().filter(|line| !line.contains("/kueue-")).collect::<Vec<_>>(),
         ["gpuadmissionpolicy.gpugate.dev/leaving"]
     );
-    assert_says(&world.run(&["evidence", "verify"]).out, "Intact");
+    assert_contains(&env.run(&["evidence", "verify"]).stdout, "Intact");
     Ok(())
 }
 
 #[test]
 fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
     let cluster = Cluster::bare(&[])?;
-    cluster.install_foreign_crds()?;
+    cluster.install_third_party_crds()?;
     // The namespace enforces the restricted Pod Security Standard, and would warn of a breach.
     cluster.apply_file(&repo("manifests/namespace.yaml"))?;
     cluster.admin.patch(
@@ -92,24 +92,24 @@ fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
     files.iter().try_for_each(|file| {
         crds::apply(cluster.kubectl()?, &folder.join(format!("crds/{file}.yaml")))
     })?;
-    let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::everything())?)?;
+    let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::all_options())?)?;
     let applied = eventually("the CRDs", || {
         tools::run(cluster.kubectl()?.args(["apply", "--validate=strict", "-f"]).arg(&all))
     })?;
     ["certificate.cert-manager.io/gpugate ", "prometheusrule", "servicemonitor", "networkpolicy"]
         .iter()
-        .for_each(|kind| assert_says(&applied, kind));
+        .for_each(|kind| assert_contains(&applied, kind));
     Ok(())
 }
 
 #[test]
 fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     let cluster = Cluster::start()?;
-    crds::install_more(&cluster)?;
-    let mut world = World::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
-    world.cluster.register(&world.gpugate)?;
+    crds::install_remaining(&cluster)?;
+    let mut env = TestEnv::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
+    env.cluster.register(&env.gpugate)?;
     let spec = merged(rules(), &json!({"namespaceGPUQuota": {"*": 4}}));
-    let tenant = Tenant::with_quota(&world.cluster, "outage", 8, spec)?;
+    let tenant = Tenant::with_quota(&env.cluster, "outage", 8, spec)?;
     let running =
         tenant.submit("running", 1, json!({"metadata": {"finalizers": ["example.com/x"]}}))?;
     let workload = tenant.running(&running)?;
@@ -121,7 +121,7 @@ fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     let held = tenant.submit("held", 4, Value::Null)?;
     tenant.held(&held, "over_namespace_quota")?;
     assert_refused(&tenant.dry_run(&tenant.workload("Job", "large", 5))?, "over_namespace_quota");
-    world.gpugate.process.kill();
+    env.gpugate.process.kill();
 
     let is_sent = |reply: xtask::api::Reply| {
         reply.body.text("/message").contains(".gpugate.dev\": failed to call")
@@ -146,18 +146,18 @@ fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     tenant.api.delete(&running)?;
     assert_eq!(tenant.api.send("GET", &path_of(&running), &Value::Null)?.code, 404);
 
-    let doctor = world.run(&["doctor", "-ojson"]);
+    let doctor = env.run(&["doctor", "-ojson"]);
     let checks = doctor.json()["checks"].clone();
     let failed = checks.items("").iter().find(|check| check["status"] == "failed").unwrap();
     assert_eq!((doctor.code, failed.text("/topic")), (1, "webhook"));
-    assert_says(failed.text("/fix"), "kubectl get pods -n gpugate-system");
+    assert_contains(failed.text("/fix"), "kubectl get pods -n gpugate-system");
 
-    let ran = world.run(&["release", "--unregister", "--detach"]);
-    assert_eq!(ran.code, 0, "{ran:?}");
+    let output = env.run(&["release", "--unregister", "--detach"]);
+    assert_eq!(output.code, 0, "{output:?}");
     let new = eventually("the webhook to be gone", || tenant.submit("new", 1, Value::Null))?;
     [held, new].iter().try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
     eventually("doctor to miss the registration", || {
-        ensure!(world.run(&["doctor"]).out.contains("00-gpugate does not exist"));
+        ensure!(env.run(&["doctor"]).stdout.contains("00-gpugate does not exist"));
         Ok(())
     })
 }

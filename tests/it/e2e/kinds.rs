@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::path_of;
 use xtask::samples::{self, ALL_KINDS, GPU, QUEUE};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
-use super::workloads::{is_held, is_running, note};
-use super::{Tenant, World, assert_refused, labelled, rules};
-use crate::assert_says;
+use super::workloads::{decision, is_held, is_running};
+use super::{Tenant, TestEnv, assert_refused, labelled, rules};
+use crate::assert_contains;
 
 fn strict() -> Value {
     merged(rules(), &json!({"queue": {"required": true}}))
@@ -16,7 +16,7 @@ fn strict() -> Value {
 
 #[test]
 fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> Result<()> {
-    let tenant = Tenant::new(&World::complete().cluster, "all-kinds", strict())?;
+    let tenant = Tenant::new(&TestEnv::with_all_kinds().cluster, "all-kinds", strict())?;
     for kind in ALL_KINDS {
         let good = tenant.workload(kind, "good", 1);
         assert_refused(
@@ -29,7 +29,7 @@ fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> 
         let reply = tenant.dry_run(&good)?;
         if kind == "JAXJob" {
             assert_refused(&reply, "not_queueable");
-            assert_says(reply.body.text("/message"), "Kueue has not taken this JAXJob up");
+            assert_contains(reply.body.text("/message"), "Kueue has not taken this JAXJob up");
             continue;
         }
         assert_eq!(
@@ -40,7 +40,7 @@ fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> 
         let stored = reply.ok().context(kind)?;
         let pods = samples::pods_of(&stored);
         assert_eq!(pods.label("team"), "all-kinds", "{kind}");
-        assert_says(&pods["spec"]["affinity"].to_string(), "NVIDIA-H100-80GB-HBM3");
+        assert_contains(&pods["spec"]["affinity"].to_string(), "NVIDIA-H100-80GB-HBM3");
         assert!(kind.contains("Cron") || stored.label(QUEUE) == "gpu", "{kind}");
     }
     Ok(())
@@ -48,15 +48,15 @@ fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> 
 
 #[test]
 fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it() -> Result<()> {
-    let world = World::complete();
+    let env = TestEnv::with_all_kinds();
     let tenant = Tenant::with_quota(
-        &world.cluster,
+        &env.cluster,
         "counted",
         1000,
         json!({"teamGPUQuota": {"*": 2, "counted": 2}}),
     )?;
     tenant.running(&tenant.submit("filler", 2, Value::Null)?)?;
-    let kinds: Vec<&str> = ALL_KINDS.into_iter().filter(|kind| world.kueue.queues(kind)).collect();
+    let kinds: Vec<&str> = ALL_KINDS.into_iter().filter(|kind| env.kueue.queues(kind)).collect();
     for kind in &kinds {
         tenant
             .api
@@ -81,7 +81,7 @@ fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it
     };
     for workload in all("one held Workload for each kind", is_held)? {
         assert_eq!(
-            ["/code", "/asked"].map(|key| note(&workload).text(key).to_owned()),
+            ["/code", "/asked"].map(|key| decision(&workload).text(key).to_owned()),
             ["over_team_quota", "2"],
             "{}",
             workload.name()
@@ -103,7 +103,7 @@ fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it
         assert_eq!(gpus, 2, "{}", workload.name());
     }
     let listed =
-        world.run(&["evidence", "list", "-n", "counted", "--decision=ALLOW", "-ojson"]).json();
+        env.run(&["evidence", "list", "-n", "counted", "--decision=ALLOW", "-ojson"]).json();
     for kind in &kinds {
         let owner = format!("{kind}/the-{}", kind.to_lowercase());
         let own: Vec<_> = listed
@@ -123,7 +123,8 @@ fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it
 
 #[test]
 fn scaling_up_is_judged_and_scaling_down_passes() -> Result<()> {
-    let tenant = Tenant::new(&World::complete().cluster, "scaled", json!({"mode": "Audit"}))?;
+    let tenant =
+        Tenant::new(&TestEnv::with_all_kinds().cluster, "scaled", json!({"mode": "Audit"}))?;
     let old = tenant.api.create(&labelled(tenant.workload("Deployment", "old", 1), Value::Null))?;
     tenant.set_policy(merged(strict(), &json!({"maxGPUsPerWorkload": 4})))?;
     let scale = |object: &Value, replicas: u64| {
@@ -153,7 +154,7 @@ fn scaling_up_is_judged_and_scaling_down_passes() -> Result<()> {
 
 #[test]
 fn kubectl_debug_is_judged_by_its_image_alone() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "debugged", json!({"mode": "Audit"}))?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "debugged", json!({"mode": "Audit"}))?;
     let pod = tenant.workload_of("Pod", "old", &samples::template("quay.io/old/x", 1));
     tenant.api.create(&labelled(pod, Value::Null))?;
     tenant.set_policy(strict())?;
@@ -164,19 +165,19 @@ fn kubectl_debug_is_judged_by_its_image_alone() -> Result<()> {
         )
     };
     let refused = debug("quay.io/old/x");
-    assert_says(
-        &refused.err,
+    assert_contains(
+        &refused.stderr,
         "in 1 way:\n  1. disallowed_image_registry: spec.ephemeralContainers[0].image",
     );
     let allowed = debug("ghcr.io/acme/tools");
-    assert!(allowed.code == 0 && !allowed.err.contains("GPU policy"), "{allowed:?}");
+    assert!(allowed.code == 0 && !allowed.stderr.contains("GPU policy"), "{allowed:?}");
     Ok(())
 }
 
 #[test]
 fn a_claim_template_made_a_moment_before_its_job_is_counted() -> Result<()> {
     let tenant = Tenant::without_queue(
-        &World::shared().cluster,
+        &TestEnv::shared().cluster,
         "claims",
         json!({"maxGPUsPerWorkload": 2}),
     )?;
@@ -194,7 +195,7 @@ fn a_claim_template_made_a_moment_before_its_job_is_counted() -> Result<()> {
         tenant.api.create(&json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "gpus", "namespace": "claims"}, "spec": spec}))?;
         let reply = tenant.dry_run(&job)?;
         assert_refused(&reply, "over_workload_gpus");
-        assert_says(
+        assert_contains(
             reply.body.text("/message"),
             if count == 2 { "asks for 4 GPUs" } else { "asks for 3 GPUs" },
         );

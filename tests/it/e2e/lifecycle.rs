@@ -6,10 +6,10 @@ use xtask::api::collection_of;
 use xtask::cluster::Cluster;
 use xtask::gpugate::Gpugate;
 use xtask::samples::{self, KINDS, QUEUE};
-use xtask::{Lenient, eventually, merged, repo};
+use xtask::{ValueExt, eventually, merged, repo};
 
 use super::{Tenant, assert_refused, rules};
-use crate::{assert_says, binary};
+use crate::{assert_contains, binary};
 
 #[test]
 fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()> {
@@ -35,7 +35,10 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
         let answer =
             serving.post(path, samples::review("alice", &plain, None).to_string())?.ok()?;
         assert_eq!(answer["response"]["allowed"], false);
-        assert_says(answer.text("/response/status/message"), "undecidable: gpugate is starting");
+        assert_contains(
+            answer.text("/response/status/message"),
+            "undecidable: gpugate is starting",
+        );
     }
 
     drop(serving);
@@ -44,14 +47,14 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     let tenant = Tenant::without_queue(&cluster, "early", rules())?;
     let job = tenant.workload("Job", "train", 1);
     let without_kueue = tenant.dry_run(&job)?;
-    assert_says(&without_kueue.warnings.concat(), "unknown_queue");
+    assert_contains(&without_kueue.warnings.concat(), "unknown_queue");
     assert_eq!(without_kueue.ok()?.label(QUEUE), "gpu");
 
-    cluster.install_foreign_crds()?;
+    cluster.install_third_party_crds()?;
     cluster.apply_file(&repo("examples/cluster.yaml"))?;
     tenant.api.create(&samples::local_queue("early", "gpu", "gpus"))?;
     // The queue is there now, and no Kueue to suspend the job.
-    assert_says(&tenant.dry_run(&job)?.warnings.concat(), "Kueue has not taken this Job up");
+    assert_contains(&tenant.dry_run(&job)?.warnings.concat(), "Kueue has not taken this Job up");
     let foreign = tenant.workload_of("RayJob", "ray", &samples::template("quay.io/x/y", 1));
     assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
     // Only the cache can list a namespace's queues, so this shows that the watch has begun.
@@ -65,7 +68,10 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     for kind in KINDS {
         let object = tenant.workload(kind, "while-down", 1);
         let reply = tenant.api.try_create(&object)?;
-        assert_says(reply.body.text("/message"), ".mutate.gpugate.dev\": failed to call webhook");
+        assert_contains(
+            reply.body.text("/message"),
+            ".mutate.gpugate.dev\": failed to call webhook",
+        );
         assert_eq!(tenant.api.list(&collection_of(&object))?, [] as [Value; 0]);
     }
     cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;

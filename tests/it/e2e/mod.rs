@@ -29,18 +29,18 @@ use xtask::api::{Api, Reply, collection_of};
 use xtask::cluster::Cluster;
 use xtask::gpugate::Gpugate;
 use xtask::kueue::Kueue;
-use xtask::{Lenient, eventually, merged, read_yaml, repo, samples};
+use xtask::{ValueExt, eventually, merged, read_yaml, repo, samples};
 
-use crate::{Ran, assert_says, binary, run};
+use crate::{CommandOutput, assert_contains, binary, run};
 
 /// A cluster with Kueue, gpugate, and the flavors and check of the examples.
-struct World {
+struct TestEnv {
     gpugate: Gpugate,
     kueue: Kueue,
     cluster: Cluster,
 }
 
-impl World {
+impl TestEnv {
     /// The webhooks are not registered.
     fn start(settings: &Value) -> Result<Self> {
         let cluster = Cluster::start()?;
@@ -59,37 +59,37 @@ impl World {
 
     /// One for all the tests that keep to their own namespace. Watchdogs end it with this process.
     fn shared() -> &'static Self {
-        static WORLD: OnceLock<World> = OnceLock::new();
-        WORLD.get_or_init(|| {
-            let world = Self::start(&json!({"trustedSubmitters": ["argo"]})).unwrap();
-            world.cluster.register(&world.gpugate).unwrap();
-            world
+        static ENV: OnceLock<TestEnv> = OnceLock::new();
+        ENV.get_or_init(|| {
+            let env = Self::start(&json!({"trustedSubmitters": ["argo"]})).unwrap();
+            env.cluster.register(&env.gpugate).unwrap();
+            env
         })
     }
 
     /// The same, for what only the check stands against.
-    fn unregistered() -> &'static Self {
-        static WORLD: OnceLock<World> = OnceLock::new();
-        WORLD.get_or_init(|| Self::start(&json!({"policyGracePeriod": "20s"})).unwrap())
+    fn without_webhooks() -> &'static Self {
+        static ENV: OnceLock<TestEnv> = OnceLock::new();
+        ENV.get_or_init(|| Self::start(&json!({"policyGracePeriod": "20s"})).unwrap())
     }
 
     /// With the CRDs of every kind, and Kubernetes' own controllers.
-    fn complete() -> &'static Self {
-        static WORLD: OnceLock<(World, xtask::process::Process)> = OnceLock::new();
+    fn with_all_kinds() -> &'static Self {
+        static ENV: OnceLock<(TestEnv, xtask::process::Process)> = OnceLock::new();
         let start = || -> Result<_> {
             let cluster = Cluster::start()?;
-            xtask::crds::install_more(&cluster)?;
+            xtask::crds::install_remaining(&cluster)?;
             cluster.admin.create(&samples::runtime())?;
-            let world = Self::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
-            world.cluster.register(&world.gpugate)?;
-            let controllers = world.cluster.start_controllers()?;
-            Ok((world, controllers))
+            let env = Self::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
+            env.cluster.register(&env.gpugate)?;
+            let controllers = env.cluster.start_controllers()?;
+            Ok((env, controllers))
         };
-        &WORLD.get_or_init(|| start().unwrap()).0
+        &ENV.get_or_init(|| start().unwrap()).0
     }
 
     /// A gpugate command, with another user's rights.
-    fn run_as(&self, user: &str, arguments: &[&str]) -> Ran {
+    fn run_as(&self, user: &str, arguments: &[&str]) -> CommandOutput {
         run(
             Command::new(binary())
                 .args(arguments)
@@ -99,7 +99,7 @@ impl World {
     }
 
     /// A gpugate command, as the administrator.
-    fn run(&self, arguments: &[&str]) -> Ran {
+    fn run(&self, arguments: &[&str]) -> CommandOutput {
         run(
             Command::new(binary()).args(arguments).env("KUBECONFIG", self.cluster.kubeconfig()),
             b"",
@@ -163,7 +163,7 @@ impl<'a> Tenant<'a> {
         self.api.send("POST", &format!("{}?dryRun=All", collection_of(object)), object)
     }
 
-    fn kubectl(&self, arguments: &[&str], object: &Value) -> Ran {
+    fn kubectl(&self, arguments: &[&str], object: &Value) -> CommandOutput {
         run(self.cluster.kubectl().unwrap().args(arguments), object.to_string().as_bytes())
     }
 }
@@ -183,7 +183,7 @@ fn labelled(object: Value, labels: Value) -> Value {
 #[track_caller]
 fn assert_refused(reply: &Reply, code: &str) {
     assert_eq!(reply.code, 403, "{reply:?}");
-    assert_says(reply.body.text("/message"), &format!("{code}: "));
+    assert_contains(reply.body.text("/message"), &format!("{code}: "));
 }
 
 fn rules() -> Value {

@@ -2,29 +2,29 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use xtask::Lenient;
+use xtask::ValueExt;
 
-use super::{Tenant, World, assert_refused};
-use crate::assert_says;
+use super::{Tenant, TestEnv, assert_refused};
+use crate::assert_contains;
 
 #[test]
 fn a_policy_changes_mode_and_goes_away_without_a_restart() -> Result<()> {
-    let world = World::shared();
+    let env = TestEnv::shared();
     let tenant =
-        Tenant::new(&world.cluster, "modes", json!({"mode": "Audit", "maxGPUsPerWorkload": 1}))?;
+        Tenant::new(&env.cluster, "modes", json!({"mode": "Audit", "maxGPUsPerWorkload": 1}))?;
     let job = tenant.workload("Job", "two", 2);
     let audited = tenant.dry_run(&job)?;
     assert_eq!((audited.code, audited.warnings.len()), (201, 0));
     xtask::eventually("the log line", || {
         let is_ours = |line: &Value| line["findings"] == "modes:over_workload_gpus:Audit";
-        anyhow::ensure!(world.gpugate.logged("review").iter().any(is_ours));
+        anyhow::ensure!(env.gpugate.logged("review").iter().any(is_ours));
         Ok(())
     })?;
 
     tenant.set_policy(json!({"mode": "Warn", "maxGPUsPerWorkload": 1}))?;
     let warned = tenant.kubectl(&["create", "-f-", "--dry-run=server"], &job);
     assert_eq!(warned.code, 0);
-    assert_says(&warned.err, "Warning: over_workload_gpus: spec asks for 2 GPUs");
+    assert_contains(&warned.stderr, "Warning: over_workload_gpus: spec asks for 2 GPUs");
 
     tenant.set_policy(json!({"maxGPUsPerWorkload": 1}))?;
     assert_refused(&tenant.dry_run(&job)?, "over_workload_gpus");
@@ -37,7 +37,7 @@ fn a_policy_changes_mode_and_goes_away_without_a_restart() -> Result<()> {
 
 #[test]
 fn a_mistake_in_a_policy_is_refused_when_it_is_applied() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "mistakes", json!({}))?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "mistakes", json!({}))?;
     let mistakes = [
         (json!({"requiredLabel": ["team"]}), "unknown field \"spec.requiredLabel\""),
         (json!({"mode": "Block"}), "spec.mode: Unsupported value"),
@@ -53,19 +53,19 @@ fn a_mistake_in_a_policy_is_refused_when_it_is_applied() -> Result<()> {
         ),
     ];
     for (spec, cause) in mistakes {
-        let ran = tenant.kubectl(&["apply", "--server-side=false", "-f-"], &tenant.policy(spec));
-        assert_eq!(ran.code, 1, "{cause}");
-        assert_says(&ran.err, cause);
+        let output = tenant.kubectl(&["apply", "--server-side=false", "-f-"], &tenant.policy(spec));
+        assert_eq!(output.code, 1, "{cause}");
+        assert_contains(&output.stderr, cause);
     }
     Ok(())
 }
 
 #[test]
 fn kubectl_explains_and_lists_policies() -> Result<()> {
-    let tenant = Tenant::new(&World::shared().cluster, "listed", json!({"version": "v7"}))?;
+    let tenant = Tenant::new(&TestEnv::shared().cluster, "listed", json!({"version": "v7"}))?;
     let explained = tenant.kubectl(&["explain", "gpupolicy.spec.queue.override"], &Value::Null);
-    assert_says(&explained.out, "Whether to replace a queue that the submitter named.");
-    let listed = tenant.kubectl(&["get", "gpupolicy", "listed"], &Value::Null).out;
+    assert_contains(&explained.stdout, "Whether to replace a queue that the submitter named.");
+    let listed = tenant.kubectl(&["get", "gpupolicy", "listed"], &Value::Null).stdout;
     let words: Vec<&str> = listed.split_whitespace().collect();
     assert_eq!(
         words[..10],

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::samples::{self, QUEUE};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
 use super::workloads::settle;
-use super::{Tenant, World, assert_refused, labelled, owned_by, rules};
-use crate::assert_says;
+use super::{Tenant, TestEnv, assert_refused, labelled, owned_by, rules};
+use crate::assert_contains;
 
 fn pods(tenant: &Tenant<'_>, app: &str, count: usize) -> Result<Vec<Value>> {
     eventually("its pods", || {
@@ -31,10 +31,10 @@ fn rows(report: &Value) -> Vec<String> {
 
 #[test]
 fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
-    let world = World::complete();
+    let env = TestEnv::with_all_kinds();
     let spec = merged(rules(), &json!({"namespaceGPUQuota": {"*": 8}}));
     let tenant =
-        Tenant::new(&world.cluster, "rollout", merged(spec.clone(), &json!({"mode": "Audit"})))?;
+        Tenant::new(&env.cluster, "rollout", merged(spec.clone(), &json!({"mode": "Audit"})))?;
     let old = |kind, name, spec: Value| {
         merged(labelled(tenant.workload(kind, name, 1), Value::Null), &json!({"spec": spec}))
     };
@@ -80,7 +80,7 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
     let imitation = owned_by(old("ReplicaSet", "imitation", json!({})), &deployment);
     assert_refused(&tenant.api.try_create(&imitation)?, "missing_required_label");
 
-    let audit = world.run(&["audit", "-n", "rollout", "-ojson"]);
+    let audit = env.run(&["audit", "-n", "rollout", "-ojson"]);
     let breaks = |what| format!("{what} missing_required_label missing_queue");
     assert_eq!(
         (audit.code, rows(&audit.json())),
@@ -90,7 +90,7 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
         audit.json()["summary"][0],
         json!({"code": "missing_required_label", "workloads": 3, "gpus": 4})
     );
-    assert_says(&world.run(&["audit", "-n", "rollout"]).out, "No team\nNAMESPACE");
+    assert_contains(&env.run(&["audit", "-n", "rollout"]).stdout, "No team\nNAMESPACE");
 
     // Nothing vouches for a bare ReplicaSet's next pod.
     tenant.api.delete(&pods(&tenant, "bare", 1)?[0])?;
@@ -105,31 +105,31 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
 
 #[test]
 fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
-    let world = World::complete();
-    let tenant = Tenant::with_quota(&world.cluster, "looked-at", 8, json!({}))?;
+    let env = TestEnv::with_all_kinds();
+    let tenant = Tenant::with_quota(&env.cluster, "looked-at", 8, json!({}))?;
     let job = tenant.submit("two", 2, Value::Null)?;
     tenant.running(&job)?;
-    let clean = world.run(&["audit", "-n", "looked-at"]);
+    let clean = env.run(&["audit", "-n", "looked-at"]);
     assert_eq!(clean.code, 0, "{clean:?}");
-    assert_says(&clean.out, "Of 1 workload under a policy, 0 in breach.");
+    assert_contains(&clean.stdout, "Of 1 workload under a policy, 0 in breach.");
 
     let write = |name: &str, text: String| {
-        world.cluster.scratch.write(name, text).unwrap().display().to_string()
+        env.cluster.scratch.write(name, text).unwrap().display().to_string()
     };
     let trial = write("trial.json", tenant.policy(json!({"maxGPUsPerWorkload": 1})).to_string());
-    let tried = world.run(&["audit", "-n", "looked-at", "--policy", &trial, "-ojson"]).json();
+    let tried = env.run(&["audit", "-n", "looked-at", "--policy", &trial, "-ojson"]).json();
     assert_eq!(
         (rows(&tried), tried.text("/results/0/team")),
         (vec!["Job/two over_workload_gpus".to_owned()], "looked-at")
     );
 
-    world.cluster.grant(
+    env.cluster.grant(
         "viewer",
         &json!([{"apiGroups": ["gpugate.dev"], "resources": ["*"], "verbs": ["list"]}]),
     )?;
-    let blind = world.run_as("viewer", &["audit", "-n", "looked-at"]);
+    let blind = env.run_as("viewer", &["audit", "-n", "looked-at"]);
     assert_eq!(blind.code, 2);
-    assert_says(&blind.out, "you are not allowed to see jobs, pods");
+    assert_contains(&blind.stdout, "you are not allowed to see jobs, pods");
 
     // Suspended at first, and then started by its owner, with no Kueue behind it.
     let ignored = tenant.api.create(&merged(
@@ -138,15 +138,15 @@ fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
     ))?;
     tenant.api.patch(&ignored, &json!({"spec": {"runPolicy": {"suspend": false}}}))?;
     assert_eq!(
-        rows(&world.run(&["audit", "-n", "looked-at", "-ojson"]).json()),
+        rows(&env.run(&["audit", "-n", "looked-at", "-ojson"]).json()),
         ["JAXJob/jax not_queueable"]
     );
 
     let stored = write(
         "stored.yaml",
-        tenant.kubectl(&["get", "jobs,pods", "-nlooked-at", "-oyaml"], &Value::Null).out,
+        tenant.kubectl(&["get", "jobs,pods", "-nlooked-at", "-oyaml"], &Value::Null).stdout,
     );
-    let checked = world.run(&["check", "--cluster", "--strict", &stored, "-ojson"]);
+    let checked = env.run(&["check", "--cluster", "--strict", &stored, "-ojson"]);
     assert_eq!(
         (checked.code, rows(&checked.json())),
         (0, vec!["Job/two ".to_owned()]),
@@ -157,20 +157,20 @@ fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
         labelled(tenant.workload("Job", "stray", 1), json!({QUEUE: "nowhere"})).to_string(),
     );
     assert_eq!(
-        rows(&world.run(&["check", "--cluster", &stray, "-ojson"]).json()),
+        rows(&env.run(&["check", "--cluster", &stray, "-ojson"]).json()),
         ["Job/stray unknown_queue"]
     );
-    let blind = world.run_as("viewer", &["check", "--cluster", &stray, "-ojson"]);
-    assert_says(&blind.err, "not allowed to see Namespace looked-at");
+    let blind = env.run_as("viewer", &["check", "--cluster", &stray, "-ojson"]);
+    assert_contains(&blind.stderr, "not allowed to see Namespace looked-at");
     assert_eq!(blind.json().text("/results/0/skipped/0/needs"), "Namespace looked-at");
     Ok(())
 }
 
 #[test]
 fn audit_reads_every_page() -> Result<()> {
-    let world = World::unregistered();
+    let env = TestEnv::without_webhooks();
     let tenant = Tenant::without_queue(
-        &world.cluster,
+        &env.cluster,
         "paged",
         json!({"mode": "Audit", "maxGPUsPerWorkload": 0}),
     )?;
@@ -181,9 +181,6 @@ fn audit_reads_every_page() -> Result<()> {
             &samples::template("x", 1),
         ))?;
     }
-    assert_eq!(
-        world.run(&["audit", "-n", "paged", "-ojson"]).json().at("/summary/0/workloads"),
-        520
-    );
+    assert_eq!(env.run(&["audit", "-n", "paged", "-ojson"]).json().at("/summary/0/workloads"), 520);
     Ok(())
 }

@@ -4,22 +4,22 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::cluster::SERVICE_ACCOUNT;
 use xtask::samples::{self, MODEL};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
-use super::workloads::{note, settle, state};
-use super::{Tenant, World, assert_refused, labelled, rules};
-use crate::assert_says;
+use super::workloads::{check_state, decision, settle};
+use super::{Tenant, TestEnv, assert_refused, labelled, rules};
+use crate::assert_contains;
 
 #[test]
 fn allow_golden() -> Result<()> {
     let spec = merged(rules(), &json!({"teamGPUQuota": {"golden": 8}}));
-    let tenant = Tenant::with_quota(&World::shared().cluster, "golden", 8, spec)?;
+    let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "golden", 8, spec)?;
     for kind in samples::KINDS {
         let job = tenant.api.create(&tenant.workload(kind, "good", 2))?;
         assert_eq!(job.annotation(samples::GATE), "gpugate.dev/admission-check");
         let workload = tenant.running(&job)?;
         assert_eq!(
-            (note(&workload).text("/decision"), &note(&workload)["code"]),
+            (decision(&workload).text("/decision"), &decision(&workload)["code"]),
             ("ALLOW", &Value::Null)
         );
         assert_eq!(tenant.api.reread(&job)?.annotation(samples::GATE), "");
@@ -29,15 +29,18 @@ fn allow_golden() -> Result<()> {
 
 /// Refused at apply and, where the webhook is not registered, rejected by the check.
 fn refused_twice(name: &str, code: &str, job: impl Fn(&Tenant<'_>) -> Value) -> Result<()> {
-    for (world, is_registered) in [(World::shared(), true), (World::unregistered(), false)] {
-        let tenant = Tenant::new(&world.cluster, name, rules())?;
+    for (env, is_registered) in [(TestEnv::shared(), true), (TestEnv::without_webhooks(), false)] {
+        let tenant = Tenant::new(&env.cluster, name, rules())?;
         let reply =
             tenant.api.try_create(&labelled(job(&tenant), json!({samples::QUEUE: "gpu"})))?;
         if is_registered {
             assert_refused(&reply, code);
         } else {
             let job = reply.ok()?;
-            assert_says(tenant.rejected(&job, code)?.condition("Evicted").text("/message"), code);
+            assert_contains(
+                tenant.rejected(&job, code)?.condition("Evicted").text("/message"),
+                code,
+            );
             assert_eq!(tenant.api.reread(&job)?["spec"]["suspend"], true);
         }
     }
@@ -77,26 +80,25 @@ fn ghcr_evil_prefix() -> Result<()> {
 /// With the webhook the job waits at the gate. Without it, it gets quota and has to give it back.
 #[test]
 fn over_quota_hold() -> Result<()> {
-    for world in [World::shared(), World::unregistered()] {
+    for env in [TestEnv::shared(), TestEnv::without_webhooks()] {
         let tenant =
-            Tenant::with_quota(&world.cluster, "hold", 64, json!({"teamGPUQuota": {"hold": 8}}))?;
+            Tenant::with_quota(&env.cluster, "hold", 64, json!({"teamGPUQuota": {"hold": 8}}))?;
         let first = tenant.submit("first", 6, Value::Null)?;
         tenant.running(&first)?;
         let second = tenant.submit("second", 4, Value::Null)?;
-        let held = note(&tenant.held(&second, "over_team_quota")?);
+        let held = decision(&tenant.held(&second, "over_team_quota")?);
         assert_eq!(
             ["/decision", "/used", "/asked", "/limit"].map(|key| held.text(key)),
             ["HOLD", "6", "4", "8"]
         );
-        assert_says(
+        assert_contains(
             &tenant.event(&second, "Held")?,
             "team \"hold\" has no room for 4 GPUs: used 6, asked 4, limit 8",
         );
 
         let our_writes = || {
             Ok::<_, anyhow::Error>(
-                world
-                    .cluster
+                env.cluster
                     .writes_by(SERVICE_ACCOUNT)?
                     .into_iter()
                     .filter(|write| write.text("/objectRef/namespace") == "hold")
@@ -120,7 +122,7 @@ fn over_quota_hold() -> Result<()> {
 fn malformed_policy() -> Result<()> {
     let broken = json!({"labelValues": {"team": {"pattern": "("}}});
     let tenant =
-        Tenant::with_quota(&World::unregistered().cluster, "malformed", 8, broken.clone())?;
+        Tenant::with_quota(&TestEnv::without_webhooks().cluster, "malformed", 8, broken.clone())?;
     assert_eq!(
         tenant.api.reread(&tenant.policy(Value::Null))?.condition("Ready")["status"],
         "False"
@@ -133,9 +135,9 @@ fn malformed_policy() -> Result<()> {
     tenant.set_rules(broken)?;
     let unlucky = tenant.submit("unlucky", 1, Value::Null)?;
     let rejects_at: jiff::Timestamp =
-        note(&tenant.held(&unlucky, "malformed_policy")?).text("/rejectsAt").parse()?;
+        decision(&tenant.held(&unlucky, "malformed_policy")?).text("/rejectsAt").parse()?;
     assert!(
-        note(&tenant.rejected(&unlucky, "malformed_policy")?)
+        decision(&tenant.rejected(&unlucky, "malformed_policy")?)
             .text("/time")
             .parse::<jiff::Timestamp>()?
             >= rejects_at
@@ -145,7 +147,7 @@ fn malformed_policy() -> Result<()> {
 
 #[test]
 fn a_check_whose_policy_is_missing_goes_inactive_and_its_queue_waits() -> Result<()> {
-    let tenant = Tenant::without_queue(&World::shared().cluster, "named", json!({}))?;
+    let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "named", json!({}))?;
     let parameters =
         json!({"apiGroup": "gpugate.dev", "kind": "GPUAdmissionPolicy", "name": "later"});
     let spec = json!({"controllerName": "gpugate.dev/admission-check", "parameters": parameters});
@@ -158,7 +160,7 @@ fn a_check_whose_policy_is_missing_goes_inactive_and_its_queue_waits() -> Result
     tenant.add_queue("gpu", samples::cluster_queue("named", &["l4"], 8, &["named"]))?;
     let job = tenant.submit("waits", 1, Value::Null)?;
     settle();
-    tenant.wait(&job, "waiting", |w| !w.is("QuotaReserved") && note(w).is_null())?;
+    tenant.wait(&job, "waiting", |w| !w.is("QuotaReserved") && decision(w).is_null())?;
     tenant
         .api
         .create(&merged(tenant.policy(json!({})), &json!({"metadata": {"name": "later"}})))?;
@@ -167,15 +169,15 @@ fn a_check_whose_policy_is_missing_goes_inactive_and_its_queue_waits() -> Result
 
 #[test]
 fn controller_down_fail_closed() -> Result<()> {
-    let mut world = World::start(&json!({"leaseDuration": "4s"}))?;
-    let tenant = Tenant::with_quota(&world.cluster, "down", 8, json!({}))?;
+    let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
+    let tenant = Tenant::with_quota(&env.cluster, "down", 8, json!({}))?;
     tenant.running(&tenant.submit("before", 1, Value::Null)?)?;
-    world.gpugate.process.kill();
+    env.gpugate.process.kill();
     let job = tenant.submit("during", 1, Value::Null)?;
     tenant.wait(&job, "given quota", |w| w.is("QuotaReserved"))?;
     settle();
-    tenant.wait(&job, "still pending", |w| state(w) == "Pending" && !w.is("Admitted"))?;
+    tenant.wait(&job, "still pending", |w| check_state(w) == "Pending" && !w.is("Admitted"))?;
     assert_eq!(tenant.api.reread(&job)?["spec"]["suspend"], true);
-    world.gpugate.restart()?;
+    env.gpugate.restart()?;
     tenant.running(&job).map(drop)
 }

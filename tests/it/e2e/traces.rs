@@ -15,11 +15,11 @@ use prost::Message;
 use serde_json::{Value, json};
 use xtask::cluster::Cluster;
 use xtask::process::Scratch;
-use xtask::{Lenient, eventually, repo};
+use xtask::{ValueExt, eventually, repo};
 
-use super::workloads::note;
-use super::{Tenant, World};
-use crate::{assert_says, binary};
+use super::workloads::decision;
+use super::{Tenant, TestEnv};
+use crate::{assert_contains, binary};
 
 /// Each with the name of the service that sent it.
 type Spans = Arc<Mutex<Vec<(String, Span)>>>;
@@ -93,14 +93,14 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         home.write("tracing.json", tracing.to_string())?.display()
     )])?;
     cluster.install()?;
-    let world = World::on(cluster, |cluster| {
+    let env = TestEnv::on(cluster, |cluster| {
         cluster.start_gpugate_with(binary(), &Value::Null, |command, _| {
             command
                 .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"))
                 .env("OTEL_BSP_SCHEDULE_DELAY", "200");
         })
     })?;
-    world.cluster.register(&world.gpugate)?;
+    env.cluster.register(&env.gpugate)?;
     let find = |what: &str, is_it: &dyn Fn(&Span) -> bool| {
         eventually(what, || {
             spans
@@ -113,8 +113,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         })
     };
 
-    let tenant =
-        Tenant::with_quota(&world.cluster, "traced", 8, json!({"teamGPUQuota": {"*": 2}}))?;
+    let tenant = Tenant::with_quota(&env.cluster, "traced", 8, json!({"teamGPUQuota": {"*": 2}}))?;
     let secret = json!([{"name": "main", "image": "x", "env": [{"name": "KEY", "value": "hunter2"}], "resources": {"limits": {"nvidia.com/gpu": 3}}}]);
     let refusal = tenant
         .submit("large", 3, json!({"spec": {"template": {"spec": {"containers": secret}}}}))
@@ -123,7 +122,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
     let id = refusal.split("(decision ").nth(1).unwrap().split(')').next().unwrap();
     let (service, review) =
         find("the refusal's span", &|span| hex(&span.trace_id) == id && span.name == "validate")?;
-    assert_says(&service, "\"gpugate\"");
+    assert_contains(&service, "\"gpugate\"");
     let wanted = [
         ("kind", "Job"),
         ("team", "traced"),
@@ -133,33 +132,33 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         ("codes", "over_team_quota"),
     ];
     wanted.iter().for_each(|(key, value)| {
-        assert_says(&attribute(&review, &format!("gpugate.{key}")), value)
+        assert_contains(&attribute(&review, &format!("gpugate.{key}")), value)
     });
-    assert_says(&attribute(&review, "k8s.namespace.name"), "traced");
+    assert_contains(&attribute(&review, "k8s.namespace.name"), "traced");
     let (service, _) = find("its parent", &|span| {
         span.span_id == review.parent_span_id && span.trace_id == review.trace_id
     })?;
-    assert_says(&service, "apiserver");
+    assert_contains(&service, "apiserver");
     assert_eq!(
-        world.gpugate.logged("review").iter().filter(|line| line["decision_id"] == id).count(),
+        env.gpugate.logged("review").iter().filter(|line| line["decision_id"] == id).count(),
         1
     );
-    assert!(!world.gpugate.process.log().contains("hunter2"));
+    assert!(!env.gpugate.process.log().contains("hunter2"));
     let audited = eventually("the audit log", || {
-        std::fs::read_to_string(world.cluster.scratch.path("audit.log"))?
+        std::fs::read_to_string(env.cluster.scratch.path("audit.log"))?
             .lines()
             .find(|line| line.contains(id))
             .map(str::to_owned)
             .context("not there")
     })?;
-    assert_says(&audited, "jobs.validate.gpugate.dev/findings\":\"traced:over_team_quota:Deny");
+    assert_contains(&audited, "jobs.validate.gpugate.dev/findings\":\"traced:over_team_quota:Deny");
 
     let first = tenant.submit("first", 2, Value::Null)?;
     tenant.running(&first)?;
     let second = tenant.submit("second", 1, Value::Null)?;
-    let held = note(&tenant.held(&second, "over_team_quota")?);
+    let held = decision(&tenant.held(&second, "over_team_quota")?);
     tenant.finish(&first)?;
-    let admitted = note(&tenant.running(&second)?);
+    let admitted = decision(&tenant.running(&second)?);
     let is_seconds = |span: &Span, name: &str| {
         span.name == name && attribute(span, "gpugate.name").contains("second")
     };
@@ -179,15 +178,15 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
     // Whatever the alerts, the dashboard and the manual name is served.
     tenant.set_budget(json!({"gpuHours": 1000}))?;
     let metrics = eventually("the budget's metrics", || {
-        let metrics = world.gpugate.admin("/metrics")?.body;
+        let metrics = env.gpugate.admin("/metrics")?.body;
         anyhow::ensure!(metrics.text("").contains("gpugate_budget_limit"));
         Ok(metrics)
     })?;
-    assert_says(
+    assert_contains(
         metrics.text(""),
         "gpugate_decisions_total{decision=\"HOLD\",code=\"over_team_quota\"} 1",
     );
-    assert_says(
+    assert_contains(
         metrics.text(""),
         "gpugate_reviews_total{webhook=\"validate\",outcome=\"failed\"} 0",
     );
@@ -196,7 +195,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
     for name in
         regex::Regex::new("gpugate_[a-z_]+")?.find_iter(&files.concat()).map(|name| name.as_str())
     {
-        assert_says(metrics.text(""), name.trim_end_matches("_total"));
+        assert_contains(metrics.text(""), name.trim_end_matches("_total"));
     }
     Ok(())
 }
@@ -221,7 +220,7 @@ fn a_collector_that_never_answers_holds_up_no_review() -> Result<()> {
     let _hanging = silent.accept()?;
     (0..30).try_for_each(|_| {
         ask().map(|answer| {
-            assert_says(answer.text("/response/status/message"), "over_workload_gpus")
+            assert_contains(answer.text("/response/status/message"), "over_workload_gpus")
         })
     })
 }

@@ -5,33 +5,33 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::https::Server;
-use xtask::kubelet::{self, Fate};
-use xtask::{Lenient, eventually, merged, samples};
+use xtask::kubelet::{self, PodState};
+use xtask::{ValueExt, eventually, merged, samples};
 
-use super::{Tenant, World};
-use crate::{assert_says, gpugate};
+use super::{Tenant, TestEnv};
+use crate::{assert_contains, gpugate};
 
 pub const MARKUP: &str =
     "<img src=x onerror=\"document.title='owned'\"><script>document.title='owned'</script>";
 
 /// A namespace with one job in each state, and the kubeconfig of someone who can read only that.
-pub fn scene<'a>(world: &'a World, name: &str) -> Result<(Tenant<'a>, PathBuf)> {
+pub fn jobs_in_every_state<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'a>, PathBuf)> {
     let tenant = Tenant::without_queue(
-        &world.cluster,
+        &env.cluster,
         name,
         json!({"queue": {"default": "gpu"}, "teamGPUQuota": {name: 4, "other": 9}}),
     )?;
     tenant.add_queue("gpu", samples::cluster_queue(name, &["l4"], 6, &["gpugate"]))?;
     tenant.set_budget(json!({"gpuHours": 100}))?;
-    let fates = [
-        ("runs", Fate::Running("node")),
-        ("homeless", Fate::Unschedulable(MARKUP)),
-        ("crashes", Fate::Crashing("node", "\u{1b}[2Jout of memory")),
+    let states = [
+        ("runs", PodState::Running("node")),
+        ("homeless", PodState::Unschedulable(MARKUP)),
+        ("crashes", PodState::Crashing("node", "\u{1b}[2Jout of memory")),
     ];
-    for (name, fate) in fates {
+    for (name, state) in states {
         let job = tenant.submit(name, 1, Value::Null)?;
         tenant.running(&job)?;
-        kubelet::pod(tenant.api, &job, &fate)?;
+        kubelet::pod(tenant.api, &job, &state)?;
     }
     tenant.held(&tenant.submit("held", 2, Value::Null)?, "over_team_quota")?;
     let queued = tenant.api.create(&merged(
@@ -58,14 +58,14 @@ pub fn scene<'a>(world: &'a World, name: &str) -> Result<(Tenant<'a>, PathBuf)> 
     let own = tenant.api.as_user(name);
     eventually("the tenant's rights", || own.get(&format!("/api/v1/namespaces/{name}/pods")))?;
     let kubeconfig =
-        world.cluster.scratch.write(&format!("{name}.kubeconfig"), own.kubeconfig(name))?;
+        env.cluster.scratch.write(&format!("{name}.kubeconfig"), own.kubeconfig(name))?;
     Ok((tenant, kubeconfig))
 }
 
 #[test]
 fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
-    let world = World::shared();
-    let (tenant, kubeconfig) = scene(world, "asker")?;
+    let env = TestEnv::shared();
+    let (tenant, kubeconfig) = jobs_in_every_state(env, "asker")?;
     let cases = [
         (
             "job/held",
@@ -92,7 +92,7 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
         ("job.batch/runs", "none", "running", "It is running.", "kubectl logs runs-"),
     ];
     for (job, layer, state, words, next) in cases {
-        for kubeconfig in [&world.cluster.kubeconfig(), &kubeconfig] {
+        for kubeconfig in [&env.cluster.kubeconfig(), &kubeconfig] {
             let why = |format| {
                 gpugate(
                     &[
@@ -113,13 +113,13 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
                 (layer, state, i32::from(layer != "none")),
                 "{text:?}"
             );
-            assert_says(&text.out, words);
+            assert_contains(&text.stdout, words);
             assert!(answer.text("/next").starts_with(next), "{answer}");
         }
     }
 
     eventually("every part beside the queue's quota", || {
-        let answer = world.run(&["why", "rayjob", "queued", "-nasker", "-ojson"]).json();
+        let answer = env.run(&["why", "rayjob", "queued", "-nasker", "-ojson"]).json();
         let rows = answer
             .items("/requests")
             .iter()
@@ -131,31 +131,31 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
         Ok(())
     })?;
     let own = gpugate(&["why", "job/held", "--kubeconfig", kubeconfig.to_str().unwrap()], "");
-    assert_says(&own.out, "Not allowed   to see ClusterQueue asker");
+    assert_contains(&own.stdout, "Not allowed   to see ClusterQueue asker");
 
     // With no right to Workloads, Events still tell of a hold.
-    world.cluster.grant(
+    env.cluster.grant(
         "asker-jobs",
         &json!([{"apiGroups": ["*"], "resources": ["jobs", "events"], "verbs": ["get", "list"]}]),
     )?;
     assert_eq!(
-        world.run_as("asker-jobs", &["why", "job/held", "-nasker", "-ojson"]).json()["state"],
+        env.run_as("asker-jobs", &["why", "job/held", "-nasker", "-ojson"]).json()["state"],
         "held"
     );
-    let blind = world.run_as("stranger", &["why", "job/held", "-nasker"]);
+    let blind = env.run_as("stranger", &["why", "job/held", "-nasker"]);
     assert_eq!(blind.code, 2);
-    assert_says(&blind.out, "You are not allowed to see enough");
+    assert_contains(&blind.stdout, "You are not allowed to see enough");
 
-    let absent = world.run(&["why", "job/nothing", "-nasker"]);
+    let absent = env.run(&["why", "job/nothing", "-nasker"]);
     assert_eq!(absent.code, 2);
-    assert_says(&absent.err, "has no Job named \"nothing\"");
+    assert_contains(&absent.stderr, "has no Job named \"nothing\"");
     let nowhere = tenant
         .api
         .kubeconfig("asker")
         .replace(&tenant.api.url, &format!("https://127.0.0.1:{}", xtask::process::free_port()?));
-    let nowhere = world.cluster.scratch.write("nowhere.kubeconfig", nowhere)?;
-    assert_says(
-        &gpugate(&["why", "job/held", "--kubeconfig", nowhere.to_str().unwrap()], "").err,
+    let nowhere = env.cluster.scratch.write("nowhere.kubeconfig", nowhere)?;
+    assert_contains(
+        &gpugate(&["why", "job/held", "--kubeconfig", nowhere.to_str().unwrap()], "").stderr,
         "cannot reach the API server",
     );
     Ok(())
@@ -163,15 +163,15 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
 
 #[test]
 fn a_deployment_is_followed_through_its_pods_to_their_workloads() -> Result<()> {
-    let world = World::complete();
+    let env = TestEnv::with_all_kinds();
     let tenant =
-        Tenant::with_quota(&world.cluster, "serving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
+        Tenant::with_quota(&env.cluster, "serving", 8, json!({"namespaceGPUQuota": {"*": 1}}))?;
     tenant.api.create(&merged(
         tenant.workload("Deployment", "vllm", 1),
         &json!({"spec": {"replicas": 2}}),
     ))?;
     eventually("one of its two pods to be held", || {
-        let answer = world.run(&["why", "deploy/vllm", "-nserving", "-ojson"]).json();
+        let answer = env.run(&["why", "deploy/vllm", "-nserving", "-ojson"]).json();
         let notes: Vec<&str> = answer
             .items("/path")
             .iter()
@@ -187,14 +187,14 @@ fn a_deployment_is_followed_through_its_pods_to_their_workloads() -> Result<()> 
 #[test]
 fn the_place_in_the_queue_is_shown_while_the_visibility_api_answers() -> Result<()> {
     const GROUP: &str = "visibility.kueue.x-k8s.io";
-    let world = World::start(&Value::Null)?;
-    let tenant = Tenant::with_quota(&world.cluster, "line", 0, json!({}))?;
+    let env = TestEnv::start(&Value::Null)?;
+    let tenant = Tenant::with_quota(&env.cluster, "line", 0, json!({}))?;
     let workload = tenant.wait(&tenant.submit("third", 1, Value::Null)?, "made", |_| true)?;
-    let why = || world.run(&["why", "job/third", "-nline"]).out;
+    let why = || env.run(&["why", "job/third", "-nline"]).stdout;
     assert!(!why().contains("Place") && !why().contains("Unreachable"));
 
     let pending = json!({"items": [{"metadata": {"name": workload.name()}, "positionInLocalQueue": 2, "positionInClusterQueue": 6}]});
-    let mock = Server::start(&world.cluster.pki, move |request, _| {
+    let mock = Server::start(&env.cluster.pki, move |request, _| {
         match request.contains("/namespaces/line/localqueues/gpu/pendingworkloads") {
             true => pending.clone(),
             false => {
@@ -214,6 +214,6 @@ fn the_place_in_the_queue_is_shown_while_the_visibility_api_answers() -> Result<
     };
     says("3 in its LocalQueue, 7 in the ClusterQueue")?;
     drop(mock);
-    assert_says(&says("Unreachable   Kueue's visibility API")?, "Waiting for quota");
+    assert_contains(&says("Unreachable   Kueue's visibility API")?, "Waiting for quota");
     Ok(())
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::samples::{self, GPU};
-use xtask::{Lenient, eventually, merged};
+use xtask::{ValueExt, eventually, merged};
 
 use super::Tenant;
 
-pub fn note(workload: &Value) -> Value {
+pub fn decision(workload: &Value) -> Value {
     serde_json::from_str(workload.annotation("gpugate.dev/decision")).unwrap_or_default()
 }
 
-pub fn state(workload: &Value) -> &str {
+pub fn check_state(workload: &Value) -> &str {
     workload.text("/status/admissionChecks/0/state")
 }
 
@@ -25,7 +25,7 @@ pub fn is_running(workload: &Value) -> bool {
 }
 
 pub fn is_held(workload: &Value) -> bool {
-    state(workload) == "Retry"
+    check_state(workload) == "Retry"
         && workload.label("gpugate.dev/held") == "true"
         && workload["spec"]["active"] == false
 }
@@ -107,8 +107,9 @@ impl<'a> Tenant<'a> {
     }
 
     pub fn running(&self, job: &Value) -> Result<Value> {
-        let workload = self
-            .wait(job, "running", |w| is_running(w) && state(w) == "Ready" && !note(w).is_null())?;
+        let workload = self.wait(job, "running", |w| {
+            is_running(w) && check_state(w) == "Ready" && !decision(w).is_null()
+        })?;
         eventually("the job to be resumed", || {
             ensure!(self.api.reread(job)?["spec"]["suspend"] != true);
             Ok(workload.clone())
@@ -117,8 +118,8 @@ impl<'a> Tenant<'a> {
 
     /// Held for this reason, with no quota kept.
     pub fn held(&self, job: &Value, code: &str) -> Result<Value> {
-        let workload =
-            self.wait(job, "held", |w| is_held(w) && note(w)["code"] == code && w.is("Evicted"))?;
+        let workload = self
+            .wait(job, "held", |w| is_held(w) && decision(w)["code"] == code && w.is("Evicted"))?;
         assert!(workload.text("/status/admissionChecks/0/message").starts_with(code));
         if job["kind"] != "LeaderWorkerSet" {
             self.wait(job, "without quota", |w| is_held(w) && !w.is("QuotaReserved"))?;
@@ -129,10 +130,10 @@ impl<'a> Tenant<'a> {
 
     pub fn rejected(&self, job: &Value, code: &str) -> Result<Value> {
         let workload = self.wait(job, "rejected", |w| {
-            state(w) == "Rejected" && w.is("Evicted") && w["spec"]["active"] == false
+            check_state(w) == "Rejected" && w.is("Evicted") && w["spec"]["active"] == false
         })?;
         assert_eq!(
-            (&note(&workload)["decision"], &note(&workload)["code"]),
+            (&decision(&workload)["decision"], &decision(&workload)["code"]),
             (&json!("DENY"), &json!(code))
         );
         assert!(!workload.is("Admitted") && workload.label("gpugate.dev/held").is_empty());
@@ -180,7 +181,7 @@ impl<'a> Tenant<'a> {
             for event in events {
                 let workload = &event["object"];
                 let counts = event["type"] != "DELETED"
-                    && (state(workload) == "Ready" || workload.is("Admitted"))
+                    && (check_state(workload) == "Ready" || workload.is("Admitted"))
                     && !workload.is("Evicted")
                     && !workload.is("Finished");
                 let sets =

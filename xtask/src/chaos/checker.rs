@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::load::BAD_IMAGE;
 use super::{CAP, FRUGAL, RUN_TIME, TENANT};
 use crate::api::Api;
-use crate::{Lenient, samples};
+use crate::{ValueExt, samples};
 
 pub type Command<'a> = dyn Fn(&[&str]) -> Result<(bool, String)> + 'a;
 
@@ -16,7 +16,7 @@ pub struct Checker {
     api: Api,
     /// In GPU-seconds.
     budget: u64,
-    breaches: BTreeSet<String>,
+    violations: BTreeSet<String>,
     /// As last seen.
     jobs: Vec<Job>,
     held: BTreeSet<String>,
@@ -65,7 +65,7 @@ impl Job {
 
 impl Checker {
     pub fn new(api: Api, budget: u64) -> Self {
-        Self { api, budget, breaches: BTreeSet::new(), jobs: Vec::new(), held: BTreeSet::new() }
+        Self { api, budget, violations: BTreeSet::new(), jobs: Vec::new(), held: BTreeSet::new() }
     }
 
     /// Tests one moment. Returns something that is still to happen, if anything is.
@@ -95,18 +95,18 @@ impl Checker {
         for team in ["a", "b", "c"].into_iter().filter(|team| {
             of(team).filter(|job| job.is_cleared).map(|job| job.gpus).sum::<u64>() > CAP
         }) {
-            self.breaches.insert(format!("cap passed: team {team}"));
+            self.violations.insert(format!("cap passed: team {team}"));
         }
         let committed: u64 = of(FRUGAL.0)
             .map(|job| job.gpus * job.ran.unwrap_or(if job.is_cleared { RUN_TIME } else { 0 }))
             .sum();
-        self.breaches.extend((committed > self.budget).then(|| "budget passed".to_owned()));
+        self.violations.extend((committed > self.budget).then(|| "budget passed".to_owned()));
         for job in &self.jobs {
-            self.breaches.extend(
+            self.violations.extend(
                 (job.is_bad && (job.is_cleared || job.ran.is_some()))
                     .then(|| format!("bad job admitted: {}", job.name)),
             );
-            self.breaches.extend(
+            self.violations.extend(
                 (!job.is_bad && job.is_rejected)
                     .then(|| format!("good job rejected: {}", job.name)),
             );
@@ -148,7 +148,7 @@ impl Checker {
                 rows.filter_map(|row| row.text("/gpuHours").parse::<f64>().ok()).sum();
             let (charged, used) =
                 ((charged * 3600.0).round() as u64, job.gpus * job.ran.unwrap_or(0));
-            self.breaches.extend((charged != used).then(|| {
+            self.violations.extend((charged != used).then(|| {
                 format!(
                     "wrong charge: {} used {used} GPU-seconds, and was charged {charged}",
                     job.name
@@ -157,7 +157,7 @@ impl Checker {
         }
         for proof in ["verify", "replay"] {
             let (holds, said) = gpugate(&["evidence", proof])?;
-            self.breaches.extend((!holds).then(|| format!("evidence {proof} fails: {said}")));
+            self.violations.extend((!holds).then(|| format!("evidence {proof} fails: {said}")));
         }
         let count = |is_so: fn(&Job) -> bool| self.jobs.iter().filter(|job| is_so(job)).count();
         let (ran, rejected, held) =
@@ -166,7 +166,8 @@ impl Checker {
             "Of {} jobs, {ran} ran, {held} were held for a time, and {rejected} were rejected.",
             self.jobs.len()
         );
-        self.breaches.extend((ran == 0 || held == 0).then(|| "the load tested nothing".to_owned()));
-        Ok(self.breaches.into_iter().collect())
+        self.violations
+            .extend((ran == 0 || held == 0).then(|| "the load tested nothing".to_owned()));
+        Ok(self.violations.into_iter().collect())
     }
 }

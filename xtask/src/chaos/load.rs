@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{RUN_TIME, TENANT};
 use crate::api::Api;
-use crate::{Lenient, kueue, merged, samples};
+use crate::{ValueExt, kueue, merged, samples};
 
 pub const BAD_IMAGE: &str = "ghcr.io/acme-evil/x";
 /// More arrive only while fewer than this wait under a cap.

@@ -5,8 +5,8 @@
 
 mod checker;
 mod faults;
+mod injector;
 mod load;
-mod weather;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 
 use self::checker::Checker;
 use self::faults::FAULTS;
+use self::injector::FaultInjector;
 use self::load::Load;
-use self::weather::Weather;
 use crate::cluster::{Cluster, SERVICE_ACCOUNT};
 use crate::gpugate::Gpugate;
 use crate::kueue::Kueue;
@@ -39,12 +39,12 @@ pub struct Plan {
     /// With none, there is load for a while and no fault.
     pub rounds: u32,
     /// Has gpugate misread its policy, its budget and when jobs end, to show that the checker can fail.
-    pub has_bugs: bool,
+    pub plants_bugs: bool,
 }
 
-struct Stage {
+struct Harness {
     replicas: Vec<Gpugate>,
-    weather: Arc<Weather>,
+    injector: Arc<FaultInjector>,
     binary: PathBuf,
     random: fastrand::Rng,
     cluster: Cluster,
@@ -63,9 +63,9 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
     let budget = FRUGAL.1 * u64::from(plan.rounds.max(1));
     furnish(&cluster, budget)?;
 
-    let (weather, service) = (Arc::new(Weather::new(plan.has_bugs)), Service::start()?);
+    let (injector, service) = (Arc::new(FaultInjector::new(plan.plants_bugs)), Service::start()?);
     let replicas = [0, 1]
-        .map(|_| replica(binary, &cluster, &weather))
+        .map(|_| replica(binary, &cluster, &injector))
         .into_iter()
         .collect::<Result<Vec<_>>>()?;
     replicas
@@ -74,16 +74,16 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
     cluster.register_with(&json!({"webhook": {"url": service.url, "timeoutSeconds": 2}}))?;
 
     let (api, is_over) = (cluster.admin.clone(), AtomicBool::new(false));
-    let mut stage = Stage {
+    let mut harness = Harness {
         replicas,
-        weather,
+        injector,
         binary: binary.to_owned(),
         random: fastrand::Rng::with_seed(plan.seed),
         cluster,
     };
     let (mut load, mut checker) =
-        (Load::new(api.clone(), stage.random.fork()), Checker::new(api, budget));
-    let mut breaches = std::thread::scope(|scope| {
+        (Load::new(api.clone(), harness.random.fork()), Checker::new(api, budget));
+    let mut violations = std::thread::scope(|scope| {
         let until_over = |step: &mut dyn FnMut()| {
             while !is_over.load(Ordering::Relaxed) {
                 step();
@@ -93,7 +93,7 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
         let (load, checker) = (&mut load, &mut checker);
         scope.spawn(move || until_over(&mut || load.step(true)));
         scope.spawn(move || until_over(&mut || drop(checker.look())));
-        let outcome = stage.strike(plan.rounds);
+        let outcome = harness.strike(plan.rounds);
         is_over.store(true, Ordering::Relaxed);
         outcome
     })?;
@@ -103,15 +103,15 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
         load.step(false);
         checker.look()?.map_or(Ok(()), |waiting| Err(anyhow!("{waiting}")))
     });
-    breaches.extend(drained.err().map(|error| format!("stuck: {error:#}")));
-    let found = checker.finish(&|arguments| stage.command(arguments));
-    breaches.extend(
+    violations.extend(drained.err().map(|error| format!("stuck: {error:#}")));
+    let found = checker.finish(&|arguments| harness.command(arguments));
+    violations.extend(
         found.unwrap_or_else(|error| vec![format!("no account of the charges: {error:#}")]),
     );
-    if !breaches.is_empty() && !plan.has_bugs {
-        stage.replicas.iter().for_each(|replica| eprintln!("{}", replica.process.tail()));
+    if !violations.is_empty() && !plan.plants_bugs {
+        harness.replicas.iter().for_each(|replica| eprintln!("{}", replica.process.tail()));
     }
-    Ok(breaches)
+    Ok(violations)
 }
 
 fn furnish(cluster: &Cluster, budget: u64) -> Result<()> {
@@ -140,11 +140,11 @@ fn furnish(cluster: &Cluster, budget: u64) -> Result<()> {
 }
 
 /// Behind the relay, and with a clock that a file can step.
-fn replica(binary: &Path, cluster: &Cluster, weather: &Arc<Weather>) -> Result<Gpugate> {
-    let (api, weather) = (cluster.admin.as_user(SERVICE_ACCOUNT), Arc::clone(weather));
+fn replica(binary: &Path, cluster: &Cluster, injector: &Arc<FaultInjector>) -> Result<Gpugate> {
+    let (api, injector) = (cluster.admin.as_user(SERVICE_ACCOUNT), Arc::clone(injector));
     let kubeconfig = cluster.scratch.write(
         &format!("relay-{:08x}", fastrand::u32(..)),
-        relay::start(move |call| weather.answer(call, &api))?,
+        relay::start(move |call| injector.answer(call, &api))?,
     )?;
     let mut faketime = std::process::Command::new(tools::FAKETIME.program("faketime")?);
     let library =
@@ -167,20 +167,20 @@ fn replica(binary: &Path, cluster: &Cluster, weather: &Arc<Weather>) -> Result<G
     )
 }
 
-impl Stage {
+impl Harness {
     fn strike(&mut self, rounds: u32) -> Result<Vec<String>> {
-        let mut breaches = Vec::new();
+        let mut violations = Vec::new();
         std::thread::sleep(Duration::from_secs(if rounds == 0 { 20 } else { 3 }));
         for _ in 0..rounds {
             let mut faults = FAULTS;
             self.random.shuffle(&mut faults);
             for (name, fault) in faults {
                 eprintln!("{:.0} {name}", jiff::Timestamp::now());
-                breaches.extend(fault(self).context(name)?);
+                violations.extend(fault(self).context(name)?);
                 self.pause();
             }
         }
-        Ok(breaches)
+        Ok(violations)
     }
 
     fn pause(&mut self) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::api::collection_of;
 use crate::cluster::Cluster;
 use crate::process::Process;
-use crate::{Lenient, eventually, samples};
+use crate::{ValueExt, eventually, samples};
 
 pub const USER: &str = "system:serviceaccount:kueue-system:kueue-controller-manager";
 
@@ -21,7 +21,7 @@ pub enum Kueue {
 impl Kueue {
     /// Installs the CRDs, starts it, and returns once its webhook suspends queued jobs.
     pub fn start(cluster: &Cluster) -> Result<Self> {
-        cluster.install_foreign_crds()?;
+        cluster.install_third_party_crds()?;
         cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
         cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
         let mut kueue = match std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()) {

@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::USER;
-use crate::cluster::{Cluster, at_url};
+use crate::cluster::{Cluster, with_webhook_url};
 use crate::process::{Process, free_port};
-use crate::{Lenient, crds, merged, read_yaml, upstream};
+use crate::{ValueExt, crds, merged, read_yaml, upstream};
 
 pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     let upstream = upstream()
@@ -79,7 +79,11 @@ pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     for configuration in read_yaml(&upstream.join("kueue/webhooks.yaml"))?.into_iter().rev() {
         let name = json!({"metadata": {"name": format!("kueue-{}", configuration.name())}});
         let url = format!("https://127.0.0.1:{port}");
-        cluster.admin.apply(&at_url(merged(configuration, &name), &url, &cluster.pki.ca)?)?;
+        cluster.admin.apply(&with_webhook_url(
+            merged(configuration, &name),
+            &url,
+            &cluster.pki.ca,
+        )?)?;
     }
     Ok(process)
 }

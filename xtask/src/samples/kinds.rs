@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{GPU, template as plain};
-use crate::{Lenient, merged};
+use crate::{ValueExt, merged};
 
 /// An object of this kind whose only accelerated pod is one of `template`. It spells out the
 /// defaults that Kueue's webhook would otherwise write as invalid zeros, with no operator to set them.

@@ -94,7 +94,7 @@ pub fn cluster_queue(name: &str, flavors: &[&str], gpus: u64, checks: &[&str]) -
 
 /// The review that an API server would send.
 pub fn review(user: &str, object: &Value, old: Option<&Value>) -> Value {
-    use crate::Lenient;
+    use crate::ValueExt;
     let (group, version) = object.text("/apiVersion").split_once('/').unwrap_or(("", "v1"));
     json!({
         "apiVersion": "admission.k8s.io/v1",

@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::mirror::Mirror;
+use super::cache::Cache;
 use super::state::{time_used, with_condition, with_status};
 use super::webhook::is_queued;
 use crate::samples::{self, GATE, KINDS, QUEUE};
-use crate::{Lenient, merged};
+use crate::{ValueExt, merged};
 
-pub fn reconcile(mirror: &mut Mirror) {
+pub fn reconcile(cache: &mut Cache) {
     let mut by_owner: HashMap<String, Vec<Arc<Value>>> = HashMap::new();
-    for workload in mirror.all("Workload") {
+    for workload in cache.all("Workload") {
         by_owner
             .entry(workload.text("/metadata/ownerReferences/0/uid").to_owned())
             .or_default()
@@ -22,21 +22,21 @@ pub fn reconcile(mirror: &mut Mirror) {
     for job in KINDS
         .iter()
         .chain(&["Pod"])
-        .flat_map(|kind| mirror.all(kind))
+        .flat_map(|kind| cache.all(kind))
         .filter(|job| is_queued(job))
         .collect::<Vec<_>>()
     {
         let mut workloads = by_owner.remove(job.text("/metadata/uid")).unwrap_or_default();
         if job.text("/kind") == "LeaderWorkerSet" {
-            groups(mirror, &job, &workloads);
+            groups(cache, &job, &workloads);
             continue;
         }
         let made = workloads.len();
         workloads.retain(|workload| !workload.is("Finished"));
         match workloads.as_slice() {
             [] if job.is("Complete") => {}
-            [] => mirror.create(&workload_for(mirror, &job, made)),
-            [workload] => follow(mirror, &job, workload, made),
+            [] => cache.create(&workload_for(cache, &job, made)),
+            [workload] => follow(cache, &job, workload, made),
             // A larger slice is waiting for quota.
             _ => {}
         }
@@ -44,27 +44,27 @@ pub fn reconcile(mirror: &mut Mirror) {
     // What the garbage collector would do.
     for workload in by_owner.values().flatten() {
         let owner = workload.at("/metadata/ownerReferences/0");
-        if mirror
+        if cache
             .get(owner.text("/kind"), workload.text("/metadata/namespace"), owner.text("/name"))
             .is_none()
         {
-            mirror.delete(workload);
+            cache.delete(workload);
         }
     }
 }
 
 /// With no pods to stop, an evicted group never loses `QuotaReserved`.
-fn groups(mirror: &mut Mirror, job: &Value, workloads: &[Arc<Value>]) {
+fn groups(cache: &mut Cache, job: &Value, workloads: &[Arc<Value>]) {
     for index in workloads.len()..number(job, "/spec/replicas") as usize {
-        mirror.create(&workload_for(mirror, job, index));
+        cache.create(&workload_for(cache, job, index));
     }
     for workload in workloads {
-        copy_gate(mirror, job, workload);
+        copy_gate(cache, job, workload);
     }
 }
 
-fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
-    let wanted = workload_for(mirror, job, made);
+fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
+    let wanted = workload_for(cache, job, made);
     let counts = |w: &Value| {
         w.items("/spec/podSets").iter().map(|set| number(set, "/count")).collect::<Vec<_>>()
     };
@@ -79,7 +79,7 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
     let is_partial = !workload.at("/spec/podSets/0/minCount").is_null() && has_quota;
 
     if job.is("Complete") {
-        mirror.put_status(&with_condition(
+        cache.put_status(&with_condition(
             workload.clone(),
             "Finished",
             true,
@@ -90,19 +90,19 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
         && (counts(&wanted) != counts(workload) || wanted.at(limit) != workload.at(limit))
     {
         if !has_quota || (is_elastic && counts(&wanted) < counts(workload)) {
-            mirror.patch(workload, json!({"spec": {"podSets": wanted.at("/spec/podSets"), "maximumExecutionTimeSeconds": wanted.at(limit)}}));
+            cache.patch(workload, json!({"spec": {"podSets": wanted.at("/spec/podSets"), "maximumExecutionTimeSeconds": wanted.at(limit)}}));
         } else if is_elastic {
             let replaces = format!("{}/{}", workload.text("/metadata/namespace"), workload.name());
-            mirror.create(&merged(wanted, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-replacement-for": replaces}}})));
-        } else if is_suspended || mirror.patch(job, json!({"spec": {"suspend": true}})) {
-            mirror.delete(workload);
+            cache.create(&merged(wanted, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-replacement-for": replaces}}})));
+        } else if is_suspended || cache.patch(job, json!({"spec": {"suspend": true}})) {
+            cache.delete(workload);
         }
-    } else if copy_gate(mirror, job, workload) || reclaim(mirror, job, workload) {
+    } else if copy_gate(cache, job, workload) || reclaim(cache, job, workload) {
     } else if should_run == is_suspended && !is_growing {
         match (job.text("/kind"), should_run) {
-            ("Pod", true) => drop(mirror.patch(job, json!({"spec": {"schedulingGates": null}}))),
-            ("Pod", false) => mirror.delete(job),
-            _ => drop(mirror.patch(job, json!({"spec": {"suspend": !should_run}}))),
+            ("Pod", true) => drop(cache.patch(job, json!({"spec": {"schedulingGates": null}}))),
+            ("Pod", false) => cache.delete(job),
+            _ => drop(cache.patch(job, json!({"spec": {"suspend": !should_run}}))),
         }
     } else if workload.is("Evicted") && has_quota {
         let reason = workload.condition("Evicted").text("/reason").to_owned();
@@ -114,7 +114,7 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
         );
         cleared = with_condition(cleared, "QuotaReserved", false, "Pending", "evicted");
         cleared = with_condition(cleared, "Admitted", false, "NoReservation", "evicted");
-        mirror.put_status(&with_condition(
+        cache.put_status(&with_condition(
             cleared,
             "Requeued",
             reason == "Preempted",
@@ -124,31 +124,31 @@ fn follow(mirror: &mut Mirror, job: &Value, workload: &Value, made: usize) {
     }
 }
 
-fn copy_gate(mirror: &mut Mirror, job: &Value, workload: &Value) -> bool {
+fn copy_gate(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
     let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
     job.annotation(GATE) != workload.annotation(GATE)
-        && mirror.patch(workload, json!({"metadata": {"annotations": {GATE: gates}}}))
+        && cache.patch(workload, json!({"metadata": {"annotations": {GATE: gates}}}))
 }
 
-fn reclaim(mirror: &mut Mirror, job: &Value, workload: &Value) -> bool {
+fn reclaim(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
     let Some(done) = job.at("/status/succeeded").as_u64() else { return false };
     let spare = number(job, "/spec/parallelism")
         .saturating_sub(number(job, "/spec/completions").saturating_sub(done));
     let pods = json!([{"name": "main", "count": spare}]);
     spare > 0
         && *workload.at("/status/reclaimablePods") != pods
-        && mirror.put_status(&with_status(workload.clone(), &json!({"reclaimablePods": pods})))
+        && cache.put_status(&with_status(workload.clone(), &json!({"reclaimablePods": pods})))
 }
 
 fn number(object: &Value, pointer: &str) -> u64 {
     object.at(pointer).as_u64().unwrap_or(1)
 }
 
-fn workload_for(mirror: &Mirror, job: &Value, index: usize) -> Value {
+fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
     let kind = job.text("/kind");
     let name =
         format!("{}-{}-{index}-{:.5}", kind.to_lowercase(), job.name(), job.text("/metadata/uid"));
-    let class = mirror.get("WorkloadPriorityClass", "", job.label("kueue.x-k8s.io/priority-class"));
+    let class = cache.get("WorkloadPriorityClass", "", job.label("kueue.x-k8s.io/priority-class"));
     let spec = json!({
         "queueName": job.label(QUEUE),
         "priority": class.map_or(json!(0), |class| class.at("/value").clone()),

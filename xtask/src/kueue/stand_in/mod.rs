@@ -3,8 +3,8 @@
 //! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ,
 //! this is wrong.
 
+mod cache;
 mod jobs;
-mod mirror;
 mod scheduler;
 mod state;
 mod webhook;
@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 
-use self::mirror::Mirror;
+use self::cache::Cache;
 use crate::cluster::Cluster;
 
 pub struct StandIn {
@@ -27,17 +27,17 @@ impl StandIn {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
-        let (mut mirror, stop) = (
-            Mirror::start(cluster.admin.as_user(super::USER), &is_stopped),
+        let (mut cache, stop) = (
+            Cache::start(cluster.admin.as_user(super::USER), &is_stopped),
             Arc::clone(&is_stopped),
         );
         std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
-                mirror.catch_up();
-                jobs::reconcile(&mut mirror);
-                workloads::reconcile(&mut mirror);
-                scheduler::schedule(&mut mirror);
-                scheduler::report(&mut mirror);
+                cache.catch_up();
+                jobs::reconcile(&mut cache);
+                workloads::reconcile(&mut cache);
+                scheduler::schedule(&mut cache);
+                scheduler::report(&mut cache);
             }
         });
         Ok(Self { is_stopped, _webhook })

@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::mirror::Mirror;
+use super::cache::Cache;
 use super::state::{check_in, evicted, is_active, with_condition, with_status};
-use crate::Lenient;
+use crate::ValueExt;
 use crate::samples::{GATE, GPU};
 
-pub fn queue_of(mirror: &Mirror, workload: &Value) -> Option<Arc<Value>> {
-    let local = mirror.get(
+pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
+    let local = cache.get(
         "LocalQueue",
         workload.text("/metadata/namespace"),
         workload.text("/spec/queueName"),
     )?;
-    mirror.get("ClusterQueue", "", local.text("/spec/clusterQueue"))
+    cache.get("ClusterQueue", "", local.text("/spec/clusterQueue"))
 }
 
-pub fn schedule(mirror: &mut Mirror) {
+pub fn schedule(cache: &mut Cache) {
     let is_queued = |w: &Arc<Value>| {
         is_active(w)
             && !w.is("Finished")
@@ -27,8 +27,7 @@ pub fn schedule(mirror: &mut Mirror) {
             && w.annotation(GATE).is_empty()
             && w.condition("Requeued").text("/status") != "False"
     };
-    let mut queued: Vec<Arc<Value>> =
-        mirror.all("Workload").into_iter().filter(is_queued).collect();
+    let mut queued: Vec<Arc<Value>> = cache.all("Workload").into_iter().filter(is_queued).collect();
     queued.sort_by_cached_key(|w| {
         (
             Reverse(priority(w)),
@@ -39,19 +38,19 @@ pub fn schedule(mirror: &mut Mirror) {
     let mut blocked = Vec::new();
     for workload in queued {
         let Some(queue) =
-            queue_of(mirror, &workload).filter(|queue| !blocked.contains(&queue.name().to_owned()))
+            queue_of(cache, &workload).filter(|queue| !blocked.contains(&queue.name().to_owned()))
         else {
             continue;
         };
         let checks = queue.items("/spec/admissionChecksStrategy/admissionChecks");
         let is_ready = checks.len() == workload.items("/status/admissionChecks").len()
             && checks.iter().all(|check| {
-                mirror
+                cache
                     .get("AdmissionCheck", "", check.text("/name"))
                     .is_some_and(|check| check.is("Active"))
             });
         let is_refused = check_in(&workload, "Retry").or(check_in(&workload, "Rejected")).is_some();
-        if !(is_ready && !is_refused && reserve(mirror, &queue, &workload))
+        if !(is_ready && !is_refused && reserve(cache, &queue, &workload))
             && queue.text("/spec/queueingStrategy") == "StrictFIFO"
         {
             blocked.push(queue.name().to_owned());
@@ -60,9 +59,9 @@ pub fn schedule(mirror: &mut Mirror) {
 }
 
 /// What each ClusterQueue has reserved.
-pub fn report(mirror: &mut Mirror) {
-    let workloads = mirror.all("Workload");
-    for queue in mirror.all("ClusterQueue") {
+pub fn report(cache: &mut Cache) {
+    let workloads = cache.all("Workload");
+    for queue in cache.all("ClusterQueue") {
         let reservation = |flavor: &Value| {
             let holders = workloads.iter().filter(|w| {
                 w.text("/status/admission/clusterQueue") == queue.name() && !w.is("Finished")
@@ -74,7 +73,7 @@ pub fn report(mirror: &mut Mirror) {
             queue.items("/spec/resourceGroups/0/flavors").iter().map(reservation).collect();
         if *queue.at("/status/flavorsReservation") != reserved {
             let next = with_status(Value::clone(&queue), &json!({"flavorsReservation": reserved}));
-            mirror.put_status(&with_condition(
+            cache.put_status(&with_condition(
                 next,
                 "Active",
                 true,
@@ -85,12 +84,12 @@ pub fn report(mirror: &mut Mirror) {
     }
 }
 
-fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
+fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
     let namespace = workload.text("/metadata/namespace");
     let replaced =
         workload.annotation("kueue.x-k8s.io/workload-slice-replacement-for").split_once('/');
-    let replaced = replaced.and_then(|(_, name)| mirror.get("Workload", namespace, name));
-    let mut holders = mirror.all("Workload");
+    let replaced = replaced.and_then(|(_, name)| cache.get("Workload", namespace, name));
+    let mut holders = cache.all("Workload");
     // Quota is handed on at deactivation, well before the status says so.
     holders.retain(|w| {
         w.text("/status/admission/clusterQueue") == queue.name()
@@ -103,7 +102,7 @@ fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
     let most = sets.first().and_then(|set| set.at("/count").as_u64()).unwrap_or(0);
     let least = workload.at("/spec/podSets/0/minCount").as_u64().unwrap_or(most);
     for flavor in queue.items("/spec/resourceGroups/0/flavors") {
-        let labels = mirror.get("ResourceFlavor", "", flavor.text("/name")).unwrap_or_default();
+        let labels = cache.get("ResourceFlavor", "", flavor.text("/name")).unwrap_or_default();
         if !sets.iter().all(|set| {
             per_pod(set) == 0 || suits(set.at("/template/spec"), labels.at("/spec/nodeLabels"))
         }) {
@@ -142,9 +141,9 @@ fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
         if reserved.is("Evicted") {
             reserved = with_condition(reserved, "Evicted", false, "QuotaReserved", "");
         }
-        let is_stored = mirror.put_status(&reserved);
+        let is_stored = cache.put_status(&reserved);
         if let Some(old) = replaced.filter(|old| is_stored && !old.is("Finished")) {
-            mirror.put_status(&with_condition(
+            cache.put_status(&with_condition(
                 Value::clone(&old),
                 "Finished",
                 true,
@@ -161,7 +160,7 @@ fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
         .filter(|w| may_preempt && priority(w) < priority(workload))
         .min_by_key(|w| priority(w))
     {
-        mirror.put_status(&evicted(
+        cache.put_status(&evicted(
             Value::clone(victim),
             "Preempted",
             "Preempted to accommodate a workload",
@@ -169,7 +168,7 @@ fn reserve(mirror: &mut Mirror, queue: &Value, workload: &Value) -> bool {
     } else if workload.condition("QuotaReserved").is_null() {
         let message =
             format!("couldn't assign flavors to pod set main: insufficient unused quota for {GPU}");
-        mirror.put_status(&with_condition(
+        cache.put_status(&with_condition(
             workload.clone(),
             "QuotaReserved",
             false,

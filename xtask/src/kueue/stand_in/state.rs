@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Lenient, merged};
+use crate::{ValueExt, merged};
 
 pub fn now() -> String {
     format!("{:.0}", Timestamp::now())

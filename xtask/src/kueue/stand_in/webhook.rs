@@ -4,9 +4,9 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, at_url};
+use crate::cluster::{Cluster, with_webhook_url};
 use crate::https::Server;
-use crate::{Lenient, samples};
+use crate::{ValueExt, samples};
 
 pub fn start(cluster: &Cluster) -> Result<Server> {
     let server = Server::start(&cluster.pki, |_, body| {
@@ -31,7 +31,7 @@ pub fn start(cluster: &Cluster) -> Result<Server> {
             ],
         }],
     });
-    cluster.admin.apply(&at_url(
+    cluster.admin.apply(&with_webhook_url(
         configuration,
         &format!("https://127.0.0.1:{}", server.port),
         &cluster.pki.ca,

@@ -2,22 +2,22 @@
 
 use serde_json::{Value, json};
 
-use super::mirror::Mirror;
+use super::cache::Cache;
 use super::scheduler::queue_of;
 use super::state::{check_in, evicted, is_active, pending, time_used, with_condition, with_status};
-use crate::Lenient;
+use crate::ValueExt;
 
-pub fn reconcile(mirror: &mut Mirror) {
-    for workload in mirror.all("Workload").iter().filter(|workload| !workload.is("Finished")) {
+pub fn reconcile(cache: &mut Cache) {
+    for workload in cache.all("Workload").iter().filter(|workload| !workload.is("Finished")) {
         if is_active(workload) && workload.is("DeactivationTarget") {
-            mirror.patch(workload, json!({"spec": {"active": false}}));
-        } else if let Some(next) = next_status(mirror, Value::clone(workload)) {
-            mirror.put_status(&next);
+            cache.patch(workload, json!({"spec": {"active": false}}));
+        } else if let Some(next) = next_status(cache, Value::clone(workload)) {
+            cache.put_status(&next);
         }
     }
 }
 
-fn next_status(mirror: &Mirror, workload: Value) -> Option<Value> {
+fn next_status(cache: &Cache, workload: Value) -> Option<Value> {
     if !is_active(&workload) && !workload.is("Evicted") {
         let (reason, message) = match workload.condition("DeactivationTarget") {
             target if workload.is("DeactivationTarget") => (
@@ -40,7 +40,7 @@ fn next_status(mirror: &Mirror, workload: Value) -> Option<Value> {
     {
         return Some(with_condition(workload, "Requeued", true, "Reactivated", ""));
     }
-    let queue = queue_of(mirror, &workload)?;
+    let queue = queue_of(cache, &workload)?;
     let wanted: Vec<&str> = queue
         .items("/spec/admissionChecksStrategy/admissionChecks")
         .iter()

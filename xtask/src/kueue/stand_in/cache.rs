@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Lenient;
+use crate::ValueExt;
 use crate::api::{Api, Reply, path_of};
 
 const WATCHED: [&str; 11] = [
@@ -26,14 +26,14 @@ const WATCHED: [&str; 11] = [
     "kueue.x-k8s.io/v1beta2/workloadpriorityclasses",
 ];
 
-pub struct Mirror {
+pub struct Cache {
     api: Api,
     events: Receiver<Value>,
     /// By kind, namespace and name.
     objects: BTreeMap<[String; 3], Arc<Value>>,
 }
 
-impl Mirror {
+impl Cache {
     pub fn start(api: Api, is_stopped: &Arc<AtomicBool>) -> Self {
         let (sender, events) = channel();
         for path in WATCHED {

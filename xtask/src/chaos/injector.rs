@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::relay::{self, Answer, Call};
-use crate::{Lenient, merged};
+use crate::relay::{self, Request, Response};
+use crate::{ValueExt, merged};
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Trouble {
+pub enum ApiFault {
     #[default]
     None,
     /// Half of all calls get this status, and never reach the API server. A 409 is for writes alone.
@@ -21,60 +21,60 @@ pub enum Trouble {
     ExpiredWatches,
 }
 
-pub struct Weather {
-    trouble: Mutex<Trouble>,
-    has_bugs: bool,
+pub struct FaultInjector {
+    trouble: Mutex<ApiFault>,
+    plants_bugs: bool,
 }
 
-impl Weather {
-    pub fn new(has_bugs: bool) -> Self {
-        Self { trouble: Mutex::default(), has_bugs }
+impl FaultInjector {
+    pub fn new(plants_bugs: bool) -> Self {
+        Self { trouble: Mutex::default(), plants_bugs }
     }
 
-    pub fn set(&self, trouble: Trouble) {
+    pub fn set(&self, trouble: ApiFault) {
         *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) = trouble;
     }
 
-    fn now(&self) -> Trouble {
+    fn now(&self) -> ApiFault {
         *self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn answer(self: &Arc<Self>, call: &Call, api: &Api) -> Answer {
+    pub fn answer(self: &Arc<Self>, call: &Request, api: &Api) -> Response {
         let (is_hit, is_write) = (fastrand::bool(), call.method != "GET");
         match self.now() {
-            Trouble::Status(code) if is_hit && (is_write || code != 409) => {
-                return Answer::failure(code, "MadeUp");
+            ApiFault::Status(code) if is_hit && (is_write || code != 409) => {
+                return Response::failure(code, "MadeUp");
             }
-            Trouble::LostReplies if is_hit && is_write => {
+            ApiFault::LostReplies if is_hit && is_write => {
                 call.forward(api);
-                return Answer::HangUp;
+                return Response::Disconnect;
             }
             _ => {}
         }
         match call.forward(api) {
-            Answer::Whole(200, body) if !is_write => Answer::Whole(200, self.list(call, body)),
-            Answer::Lines(lines) => {
-                let (weather, mut has_ended) = (Arc::clone(self), false);
-                Answer::Lines(Box::new(lines.map_while(move |line| match weather.now() {
+            Response::Body(200, body) if !is_write => Response::Body(200, self.list(call, body)),
+            Response::Stream(lines) => {
+                let (injector, mut has_ended) = (Arc::clone(self), false);
+                Response::Stream(Box::new(lines.map_while(move |line| match injector.now() {
                     _ if has_ended => None,
-                    Trouble::DroppedWatches => None,
-                    Trouble::ExpiredWatches => {
+                    ApiFault::DroppedWatches => None,
+                    ApiFault::ExpiredWatches => {
                         has_ended = true;
                         Some(
                             json!({"type": "ERROR", "object": relay::status(410, "Expired")})
                                 .to_string(),
                         )
                     }
-                    _ => Some(weather.misread(line, "/object")),
+                    _ => Some(injector.misread(line, "/object")),
                 })))
             }
             other => other,
         }
     }
 
-    fn list(&self, call: &Call, body: String) -> String {
+    fn list(&self, call: &Request, body: String) -> String {
         let garbage = r#""items":[{"metadata":{"name":"garbage","namespace":"chaos","labels":7},"spec":"?","status":[]},{"#;
-        match self.now() == Trouble::ExpiredWatches && !call.path.contains("gpugate") {
+        match self.now() == ApiFault::ExpiredWatches && !call.path.contains("gpugate") {
             true => body.replacen(r#""items":[{"#, garbage, 1),
             false => self.misread(body, "/items/0"),
         }
@@ -82,7 +82,8 @@ impl Weather {
 
     /// The planted bugs, in the object at this pointer.
     fn misread(&self, text: String, pointer: &str) -> String {
-        let Some(mut whole) = serde_json::from_str::<Value>(&text).ok().filter(|_| self.has_bugs)
+        let Some(mut whole) =
+            serde_json::from_str::<Value>(&text).ok().filter(|_| self.plants_bugs)
         else {
             return text;
         };
