@@ -6,11 +6,11 @@
 mod api;
 mod cli;
 mod cluster;
+mod console;
 mod controller;
 mod evidence;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod insight;
 mod journal;
 mod ledger;
 mod manifest;
@@ -20,6 +20,7 @@ mod telemetry;
 #[cfg(test)]
 mod testing;
 mod tls;
+mod views;
 mod webhook;
 
 pub use cli::run;

@@ -11,17 +11,12 @@ mod ui;
 mod usage;
 mod why;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::cluster::client::{ApiError, Client, NamespacedClient};
-use crate::cluster::reader::{self, ClusterReader};
-use crate::journal::JournalError;
-use crate::journal::reader::Journal;
-use crate::manifest::load;
 
 /// Guards a Kubernetes cluster's GPUs.
 #[derive(Parser)]
@@ -101,47 +96,8 @@ struct Home {
 
 impl Home {
     async fn open(&self) -> Result<NamespacedClient, ApiError> {
-        Ok(NamespacedClient {
-            client: self.connection.open().await?,
-            namespace: self.gpugate_namespace.clone(),
-        })
-    }
-
-    /// Under the settings in this file, else the server's if the caller may read them, else the defaults.
-    async fn survey(&self, config: Option<&Path>) -> anyhow::Result<ClusterReader> {
         let client = self.connection.open().await?;
-        let settings = match config {
-            Some(_) => load::settings(config)?,
-            None => reader::settings(&client, &self.gpugate_namespace).await?.unwrap_or_default(),
-        };
-        Ok(ClusterReader::new(client, settings.into()))
-    }
-
-    /// Reads from the journal. A part that is missing may just have been compacted away, so it
-    /// counts as damage only if it stays missing from the newest head.
-    async fn read<T>(
-        &self,
-        read: impl AsyncFn(&Journal, &NamespacedClient) -> Result<T, JournalError>,
-    ) -> anyhow::Result<T> {
-        let shelf = self.open().await?;
-        let attempt = async || match Journal::open(&shelf).await? {
-            Some(journal) => read(&journal, &shelf).await.map(Some),
-            None => Ok(None),
-        };
-        let mut outcome = attempt().await;
-        for _ in 0..4 {
-            if matches!(outcome, Err(JournalError::Damaged(_))) {
-                outcome = attempt().await;
-            }
-        }
-        outcome?.with_context(|| self.no_journal())
-    }
-
-    fn no_journal(&self) -> String {
-        format!(
-            "namespace {} has no journal; if gpugate runs in another, name it with --gpugate-namespace",
-            self.gpugate_namespace
-        )
+        Ok(NamespacedClient { client, namespace: self.gpugate_namespace.clone() })
     }
 }
 

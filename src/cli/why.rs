@@ -8,10 +8,11 @@ use clap::Args;
 use super::output::{self, BAD, BOLD, DIM, Format, GOOD, WARN};
 use super::{Home, Outcome};
 use crate::cluster::now;
-use crate::insight::diagnosis::{Diagnosis, diagnose};
-use crate::insight::gather::{self, Found};
-use crate::insight::stages::{Layer, State};
 use crate::model::prose::{joined, printable, quoted};
+use crate::views::diagnosis::{Diagnosis, diagnose};
+use crate::views::gather::{self, Found};
+use crate::views::installation;
+use crate::views::stages::{Layer, State};
 
 #[derive(Args)]
 pub struct Options {
@@ -32,7 +33,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (kind, name) = job
         .split_once('/')
         .with_context(|| format!("name the kind too, as in job/{}", printable(&job)))?;
-    let mut survey = options.home.survey(None).await?;
+    let mut survey = installation::reader(&options.home.open().await?, None).await?;
     let settings = std::sync::Arc::clone(&survey.snapshot.settings);
     let kinds =
         || settings.accelerators.kinds().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
@@ -59,17 +60,6 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     })
 }
 
-pub fn layer_name(layer: Layer) -> &'static str {
-    match layer {
-        Layer::Policy => "GPU policy (gpugate)",
-        Layer::Quota => "Queue and quota (Kueue)",
-        Layer::Placement => "Pod placement (the scheduler)",
-        Layer::Application => "The application",
-        Layer::None => "None",
-        Layer::Unknown => "Unknown",
-    }
-}
-
 fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     let Diagnosis { kind, namespace, name, stage, summary, .. } = diagnosis;
     let style = match stage.layer {
@@ -81,7 +71,7 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     let subject = printable(&format!("{kind} {namespace}/{name}"));
     let mut out =
         format!("{BOLD}{subject}{BOLD:#}: {style}{}{style:#}\n{summary}\n\n", stage.state);
-    out += &line("Layer", layer_name(stage.layer));
+    out += &line("Layer", stage.layer.title());
     if let Some(condition) = &stage.condition {
         let since = condition
             .since

@@ -135,7 +135,7 @@ fn the_shell_script_and_the_style_sheet_pass_their_linters() -> Result<()> {
         "lint",
         "--error-on-warnings",
         "--skip=style/noDescendingSpecificity",
-        "src/cli/ui/console.css",
+        "src/console/console.css",
     ];
     tools::run(Command::new(LINTERS.program("biome")?).args(lint).current_dir(repo(""))).map(drop)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "model",
     "policy",
     "ledger",
@@ -19,7 +19,8 @@ const LAYERS: [&str; 14] = [
     "tls",
     "controller",
     "webhook",
-    "insight",
+    "views",
+    "console",
     "cli",
 ];
 const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];

@@ -20,6 +20,7 @@ use crate::model::gpus::Gpus;
 use crate::model::prose::{counted, joined, printable};
 use crate::policy::engine;
 use crate::policy::finding::{Action, Code, Finding, Skipped};
+use crate::views::installation;
 
 /// The chart keeps the webhooks out of these, so no policy binds there.
 const UNJUDGED: &str = "kube-system,kube-public,kube-node-lease,gpu-operator,kueue-system";
@@ -67,7 +68,8 @@ struct Tally {
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (namespace, mut errors) = (options.namespace.as_deref(), Vec::new());
     let trial = load::readable(manifest::read(&options.policy), &mut errors);
-    let mut survey = options.home.survey(options.config.as_deref()).await?;
+    let mut survey =
+        installation::reader(&options.home.open().await?, options.config.as_deref()).await?;
     survey.read_rules(namespace).await?;
     load::add_rules(&mut survey.snapshot, &trial, &mut errors);
     load::add_facts(&mut survey.snapshot, &trial, namespace.unwrap_or("default"), &mut errors);

@@ -16,6 +16,7 @@ use crate::api::POLICIES;
 use crate::cluster::reader::ClusterReader;
 use crate::manifest::{self, Document, ManifestError, load};
 use crate::policy::snapshot::{Snapshot, Source};
+use crate::views::installation;
 
 #[derive(Args)]
 pub struct Options {
@@ -135,7 +136,8 @@ impl Files<'_> {
 
     async fn check_live(&self, errors: &mut Vec<ManifestError>) -> anyhow::Result<Option<Report>> {
         let mut survey: ClusterReader =
-            self.options.home.survey(self.options.config.as_deref()).await?;
+            installation::reader(&self.options.home.open().await?, self.options.config.as_deref())
+                .await?;
         let namespace =
             self.options.namespace.clone().unwrap_or(survey.client.default_namespace().to_owned());
         survey.read_rules(None).await?;

@@ -5,16 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use clap::Args;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::source::Source;
 use crate::cli::Outcome;
 use crate::cli::output::{self, Format};
-use crate::evidence::entry::{Body, Entry, Evidence};
-use crate::ledger::decision::Decision;
+use crate::evidence::entry::Body;
 use crate::model::prose::{printable, quoted};
-use crate::model::time::Time;
+use crate::views::decisions::Line;
+use crate::views::decisions::export::Source;
 
 #[derive(Args)]
 pub struct Filter {
@@ -36,41 +34,6 @@ pub struct Filter {
     /// Read an export, not the cluster
     #[arg(short, long)]
     pub file: Option<PathBuf>,
-}
-
-/// One decision, in short.
-#[derive(Serialize)]
-pub struct Line {
-    pub id: String,
-    seq: u64,
-    pub time: Time,
-    pub namespace: String,
-    pub owner: String,
-    pub workload: String,
-    pub team: Option<String>,
-    pub gpus: Value,
-    #[serde(flatten)]
-    pub decision: Decision,
-}
-
-impl Line {
-    pub fn of(entry: &Entry, evidence: &Evidence) -> Self {
-        let text = |pointer: &str| {
-            evidence.envelope.pointer(pointer).and_then(Value::as_str).map(str::to_owned)
-        };
-        let workload = &evidence.inputs.inputs.workload;
-        Self {
-            id: text("/trace_id").unwrap_or_default(),
-            seq: entry.seq,
-            time: entry.time,
-            namespace: workload.namespace.clone(),
-            owner: format!("{}/{}", workload.kind, workload.name),
-            workload: text("/details/workload").unwrap_or_default(),
-            team: text("/details/team"),
-            gpus: workload.gpus_per_group().number().into(),
-            decision: evidence.decision.clone(),
-        }
-    }
 }
 
 impl Filter {

@@ -1,17 +1,16 @@
 //! `gpugate evidence`: reading and proving the check's decisions.
 
-pub mod browse;
+mod browse;
 mod prove;
-pub mod source;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
-use self::source::Source;
 use super::output::{self, Format};
 use super::{Home, Outcome};
 use crate::journal::keys;
+use crate::views::decisions::export::Source;
 
 #[derive(Args)]
 pub struct Options {
@@ -60,25 +59,39 @@ enum Command {
     Keys,
 }
 
+async fn open(file: Option<&Path>, home: &Home) -> anyhow::Result<Source> {
+    match file {
+        Some(path) => Source::from_file(path),
+        None => Source::from_cluster(&home.open().await?).await,
+    }
+}
+
 pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     let (home, format) = (&options.home, options.output);
     match options.command {
         Command::List(filter) => {
-            browse::list(Source::open(filter.file.as_deref(), home).await?, &filter, format)
+            browse::list(open(filter.file.as_deref(), home).await?, &filter, format)
         }
-        Command::Show { id, file } => {
-            browse::show(Source::open(file.as_deref(), home).await?, &id, format)
+        Command::Show { id, file } => browse::show(open(file.as_deref(), home).await?, &id, format),
+        Command::Export => {
+            for batch in open(None, home).await?.batches {
+                output::print(&String::from_utf8_lossy(&batch?))?;
+            }
+            Ok(Outcome::Fine)
         }
-        Command::Export => Source::open(None, home).await?.print().map(|()| Outcome::Fine),
         Command::Verify { file, key, head } => {
-            prove::verify(Source::open(file.as_deref(), home).await, key.as_deref(), head, format)
+            prove::verify(open(file.as_deref(), home).await, key.as_deref(), head, format)
         }
         Command::Replay { file, policy } => {
-            prove::replay(Source::open(file.as_deref(), home).await?, &policy, format)
+            prove::replay(open(file.as_deref(), home).await?, &policy, format)
         }
         Command::Keys => {
-            let keys = keys::trusted(&home.open().await?).await?;
-            anyhow::ensure!(!keys.is_empty(), home.no_journal());
+            let cluster = home.open().await?;
+            let keys = keys::trusted(&cluster).await?;
+            anyhow::ensure!(
+                !keys.is_empty(),
+                crate::views::installation::no_journal_message(&cluster)
+            );
             match format {
                 Format::Text => {
                     output::print(&keys.iter().map(|key| key.pem()).collect::<String>())?

@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
-use super::browse::Line;
-use super::source::Source;
 use crate::cli::Outcome;
 use crate::cli::output::{self, BAD, Format, GOOD};
 use crate::evidence::entry::Body;
@@ -17,6 +15,8 @@ use crate::journal::JournalError;
 use crate::ledger::decision::Decision;
 use crate::manifest::{self, load};
 use crate::model::prose::{counted, joined, printable};
+use crate::views::decisions::Line;
+use crate::views::decisions::export::Source;
 
 pub fn verify(
     source: anyhow::Result<Source>,

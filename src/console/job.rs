@@ -6,11 +6,10 @@ use super::evidence;
 use super::filters::Filters;
 use super::page::{self, Head, Page, ago, badge, or_dash, text};
 use super::sources::{Lack, Sources};
-use crate::cli::why::layer_name;
 use crate::cluster::now;
-use crate::insight::diagnosis::{Diagnosis, Link, diagnose};
-use crate::insight::gather::{self, Found};
 use crate::model::prose::joined;
+use crate::views::diagnosis::{Diagnosis, Link, diagnose};
+use crate::views::gather::{self, Found};
 
 pub async fn show(sources: &Sources, filters: &Filters) -> Page {
     let catalogue = &sources.settings.accelerators;
@@ -54,7 +53,7 @@ pub async fn show(sources: &Sources, filters: &Filters) -> Page {
 
 fn explain(diagnosis: &Diagnosis, sources: &Sources, filters: &Filters) -> Markup {
     let Diagnosis { stage, stages, .. } = diagnosis;
-    let request = |row: &crate::insight::diagnosis::Allowance| {
+    let request = |row: &crate::views::diagnosis::Allowance| {
         vec![
             text(&row.part),
             text(&row.resource),
@@ -84,7 +83,7 @@ fn explain(diagnosis: &Diagnosis, sources: &Sources, filters: &Filters) -> Marku
         section class={"verdict " (page::tone(stage))} {
             h2 { (diagnosis.summary) }
             dl {
-                dt { "Layer" } dd #layer { (layer_name(stage.layer)) }
+                dt { "Layer" } dd #layer { (stage.layer.title()) }
                 @if let Some(condition) = &stage.condition {
                     dt { "Condition" }
                     dd { (condition.kind) ": " b { (condition.reason) } @if let Some(since) = condition.since { ", " (ago(since)) } p { (condition.message) } }

@@ -8,32 +8,30 @@ use anyhow::Context;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::cli::{Home, output};
+use crate::cluster::client::NamespacedClient;
 use crate::evidence::entry::Entry;
 use crate::evidence::signing::PublicKey;
 use crate::evidence::verify::Breach;
 use crate::manifest;
+use crate::views::installation;
 
 pub struct Source {
     /// Each holds whole lines.
-    batches: Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>>>,
+    pub batches: Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>>>,
     /// The cluster's list of keys. A file has none.
     pub trusted: Option<Vec<PublicKey>>,
 }
 
 impl Source {
-    pub async fn open(file: Option<&Path>, home: &Home) -> anyhow::Result<Self> {
-        let Some(path) = file else {
-            let (batches, trusted) = home
-                .read(async |journal, shelf| {
-                    Ok((journal.export(shelf).await?, journal.trusted.clone()))
-                })
-                .await?;
-            return Ok(Self {
-                batches: Box::new(batches.map(|batch| Ok(batch?))),
-                trusted: Some(trusted),
-            });
-        };
+    pub async fn from_cluster(cluster: &NamespacedClient) -> anyhow::Result<Self> {
+        let (batches, trusted) = installation::read_journal(cluster, async |journal| {
+            Ok((journal.export(cluster).await?, journal.trusted.clone()))
+        })
+        .await?;
+        Ok(Self { batches: Box::new(batches.map(|batch| Ok(batch?))), trusted: Some(trusted) })
+    }
+
+    pub fn from_file(path: &Path) -> anyhow::Result<Self> {
         let mut reader: Box<dyn BufRead> = match path.to_str() {
             Some("-") => Box::new(io::stdin().lock()),
             _ => Box::new(BufReader::new(
@@ -52,10 +50,6 @@ impl Source {
         }
         let lines = reader.split(b'\n').map(|line| Ok([line?, b"\n".to_vec()].concat()));
         Ok(Self { batches: Box::new(lines), trusted: None })
-    }
-
-    pub fn print(mut self) -> anyhow::Result<()> {
-        self.batches.try_for_each(|batch| Ok(output::print(&String::from_utf8_lossy(&batch?))?))
     }
 
     /// Each value with the line that it starts on. One may span lines, as `jq` prints them.

@@ -26,6 +26,19 @@ pub enum Layer {
     Unknown,
 }
 
+impl Layer {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Policy => "GPU policy (gpugate)",
+            Self::Quota => "Queue and quota (Kueue)",
+            Self::Placement => "Pod placement (the scheduler)",
+            Self::Application => "The application",
+            Self::None => "None",
+            Self::Unknown => "Unknown",
+        }
+    }
+}
+
 /// In the order in which they call for attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

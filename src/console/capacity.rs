@@ -7,9 +7,9 @@ use super::filters::Filters;
 use super::page::{self, Control, Head, Page, distinct, or_dash, share, text};
 use super::sources::{Lack, Sources};
 use crate::api::loose::Loose;
-use crate::insight::capacity::{self, Room};
-use crate::insight::overview::Overview;
-use crate::insight::quota::Quota;
+use crate::views::capacity::{self, Room};
+use crate::views::overview::Overview;
+use crate::views::quota::Quota;
 
 use crate::model::gpus::Gpus;
 use crate::model::keys;
@@ -17,7 +17,7 @@ use crate::model::prose::joined;
 use crate::policy::caps::{Holder, OTHERS, Scope};
 
 pub async fn show(sources: &Sources, filters: &Filters) -> Page {
-    let in_use = sources.home.read(async |journal, _| {
+    let in_use = crate::views::installation::read_journal(&sources.cluster, async |journal| {
         Ok(journal
             .book
             .in_use()

@@ -9,9 +9,9 @@ use super::page::{self, Control, Head, Page, distinct, or_dash, text};
 use super::sources::Sources;
 use crate::api::loose::Loose;
 use crate::cluster::client::key_of;
-use crate::insight::overview::Overview;
 use crate::model::keys;
 use crate::model::prose::joined;
+use crate::views::overview::Overview;
 
 pub async fn show(sources: &Sources, filters: &Filters) -> Page {
     Page::of("Queues", &sources.overview(&filters.ns).await, |overview| {

@@ -7,17 +7,17 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use crate::api::WORKLOADS;
-use crate::cli::Home;
-use crate::cli::evidence::browse::Line;
-use crate::cli::evidence::source::Source;
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::reader::ClusterReader;
 use crate::evidence::entry::{Body, Entry};
 use crate::evidence::verify::{Breach, Summary, Verifier};
-use crate::insight::overview::Overview;
 use crate::journal::JournalError;
 use crate::journal::reader::Journal;
 use crate::policy::settings::Settings;
+use crate::views::decisions::Line;
+use crate::views::decisions::export::Source;
+use crate::views::installation;
+use crate::views::overview::Overview;
 
 /// How long a page waits for a new reading before it shows the last one, and says so.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -25,8 +25,7 @@ const FRESH: Duration = Duration::from_secs(1);
 const MOST_NAMESPACES: usize = 16;
 
 pub struct Sources {
-    pub home: Home,
-    pub shelf: NamespacedClient,
+    pub cluster: NamespacedClient,
     pub settings: Arc<Settings>,
     readings: Mutex<HashMap<String, watch::Sender<Reading>>>,
     chain: tokio::sync::Mutex<Option<(String, Arc<Chain>)>>,
@@ -71,11 +70,10 @@ impl Lack {
 }
 
 impl Sources {
-    pub async fn open(home: Home) -> anyhow::Result<Self> {
-        let settings = home.survey(None).await?.snapshot.settings;
+    pub async fn open(cluster: NamespacedClient) -> anyhow::Result<Self> {
+        let settings = installation::reader(&cluster, None).await?.snapshot.settings;
         Ok(Self {
-            shelf: home.open().await?,
-            home,
+            cluster,
             settings,
             readings: Mutex::default(),
             chain: tokio::sync::Mutex::default(),
@@ -83,11 +81,11 @@ impl Sources {
     }
 
     pub fn survey(&self) -> ClusterReader {
-        ClusterReader::new(self.shelf.client.clone(), Arc::clone(&self.settings))
+        ClusterReader::new(self.cluster.client.clone(), Arc::clone(&self.settings))
     }
 
     pub async fn first_namespace(&self, named: Option<String>) -> String {
-        let client = &self.shelf.client;
+        let client = &self.cluster.client;
         match named {
             Some(namespace) => namespace,
             None if client.may_list(WORKLOADS).await => String::new(),
@@ -137,15 +135,17 @@ impl Sources {
 
     /// Read again only when the journal has another head.
     pub async fn chain(&self) -> Result<Arc<Chain>, Lack> {
-        let head =
-            self.home.read(async |journal: &Journal, _| Ok(journal.signed_head.to_string())).await;
+        let head = installation::read_journal(&self.cluster, async |journal: &Journal| {
+            Ok(journal.signed_head.to_string())
+        })
+        .await;
         let (head, mut kept) =
             (head.map_err(|error| Lack::of_journal(&error))?, self.chain.lock().await);
         if let Some((_, chain)) = kept.as_ref().filter(|(known, _)| *known == head) {
             return Ok(Arc::clone(chain));
         }
         let source =
-            Source::open(None, &self.home).await.map_err(|error| Lack::of_journal(&error))?;
+            Source::from_cluster(&self.cluster).await.map_err(|error| Lack::of_journal(&error))?;
         let chain = Arc::new(Chain::of(source));
         *kept = Some((head, Arc::clone(&chain)));
         Ok(chain)

@@ -8,9 +8,7 @@ use super::chart;
 use super::filters::{Filters, RANGES};
 use super::page::{self, Control, Head, Page, or_dash, share, text};
 use super::sources::{Lack, Sources};
-use crate::cli::usage;
 use crate::cluster::now;
-use crate::insight::overview::Overview;
 use crate::ledger::report::{By, Report};
 use crate::model::amount::Measure;
 use crate::model::calendar::{Period, Window, Zone};
@@ -18,6 +16,8 @@ use crate::model::prose::shell_word;
 use crate::policy::assess::Account;
 use crate::policy::budget::Budget;
 use crate::policy::budget::balance::Balance;
+use crate::views::overview::Overview;
+use crate::views::usage;
 
 fn chosen<'a>(overview: &'a Overview, filters: &Filters) -> Option<&'a Budget> {
     let budgets = overview.snapshot.budgets().iter().filter(|budget| budget.mistakes.is_empty());
@@ -43,10 +43,10 @@ async fn report(
         budget.is_none_or(|budget| budget.covers(account))
             && filters.admits(&account.holder.namespace, account.holder.team.as_deref())
     };
-    let read = sources.home.read(async |journal, shelf| {
+    let read = crate::views::installation::read_journal(&sources.cluster, async |journal| {
         let mut report = Report::new(by.to_vec(), window, zone.clone());
         report.flavors = budget.map(|budget| budget.spec.scope.flavors.clone()).unwrap_or_default();
-        journal.report(shelf, &mut report, keep, now).await?;
+        journal.report(&sources.cluster, &mut report, keep, now).await?;
         Ok(report)
     });
     read.await.map_err(|error| Lack::of_journal(&error))

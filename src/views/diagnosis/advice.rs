@@ -1,14 +1,14 @@
 //! What a state means, when it may change, and what to run next.
 
 use crate::api::loose::Loose;
-use crate::insight::gather::Dossier;
-use crate::insight::stages::{Layer, Stage, State};
 use crate::ledger::note::Note;
 use crate::model::duration::Seconds;
 use crate::model::kueue::KueueWorkload;
 use crate::model::prose::shell_word;
 use crate::model::time::Time;
 use crate::policy::finding::Code;
+use crate::views::gather::Dossier;
+use crate::views::stages::{Layer, Stage, State};
 
 pub struct Advice {
     pub summary: String,

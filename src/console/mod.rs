@@ -21,14 +21,13 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
-use clap::Args;
 use ring::rand::{SystemRandom, generate};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::filters::Filters;
 use self::sources::Sources;
-use super::{Home, Outcome, output};
+use crate::cluster::client::NamespacedClient;
 use crate::evidence::digest;
 use crate::webhook::server;
 
@@ -43,19 +42,7 @@ const HEADERS: [(header::HeaderName, &str); 5] = [
     (header::HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
 ];
 
-#[derive(Args)]
-pub struct Options {
-    /// The port on 127.0.0.1. Without it, any that is free
-    #[arg(long, default_value_t = 0, hide_default_value = true)]
-    port: u16,
-    /// The namespace to start in. Without it, all of them, or the context's if you may not see all
-    #[arg(short, long)]
-    namespace: Option<String>,
-    #[command(flatten)]
-    home: Home,
-}
-
-struct Console {
+pub struct Console {
     port: u16,
     /// Of the token, so that comparing takes no time that tells of it.
     token_digest: String,
@@ -63,30 +50,31 @@ struct Console {
     sources: Arc<Sources>,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
-    let listener = TcpListener::bind(("127.0.0.1", options.port))
-        .await
-        .with_context(|| format!("cannot listen on port {}", options.port))?;
-    let random: [u8; 16] =
-        generate(&SystemRandom::new()).ok().context("there is no source of randomness")?.expose();
-    let (port, token) =
-        (listener.local_addr()?.port(), format!("{:032x}", u128::from_be_bytes(random)));
-    let sources = Arc::new(Sources::open(options.home).await?);
-    let start =
-        Filters { ns: sources.first_namespace(options.namespace).await, ..Filters::default() };
-    sources.refresh(&start.ns);
-    // In the path, not a cookie: a browser shares those among all the ports of a host.
-    output::print(&format!("The console is at http://127.0.0.1:{port}/{token}/ until Ctrl-C.\n"))?;
-    let console =
-        Console { port, token_digest: digest::of_bytes(token.as_bytes()), start, sources };
-    server::serve(
-        listener,
-        None,
-        Router::new().fallback(answer).with_state(Arc::new(console)),
-        CancellationToken::new(),
-    )
-    .await;
-    Ok(Outcome::Fine)
+impl Console {
+    /// Returns the console and its address, which holds a new secret token.
+    pub async fn open(
+        cluster: NamespacedClient,
+        port: u16,
+        namespace: Option<String>,
+    ) -> anyhow::Result<(Self, String)> {
+        let random: [u8; 16] = generate(&SystemRandom::new())
+            .ok()
+            .context("there is no source of randomness")?
+            .expose();
+        let token = format!("{:032x}", u128::from_be_bytes(random));
+        let sources = Arc::new(Sources::open(cluster).await?);
+        let start = Filters { ns: sources.first_namespace(namespace).await, ..Filters::default() };
+        sources.refresh(&start.ns);
+        let console =
+            Self { port, token_digest: digest::of_bytes(token.as_bytes()), start, sources };
+        // The token is in the path, because a browser shares cookies among all the ports of a host.
+        Ok((console, format!("http://127.0.0.1:{port}/{token}/")))
+    }
+
+    pub async fn serve(self, listener: TcpListener) {
+        let router = Router::new().fallback(answer).with_state(Arc::new(self));
+        server::serve(listener, None, router, CancellationToken::new()).await;
+    }
 }
 
 async fn answer(State(console): State<Arc<Console>>, request: Request) -> Response {

@@ -5,10 +5,10 @@ use maud::{Markup, html};
 use super::filters::Filters;
 use super::page::{self, Control, Head, Page, ago, distinct, or_dash, text};
 use super::sources::{Lack, Sources};
-use crate::cli::evidence::browse::Line;
 use crate::cluster::now;
 use crate::ledger::decision::Outcome;
 use crate::model::prose::{counted, joined, shell_word};
+use crate::views::decisions::Line;
 
 pub async fn show(sources: &Sources, filters: &Filters) -> Page {
     let chain = match sources.chain().await {

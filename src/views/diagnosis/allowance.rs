@@ -4,8 +4,6 @@ use serde::Serialize;
 
 use super::Part;
 use crate::api::loose::Loose;
-use crate::insight::gather::Dossier;
-use crate::insight::quota::{self, Quota};
 use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::{Fact, Flavor};
@@ -13,6 +11,8 @@ use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::policy::caps::Scope;
 use crate::policy::finding::Code;
+use crate::views::gather::Dossier;
+use crate::views::quota::{self, Quota};
 
 /// Amounts are in the resource's own unit.
 #[derive(Default, Serialize)]

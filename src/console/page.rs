@@ -5,10 +5,10 @@ use maud::{DOCTYPE, Markup, html};
 use super::filters::{Filters, RANGES};
 use super::sources::{Lack, Reading};
 use crate::cluster::now;
-use crate::insight::overview::Overview;
-use crate::insight::stages::{Layer, Stage, State};
 use crate::model::duration::Seconds;
 use crate::model::time::Time;
+use crate::views::overview::Overview;
+use crate::views::stages::{Layer, Stage, State};
 
 const VIEWS: [(&str, &str); 5] = [
     ("workloads", "Workloads"),

@@ -1,11 +1,7 @@
 //! `gpugate usage`: who used how much, from the journal.
 
-mod focus;
-pub mod sheet;
-
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
-use serde_json::{Map, Value, json};
 
 use super::output::{self, DIM};
 use super::{Home, Outcome};
@@ -16,9 +12,7 @@ use crate::model::calendar::{Period, Window, Zone};
 use crate::model::prose::quoted;
 use crate::model::time::Time;
 use crate::policy::assess::Account;
-
-/// No label's value can be this.
-const NONE: &str = "(none)";
+use crate::views::usage::{NONE, focus, to_csv, to_json};
 
 #[derive(Args)]
 pub struct Options {
@@ -76,14 +70,13 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         options.namespace.as_ref().is_none_or(|namespace| *namespace == holder.namespace)
             && (options.team.is_none() || options.team == holder.team)
     };
-    let (report, currency) = options
-        .home
-        .read(async |journal, shelf| {
-            let mut report = Report::new(by.clone(), window, zone.clone());
-            journal.report(shelf, &mut report, keep, now).await?;
-            Ok((report, journal.head.currency.clone()))
-        })
-        .await?;
+    let cluster = options.home.open().await?;
+    let (report, currency) = crate::views::installation::read_journal(&cluster, async |journal| {
+        let mut report = Report::new(by.clone(), window, zone.clone());
+        journal.report(&cluster, &mut report, keep, now).await?;
+        Ok((report, journal.head.currency.clone()))
+    })
+    .await?;
 
     for (place, by) in by.iter().enumerate().filter(|(_, by)| matches!(by, By::Label(_))) {
         if !report.lines.is_empty() && report.lines.keys().all(|key| key.get(place) == Some(&None))
@@ -123,45 +116,6 @@ impl Options {
         ensure!(start < end, "--to is {end}, which is not after --from, {start}");
         Ok(Window { start, end })
     }
-}
-
-const FIGURES: [&str; 5] =
-    ["gpuHours", "cost", "unpricedGPUHours", "estimatedGPUHours", "runningGPUHours"];
-
-fn figures(totals: &Totals) -> [String; 5] {
-    let hours = |amount| Measure::Hours.precise(amount);
-    let Totals { amount, unpriced, estimated, running, .. } = *totals;
-    [
-        hours(amount),
-        Measure::Cost.precise(amount),
-        hours(unpriced),
-        hours(estimated),
-        hours(running),
-    ]
-}
-
-pub fn to_json(report: &Report, currency: &str) -> Value {
-    let line = |key: &[Option<String>], totals: &Totals| {
-        let names = report.by.iter().map(By::to_string).zip(key.iter().map(|value| json!(value)));
-        let figures = FIGURES.map(str::to_owned).into_iter().zip(figures(totals).map(Value::from));
-        names.chain(figures).chain([("runs".to_owned(), totals.runs.into())]).collect::<Map<_, _>>()
-    };
-    json!({
-        "from": report.window.start,
-        "to": report.window.end,
-        "currency": currency,
-        "rows": report.lines.iter().map(|(key, totals)| line(key, totals)).collect::<Vec<_>>(),
-        "total": line(&[], &report.total),
-    })
-}
-
-pub fn to_csv(report: &Report, currency: &str) -> anyhow::Result<String> {
-    let rest = FIGURES.into_iter().chain(["runs", "currency"]).map(str::to_owned);
-    let lines = report.lines.iter().map(|(key, totals)| {
-        let names = key.iter().map(|value| sheet::text(value.as_deref().unwrap_or(NONE)));
-        names.chain(figures(totals)).chain([totals.runs.to_string(), currency.to_owned()]).collect()
-    });
-    sheet::to_csv(report.by.iter().map(By::to_string).chain(rest).collect(), lines)
 }
 
 fn print_table(report: &Report, currency: &str) -> std::io::Result<()> {

@@ -5,8 +5,8 @@ use maud::{Markup, html};
 use super::filters::Filters;
 use super::page::{self, Control, Head, Page, ago, badge, distinct, or_dash, text};
 use super::sources::{Lack, Sources};
-use crate::insight::overview::{Overview, Row};
-use crate::insight::stages::{Layer, State};
+use crate::views::overview::{Overview, Row};
+use crate::views::stages::{Layer, State};
 
 const STATES: [(&str, &str); 7] = [
     ("", "Any"),
