@@ -2,7 +2,11 @@
 
 #[cfg(test)]
 mod crd;
+#[allow(dead_code, unused_imports, reason = "the model does not read these views yet")]
+pub mod kueue;
 pub mod loose;
+#[allow(dead_code, reason = "the model does not read these views yet")]
+pub mod meta;
 pub mod status;
 
 use crate::model::facts::FactKind;
