@@ -1,27 +1,23 @@
-//! SHA-256, written `sha256:<hex>`.
+//! SHA-256 digests, written as `sha256:<hex>`.
 
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
+const PREFIX: &str = "sha256:";
+const SHORT_DIGITS: usize = 16;
+
 pub fn of_bytes(bytes: &[u8]) -> String {
-    let hex = digest(&SHA256, bytes)
-        .as_ref()
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .collect::<Vec<u8>>();
-    "sha256:"
-        .chars()
-        .chain(hex.into_iter().filter_map(|digit| char::from_digit(digit.into(), 16)))
-        .collect()
+    format!("{PREFIX}{}", hex::encode(digest(&SHA256, bytes)))
 }
 
-/// Over the RFC 8785 form, so that reformatting a file changes nothing.
+/// The digest of a value's canonical form (RFC 8785), so reformatting a file does not change it.
 pub fn of(value: &Value) -> String {
-    // Only a number that is not finite has no such form, and a `Value` holds none.
+    // This fails only for NaN and infinity, which a `Value` cannot hold.
     of_bytes(&serde_json_canonicalizer::to_vec(value).unwrap_or_default())
 }
 
-/// Of an object without the keys that hold this very digest or sign it.
+/// The digest of an object without some of its keys, such as those that hold its own digest and
+/// signature.
 pub fn without(value: &Value, keys: &[&str]) -> String {
     let mut rest = value.clone();
     if let Some(members) = rest.as_object_mut() {
@@ -30,7 +26,7 @@ pub fn without(value: &Value, keys: &[&str]) -> String {
     of(&rest)
 }
 
-/// The first hex digits, for a name.
+/// A digest's first 16 hex digits, for use in a name.
 pub fn short(digest: &str) -> &str {
-    digest.get("sha256:".len().."sha256:".len() + 16).unwrap_or(digest)
+    digest.get(PREFIX.len()..PREFIX.len() + SHORT_DIGITS).unwrap_or(digest)
 }

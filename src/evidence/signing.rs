@@ -1,6 +1,7 @@
 //! Ed25519 keys and signatures.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use pem::{EncodeConfig, LineEnding, Pem};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
@@ -12,12 +13,13 @@ use super::digest;
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
 
+/// A private key that signs journal entries and heads.
 pub struct Signer(Ed25519KeyPair);
 
 impl Signer {
-    /// The private key with this seed, in the form that OpenSSL writes.
+    /// Returns the private key for this seed, in the PKCS #8 PEM form that OpenSSL writes.
     pub fn pem_from(seed: &[u8; 32]) -> String {
-        pem("PRIVATE KEY", &[PRIVATE_PREFIX, seed].concat())
+        to_pem("PRIVATE KEY", &[PRIVATE_PREFIX, seed].concat())
     }
 
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
@@ -38,12 +40,13 @@ impl Signer {
     }
 }
 
-/// The key's 32 bytes in base64.
+/// A public key, stored as its 32 bytes in base64.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct PublicKey(String);
 
 impl PublicKey {
+    /// Every Ed25519 public key in a PEM file. Anything else in the file is skipped.
     pub fn all_in(pem: &[u8]) -> Vec<Self> {
         let keys = SubjectPublicKeyInfoDer::pem_slice_iter(pem).flatten();
         keys.filter_map(|der| Some(Self(BASE64_STANDARD.encode(der.strip_prefix(PUBLIC_PREFIX)?))))
@@ -51,9 +54,10 @@ impl PublicKey {
     }
 
     pub fn pem(&self) -> String {
-        pem("PUBLIC KEY", &[PUBLIC_PREFIX, &self.bytes()].concat())
+        to_pem("PUBLIC KEY", &[PUBLIC_PREFIX, &self.bytes()].concat())
     }
 
+    /// A short name for the key, taken from its digest.
     pub fn id(&self) -> String {
         digest::short(&digest::of_bytes(&self.bytes())).to_owned()
     }
@@ -71,13 +75,15 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// Whether this is a valid signature of the digest by its key. Whether that key is trusted is
+    /// for the caller to check.
     pub fn covers(&self, digest: &str) -> bool {
         let value = BASE64_STANDARD.decode(&self.value).unwrap_or_default();
         UnparsedPublicKey::new(&ED25519, self.key.bytes()).verify(digest.as_bytes(), &value).is_ok()
     }
 }
 
-/// These keys fit on one line.
-fn pem(label: &str, der: &[u8]) -> String {
-    format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
+/// Encodes one PEM block, with Unix line endings as OpenSSL writes them.
+pub fn to_pem(label: &str, der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
+use crate::evidence::signing::to_pem;
 use crate::model::calendar::Window;
 use crate::model::time::Time;
 
@@ -30,12 +31,8 @@ impl Bundle {
     }
 
     pub fn encoded(&self) -> String {
-        let pem = |der: &Vec<u8>| {
-            let lines: String =
-                der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-            format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
-        };
-        BASE64_STANDARD.encode(self.0.iter().map(pem).collect::<String>())
+        let pem: String = self.0.iter().map(|der| to_pem("CERTIFICATE", der)).collect();
+        BASE64_STANDARD.encode(pem)
     }
 
     pub fn with(&self, other: &Self) -> Self {
