@@ -39,7 +39,6 @@ pub const NODES: Resource = Resource::new("v1", "Node", "nodes");
 pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
 pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
-pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
 pub const MUTATING: Resource =
@@ -53,8 +52,6 @@ pub const VALIDATING: Resource = Resource::new(
 /// before Kueue's, which suspends only a job that already has its queue label.
 pub const REGISTRATIONS: [(Resource, &str); 2] =
     [(MUTATING, "00-gpugate"), (VALIDATING, "gpugate")];
-pub const ACCESS_REVIEWS: Resource =
-    Resource::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
 
 impl Resource {
     const fn new(api_version: &'static str, kind: &'static str, plural: &'static str) -> Self {

@@ -1,76 +1,90 @@
-//! Whether a requester is the controller of an owner that it names.
+//! Whether a requester is the controller of the owner that it names.
 //!
-//! Anyone can write an ownerReference. A controller is known by its right to update the owner's
+//! Anyone can write an ownerReference. A controller is recognised by its right to update the owner's
 //! status or finalizers, which Kubernetes' `edit` and `admin` roles do not give.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
 
 use super::client::{ApiError, Client};
-use crate::api::{ACCESS_REVIEWS, Resource};
+use crate::api::Resource;
 
-/// A refusal is kept briefly, so that an operator whose rights arrive after it does is not stuck.
-const KEEP_YES: Duration = Duration::from_secs(300);
-const KEEP_NO: Duration = Duration::from_secs(5);
-const MOST_ANSWERS: usize = 10_000;
+const ALLOWED_TTL: Duration = Duration::from_secs(300);
+/// A denial is cached only briefly, because an operator can start before its role is bound.
+const DENIED_TTL: Duration = Duration::from_secs(5);
+const MAX_ENTRIES: usize = 10_000;
 
+/// A requester, and the kind and namespace of the owner that it names.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Question {
+pub struct AccessQuery {
     pub user: String,
     pub groups: Vec<String>,
     pub owner: Resource,
     pub namespace: String,
 }
 
-#[derive(Default)]
-pub struct Controllers(Mutex<HashMap<Question, (bool, Instant)>>);
+struct CachedAnswer {
+    is_controller: bool,
+    expires: Instant,
+}
 
-impl Controllers {
-    pub async fn includes(&self, client: &Client, question: Question) -> Result<bool, ApiError> {
-        if let Some((answer, _)) =
-            self.answers().get(&question).filter(|(_, until)| Instant::now() < *until)
+/// Sends SubjectAccessReviews, and caches their answers.
+#[derive(Default)]
+pub struct AccessCache(Mutex<HashMap<AccessQuery, CachedAnswer>>);
+
+impl AccessCache {
+    /// Whether the requester has a controller's rights over the owner.
+    pub async fn is_controller(
+        &self,
+        client: &Client,
+        query: AccessQuery,
+    ) -> Result<bool, ApiError> {
+        if let Some(cached) = self.answers().get(&query)
+            && Instant::now() < cached.expires
         {
-            return Ok(*answer);
+            return Ok(cached.is_controller);
         }
-        let answer = may_update(client, &question, "status").await?
-            || may_update(client, &question, "finalizers").await?;
+        let is_controller = may_update(client, &query, "status").await?
+            || may_update(client, &query, "finalizers").await?;
+        let ttl = if is_controller { ALLOWED_TTL } else { DENIED_TTL };
         let mut answers = self.answers();
-        if answers.len() >= MOST_ANSWERS {
+        if answers.len() >= MAX_ENTRIES {
             answers.clear();
         }
-        answers
-            .insert(question, (answer, Instant::now() + if answer { KEEP_YES } else { KEEP_NO }));
-        Ok(answer)
+        answers.insert(query, CachedAnswer { is_controller, expires: Instant::now() + ttl });
+        Ok(is_controller)
     }
 
-    fn answers(&self) -> MutexGuard<'_, HashMap<Question, (bool, Instant)>> {
+    fn answers(&self) -> MutexGuard<'_, HashMap<AccessQuery, CachedAnswer>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 async fn may_update(
     client: &Client,
-    question: &Question,
+    query: &AccessQuery,
     subresource: &str,
 ) -> Result<bool, ApiError> {
-    let review = json!({
-        "apiVersion": ACCESS_REVIEWS.api_version,
-        "kind": ACCESS_REVIEWS.kind,
-        "spec": {
-            "user": question.user,
-            "groups": question.groups,
-            "resourceAttributes": {
-                "verb": "update",
-                "group": question.owner.group(),
-                "resource": question.owner.plural,
-                "subresource": subresource,
-                "namespace": question.namespace,
-            },
-        },
-    });
-    let answer = client.create(ACCESS_REVIEWS, &review).await?;
-    Ok(answer.pointer("/status/allowed") == Some(&Value::Bool(true)))
+    let attributes = ResourceAttributes {
+        verb: Some("update".to_owned()),
+        group: Some(query.owner.group().to_owned()),
+        resource: Some(query.owner.plural.to_owned()),
+        subresource: Some(subresource.to_owned()),
+        namespace: Some(query.namespace.clone()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SubjectAccessReviewSpec {
+        user: Some(query.user.clone()),
+        groups: Some(query.groups.clone()),
+        resource_attributes: Some(attributes),
+        ..SubjectAccessReviewSpec::default()
+    };
+    let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+    let answer = client.cluster_scoped().create(&review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }

@@ -1,53 +1,62 @@
-//! Calls to the API server, on plain JSON so that no field is lost to a type that lacks it.
+//! The connection to the API server.
+//!
+//! Built-in kinds that gpugate writes whole, such as ConfigMaps and Leases, go through a
+//! [`TypedApi`]. Job kinds and custom resources are read as plain JSON, because their types are not
+//! known at compile time and no field may be lost.
 
 use std::path::Path;
-use std::time::Duration;
 
-use hyper::{Method, Request, header};
-use kube::api::ListParams;
+use hyper::header::{HeaderValue, USER_AGENT};
+use kube::api::{Api, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use serde_json::{Value, json};
 
+pub use super::error::ApiError;
+use super::raw::{RawObject, name_of, namespace_of};
+pub use super::raw::{key_of, version_of};
+use super::typed::{TypedApi, with_deadline};
 use crate::api::Resource;
 use crate::model::labels::is_dns_name;
 
-/// The client has no read timeout of its own, and retries some failures by itself.
-const DEADLINE: Duration = Duration::from_secs(20);
+/// Our name in `managedFields`. An apply states it. For any other write, the API server takes it
+/// from the part of the user agent before the slash.
+const FIELD_MANAGER: &str = "gpugate";
+const AGENT: &str = concat!("gpugate/", env!("CARGO_PKG_VERSION"));
+const PAGE_SIZE: u32 = 500;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("the API server answered {code}: {message}")]
-    Status { code: u16, message: String },
-    #[error("cannot reach the API server: {0}")]
-    Transport(String),
-    #[error("cannot load the cluster's configuration: {0}")]
-    Config(String),
-}
+const VISIBLE_QUEUES: Resource = Resource {
+    api_version: "visibility.kueue.x-k8s.io/v1beta2",
+    kind: "LocalQueue",
+    plural: "localqueues",
+};
+/// Without a limit, Kueue returns only the first 1,000.
+const PENDING_WORKLOADS: &str = "pendingworkloads?limit=100000";
 
-impl ApiError {
-    pub fn has_code(&self, wanted: u16) -> bool {
-        matches!(self, Self::Status { code, .. } if *code == wanted)
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Status { code: status.code, message: status.message },
-            other => Self::Transport(root_cause(&other)),
-        }
-    }
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
-
+/// A connection to one cluster. It is cheap to clone. A `key` is `name` or `namespace/name`.
 #[derive(Clone)]
-pub struct Client(pub(super) kube::Client);
+pub struct Client(kube::Client);
+
+/// A client, and the namespace that gpugate is installed in.
+#[derive(Clone)]
+pub struct NamespacedClient {
+    pub client: Client,
+    pub namespace: String,
+}
+
+impl NamespacedClient {
+    /// Calls for a built-in kind in gpugate's namespace.
+    pub fn api<K>(&self) -> TypedApi<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        self.client.namespaced(&self.namespace)
+    }
+}
 
 impl Client {
-    /// With neither argument: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    /// With neither argument, this tries `KUBECONFIG`, then `~/.kube/config`, then the pod's service
+    /// account.
     pub async fn connect(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
@@ -55,7 +64,7 @@ impl Client {
         let failed = |error: &dyn std::error::Error| ApiError::Config(error.to_string());
         let options =
             KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-        let config = match (kubeconfig, context) {
+        let mut config = match (kubeconfig, context) {
             (None, None) => Config::infer().await.map_err(|e| failed(&e))?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(|e| failed(&e))?,
             (Some(path), _) => {
@@ -63,111 +72,101 @@ impl Client {
                 Config::from_custom_kubeconfig(file, &options).await.map_err(|e| failed(&e))?
             }
         };
+        config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         kube::Client::try_from(config).map(Self).map_err(|e| failed(&e))
     }
 
-    /// The object at `name` or `namespace/name`. None also where its CRD is not installed.
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    /// Calls for a built-in kind in one namespace.
+    pub fn namespaced<K>(&self, namespace: &str) -> TypedApi<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        TypedApi(Api::namespaced(self.0.clone(), namespace))
+    }
+
+    /// Calls for a built-in kind that has no namespace.
+    pub fn cluster_scoped<K>(&self) -> TypedApi<K>
+    where
+        K: kube::Resource<DynamicType = (), Scope = ClusterResourceScope>,
+    {
+        TypedApi(Api::all(self.0.clone()))
+    }
+
+    /// Returns None if the object does not exist, or if its CRD is not installed.
     pub async fn get(&self, resource: Resource, key: &str) -> Result<Option<Value>, ApiError> {
-        // Names come from users' labels, before Kubernetes has validated them.
-        if !key.splitn(2, '/').all(is_dns_name) {
-            return Ok(None);
-        }
-        match self.call(Method::GET, &object_url(resource, key), JSON, None).await {
-            Err(error) if error.has_code(404) => Ok(None),
-            other => other.map(Some),
-        }
+        let (namespace, name) = split_key(key);
+        let object = TypedApi(self.raw(resource, namespace)).get(name).await?;
+        Ok(object.map(|object| object.value))
     }
 
     pub async fn create(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
-        let namespace = object.pointer("/metadata/namespace").and_then(Value::as_str);
-        self.call(Method::POST, &collection_url(resource, namespace), JSON, Some(object)).await
+        let api = TypedApi(self.raw(resource, namespace_of(object)));
+        Ok(api.create(&object.clone().into()).await?.value)
     }
 
     /// Takes a new object through admission, and stores nothing.
     pub async fn dry_run(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
-        let url =
-            collection_url(resource, object.pointer("/metadata/namespace").and_then(Value::as_str));
-        self.call(Method::POST, &format!("{url}?dryRun=All"), JSON, Some(object)).await
+        let api = self.raw(resource, namespace_of(object));
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        Ok(with_deadline(api.create(&params, &object.clone().into())).await?.value)
     }
 
-    /// Whether the resource's group is installed in that version.
-    pub async fn serves(&self, resource: Resource) -> Result<bool, ApiError> {
-        match self.call(Method::GET, &format!("/apis/{}", resource.api_version), JSON, None).await {
-            Err(error) if error.has_code(404) => Ok(false),
-            other => other.map(|_| true),
-        }
+    /// Replaces an object that was read earlier. Fails with 409 if it has changed since.
+    pub async fn replace(&self, resource: Resource, object: Value) -> Result<(), ApiError> {
+        let object = RawObject::from(object);
+        let api = self.raw(resource, namespace_of(&object.value));
+        let name = name_of(&object.value).unwrap_or_default();
+        with_deadline(api.replace(name, &PostParams::default(), &object)).await?;
+        Ok(())
     }
 
-    /// The Workloads that wait in a LocalQueue, in order, from Kueue's visibility API.
-    pub async fn pending(&self, namespace: &str, queue: &str) -> Result<Option<Value>, ApiError> {
-        let queues = Resource {
-            api_version: "visibility.kueue.x-k8s.io/v1beta2",
-            kind: "LocalQueue",
-            plural: "localqueues",
-        };
-        if !is_dns_name(namespace) || !is_dns_name(queue) {
-            return Ok(None);
-        }
-        let url = format!(
-            "{}/pendingworkloads?limit=100000",
-            object_url(queues, &format!("{namespace}/{queue}"))
-        );
-        match self.call(Method::GET, &url, JSON, None).await {
-            Err(error) if error.has_code(404) => Ok(None),
-            other => other.map(Some),
-        }
-    }
-
-    /// Creates the object or, if it has a resourceVersion, replaces that version.
-    pub async fn put(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
-        match object.pointer("/metadata/resourceVersion").and_then(Value::as_str) {
-            Some(_) => {
-                self.call(Method::PUT, &object_url(resource, &key_of(object)), JSON, Some(object))
-                    .await
-            }
-            None => self.create(resource, object).await,
-        }
-    }
-
+    /// Sends a JSON merge patch, and returns the object as stored.
     pub async fn patch(
         &self,
         resource: Resource,
         key: &str,
         patch: &Value,
     ) -> Result<Value, ApiError> {
-        self.call(
-            Method::PATCH,
-            &object_url(resource, key),
-            "application/merge-patch+json",
-            Some(patch),
-        )
-        .await
+        let (namespace, name) = split_key(key);
+        let api = self.raw(resource, namespace);
+        let stored =
+            with_deadline(api.patch(name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        Ok(stored.value)
     }
 
-    /// Server-side apply, which leaves other writers' entries in a keyed list alone. It is forced,
-    /// because Kueue takes ownership of every entry with each write of its own.
+    /// Writes a status by server-side apply, which leaves other writers' entries in a keyed list
+    /// alone. The apply is forced, because Kueue takes ownership of every entry with each of its own
+    /// writes.
     pub async fn apply_status(
         &self,
         resource: Resource,
         metadata: &Value,
         status: &Value,
     ) -> Result<Value, ApiError> {
-        let object = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status});
-        let url = format!(
-            "{}/status?fieldManager=gpugate&force=true",
-            object_url(resource, &key_of(&object))
-        );
-        self.call(Method::PATCH, &url, "application/apply-patch+yaml", Some(&object)).await
+        let object = json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": metadata,
+            "status": status,
+        });
+        let api = self.raw(resource, namespace_of(&object));
+        let name = name_of(&object).unwrap_or_default();
+        let params = PatchParams::apply(FIELD_MANAGER).force();
+        Ok(with_deadline(api.patch_status(name, &params, &Patch::Apply(&object))).await?.value)
     }
 
+    /// Succeeds also if the object is already gone.
     pub async fn delete(&self, resource: Resource, key: &str) -> Result<(), ApiError> {
-        match self.call(Method::DELETE, &object_url(resource, key), JSON, None).await {
-            Err(error) if !error.has_code(404) => Err(error),
-            _ => Ok(()),
-        }
+        let (namespace, name) = split_key(key);
+        TypedApi(self.raw(resource, namespace)).delete(name).await
     }
 
-    /// The objects that `keep` takes. None where the CRD is not installed.
+    /// Lists the objects for which `keep` is true. The list is empty if the CRD is not installed.
     pub async fn list(
         &self,
         resource: Resource,
@@ -180,123 +179,73 @@ impl Client {
         Ok(kept)
     }
 
-    /// The objects that fit a label selector, a page at a time, with how many are still to come.
+    /// Lists the objects that match a label selector. `on_page` gets each page, and the number of
+    /// objects that are still to come.
     pub async fn pages(
         &self,
         resource: Resource,
         namespace: Option<&str>,
         labels: &str,
-        mut take: impl FnMut(Vec<Value>, u64),
+        mut on_page: impl FnMut(Vec<Value>, u64),
     ) -> Result<(), ApiError> {
         if namespace.is_some_and(|name| !is_dns_name(name)) {
             return Ok(());
         }
-        let requests = kube::core::Request::new(collection_url(resource, namespace));
-        let mut params = ListParams::default().limit(500).labels(labels);
-        loop {
-            let mut page = match self.send(requests.list(&params)).await {
-                Err(error) if error.has_code(404) => return Ok(()),
-                page => page?,
-            };
-            let remaining = page.pointer("/metadata/remainingItemCount").and_then(Value::as_u64);
-            take(items(&mut page).collect(), remaining.unwrap_or(0));
-            match page
-                .pointer("/metadata/continue")
-                .and_then(Value::as_str)
-                .filter(|token| !token.is_empty())
-            {
-                Some(token) => params = params.continue_token(token),
-                None => return Ok(()),
+        let api = self.raw(resource, namespace);
+        let mut params = ListParams::default().limit(PAGE_SIZE).labels(labels);
+        while let Some(page) = if_found(with_deadline(api.list(&params)).await)? {
+            let remaining = page.metadata.remaining_item_count.unwrap_or(0);
+            let objects = page.items.into_iter().map(|object| object.value).collect();
+            on_page(objects, remaining.try_into().unwrap_or(0));
+            match page.metadata.continue_ {
+                Some(token) if !token.is_empty() => params = params.continue_token(&token),
+                _ => break,
             }
         }
+        Ok(())
     }
 
-    /// Whether the caller may list these in all namespaces, as far as is known.
+    /// Whether the caller may list this resource in all namespaces. Only a 403 counts as no.
     pub async fn may_list(&self, resource: Resource) -> bool {
-        let first = self
-            .call(Method::GET, &format!("{}?limit=1", collection_url(resource, None)), JSON, None)
-            .await;
+        let api = self.raw(resource, None);
+        let first = with_deadline(api.list(&ListParams::default().limit(1))).await;
         !first.is_err_and(|error| error.has_code(403))
     }
 
-    /// The namespace of the kubeconfig's context.
-    pub fn default_namespace(&self) -> &str {
-        self.0.default_namespace()
+    /// Whether the API server serves the resource's group in that version.
+    pub async fn serves(&self, resource: Resource) -> Result<bool, ApiError> {
+        let discovery = with_deadline(self.0.list_api_group_resources(resource.api_version)).await;
+        Ok(if_found(discovery)?.is_some())
     }
 
-    /// The names of the objects with this label, without their contents.
-    pub async fn names(
-        &self,
-        resource: Resource,
-        namespace: &str,
-        label: &str,
-    ) -> Result<Vec<String>, ApiError> {
-        let requests = kube::core::Request::new(collection_url(resource, Some(namespace)));
-        let mut all =
-            self.send(requests.list_metadata(&ListParams::default().labels(label))).await?;
-        Ok(items(&mut all)
-            .filter_map(|item| Some(item.pointer("/metadata/name")?.as_str()?.to_owned()))
-            .collect())
+    /// The Workloads that wait in a LocalQueue, in order, from Kueue's visibility API.
+    pub async fn pending(&self, namespace: &str, queue: &str) -> Result<Option<Value>, ApiError> {
+        let queues = TypedApi(self.raw(VISIBLE_QUEUES, Some(namespace)));
+        if !queues.could_exist(queue) {
+            return Ok(None);
+        }
+        let summary = with_deadline(queues.0.get_subresource(PENDING_WORKLOADS, queue)).await;
+        Ok(if_found(summary)?.map(|summary| summary.value))
     }
 
-    async fn call(
-        &self,
-        method: Method,
-        url: &str,
-        content: &str,
-        body: Option<&Value>,
-    ) -> Result<Value, ApiError> {
-        let request = Request::builder()
-            .method(method)
-            .uri(url)
-            .header(header::CONTENT_TYPE, content)
-            .header(header::USER_AGENT, concat!("gpugate/", env!("CARGO_PKG_VERSION")))
-            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-        self.send(request).await
-    }
-
-    async fn send(
-        &self,
-        request: Result<Request<Vec<u8>>, impl std::error::Error>,
-    ) -> Result<Value, ApiError> {
-        let request = request.map_err(|error| ApiError::Transport(error.to_string()))?;
-        match tokio::time::timeout(DEADLINE, self.0.request(request)).await {
-            Ok(answer) => Ok(answer?),
-            Err(_) => Err(ApiError::Transport(format!("no answer within {DEADLINE:?}"))),
+    /// kube's `Api` for any resource, in one namespace or across all of them.
+    pub(super) fn raw(&self, resource: Resource, namespace: Option<&str>) -> Api<RawObject> {
+        match namespace {
+            Some(namespace) => Api::namespaced_with(self.0.clone(), namespace, &resource),
+            None => Api::all_with(self.0.clone(), &resource),
         }
     }
 }
 
-const JSON: &str = "application/json";
-
-fn items(list: &mut Value) -> impl Iterator<Item = Value> + use<> {
-    list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).into_iter().flatten()
+/// Splits a key into its namespace, if it has one, and its name.
+fn split_key(key: &str) -> (Option<&str>, &str) {
+    key.split_once('/').map_or((None, key), |(namespace, name)| (Some(namespace), name))
 }
 
-fn collection_url(resource: Resource, namespace: Option<&str>) -> String {
-    let root = if resource.group().is_empty() { "api" } else { "apis" };
-    let within = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
-    format!("/{root}/{}/{within}{}", resource.api_version, resource.plural)
-}
-
-fn object_url(resource: Resource, key: &str) -> String {
-    let (namespace, name) = key.split_once('/').map_or((None, key), |(ns, name)| (Some(ns), name));
-    format!("{}/{name}", collection_url(resource, namespace))
-}
-
-/// `name`, or `namespace/name`.
-pub fn key_of(object: &Value) -> String {
-    let part = |name: &str| object.get("metadata")?.get(name)?.as_str();
-    [part("namespace"), part("name")].into_iter().flatten().collect::<Vec<_>>().join("/")
-}
-
-pub fn version_of(object: &Value) -> Option<&str> {
-    object.pointer("/metadata/resourceVersion")?.as_str()
-}
-
-/// A client, and the namespace that gpugate is installed in.
-#[derive(Clone)]
-pub struct NamespacedClient {
-    pub client: Client,
-    pub namespace: String,
+/// Turns a 404 into None.
+fn if_found<T>(answer: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match answer {
+        Err(error) if error.has_code(404) => Ok(None),
+        other => other.map(Some),
+    }
 }

@@ -1,14 +1,15 @@
-//! The API server: calls with deadlines, watches that heal, and the cache that they fill.
+//! Access to the API server: calls with deadlines, watches that recover, and the cache that they fill.
 
 pub mod access;
+pub mod backoff;
 pub mod cache;
 pub mod client;
+mod clock;
+mod error;
 pub mod owners;
+mod raw;
 pub mod reader;
+pub mod typed;
 pub mod watch;
 
-use crate::model::time::Time;
-
-pub fn now() -> Time {
-    jiff::Timestamp::now().into()
-}
+pub use clock::now;

@@ -1,59 +1,79 @@
-//! Choosing the replica that decides. It only saves wasted work: safety rests on the journal's head.
+//! Leader election. It only saves wasted work: safety rests on the journal's head.
+//!
+//! This is written here because the lease crates for kube renew without a resourceVersion, so a
+//! leader that was paused could overwrite its successor's claim. Every write here names the version
+//! that it read.
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::ObjectMeta;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::api::LEASES;
-use crate::cluster::client::{ApiError, Client, NamespacedClient, version_of};
+use crate::cluster::client::{ApiError, NamespacedClient};
+use crate::cluster::typed::TypedApi;
 use crate::model::duration::Seconds;
 
 const NAME: &str = "gpugate";
+/// The holder of a Lease that has been released.
+const NOBODY: &str = "";
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Lease {
-    client: Client,
-    namespace: String,
+/// One replica's side of the election.
+pub struct LeaderElector {
+    leases: TypedApi<Lease>,
     identity: String,
     duration: Duration,
-    /// The Lease as last seen, and since when it has looked so. Expiry is judged by our own clock
-    /// alone, so the hosts' clocks need not agree.
-    seen: Option<(Value, Instant)>,
+    observed: Option<Observation>,
 }
 
-impl Lease {
+/// A version of another replica's Lease, and when we first saw it. Expiry is measured from that
+/// moment on our own clock, so the hosts' clocks need not agree.
+struct Observation {
+    version: Option<String>,
+    since: Instant,
+}
+
+enum Claim {
+    Ours,
+    HeldByAnother,
+}
+
+impl LeaderElector {
     pub fn new(cluster: &NamespacedClient, duration: Seconds) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Self {
-            client: cluster.client.clone(),
-            namespace: cluster.namespace.clone(),
+            leases: cluster.api(),
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             duration: Duration::from_secs(duration.0.clamp(1, 3600)),
-            seen: None,
+            observed: None,
         }
     }
 
+    /// Returns once this replica holds the lease.
     pub async fn acquire(&mut self) {
         loop {
             match self.claim().await {
-                Ok(true) => return,
-                Err(error) if !error.has_code(409) => {
-                    tracing::warn!(%error, "cannot take the lease")
-                }
-                _ => {}
+                Ok(Claim::Ours) => return,
+                Ok(Claim::HeldByAnother) => {}
+                // Another replica claimed it first.
+                Err(error) if error.has_code(409) => {}
+                Err(error) => tracing::warn!(%error, "cannot take the lease"),
             }
-            sleep(self.duration / 8).await;
+            sleep(self.retry_period()).await;
         }
     }
 
-    /// Renews it, and returns once it may be another's.
+    /// Keeps renewing the lease. Returns once another replica holds it, or could soon take it.
     pub async fn hold(&mut self) {
         let mut renewed = Instant::now();
         loop {
-            sleep(self.duration / 8).await;
-            let (started, deadline) = (Instant::now(), renewed + self.duration * 3 / 4);
+            sleep(self.retry_period()).await;
+            let started = Instant::now();
+            let deadline = renewed + self.duration * 3 / 4;
             match timeout_at(deadline, self.claim()).await {
-                Ok(Ok(true)) => renewed = started,
+                Ok(Ok(Claim::Ours)) => renewed = started,
                 Ok(Err(error)) if started < deadline => {
                     tracing::warn!(%error, "cannot renew the lease")
                 }
@@ -62,50 +82,63 @@ impl Lease {
         }
     }
 
-    /// So that the next leader need not wait for it to expire.
+    /// Gives the lease up, so that the next leader need not wait. If this fails, the lease expires.
     pub async fn release(&mut self) {
         let release = async {
-            let lease =
-                self.read().await.ok().flatten().filter(|lease| holder(lease) == self.identity)?;
-            self.write("", version_of(&lease)).await.ok()
-        };
-        let _ = timeout(Duration::from_secs(2), release).await;
-    }
-
-    async fn claim(&mut self) -> Result<bool, ApiError> {
-        let current = self.read().await?;
-        if let Some(lease) =
-            current.as_ref().filter(|lease| ![&*self.identity, ""].contains(&holder(lease)))
-        {
-            self.seen.take_if(|(seen, _)| version_of(seen) != version_of(lease));
-            let (_, since) = self.seen.get_or_insert_with(|| (lease.clone(), Instant::now()));
-            let theirs = lease.pointer("/spec/leaseDurationSeconds").and_then(Value::as_u64);
-            if since.elapsed() < theirs.map_or(self.duration, Duration::from_secs) {
-                return Ok(false);
+            if let Some(lease) = self.leases.get(NAME).await?
+                && holder(&lease) == self.identity
+            {
+                self.write(NOBODY, lease.metadata.resource_version).await?;
             }
+            Ok::<(), ApiError>(())
+        };
+        let _ = timeout(RELEASE_TIMEOUT, release).await;
+    }
+
+    fn retry_period(&self) -> Duration {
+        self.duration / 8
+    }
+
+    /// Takes or renews the lease, unless another replica holds it and it has not expired.
+    async fn claim(&mut self) -> Result<Claim, ApiError> {
+        let current = self.leases.get(NAME).await?;
+        if let Some(lease) = &current
+            && ![&self.identity, NOBODY].contains(&holder(lease))
+            && !self.has_expired(lease)
+        {
+            return Ok(Claim::HeldByAnother);
         }
-        self.write(&self.identity, current.as_ref().and_then(version_of)).await.map(|_| true)
+        let version = current.and_then(|lease| lease.metadata.resource_version);
+        self.write(&self.identity, version).await?;
+        Ok(Claim::Ours)
     }
 
-    async fn read(&self) -> Result<Option<Value>, ApiError> {
-        self.client.get(LEASES, &format!("{}/{NAME}", self.namespace)).await
+    /// Whether we have seen this same version of the Lease for its whole duration.
+    fn has_expired(&mut self, lease: &Lease) -> bool {
+        let version = &lease.metadata.resource_version;
+        self.observed.take_if(|observed| observed.version != *version);
+        let observed = self
+            .observed
+            .get_or_insert_with(|| Observation { version: version.clone(), since: Instant::now() });
+        let seconds =
+            lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
+        observed.since.elapsed() >= seconds.map_or(self.duration, Duration::from_secs)
     }
 
-    async fn write(&self, holder: &str, version: Option<&str>) -> Result<Value, ApiError> {
-        let lease = json!({
-            "apiVersion": LEASES.api_version,
-            "kind": LEASES.kind,
-            "metadata": {"name": NAME, "namespace": self.namespace, "resourceVersion": version},
-            "spec": {
-                "holderIdentity": holder,
-                "leaseDurationSeconds": self.duration.as_secs(),
-                "renewTime": format!("{:.6}", jiff::Timestamp::now()),
-            },
-        });
-        self.client.put(LEASES, &lease).await
+    async fn write(&self, holder: &str, resource_version: Option<String>) -> Result<(), ApiError> {
+        let metadata =
+            ObjectMeta { name: Some(NAME.to_owned()), resource_version, ..ObjectMeta::default() };
+        let spec = LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: self.duration.as_secs().try_into().ok(),
+            renew_time: Some(MicroTime(jiff::Timestamp::now())),
+            ..LeaseSpec::default()
+        };
+        self.leases.put(&Lease { metadata, spec: Some(spec) }).await?;
+        Ok(())
     }
 }
 
-fn holder(lease: &Value) -> &str {
-    lease.pointer("/spec/holderIdentity").and_then(Value::as_str).unwrap_or_default()
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or(NOBODY)
 }

@@ -12,18 +12,18 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::lease::Lease;
+use self::lease::LeaderElector;
 use self::status::LeaderStatus;
+use crate::cluster::backoff::Backoff;
 use crate::cluster::cache::Cache;
 use crate::cluster::client::NamespacedClient;
-use crate::cluster::watch::Backoff;
 use crate::journal::JournalError;
 use crate::telemetry::metrics::METRICS;
 
 /// Runs until `stop`, then hands the lease over.
 pub async fn run(cluster: NamespacedClient, cache: Arc<Cache>, stop: CancellationToken) {
     let Some(snapshot) = stop.run_until_cancelled(cache.listed()).await else { return };
-    let mut lease = Lease::new(&cluster, snapshot.settings.lease_duration);
+    let mut lease = LeaderElector::new(&cluster, snapshot.settings.lease_duration);
     let campaign = async {
         loop {
             lease.acquire().await;

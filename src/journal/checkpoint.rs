@@ -1,12 +1,13 @@
-//! What compaction leaves: the book as it stood, and where the older evidence and usage are.
+//! The checkpoint that compaction writes: the ledger's state, and where older evidence and usage are.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::JournalError;
-use super::store::{self, Store};
+use super::error::JournalError;
+use super::store::BlobStore;
 use super::usage::Block;
+use super::{blobs, codec};
 use crate::evidence::head::{Blob, Head};
 use crate::ledger::book::Book;
 use crate::ledger::run::Row;
@@ -16,45 +17,49 @@ use crate::policy::settings::Retention;
 
 const DAY: u64 = 86_400;
 /// Each compaction rewrites the newest archive and usage block, until it is this large or old.
-/// Both expire whole, so their span is also how much longer than promised something can stay.
+/// Each expires as a whole, so data can outlive its retention by up to this span.
 const ARCHIVE_BYTES: usize = 512 << 10;
 const ARCHIVE_SPAN: Seconds = Seconds(7 * DAY);
 const BLOCK_ROWS: usize = 20_000;
 const BLOCK_SPAN: Seconds = Seconds(31 * DAY);
 
+/// Everything that a reader needs besides the segments that were appended after it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub time: Time,
     pub book: Book,
-    /// The policies in the newest archive. Each archive holds all that its decisions need, so that
-    /// the older ones can expire.
+    /// The digests of the policies in the newest archive. Each archive holds every policy that its
+    /// decisions need, so older archives can expire.
     pub policies: BTreeSet<String>,
     pub archives: Vec<BlobRef>,
     pub usage: Vec<BlobRef>,
 }
 
+/// Where an evidence archive or a usage block is stored, and what it covers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlobRef {
     pub blob: Blob,
-    /// How many entries or rows.
+    /// The number of entries or usage records in the blob.
     pub count: u64,
-    /// The time that they cover.
+    /// The start of the time that they cover.
     pub from: Time,
     pub to: Time,
+    /// When the first of them was added.
     pub opened: Time,
+    /// A full blob is never rewritten. The next compaction starts a new one.
     pub is_full: bool,
 }
 
 impl Checkpoint {
     pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        self.archives.iter().chain(&self.usage).map(|shelved| &shelved.blob)
+        self.archives.iter().chain(&self.usage).map(|reference| &reference.blob)
     }
 
     /// Adds entries, as JSON Lines, to the newest archive.
     pub async fn archive(
         &mut self,
-        store: &impl Store,
+        store: &impl BlobStore,
         head: &Head,
         lines: &[u8],
     ) -> Result<(), JournalError> {
@@ -63,22 +68,23 @@ impl Checkpoint {
         }
         let open = self.archives.pop_if(|archive| !archive.is_full);
         let mut bytes = match &open {
-            Some(open) => store::fetch(store, &open.blob).await?,
+            Some(open) => blobs::read(store, &open.blob).await?,
             None => Vec::new(),
         };
-        // Gzip streams can be joined.
-        bytes.extend(store::compress(lines));
+        // Concatenated gzip streams are valid gzip, so the old entries need no recompression.
+        bytes.extend(codec::compress(lines));
         let (earlier, opened) = open.map_or((0, self.time), |open| (open.count, open.opened));
         let is_full = bytes.len() >= ARCHIVE_BYTES || self.time.since(opened) >= ARCHIVE_SPAN;
         let count = earlier + lines.iter().filter(|byte| **byte == b'\n').count() as u64;
-        let blob = store::store(store, "evidence", head.term, &bytes).await?;
+        let blob = blobs::write(store, "evidence", head.term, &bytes).await?;
         self.archives.push(BlobRef { blob, count, from: opened, to: self.time, opened, is_full });
         Ok(())
     }
 
-    pub async fn file_rows(
+    /// Adds the records of ended runs to the newest usage block.
+    pub async fn add_usage(
         &mut self,
-        store: &impl Store,
+        store: &impl BlobStore,
         head: &Head,
         rows: &[Row],
     ) -> Result<(), JournalError> {
@@ -87,28 +93,31 @@ impl Checkpoint {
         }
         let open = self.usage.pop_if(|block| !block.is_full);
         let mut block: Block = match &open {
-            Some(open) => store::decode(&store::expand(&store::fetch(store, &open.blob).await?)?)?,
+            Some(open) => codec::decode(&blobs::read(store, &open.blob).await?)?,
             None => Block::default(),
         };
         block.extend(rows);
         let ((from, to), opened) = (block.span(), open.map_or(self.time, |open| open.opened));
         let is_full = block.len() >= BLOCK_ROWS || self.time.since(opened) >= BLOCK_SPAN;
-        let blob = store::store(store, "usage", head.term, &store::encode(&block)?).await?;
+        let blob = blobs::write(store, "usage", head.term, &codec::encode(&block)?).await?;
         self.usage.push(BlobRef { blob, count: block.len() as u64, from, to, opened, is_full });
         Ok(())
     }
 
-    /// Drops what is past its time or size, and returns how many entries that was.
+    /// Drops the archives and usage blocks that are past their retention, oldest first. Returns the
+    /// number of journal entries dropped.
     pub fn expire(&mut self, retention: &Retention) -> u64 {
         self.usage.retain(|block| self.time.since(block.to) <= retention.usage);
         let mut bytes: usize = self.archives.iter().map(|archive| archive.blob.bytes).sum();
-        let expired = self.archives.iter().take_while(|archive| {
-            let goes = bytes > usize::from(retention.evidence_mib) << 20
-                || self.time.since(archive.to) > retention.evidence;
+        let max_bytes = usize::from(retention.evidence_mib) << 20;
+        let mut expired = 0;
+        for archive in &self.archives {
+            if bytes <= max_bytes && self.time.since(archive.to) <= retention.evidence {
+                break;
+            }
             bytes -= archive.blob.bytes;
-            goes
-        });
-        let expired = expired.count();
+            expired += 1;
+        }
         let entries = self.archives.drain(..expired).map(|archive| archive.count).sum();
         if self.archives.last().is_none_or(|archive| archive.is_full) {
             self.policies.clear();

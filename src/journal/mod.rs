@@ -1,7 +1,16 @@
-//! The journal's place in the cluster: immutable ConfigMaps, and one head that names them.
+//! The journal's storage: immutable blobs, and one signed head that names them.
+//!
+//! `store` defines the storage as two traits over bytes, and `config_maps` implements them. `reader`
+//! and `writer` work on any store. `docs/journal.md` describes the format.
 
+mod blobs;
 mod checkpoint;
+mod codec;
+mod config_maps;
+mod error;
 pub mod keys;
+#[cfg(test)]
+pub mod memory;
 pub mod reader;
 pub mod store;
 #[cfg(test)]
@@ -9,15 +18,4 @@ pub mod tests;
 mod usage;
 pub mod writer;
 
-use crate::cluster::client::ApiError;
-
-#[derive(Debug, thiserror::Error)]
-pub enum JournalError {
-    #[error(transparent)]
-    Api(#[from] ApiError),
-    #[error("another replica has written the journal")]
-    Fenced,
-    /// Trying again will not help; an administrator has to act.
-    #[error("the journal cannot be used: {0}")]
-    Damaged(String),
-}
+pub use error::JournalError;

@@ -1,12 +1,13 @@
 //! Reading the journal, with every byte checked against the signed head.
 
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
-use super::store::{self, HEAD, Store};
+use super::config_maps::{HEAD, PUBLIC_KEYS};
+use super::error::JournalError;
+use super::store::{BlobStore, HeadStore, Store};
 use super::usage::Block;
-use super::{JournalError, keys};
+use super::{blobs, codec, keys};
 use crate::evidence::entry::{Body, Entry};
 use crate::evidence::head::{Blob, Head};
 use crate::evidence::signing::PublicKey;
@@ -19,133 +20,148 @@ use crate::model::time::Time;
 use crate::policy::assess::Account;
 use crate::policy::caps::Holder;
 
-pub const HEAD_KEY: &str = "head.json";
-pub const IN_USE_KEY: &str = "in-use.json.gz";
-
 /// The journal as of one head.
 pub struct Journal {
     pub head: Head,
+    /// The head as it is stored, with its signature.
     pub signed_head: Value,
+    /// The public keys whose signatures are accepted.
     pub trusted: Vec<PublicKey>,
     pub book: Book,
     pub(super) checkpoint: Checkpoint,
-    /// The entries since the checkpoint, as JSON Lines, and the runs that they ended.
+    /// The entries since the checkpoint, as JSON Lines.
     pub(super) tail: Vec<u8>,
+    /// The usage of the runs that those entries ended.
     pub(super) rows: Vec<Row>,
 }
 
-/// The head, its signed form, and the ConfigMap's version.
+/// A head whose signature has been checked.
+pub(super) struct VerifiedHead {
+    pub head: Head,
+    pub signed: Value,
+    /// The version in the store, which the next write must name.
+    pub version: String,
+}
+
+/// Reads the head and checks that a trusted key signed it. Returns None for a new journal.
 pub(super) async fn read_head(
     store: &impl Store,
     trusted: &[PublicKey],
-) -> Result<Option<(Head, Value, String)>, JournalError> {
-    let Some(object) = store.get(HEAD).await? else {
-        return match store.parts().await?.len() {
+) -> Result<Option<VerifiedHead>, JournalError> {
+    let Some(stored) = store.read_head().await? else {
+        return match store.list_parts().await?.len() {
             0 => Ok(None),
-            // Starting afresh would forget every charge.
+            // Starting a new journal here would forget every charge.
             parts => Err(JournalError::Damaged(format!(
                 "its head, ConfigMap {HEAD}, is missing, though {parts} parts remain"
             ))),
         };
     };
-    let text = object
-        .get("data")
-        .and_then(|data| data.get(HEAD_KEY))
-        .and_then(Value::as_str)
-        .unwrap_or_default();
-    let signed: Value = store::decode(text.as_bytes())?;
+    let signed: Value = codec::from_json(stored.value.signed.as_bytes())?;
     let (head, key) =
         Head::open(&signed).map_err(|cause| JournalError::Damaged(format!("its head {cause}")))?;
     // The key may have been rotated since the caller read the list.
     if !trusted.contains(&key) && !keys::trusted(store).await?.contains(&key) {
         return Err(JournalError::Damaged(format!(
-            "its head is signed by key {}, which ConfigMap {} does not list",
-            key.id(),
-            keys::PUBLIC
+            "its head is signed by key {}, which ConfigMap {PUBLIC_KEYS} does not list",
+            key.id()
         )));
     }
-    Ok(Some((head, signed, store::version_of(&object).unwrap_or_default().to_owned())))
+    Ok(Some(VerifiedHead { head, signed, version: stored.version }))
 }
 
 /// The GPUs in use. While an elastic job runs, the leader keeps them beside the head, so that a
-/// replica with no book can judge its growth.
-pub async fn in_use(store: &impl Store) -> Result<Vec<(Holder, Gpus)>, JournalError> {
-    match store.get(HEAD).await?.and_then(|head| store::binary(&head, IN_USE_KEY)) {
-        Some(compressed) => store::decode(&store::expand(&compressed)?),
+/// replica that has not loaded the ledger can judge a scale-up.
+pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Holder, Gpus)>, JournalError> {
+    match store.read_head().await?.and_then(|head| head.value.in_use) {
+        Some(compressed) => codec::decode(&compressed),
         None => Ok(Vec::new()),
     }
 }
 
 impl Journal {
-    /// None if no gpugate has led here yet.
+    /// Reads the current journal. Returns None if no leader has written one yet.
     pub async fn open(store: &impl Store) -> Result<Option<Self>, JournalError> {
         let trusted = keys::trusted(store).await?;
         match read_head(store, &trusted).await? {
-            Some((head, signed, _)) => {
+            Some(VerifiedHead { head, signed, .. }) => {
                 Self::load(store, head, signed, keys::trusted(store).await?).await.map(Some)
             }
             None => Ok(None),
         }
     }
 
+    /// Rebuilds the ledger's state from the head's checkpoint and the segments after it.
     pub(super) async fn load(
-        store: &impl Store,
+        store: &impl BlobStore,
         head: Head,
         signed_head: Value,
         trusted: Vec<PublicKey>,
     ) -> Result<Self, JournalError> {
         let mut checkpoint: Checkpoint = match &head.checkpoint {
-            Some(blob) => store::decode(&store::expand(&store::fetch(store, blob).await?)?)?,
+            Some(blob) => codec::decode(&blobs::read(store, blob).await?)?,
             None => Checkpoint::default(),
         };
         let (mut book, mut rows) = (std::mem::take(&mut checkpoint.book), Vec::new());
-        let tail = store::expand_all(&fetch_all(store, head.segments.clone()).await?)?;
+        let mut tail = Vec::new();
+        for segment in blobs::read_all(store, head.segments.clone()).await? {
+            tail.extend(codec::decompress(&segment)?);
+        }
         for line in tail.split_inclusive(|byte| *byte == b'\n') {
-            match store::decode::<Entry>(line)?.body {
+            match codec::from_json::<Entry>(line)?.body {
                 Body::Ledger(event) => rows.extend(book.apply(&event)),
-                Body::Policy { digest, .. } => drop(checkpoint.policies.insert(digest)),
+                Body::Policy { digest, .. } => {
+                    checkpoint.policies.insert(digest);
+                }
                 Body::Decision(_) => {}
             }
         }
         Ok(Self { head, signed_head, trusted, book, checkpoint, tail, rows })
     }
 
-    /// Every entry that has not expired, then the head: batches of JSON Lines, unpacked one at a time.
-    pub async fn export<S: Store>(
+    /// Returns every entry that has not expired, then the head, as batches of JSON Lines. Each batch
+    /// is decompressed only when the iterator reaches it.
+    pub async fn export<S: BlobStore>(
         &self,
         store: &S,
     ) -> Result<impl Iterator<Item = Result<Vec<u8>, JournalError>> + use<S>, JournalError> {
-        let archives = fetch_all(
+        let archives = blobs::read_all(
             store,
             self.checkpoint.archives.iter().map(|archive| archive.blob.clone()).collect(),
         )
         .await?;
         let rest = [&self.tail, self.signed_head.to_string().as_bytes(), b"\n"].concat();
-        Ok(archives.into_iter().map(|archive| store::expand(&archive)).chain([Ok(rest)]))
+        Ok(archives.into_iter().map(|archive| codec::decompress(&archive)).chain([Ok(rest)]))
     }
 
-    /// The rows of ended runs. Only blocks that lie outside `from..to` altogether are left out.
+    /// Calls `take` with the usage of each ended run. Blocks that lie wholly outside `from..to` are
+    /// skipped, but the other blocks can still hold runs outside it.
     pub async fn usage(
         &self,
-        store: &impl Store,
+        store: &impl BlobStore,
         from: Time,
         to: Time,
         mut take: impl FnMut(Row),
     ) -> Result<(), JournalError> {
         let blocks =
             self.checkpoint.usage.iter().filter(|block| block.to > from && block.from < to);
-        for compressed in fetch_all(store, blocks.map(|block| block.blob.clone()).collect()).await?
+        for compressed in
+            blobs::read_all(store, blocks.map(|block| block.blob.clone()).collect()).await?
         {
-            store::decode::<Block>(&store::expand(&compressed)?)?.into_rows().for_each(&mut take);
+            for row in codec::decode::<Block>(&compressed)?.into_rows() {
+                take(row);
+            }
         }
-        self.rows.iter().cloned().for_each(take);
+        for row in &self.rows {
+            take(row.clone());
+        }
         Ok(())
     }
 
-    /// Adds the runs that `keep` takes, ended or not.
+    /// Adds to the report every run, ended or not, whose account passes `keep`.
     pub async fn report(
         &self,
-        store: &impl Store,
+        store: &impl BlobStore,
         report: &mut Report,
         keep: impl Fn(&Account) -> bool,
         now: Time,
@@ -163,19 +179,13 @@ impl Journal {
         Ok(())
     }
 
+    /// The stored size of all blobs.
     pub fn bytes(&self) -> usize {
         self.blobs().map(|blob| blob.bytes).sum()
     }
 
+    /// Every blob that the head names, directly or through the checkpoint.
     pub(super) fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.head.checkpoint.iter().chain(&self.head.segments).chain(self.checkpoint.blobs())
     }
-}
-
-async fn fetch_all(store: &impl Store, blobs: Vec<Blob>) -> Result<Vec<Vec<u8>>, JournalError> {
-    stream::iter(blobs)
-        .map(|blob| async move { store::fetch(store, &blob).await })
-        .buffered(8)
-        .try_collect()
-        .await
 }

@@ -1,16 +1,15 @@
-//! The journal on a store in memory that can fail at any step.
+//! The journal on a store in memory that can fail at any write.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
-
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
-use xtask::{ValueExt, samples};
+use xtask::samples;
 
-use super::JournalError;
+use super::error::JournalError;
+use super::memory::{Crash, MemoryStore};
 use super::reader::Journal;
-use super::store::Store;
+use super::store::BlobStore;
 use super::writer::Writer;
-use crate::cluster::client::ApiError;
+
 use crate::evidence::entry::{Body, Entry};
 use crate::evidence::replay::Replayer;
 use crate::evidence::signing::Signer;
@@ -23,73 +22,12 @@ use crate::model::gpus::GpuTime;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
-#[derive(Clone, Default)]
-pub struct Memory(pub Arc<Mutex<Contents>>);
-
-#[derive(Default)]
-pub struct Contents {
-    pub objects: BTreeMap<String, Value>,
-    writes: usize,
-    /// The write at which the process dies, and whether that write still lands.
-    fault: Option<(usize, bool)>,
-    is_dead: bool,
-    /// Whether the next put gets a 409 and stores nothing.
-    conflicts: bool,
-}
-
-impl Memory {
-    fn write<T>(
-        &self,
-        change: impl FnOnce(&mut Contents) -> Result<T, ApiError>,
-    ) -> Result<T, ApiError> {
-        let mut contents = self.0.lock().unwrap();
-        contents.writes += 1;
-        match contents.fault.filter(|(at, _)| *at == contents.writes) {
-            None if !contents.is_dead => return change(&mut contents),
-            Some((_, true)) => drop(change(&mut contents)),
-            _ => {}
-        }
-        contents.is_dead = true;
-        Err(ApiError::Transport("killed".to_owned()))
-    }
-}
-
-impl Store for Memory {
-    async fn get(&self, name: &str) -> Result<Option<Value>, ApiError> {
-        Ok(self.0.lock().unwrap().objects.get(name).cloned())
-    }
-
-    async fn put(&self, mut object: Value) -> Result<Value, ApiError> {
-        self.write(|contents| {
-            let stored = contents.objects.get(object.name()).unwrap_or(&Value::Null);
-            let is_stale =
-                stored.at("/metadata/resourceVersion") != object.at("/metadata/resourceVersion");
-            if std::mem::take(&mut contents.conflicts) || is_stale {
-                return Err(ApiError::Status { code: 409, message: "conflict".to_owned() });
-            }
-            object["metadata"]["resourceVersion"] = contents.writes.to_string().into();
-            contents.objects.insert(object.name().to_owned(), object.clone());
-            Ok(object)
-        })
-    }
-
-    async fn remove(&self, name: &str) -> Result<(), ApiError> {
-        self.write(|contents| Ok(contents.objects.remove(name))).map(drop)
-    }
-
-    async fn parts(&self) -> Result<Vec<String>, ApiError> {
-        let objects = &self.0.lock().unwrap().objects;
-        let parts = objects.values().filter(|object| object.label("gpugate.dev/journal") == "part");
-        Ok(parts.map(|part| part.name().to_owned()).collect())
-    }
-}
-
-/// A leader over a [`World`], which starts afresh whenever a write fails.
+/// A leader over a [`World`], which restarts whenever a write fails.
 pub struct Leader {
     pub world: World,
-    pub store: Memory,
+    pub store: MemoryStore,
     pub retention: Retention,
-    writer: Option<Writer<Memory>>,
+    writer: Option<Writer<MemoryStore>>,
     /// Decisions before this are left out, as if they had expired.
     evidence_from: Time,
 }
@@ -102,7 +40,7 @@ impl Leader {
     pub fn new(world: World) -> Self {
         Self {
             world,
-            store: Memory::default(),
+            store: MemoryStore::default(),
             retention: Retention::default(),
             writer: None,
             evidence_from: Time(0),
@@ -116,7 +54,7 @@ impl Leader {
                 Ok(false) => return,
                 Err(JournalError::Api(_)) => {
                     self.writer = None;
-                    self.store.0.lock().unwrap().is_dead = false;
+                    self.store.state().is_down = false;
                 }
                 Err(error) => panic!("{error}"),
             }
@@ -150,7 +88,7 @@ impl Leader {
         Ok(world.act(&plan))
     }
 
-    /// One job a day, of two GPU-hours.
+    /// Runs one job of two GPU-hours on each day.
     async fn work(&mut self, days: usize) {
         for _ in 0..days {
             let name = format!("job-{}", self.world.now.0);
@@ -164,6 +102,7 @@ impl Leader {
         }
     }
 
+    /// Reads the journal as a command would, and returns its usage and the result of verifying it.
     async fn read(&self) -> (Totals, Summary) {
         let journal = Journal::open(&self.store).await.unwrap().unwrap();
         let mut report =
@@ -185,20 +124,20 @@ fn leader() -> Leader {
 }
 
 #[tokio::test]
-async fn death_at_any_write_neither_loses_nor_doubles_a_charge() {
+async fn a_crash_at_any_write_neither_loses_nor_doubles_a_charge() {
     let mut undisturbed = leader();
     undisturbed.work(3).await;
-    let writes = undisturbed.store.0.lock().unwrap().writes;
+    let writes = undisturbed.store.state().writes;
     assert!(writes > 40, "{writes}");
-    for fault in (1..=writes).flat_map(|at| [(at, false), (at, true)]) {
+    for crash in (1..=writes).flat_map(|at| [Crash::Before(at), Crash::After(at)]) {
         let mut leader = leader();
-        leader.store.0.lock().unwrap().fault = Some(fault);
+        leader.store.state().crash = Some(crash);
         leader.work(3).await;
         let (totals, summary) = leader.read().await;
         assert_eq!(
             (totals.amount.time, totals.runs, summary.decisions),
             (6 * GpuTime::HOUR.0, 3, 3),
-            "{fault:?}"
+            "{crash:?}"
         );
         assert_eq!(
             leader.world.desk.balances(true, leader.world.now)[0]
@@ -213,12 +152,12 @@ async fn death_at_any_write_neither_loses_nor_doubles_a_charge() {
 }
 
 #[tokio::test]
-async fn among_many_open_runs_segments_are_joined_and_nothing_is_lost() {
+async fn among_many_open_runs_segments_are_merged_and_nothing_is_lost() {
     let mut leader = Leader::new(World::new("2027-03-01T00:00:00Z", &[]));
     let names: Vec<String> = (0..300).map(|index| format!("job-{index}")).collect();
-    names.iter().for_each(|name| {
-        leader.world.submit(&Job { name, gpus: 1, limit: Some(7200), ..Job::ANY })
-    });
+    for name in &names {
+        leader.world.submit(&Job { name, gpus: 1, limit: Some(7200), ..Job::ANY });
+    }
     leader.settle().await;
     let (writer, book) = (leader.writer.as_mut().unwrap(), leader.world.desk.book());
     writer.compact(book, &leader.retention, leader.world.now).await.unwrap();
@@ -241,7 +180,7 @@ async fn among_many_open_runs_segments_are_joined_and_nothing_is_lost() {
 async fn a_segment_that_was_refused_with_a_conflict_is_not_taken_as_stored() {
     let mut leader = leader();
     leader.settle().await;
-    leader.store.0.lock().unwrap().conflicts = true;
+    leader.store.state().refuses_next_part = true;
     leader.world.submit(&Job::ANY);
     leader.settle().await;
     assert_eq!(leader.read().await.1.decisions, 1);
@@ -272,7 +211,7 @@ async fn evidence_expires_before_usage_and_what_is_left_verifies() {
     leader.work(100).await;
     let (totals, summary) = leader.read().await;
     assert!((100..=133).contains(&totals.runs) && summary.decisions <= 1, "{totals:?}");
-    assert!(leader.store.parts().await.unwrap().len() < 12);
+    assert!(leader.store.list_parts().await.unwrap().len() < 12);
 }
 
 #[tokio::test]
@@ -283,19 +222,30 @@ async fn another_currency_is_refused_rather_than_added_up() {
     assert!(refusal.to_string().contains("its amounts are in USD"));
 }
 
-/// The fixture is never rewritten: it stands for what users have stored.
+/// The fixture stands for what users have stored, so it is never rewritten.
+fn format_1_backup() -> Vec<ConfigMap> {
+    let file = std::fs::read(xtask::repo("tests/fixtures/journal-format-1.json")).unwrap();
+    let mut list: Value = serde_json::from_slice(&file).unwrap();
+    serde_json::from_value(list["items"].take()).unwrap()
+}
+
+#[test]
+fn config_maps_are_written_with_the_names_labels_and_keys_of_format_1() {
+    let contents = |mut all: Vec<ConfigMap>| {
+        all.sort_by_key(|map| map.metadata.name.clone());
+        let written = |map: ConfigMap| {
+            (map.metadata.name, map.metadata.labels, map.immutable, map.data, map.binary_data)
+        };
+        all.into_iter().map(written).collect::<Vec<_>>()
+    };
+    let rewritten = MemoryStore::restore(format_1_backup()).backup();
+    assert_eq!(contents(rewritten), contents(format_1_backup()));
+}
+
 #[tokio::test]
-async fn a_journal_in_format_1_opens_whole_and_can_be_carried_on() {
+async fn a_journal_in_format_1_verifies_replays_and_can_be_appended_to() {
     let mut leader = Leader::new(World::new("2027-01-15T00:00:00Z", &[]));
-    let backup: Value = serde_json::from_slice(
-        &std::fs::read(xtask::repo("tests/fixtures/journal-format-1.json")).unwrap(),
-    )
-    .unwrap();
-    leader.store.0.lock().unwrap().objects = backup
-        .items("/items")
-        .iter()
-        .map(|object| (object.name().to_owned(), object.clone()))
-        .collect();
+    leader.store = MemoryStore::restore(format_1_backup());
     let (totals, summary) = leader.read().await;
     assert_eq!(
         (
@@ -369,6 +319,6 @@ async fn write_a_year() {
         .await
         .unwrap();
     assert_eq!(rows, 365 * 24 * 137);
-    let objects = json!(leader.store.0.lock().unwrap().objects.values().collect::<Vec<_>>());
+    let objects = json!(leader.store.backup());
     std::fs::write(std::env::var_os("GPUGATE_YEAR").unwrap(), objects.to_string()).unwrap();
 }

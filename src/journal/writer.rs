@@ -1,15 +1,18 @@
-//! Appending and compacting. After any error the writer is dropped, and a new one reads what is true.
+//! Appending to the journal and compacting it.
+//!
+//! After any error the writer must be dropped, because it cannot know whether its write was stored.
+//! A new writer reads the journal again.
 
 use std::collections::HashSet;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::checkpoint::Checkpoint;
-use super::reader::{self, HEAD_KEY, IN_USE_KEY, Journal};
-use super::store::{self, HEAD, Store};
-use super::{JournalError, keys};
+use super::error::JournalError;
+use super::reader::{self, Journal, VerifiedHead};
+use super::store::{HeadContent, Store};
+use super::{blobs, codec, keys};
 use crate::evidence::entry;
 use crate::evidence::head::Head;
 use crate::evidence::signing::Signer;
@@ -20,28 +23,36 @@ use crate::model::duration::Seconds;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
-/// After this many appends, their segments are joined into one or folded into a checkpoint.
-const MOST_SEGMENTS: usize = 64;
-/// A checkpoint holds every open run, so it waits until the entries outweigh them.
-const TAIL_FOR_EACH_RUN: usize = 1 << 10;
+/// After this many appends, their segments are merged into one or compacted into a checkpoint.
+const MAX_SEGMENTS: usize = 64;
+/// A checkpoint rewrites every open run, so it is worth writing only once the entries since the last
+/// one take about as much space as those runs.
+const TAIL_BYTES_PER_RUN: usize = 1 << 10;
 /// A restart reads this many bytes of entries at most, beside the checkpoint.
-const MOST_TAIL: usize = 8 << 20;
-/// So that evidence expires on a quiet cluster too.
+const MAX_TAIL_BYTES: usize = 8 << 20;
+/// Compaction is what expires old evidence, so it also runs on a quiet cluster.
 const COMPACT_EVERY: Seconds = Seconds(86_400);
 
+/// The leader's handle on the journal for one term.
 pub struct Writer<S> {
     pub store: S,
     pub signer: Signer,
     pub journal: Journal,
-    /// The head's resourceVersion, which each write must still find.
+    /// The head's version in the store. A write fails if the head is no longer at this version.
     version: Option<String>,
-    /// How many of the segments, and of the tail's bytes, have been joined.
-    joined: (usize, usize),
+    merged: Merged,
+}
+
+/// The start of the tail that has been merged already, and is not merged again.
+#[derive(Default)]
+struct Merged {
+    segments: usize,
+    bytes: usize,
 }
 
 impl<S: Store> Writer<S> {
-    /// Reads the journal and starts a new term, and returns the book. From here on no earlier leader
-    /// can write, whatever it believes about the lease.
+    /// Reads the journal, starts a new term, and returns the ledger's state. After this no earlier
+    /// leader can write, even one that believes it still holds the lease.
     pub async fn take_over(
         store: S,
         signer: Signer,
@@ -49,7 +60,7 @@ impl<S: Store> Writer<S> {
     ) -> Result<(Self, Book), JournalError> {
         let trusted = keys::publish(&store, &signer.public_key()).await?;
         let (head, signed, version) = match reader::read_head(&store, &trusted).await? {
-            Some((head, signed, version)) => (head, signed, Some(version)),
+            Some(VerifiedHead { head, signed, version }) => (head, signed, Some(version)),
             None => (Head::empty(currency), Value::Null, None),
         };
         if head.currency != currency && head.tip.last > 0 {
@@ -65,9 +76,9 @@ impl<S: Store> Writer<S> {
             currency: currency.to_owned(),
             ..journal.head.clone()
         };
-        let mut writer = Self { store, signer, journal, version, joined: (0, 0) };
+        let mut writer = Self { store, signer, journal, version, merged: Merged::default() };
         writer.commit(head, &book).await?;
-        writer.sweep().await;
+        writer.delete_unused_parts().await;
         Ok((writer, book))
     }
 
@@ -83,27 +94,29 @@ impl<S: Store> Writer<S> {
         let bodies = entry::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
         let lines = head.tip.extend(bodies, now, &self.signer);
         head.segments
-            .push(store::store(&self.store, "segment", head.term, &store::compress(&lines)).await?);
+            .push(blobs::write(&self.store, "segment", head.term, &codec::compress(&lines)).await?);
         self.commit(head, book).await?;
         self.journal.tail.extend(lines);
         self.journal.rows.extend_from_slice(rows);
         Ok(())
     }
 
+    /// Whether it is time to call [`Self::shorten`].
     pub fn is_due(&self, now: Time) -> bool {
-        self.journal.head.segments.len() - self.joined.0 >= MOST_SEGMENTS
+        self.journal.head.segments.len() - self.merged.segments >= MAX_SEGMENTS
             || self.needs_checkpoint(now)
     }
 
     fn needs_checkpoint(&self, now: Time) -> bool {
         let Journal { head, tail, checkpoint, .. } = &self.journal;
         match head.checkpoint {
-            Some(_) => tail.len() >= MOST_TAIL || now.since(checkpoint.time) >= COMPACT_EVERY,
+            Some(_) => tail.len() >= MAX_TAIL_BYTES || now.since(checkpoint.time) >= COMPACT_EVERY,
             None => head.tip.last > 0,
         }
     }
 
-    /// Keeps the head short, at a cost for each entry that does not grow with the book.
+    /// Shortens the head's list of segments, by a checkpoint or by merging the newest segments. The
+    /// choice keeps the cost per entry from growing with the number of open runs.
     pub async fn shorten(
         &mut self,
         book: &Book,
@@ -111,20 +124,20 @@ impl<S: Store> Writer<S> {
         now: Time,
     ) -> Result<(), JournalError> {
         let Journal { head, tail, .. } = &self.journal;
-        if self.needs_checkpoint(now) || tail.len() >= book.runs().count() * TAIL_FOR_EACH_RUN {
+        if self.needs_checkpoint(now) || tail.len() >= book.runs().count() * TAIL_BYTES_PER_RUN {
             return self.compact(book, retention, now).await;
         }
-        let (mut head, lines) = (head.clone(), tail.get(self.joined.1..).unwrap_or_default());
-        head.segments.truncate(self.joined.0);
+        let (mut head, lines) = (head.clone(), tail.get(self.merged.bytes..).unwrap_or_default());
+        head.segments.truncate(self.merged.segments);
         head.segments
-            .push(store::store(&self.store, "segment", head.term, &store::compress(lines)).await?);
-        self.joined = (head.segments.len(), tail.len());
+            .push(blobs::write(&self.store, "segment", head.term, &codec::compress(lines)).await?);
+        self.merged = Merged { segments: head.segments.len(), bytes: tail.len() };
         self.commit(head, book).await?;
-        self.sweep().await;
+        self.delete_unused_parts().await;
         Ok(())
     }
 
-    /// Folds the segments into a checkpoint, an archive and usage rows, and lets old data expire.
+    /// Replaces the segments with a checkpoint, an archive and a usage block, and expires old data.
     pub(super) async fn compact(
         &mut self,
         book: &Book,
@@ -135,63 +148,63 @@ impl<S: Store> Writer<S> {
         let mut checkpoint =
             Checkpoint { time: now, book: book.clone(), ..self.journal.checkpoint.clone() };
         checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
-        checkpoint.file_rows(&self.store, &head, &self.journal.rows).await?;
+        checkpoint.add_usage(&self.store, &head, &self.journal.rows).await?;
         head.first += checkpoint.expire(retention);
-        let compressed = store::encode(&checkpoint)?;
+        let compressed = codec::encode(&checkpoint)?;
         head.checkpoint =
-            Some(store::store(&self.store, "checkpoint", head.term, &compressed).await?);
+            Some(blobs::write(&self.store, "checkpoint", head.term, &compressed).await?);
         head.segments.clear();
         self.commit(head, book).await?;
         self.journal.checkpoint = Checkpoint { book: Book::default(), ..checkpoint };
-        (self.journal.tail, self.journal.rows, self.joined) = Default::default();
-        self.sweep().await;
+        (self.journal.tail, self.journal.rows, self.merged) = Default::default();
+        self.delete_unused_parts().await;
         Ok(())
     }
 
+    /// Signs and stores a new head. The blobs that it names count as written from here on.
     async fn commit(&mut self, head: Head, book: &Book) -> Result<(), JournalError> {
         let signed = head.signed(&self.signer);
-        let in_use = book.runs().any(|run| run.is_elastic).then(|| {
-            let all = json!(book.in_use().into_iter().collect::<Vec<_>>()).to_string();
-            BASE64_STANDARD.encode(store::compress(all.as_bytes()))
-        });
-        let content = json!({
-            "data": {HEAD_KEY: signed.to_string()},
-            "binaryData": {IN_USE_KEY: in_use},
-        });
-        let stored = match self
-            .store
-            .put(store::config_map(HEAD, "head", self.version.as_deref(), &content))
-            .await
-        {
-            Ok(stored) => stored,
+        let mut content = HeadContent { signed: signed.to_string(), in_use: None };
+        if book.runs().any(|run| run.is_elastic) {
+            let in_use: Vec<_> = book.in_use().into_iter().collect();
+            content.in_use = Some(codec::encode(&serde_json::json!(in_use))?);
+        }
+        self.version = match self.store.write_head(content, self.version.as_deref()).await {
+            Ok(version) => Some(version),
             Err(error) if error.has_code(409) || error.has_code(404) => {
                 return Err(JournalError::Fenced);
             }
             Err(error) => return Err(error.into()),
         };
-        self.version = store::version_of(&stored).map(str::to_owned);
+
         if head.tip != self.journal.head.tip {
-            // A copy of this line, kept elsewhere, shows if the tail is ever cut off.
+            // Logs are kept outside the cluster, so this line can show that the journal was truncated.
             tracing::info!(entry = head.tip.last, hash = head.tip.hash, "journal head");
         }
         (self.journal.head, self.journal.signed_head) = (head, signed);
         Ok(())
     }
 
-    /// Deletes the parts that the head does not name. Those of a later term are a newer leader's,
-    /// and may be about to be named. What cannot be deleted now is found again next time.
-    async fn sweep(&self) {
-        let named: HashSet<String> = self.journal.blobs().flat_map(store::part_names).collect();
-        let is_spent = |part: &String| {
+    /// Deletes the parts that the head does not name. Parts of a later term are kept, because a newer
+    /// leader may be about to name them. A delete that fails is tried again on the next call.
+    async fn delete_unused_parts(&self) {
+        let named: HashSet<String> = self.journal.blobs().flat_map(blobs::part_names).collect();
+        let is_unused = |part: &String| {
             !named.contains(part)
-                && store::term_of(part).is_some_and(|term| term <= self.journal.head.term)
+                && blobs::term_of(part).is_some_and(|term| term <= self.journal.head.term)
         };
-        let spent: Vec<String> =
-            self.store.parts().await.unwrap_or_default().into_iter().filter(is_spent).collect();
-        stream::iter(spent)
+        let unused: Vec<String> = self
+            .store
+            .list_parts()
+            .await
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_unused)
+            .collect();
+        stream::iter(unused)
             .for_each_concurrent(8, |part| async move {
-                if let Err(error) = self.store.remove(&part).await {
-                    tracing::warn!(part, %error, "cannot delete a spent part of the journal");
+                if let Err(error) = self.store.delete_part(&part).await {
+                    tracing::warn!(part, %error, "cannot delete an unused part of the journal");
                 }
             })
             .await;

@@ -43,7 +43,7 @@ impl Injector {
                 json_patch::merge(webhook, &patch);
             }
             if object != before {
-                self.client.put(resource, &object).await?;
+                self.client.replace(resource, object).await?;
                 tracing::info!(
                     kind = resource.kind,
                     authorities = bundle.0.len(),

@@ -1,17 +1,22 @@
 //! Self-managed certificates: one CA in a Secret, under which each replica issues its own.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ObjectMeta;
 
 use super::authority::{Authority, is_due};
 use super::bundle::Bundle;
 use super::{Identity, Pair, TlsError};
-use crate::api::SECRETS;
-use crate::cluster::client::{NamespacedClient, version_of};
+
+use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
 use crate::policy::settings::Certificates;
 
 const SECRET: &str = "gpugate-ca";
+const CERTIFICATE_FILE: &str = "ca.crt";
+const KEY_FILE: &str = "ca.key";
 
 pub struct Issuer {
     pub cluster: NamespacedClient,
@@ -39,29 +44,36 @@ impl Issuer {
 
     /// The one in the Secret, which is replaced if it is missing, unusable or due.
     async fn authority(&self, settings: &Certificates) -> Result<Authority, TlsError> {
-        let NamespacedClient { client, namespace } = &self.cluster;
-        let secret = client.get(SECRETS, &format!("{namespace}/{SECRET}")).await?;
+        let secrets = self.cluster.api::<Secret>();
+        let secret = secrets.get(SECRET).await?;
         let is_good = |stored: &Authority| {
             stored.issue(&[], settings.lifetime, now()).is_ok() && !is_due(&stored.0, now())
         };
-        if let Some(stored) = secret.as_ref().and_then(stored).filter(is_good) {
+        if let Some(stored) = secret.as_ref().and_then(from_secret).filter(is_good) {
             return Ok(stored);
         }
         let fresh = Authority::new(settings.authority_lifetime, now())?;
-        let [certificate, key] =
-            [&fresh.0.certificate, &fresh.0.key].map(|pem| BASE64_STANDARD.encode(pem));
-        let secret = json!({
-            "apiVersion": "v1", "kind": "Secret",
-            "metadata": {"name": SECRET, "namespace": namespace, "resourceVersion": secret.as_ref().and_then(version_of)},
-            "data": {"ca.crt": certificate, "ca.key": key},
-        });
-        client.put(SECRETS, &secret).await?;
+        let replaces = secret.and_then(|secret| secret.metadata.resource_version);
+        secrets.put(&to_secret(&fresh, replaces)).await?;
         tracing::info!("made a new certificate authority");
         Ok(fresh)
     }
 }
 
-fn stored(secret: &Value) -> Option<Authority> {
-    let file = |name: &str| BASE64_STANDARD.decode(secret.get("data")?.get(name)?.as_str()?).ok();
-    Some(Authority(Pair { certificate: file("ca.crt")?, key: file("ca.key")? }))
+fn from_secret(secret: &Secret) -> Option<Authority> {
+    let file = |name: &str| Some(secret.data.as_ref()?.get(name)?.0.clone());
+    Some(Authority(Pair { certificate: file(CERTIFICATE_FILE)?, key: file(KEY_FILE)? }))
+}
+
+fn to_secret(Authority(pair): &Authority, resource_version: Option<String>) -> Secret {
+    let name = Some(SECRET.to_owned());
+    let data = BTreeMap::from([
+        (CERTIFICATE_FILE.to_owned(), ByteString(pair.certificate.clone())),
+        (KEY_FILE.to_owned(), ByteString(pair.key.clone())),
+    ]);
+    Secret {
+        metadata: ObjectMeta { name, resource_version, ..ObjectMeta::default() },
+        data: Some(data),
+        ..Secret::default()
+    }
 }

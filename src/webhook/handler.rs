@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::answer::{self, unavailable};
 use super::review::{Operation, Request, Response};
 use super::{own_kinds, ownership};
-use crate::cluster::access::Controllers;
+use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
@@ -68,12 +68,12 @@ pub struct AdmissionHandler {
     cache: Arc<Cache>,
     /// None when serving from files.
     cluster: Option<NamespacedClient>,
-    controllers: Controllers,
+    controllers: AccessCache,
 }
 
 impl AdmissionHandler {
     pub fn new(cache: Arc<Cache>, cluster: Option<NamespacedClient>) -> Self {
-        Self { cache, cluster, controllers: Controllers::default() }
+        Self { cache, cluster, controllers: AccessCache::default() }
     }
 
     pub(super) async fn review(

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::review::Request;
-use crate::cluster::access::{Controllers, Question};
+use crate::cluster::access::{AccessCache, AccessQuery};
 use crate::cluster::client::{ApiError, Client};
 use crate::cluster::owners;
 use crate::model::field::Field;
@@ -14,7 +14,7 @@ use crate::policy::snapshot::Snapshot;
 
 /// The role of the workload's owner, if that owner's controller sent the request.
 pub async fn made_by(
-    cluster: Option<(&Client, &Controllers)>,
+    cluster: Option<(&Client, &AccessCache)>,
     request: &Request<'_>,
     workload: &Workload,
     snapshot: &Snapshot,
@@ -46,13 +46,13 @@ pub async fn made_by(
             .filter_map(Value::as_str)
             .map(str::to_owned)
             .collect();
-        let question = Question {
+        let question = AccessQuery {
             user: user.to_string(),
             groups,
             owner: owner.into(),
             namespace: workload.namespace.clone(),
         };
-        controllers.includes(client, question).await
+        controllers.is_controller(client, question).await
     };
     let is_child = match owner.role {
         Role::Relay => {

@@ -1,0 +1,91 @@
+//! An object of any kind as plain JSON, in the form that kube's `Api` needs.
+
+use std::borrow::Cow;
+
+use kube::api::ObjectMeta;
+use kube::core::DynamicResourceScope;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use crate::api::Resource;
+
+/// Any JSON decodes as this type, so no field is lost and one odd object never fails a whole list.
+///
+/// kube's `DynamicObject` would do the same job, but its flattened fields make serde buffer each
+/// object before it builds the JSON.
+#[derive(Clone, Debug)]
+pub struct RawObject {
+    /// Holds only the resourceVersion, which is all that kube's watcher reads.
+    meta: ObjectMeta,
+    pub value: Value,
+}
+
+/// The object's key: `name`, or `namespace/name`.
+pub fn key_of(object: &Value) -> String {
+    [namespace_of(object), name_of(object)].into_iter().flatten().collect::<Vec<_>>().join("/")
+}
+
+pub fn name_of(object: &Value) -> Option<&str> {
+    metadata_field(object, "name")
+}
+
+pub fn namespace_of(object: &Value) -> Option<&str> {
+    metadata_field(object, "namespace")
+}
+
+/// The object's resourceVersion.
+pub fn version_of(object: &Value) -> Option<&str> {
+    metadata_field(object, "resourceVersion")
+}
+
+fn metadata_field<'a>(object: &'a Value, field: &str) -> Option<&'a str> {
+    object.get("metadata")?.get(field)?.as_str()
+}
+
+impl From<Value> for RawObject {
+    fn from(value: Value) -> Self {
+        let resource_version = version_of(&value).map(str::to_owned);
+        Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, value }
+    }
+}
+
+impl Serialize for RawObject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for RawObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl kube::Resource for RawObject {
+    type DynamicType = Resource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &Resource) -> Cow<'_, str> {
+        resource.kind.into()
+    }
+
+    fn group(resource: &Resource) -> Cow<'_, str> {
+        resource.group().into()
+    }
+
+    fn version(resource: &Resource) -> Cow<'_, str> {
+        resource.api_version.rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural(resource: &Resource) -> Cow<'_, str> {
+        resource.plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}

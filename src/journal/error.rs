@@ -1,0 +1,15 @@
+//! The ways in which reading or writing the journal fails.
+
+use crate::cluster::client::ApiError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JournalError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    /// A newer leader has changed the head, so this one must stop.
+    #[error("another replica has written the journal")]
+    Fenced,
+    /// Trying again will not help; an administrator has to act.
+    #[error("the journal cannot be used: {0}")]
+    Damaged(String),
+}
