@@ -12,6 +12,7 @@ pub mod status;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kinds::{Kind, group_of};
+use crate::policy::snapshot_builder::InputKind;
 use crate::policy::{budget, compile, exception};
 
 /// Enough of a resource to find it on an API server.
@@ -37,7 +38,6 @@ pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const COHORTS: Resource = Resource::new(KUEUE, "Cohort", "cohorts");
 pub const NODES: Resource = Resource::new("v1", "Node", "nodes");
 pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
-pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
 pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");
@@ -84,6 +84,17 @@ impl From<FactKind> for Resource {
             FactKind::ClusterTrainingRuntime => {
                 Self::new(TRAINER, "ClusterTrainingRuntime", "clustertrainingruntimes")
             }
+        }
+    }
+}
+
+impl From<InputKind> for Resource {
+    fn from(kind: InputKind) -> Self {
+        match kind {
+            InputKind::Policy => POLICIES,
+            InputKind::Budget => BUDGETS,
+            InputKind::Exception => EXCEPTIONS,
+            InputKind::Fact(kind) => kind.into(),
         }
     }
 }

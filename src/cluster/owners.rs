@@ -7,8 +7,11 @@ use crate::model::json::Json;
 use crate::model::kinds::Context;
 use crate::model::workload::{Owner, Workload};
 
-/// The owner, as it is stored and as the rules see it. None if it is gone, another object has taken
-/// its name, or it is of a kind that we cannot read.
+/// The kinds above a Deployment's pod, for [`grandparent`].
+pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];
+
+/// Reads an owner, and returns it both as stored and as the rules see it. Returns None if it is gone,
+/// if another object has taken its name, or if gpugate does not know its kind.
 pub async fn read(
     client: &Client,
     owner: &Owner,
@@ -25,7 +28,8 @@ pub async fn read(
     Ok(workload.map(|workload| (object, workload)))
 }
 
-/// The controller of a pod's controller, if they are of these two kinds.
+/// Reads the controller of a pod's controller. Returns None unless the parent and the grandparent are
+/// of the two `kinds`, in that order.
 pub async fn grandparent(
     client: &Client,
     pod: &Workload,
@@ -41,5 +45,3 @@ pub async fn grandparent(
         _ => Ok(None),
     }
 }
-
-pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];

@@ -1,44 +1,46 @@
-//! One look at a cluster with the caller's own rights, for a command.
+//! Reading a cluster once, with the caller's own rights, for a command or a console page.
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::cache::with_live;
 use super::client::{ApiError, Client, key_of};
-use crate::api::{BUDGETS, CONFIG_MAPS, EXCEPTIONS, POLICIES, Resource};
+use crate::api::Resource;
 use crate::manifest;
-use crate::model::facts::{FactKind, Need};
-use crate::model::field::Field;
-use crate::model::json::Json;
-use crate::policy::budget::Budget;
-use crate::policy::budget::balance::Balance;
-use crate::policy::compile::Policy;
-use crate::policy::exception::Exception;
+use crate::model::facts::Need;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
+use crate::policy::snapshot_builder::{InputKind, SnapshotBuilder};
 
+const SETTINGS: &str = "gpugate-settings";
+
+/// Reads what the caller is allowed to read, and keeps a list of what was forbidden.
 pub struct ClusterReader {
     pub client: Client,
-    /// A fact that the caller may not read is missing from it, as from files that leave it out.
+    /// A fact that the caller may not read is missing here, so the rules that need it are skipped.
     pub snapshot: Snapshot,
-    /// What the caller was not allowed to see.
+    /// Descriptions of what the caller was not allowed to read.
     pub forbidden: Vec<String>,
+    /// The facts that have been requested by name, so that none is requested twice.
     tried: Vec<Need>,
 }
 
-/// Those that the chart gave the server. None if there are none, or the caller may not read them.
+/// Reads the settings that the chart gave the server. Returns None if there are none, or if the
+/// caller may not read them.
 pub async fn settings(client: &Client, namespace: &str) -> Result<Option<Settings>, ApiError> {
-    let stored = match client.get(CONFIG_MAPS, &format!("{namespace}/gpugate-settings")).await {
+    let stored = match client.namespaced::<ConfigMap>(namespace).get(SETTINGS).await {
         Err(error) if error.has_code(403) => None,
         other => other?,
     };
-    let text =
-        stored.as_ref().and_then(|stored| stored.get("data")?.get("settings.yaml")?.as_str());
-    let unreadable =
-        |cause| ApiError::Config(format!("ConfigMap {namespace}/gpugate-settings: {cause}"));
-    let read = |text| Settings::read(&manifest::parse_one(text)?).map_err(|bad| bad.to_string());
-    text.map(|text| read(text).map_err(unreadable)).transpose()
+    let Some(text) = stored.and_then(|stored| stored.data?.remove("settings.yaml")) else {
+        return Ok(None);
+    };
+    manifest::parse_one(&text)
+        .and_then(|value| Settings::read(&value).map_err(|error| error.to_string()))
+        .map(Some)
+        .map_err(|cause| ApiError::Config(format!("ConfigMap {namespace}/{SETTINGS}: {cause}")))
 }
 
 impl ClusterReader {
@@ -53,46 +55,30 @@ impl ClusterReader {
 
     /// Reads the policies, budgets and exceptions, and the facts of one namespace or of all.
     pub async fn read_rules(&mut self, namespace: Option<&str>) -> Result<(), ApiError> {
-        fn compiled<T>(
-            objects: &[Value],
-            compile: fn(&str, &Value) -> T,
-        ) -> impl Iterator<Item = Arc<T>> {
-            objects.iter().map(move |object| {
-                Arc::new(compile(&key_of(object), object.get("spec").unwrap_or(&Value::Null)))
-            })
-        }
-        let (policies, budgets) =
-            (self.list(POLICIES, None).await?, self.list(BUDGETS, None).await?);
-        self.snapshot.set_policies(compiled(&policies, Policy::compile));
-        self.snapshot.set_budgets(compiled(&budgets, Budget::compile));
-        self.snapshot.balances = Arc::new(
-            budgets.iter().map(|budget| (key_of(budget), Balance::on(budget).into())).collect(),
-        );
-        self.snapshot.exceptions =
-            compiled(&self.list(EXCEPTIONS, None).await?, Exception::compile).collect();
-
-        for kind in FactKind::ALL.into_iter().filter(|kind| !kind.is_read_on_demand()) {
-            // One that cannot be listed may still be read by name, when a rule needs it.
-            let objects = match self
-                .client
-                .list(kind.into(), namespace.filter(|_| kind.is_namespaced()), |_| true)
-                .await
-            {
-                Err(error) if error.has_code(403) => continue,
-                other => other?,
+        let mut builder = SnapshotBuilder::new(self.snapshot.clone());
+        for kind in InputKind::listed() {
+            let objects = match kind {
+                InputKind::Fact(fact) => {
+                    let namespace = if fact.is_namespaced() { namespace } else { None };
+                    match self.client.list(kind.into(), namespace, |_| true).await {
+                        // The caller may still be allowed to read one by name when a rule needs it.
+                        Err(error) if error.has_code(403) => continue,
+                        other => other?,
+                    }
+                }
+                _ => self.list(kind.into(), None).await?,
             };
             for object in objects {
-                let _ = self
-                    .snapshot
-                    .facts
-                    .table(kind)
-                    .learn(&key_of(&object), Some(&Field::root(&Json::of(&object))));
+                // An unreadable fact stays unknown. Its error is reported if a rule needs it.
+                let _ = builder.put(kind, &key_of(&object), &object);
             }
         }
+        self.snapshot = builder.build();
         Ok(())
     }
 
-    /// Empty, and noted as forbidden, where the caller may not list them.
+    /// Lists a resource. If the caller may not, the list is empty and the resource is added to
+    /// `forbidden`.
     pub async fn list(
         &mut self,
         resource: Resource,
@@ -102,7 +88,7 @@ impl ClusterReader {
         Ok(self.if_allowed(resource.plural, listed)?.unwrap_or_default())
     }
 
-    /// None where the answer is that the caller may not see `what`, which is then noted.
+    /// Turns a 403 into None, and adds `what` to `forbidden`.
     pub fn if_allowed<T>(
         &mut self,
         what: &str,
@@ -110,16 +96,17 @@ impl ClusterReader {
     ) -> Result<Option<T>, ApiError> {
         match answer {
             Err(error) if error.has_code(403) => {
-                self.forbidden.extend(
-                    (!self.forbidden.iter().any(|noted| noted == what)).then(|| what.to_owned()),
-                );
+                if !self.forbidden.iter().any(|known| known == what) {
+                    self.forbidden.push(what.to_owned());
+                }
                 Ok(None)
             }
             other => other.map(Some),
         }
     }
 
-    /// Reads the facts that have not been tried yet. False if there was none.
+    /// Reads by name the needed facts that have not been requested yet. Returns whether there were
+    /// any, in which case the caller should evaluate again.
     pub async fn read_missing(
         &mut self,
         needs: impl IntoIterator<Item = Need>,
@@ -127,10 +114,10 @@ impl ClusterReader {
         let before = self.tried.len();
         for need in needs {
             if !self.tried.contains(&need) {
-                let fuller =
+                let extended =
                     with_live(&self.client, &self.snapshot, std::slice::from_ref(&need)).await;
-                if let Some(fuller) = self.if_allowed(&need.to_string(), fuller)? {
-                    self.snapshot = fuller;
+                if let Some(extended) = self.if_allowed(&need.to_string(), extended)? {
+                    self.snapshot = extended;
                 }
                 self.tried.push(need);
             }

@@ -1,6 +1,7 @@
 //! The journal on a store in memory that can fail at any write.
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use xtask::samples;
 
@@ -233,12 +234,15 @@ fn format_1_backup() -> Vec<ConfigMap> {
 fn config_maps_are_written_with_the_names_labels_and_keys_of_format_1() {
     let contents = |mut all: Vec<ConfigMap>| {
         all.sort_by_key(|map| map.metadata.name.clone());
-        let written = |map: ConfigMap| {
-            (map.metadata.name, map.metadata.labels, map.immutable, map.data, map.binary_data)
-        };
+        let written =
+            |map: ConfigMap| (map.metadata.name, map.metadata.labels, map.data, map.binary_data);
         all.into_iter().map(written).collect::<Vec<_>>()
     };
     let rewritten = MemoryStore::restore(format_1_backup()).backup();
+    for map in &rewritten {
+        let is_part = map.labels()["gpugate.dev/journal"] == "part";
+        assert_eq!(map.immutable == Some(true), is_part, "{}", map.name_any());
+    }
     assert_eq!(contents(rewritten), contents(format_1_backup()));
 }
 

@@ -5,11 +5,12 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::ManifestError;
+use super::error::ManifestError;
 
-/// Room for `kubectl get -A -o yaml` on a large cluster.
-const MOST_BYTES: u64 = 256 << 20;
+/// This is enough for `kubectl get -A -o yaml` on a large cluster.
+const MAX_BYTES: u64 = 256 << 20;
 
+/// The name of a file in messages.
 pub fn name(path: &Path) -> String {
     if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() }
 }
@@ -19,11 +20,11 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
         let source: Box<dyn Read> =
             if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
-        source.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+        source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     match read() {
-        Ok(bytes) if bytes.len() as u64 > MOST_BYTES => Err("it is larger than 256 MiB".to_owned()),
+        Ok(bytes) if bytes.len() as u64 > MAX_BYTES => Err("it is larger than 256 MiB".to_owned()),
         Ok(bytes) => Ok(bytes),
         Err(error) => Err(format!("cannot read it: {error}")),
     }
@@ -37,7 +38,8 @@ pub fn under(path: &Path) -> Vec<Result<PathBuf, ManifestError>> {
     let mut found = Vec::new();
     walk(path, &mut HashSet::new(), &mut found);
     if found.is_empty() {
-        found.push(Err(broken(path, "this folder has no .yaml, .yml or .json file".to_owned())));
+        found
+            .push(Err(path_error(path, "this folder has no .yaml, .yml or .json file".to_owned())));
     }
     found
 }
@@ -48,7 +50,7 @@ fn walk(
     found: &mut Vec<Result<PathBuf, ManifestError>>,
 ) {
     let list = |visited: &mut HashSet<PathBuf>| -> io::Result<Vec<PathBuf>> {
-        // Links can lead in a circle.
+        // Symbolic links can form a cycle.
         if !visited.insert(folder.canonicalize()?) {
             return Ok(Vec::new());
         }
@@ -56,14 +58,18 @@ fn walk(
     };
     let mut entries = match list(visited) {
         Ok(entries) => entries,
-        Err(error) => return found.push(Err(broken(folder, format!("cannot list it: {error}")))),
+        Err(error) => {
+            return found.push(Err(path_error(folder, format!("cannot list it: {error}"))));
+        }
     };
     entries.sort();
     for path in entries {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        // Skip .git, .github, a mounted ConfigMap's second copy of itself, and macOS's `._` files.
         if name.starts_with('.') && (path.is_dir() || name.starts_with("._")) {
-            // .git, .github, a mounted ConfigMap's second copy of itself, and macOS's sidecar files.
-        } else if path.is_dir() {
+            continue;
+        }
+        if path.is_dir() {
             walk(&path, visited, found);
         } else if [".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending)) {
             found.push(Ok(path));
@@ -71,7 +77,7 @@ fn walk(
     }
 }
 
-fn broken(path: &Path, cause: String) -> ManifestError {
+fn path_error(path: &Path, cause: String) -> ManifestError {
     ManifestError { file: name(path), line: None, cause }
 }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::model::path::FieldPath;
 
+/// A tree of line numbers with the same shape as a JSON value.
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
     pub line: usize,
-    /// By key, or by index for a list.
+    /// The lines of a map's members by key, or of a list's items by index.
     pub children: BTreeMap<String, Lines>,
 }
 
@@ -16,12 +17,20 @@ impl Lines {
         Self { line, children: BTreeMap::new() }
     }
 
+    /// The field's line, or that of its nearest ancestor that is present.
     pub fn find(&self, field: &FieldPath) -> usize {
-        let nearest = field.segments().try_fold(self, |at, key| at.children.get(&*key).ok_or(at));
-        nearest.unwrap_or_else(|above| above).line
+        let mut nearest = self;
+        for key in field.segments() {
+            match nearest.children.get(&*key) {
+                Some(child) => nearest = child,
+                None => break,
+            }
+        }
+        nearest.line
     }
 
-    /// Takes the lines of each item of the list under `key`. It never ends.
+    /// Takes the lines of each item of the list under `key`. The iterator never ends: past the last
+    /// item, it gives the line of the list.
     pub fn items(&mut self, key: &str) -> impl Iterator<Item = Self> + use<> {
         let mut list = self.children.remove(key).unwrap_or_else(|| Self::at(self.line));
         (0_usize..).map(move |index| {

@@ -21,10 +21,12 @@ fn number(text: &str) -> Option<Number> {
     }
     let text = text.replace('_', "");
     integer(&text).or_else(|| {
-        // Rust would also take `-inf` and `+nan`.
-        let is_decimal = text.chars().all(|c| c.is_ascii_digit() || "+-.eE".contains(c));
-        let float = text.parse::<f64>().ok().filter(|_| is_decimal)?;
-        // kubectl sends 2.0 as 2, so it serves as a count.
+        // Rust's parser also accepts `-inf` and `+nan`, which are strings in YAML.
+        if !text.chars().all(|c| c.is_ascii_digit() || "+-.eE".contains(c)) {
+            return None;
+        }
+        let float = text.parse::<f64>().ok()?;
+        // kubectl sends 2.0 as 2, so it is valid where an integer is needed.
         integer(&float.to_string()).or_else(|| Number::from_f64(float))
     })
 }
@@ -37,6 +39,10 @@ fn integer(text: &str) -> Option<Number> {
             Some((radix, unsigned.strip_prefix(prefix).filter(|d| !d.is_empty())?))
         })
         .unwrap_or((10, &unsigned));
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    // `from_str_radix` would accept a second sign.
+    if digits.starts_with('+') {
+        return None;
+    }
+    let size = u64::from_str_radix(digits, radix).ok()?;
     Number::from_i128(if text.starts_with('-') { -i128::from(size) } else { size.into() })
 }

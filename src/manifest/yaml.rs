@@ -1,28 +1,29 @@
 //! YAML to JSON values, by the rules of Kubernetes' own converter.
 //!
-//! The syntax is the parser crate's. Built here is what it leaves open and kubectl settles its own
-//! way: scalar types, merge keys, repeated keys, and a line for every value.
+//! The parser crate handles the syntax. This file adds what kubectl does in its own way (scalar
+//! types, merge keys and repeated keys), and records the line of every value.
 
 use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
+use super::error::SyntaxError;
 use super::lines::Lines;
 use super::scalar;
-use super::text::Parsed;
 
-const MOST_DEPTH: usize = 100;
-/// What aliases may add to one document, counting bytes of text and 32 for each value.
-const MOST_ALIASED: usize = 16 << 20;
+const MAX_DEPTH: usize = 100;
+/// How much aliases may add to one document, in the units of [`Node::size`].
+const MAX_ALIASED_SIZE: usize = 16 << 20;
 
-type Fault = (usize, String);
+/// A document with its lines, or the error that ended it.
+pub type Parsed = Result<(Value, Lines), SyntaxError>;
 
-/// The documents in `text`, whose first line is numbered `first_line`.
+/// Parses the documents in `text`, whose first line is numbered `first_line`.
 pub fn parse(text: &str, first_line: usize) -> Vec<Parsed> {
     let mut found = Vec::new();
     let (mut part, mut starts_on) = (String::new(), first_line);
-    // kubectl cuts at separators before it parses, so a fault in one document spoils no other.
+    // kubectl splits at separators before it parses, so an error in one document affects no other.
     for (number, line) in (first_line..).zip(text.split_inclusive('\n')) {
         let rest = line.strip_prefix("---").map(str::trim);
         if rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#')) {
@@ -41,14 +42,14 @@ fn parse_part(text: &str, first_line: usize, found: &mut Vec<Parsed>) {
     // kubectl lets a closing bracket or a long quoted string sit left of its key.
     options.strict_indentation = false;
     let parser = Parser::new_from_str_with_options(text, options);
-    let mut reader =
-        Reader { parser, lines_before: first_line - 1, anchors: HashMap::new(), aliased: 0 };
+    let mut builder =
+        TreeBuilder { parser, lines_before: first_line - 1, anchors: HashMap::new(), aliased: 0 };
     loop {
-        match reader.node(0) {
+        match builder.node(0) {
             Ok(None) => return,
             Ok(Some(Node { value: Value::Null, .. })) => {}
             Ok(Some(node)) => found.push(Ok((node.value, node.lines))),
-            Err(fault) => return found.push(Err(fault)),
+            Err(error) => return found.push(Err(error)),
         }
     }
 }
@@ -57,7 +58,9 @@ fn parse_part(text: &str, first_line: usize, found: &mut Vec<Parsed>) {
 struct Node {
     value: Value,
     lines: Lines,
+    /// An estimate of its memory: the bytes of its text, and 32 for each value.
     size: usize,
+    /// How many levels are nested below it.
     depth: usize,
     is_merge_key: bool,
 }
@@ -74,27 +77,28 @@ impl Node {
     }
 }
 
-struct Reader<'a> {
+/// Builds values from the parser's events.
+struct TreeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     lines_before: usize,
     anchors: HashMap<usize, Node>,
     aliased: usize,
 }
 
-impl Reader<'_> {
+impl TreeBuilder<'_> {
     /// The next value, or None at the end of the enclosing collection or of the text.
-    fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, SyntaxError> {
         loop {
             let Some(next) = self.parser.next() else { return Ok(None) };
             let (event, span) = next.map_err(|error| {
-                (
+                SyntaxError::new(
                     self.lines_before + error.marker().line(),
                     format!("invalid YAML: {}", error.info()),
                 )
             })?;
             let line = self.lines_before + span.start.line();
             let (node, anchor) = match event {
-                _ if depth > MOST_DEPTH => return Err(too_deep(line)),
+                _ if depth > MAX_DEPTH => return Err(too_deep(line)),
                 Event::Scalar(text, style, anchor, tag) => {
                     (leaf(&text, style, tag.as_deref(), line), anchor)
                 }
@@ -102,39 +106,43 @@ impl Reader<'_> {
                 Event::MappingStart(_, anchor, _) => (self.map(line, depth)?, anchor),
                 Event::Alias(anchor) => (self.alias(anchor, line, depth)?, 0),
                 Event::UnresolvedAlias(name) => {
-                    return Err((line, format!("invalid YAML: no anchor is named {name}")));
+                    return Err(SyntaxError::new(
+                        line,
+                        format!("invalid YAML: no anchor is named {name}"),
+                    ));
                 }
                 Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => return Ok(None),
                 _ => continue,
             };
             if anchor != 0 {
-                self.charge(node.size, line)?;
+                self.count_aliased(node.size, line)?;
                 self.anchors.insert(anchor, node.clone());
             }
             return Ok(Some(node));
         }
     }
 
-    fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, Fault> {
+    fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, SyntaxError> {
         let node = self.anchors.get(&anchor).cloned();
-        let node =
-            node.ok_or((line, "invalid YAML: this alias is inside its own anchor".to_owned()))?;
-        self.charge(node.size, line)?;
-        if depth + node.depth > MOST_DEPTH { Err(too_deep(line)) } else { Ok(node) }
+        let node = node.ok_or_else(|| {
+            SyntaxError::new(line, "invalid YAML: this alias is inside its own anchor")
+        })?;
+        self.count_aliased(node.size, line)?;
+        if depth + node.depth > MAX_DEPTH { Err(too_deep(line)) } else { Ok(node) }
     }
 
-    fn charge(&mut self, size: usize, line: usize) -> Result<(), Fault> {
+    fn count_aliased(&mut self, size: usize, line: usize) -> Result<(), SyntaxError> {
         self.aliased += size;
-        if self.aliased > MOST_ALIASED {
-            return Err((
+        if self.aliased > MAX_ALIASED_SIZE {
+            return Err(SyntaxError::new(
                 line,
-                "anchors and aliases expand this document by more than 16 MiB".to_owned(),
+                "anchors and aliases expand this document by more than 16 MiB",
             ));
         }
         Ok(())
     }
 
-    fn list(&mut self, line: usize, depth: usize) -> Result<Node, Fault> {
+    fn list(&mut self, line: usize, depth: usize) -> Result<Node, SyntaxError> {
         let (mut list, mut items) = (Node::new(Value::Null, line), Vec::new());
         while let Some(item) = self.node(depth + 1)? {
             list.count(&item);
@@ -144,8 +152,8 @@ impl Reader<'_> {
         Ok(Node { value: items.into(), ..list })
     }
 
-    /// Whatever comes later wins: a repeated key, and even a merge over a key written before it.
-    fn map(&mut self, line: usize, depth: usize) -> Result<Node, Fault> {
+    /// Builds a map. A later value replaces an earlier one of the same key, even if it comes from a merge.
+    fn map(&mut self, line: usize, depth: usize) -> Result<Node, SyntaxError> {
         let (mut map, mut members) = (Node::new(Value::Null, line), Map::new());
         while let Some(key) = self.node(depth + 1)? {
             let line = key.lines.line;
@@ -159,16 +167,16 @@ impl Reader<'_> {
                 }
                 continue;
             }
-            let name =
-                match key.value {
-                    Value::String(name) => name,
-                    Value::Bool(_) | Value::Number(_) => key.value.to_string(),
-                    _ => return Err((
+            let name = match key.value {
+                Value::String(name) => name,
+                Value::Bool(_) | Value::Number(_) => key.value.to_string(),
+                _ => {
+                    return Err(SyntaxError::new(
                         line,
-                        "invalid YAML: a key must be text. If this is a template, render it first"
-                            .to_owned(),
-                    )),
-                };
+                        "invalid YAML: a key must be text. If this is a template, render it first",
+                    ));
+                }
+            };
             member.lines.line = line;
             map.lines.children.insert(name.clone(), member.lines);
             members.insert(name, member.value);
@@ -179,8 +187,8 @@ impl Reader<'_> {
 
 type Members = (Map<String, Value>, Lines);
 
-/// The maps that `<<` brings in, the one that wins last.
-fn merge_sources(mut node: Node, line: usize) -> Result<Vec<Members>, Fault> {
+/// The maps that `<<` merges in, ordered so that the one with the highest precedence comes last.
+fn merge_sources(mut node: Node, line: usize) -> Result<Vec<Members>, SyntaxError> {
     let sources = match node.value {
         Value::Array(items) => {
             let mut lines =
@@ -191,7 +199,7 @@ fn merge_sources(mut node: Node, line: usize) -> Result<Vec<Members>, Fault> {
     };
     let as_map = |(value, lines)| match value {
         Value::Object(members) => Ok((members, lines)),
-        _ => Err((line, "invalid YAML: << takes a map or a list of maps".to_owned())),
+        _ => Err(SyntaxError::new(line, "invalid YAML: << takes a map or a list of maps")),
     };
     sources.into_iter().map(as_map).collect()
 }
@@ -205,6 +213,6 @@ fn leaf(text: &str, style: ScalarStyle, tag: Option<&Tag>, line: usize) -> Node 
     Node { is_merge_key: text == "<<" && style == ScalarStyle::Plain, ..Node::new(value, line) }
 }
 
-fn too_deep(line: usize) -> Fault {
-    (line, format!("this is nested more than {MOST_DEPTH} levels deep"))
+fn too_deep(line: usize) -> SyntaxError {
+    SyntaxError::new(line, format!("this is nested more than {MAX_DEPTH} levels deep"))
 }

@@ -23,6 +23,7 @@ mod run_time;
 pub mod settings;
 mod shortlist;
 pub mod snapshot;
+pub mod snapshot_builder;
 pub mod spec;
 mod steering;
 #[cfg(test)]

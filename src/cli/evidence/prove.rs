@@ -96,8 +96,7 @@ fn describe(summary: &Summary, is_anchored: bool) -> String {
 
 pub fn replay(source: Source, policies: &[PathBuf], format: Format) -> anyhow::Result<Outcome> {
     let mut errors = Vec::new();
-    let trial =
-        load::compile_all(&load::readable(manifest::read(policies), &mut errors), &mut errors);
+    let trial = load::policies(&load::readable(manifest::read(policies), &mut errors), &mut errors);
     errors.iter().for_each(output::error);
     ensure!(
         errors.is_empty() && trial.is_empty() == policies.is_empty(),

@@ -1,0 +1,101 @@
+//! One document of a manifest file.
+
+use serde_json::Value;
+
+use super::error::ManifestError;
+use super::lines::Lines;
+use crate::model::field::Malformed;
+use crate::model::kinds::group_of;
+use crate::model::path::FieldPath;
+
+/// A parsed document, with the file and the lines that it came from.
+#[derive(Debug)]
+pub struct Document {
+    pub file: String,
+    pub value: Value,
+    pub(super) lines: Lines,
+}
+
+impl Document {
+    /// The string at a JSON pointer, or an empty one if there is none.
+    pub fn text(&self, pointer: &str) -> &str {
+        self.value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    pub fn group(&self) -> &str {
+        group_of(self.text("/apiVersion"))
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    pub fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
+        match self.text("/metadata/namespace") {
+            "" => default,
+            namespace => namespace,
+        }
+    }
+
+    /// Where the object starts, as `file:line`.
+    pub fn source(&self) -> String {
+        format!("{}:{}", self.file, self.lines.line)
+    }
+
+    /// The field's line. For an absent field, the line of its nearest ancestor that is present.
+    pub fn line_of(&self, field: &FieldPath) -> usize {
+        self.lines.find(field)
+    }
+
+    /// An error that points at the line of the malformed field.
+    pub fn error_at(&self, malformed: &Malformed) -> ManifestError {
+        let line = Some(self.line_of(&malformed.field));
+        ManifestError {
+            file: self.file.clone(),
+            line,
+            cause: malformed.to_string().trim_start().to_owned(),
+        }
+    }
+
+    /// Adds this object to `found` or, if it is a List, its items.
+    pub(super) fn unpack(mut self, found: &mut Vec<Result<Self, ManifestError>>) {
+        let fail = |cause: &str| ManifestError {
+            file: self.file.clone(),
+            line: Some(self.lines.line),
+            cause: cause.into(),
+        };
+        if !self.value.is_object() {
+            return found.push(Err(fail(
+                "this is not a Kubernetes object, which is a map with apiVersion and kind",
+            )));
+        }
+        if let Some(key) =
+            ["kind", "apiVersion"].iter().find(|key| self.text(&format!("/{key}")).is_empty())
+        {
+            return found.push(Err(fail(&format!("this object has no {key}"))));
+        }
+        // The items of a typed list, such as a JobList, have no kind of their own.
+        let inherited = [
+            ("kind", self.kind().strip_suffix("List").unwrap_or_default().to_owned()),
+            ("apiVersion", self.text("/apiVersion").to_owned()),
+        ];
+        let Some(items) = self.value.get_mut("items").and_then(Value::as_array_mut) else {
+            return found.push(Ok(self));
+        };
+        let lines = self.lines.items("items");
+        for (mut value, lines) in std::mem::take(items).into_iter().zip(lines) {
+            if let Some(object) = value.as_object_mut()
+                && !object.contains_key("kind")
+            {
+                object.extend(
+                    inherited.iter().map(|(key, text)| (key.to_string(), text.as_str().into())),
+                );
+            }
+            Self { file: self.file.clone(), value, lines }.unpack(found);
+        }
+    }
+}

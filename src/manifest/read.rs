@@ -1,0 +1,73 @@
+//! Reading documents from files and folders.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::document::Document;
+use super::error::{ManifestError, SyntaxError};
+use super::{files, text};
+use crate::model::field::Malformed;
+use crate::model::path::FieldPath;
+
+/// Reads every object in these files and folders, in order. The path `-` is standard input. An error
+/// in one file or document does not hide the others.
+pub fn read(paths: &[PathBuf]) -> Vec<Result<Document, ManifestError>> {
+    let mut found = Vec::new();
+    for file in paths.iter().flat_map(|path| files::under(path)) {
+        for document in file.map_or_else(|error| vec![Err(error)], |file| documents(&file)) {
+            match document {
+                Ok(document) => document.unpack(&mut found),
+                Err(error) => found.push(Err(error)),
+            }
+        }
+    }
+    found
+}
+
+/// The bytes of every file under these paths, for detecting a change. Returns None if a path is a
+/// pipe, because a pipe can be read only once.
+pub fn contents(paths: &[PathBuf]) -> Option<Vec<Option<Vec<u8>>>> {
+    let is_pipe = |path: &PathBuf| {
+        path.as_os_str() == "-" || (path.exists() && !path.is_file() && !path.is_dir())
+    };
+    if paths.iter().any(is_pipe) {
+        return None;
+    }
+    let files = paths.iter().flat_map(|path| files::under(path));
+    Some(files.map(|file| files::bytes(&file.ok()?).ok()).collect())
+}
+
+/// Parses the first document in the text. Text with no document is an empty object.
+pub fn parse_one(text: &str) -> Result<Value, String> {
+    let first = text::parse(text).into_iter().next().transpose();
+    let first = first.map_err(|SyntaxError { line, cause }| format!("line {line}: {cause}"))?;
+    Ok(first.map_or_else(|| serde_json::json!({}), |(value, _)| value))
+}
+
+/// Reads a file that may hold only one document, which need not be a Kubernetes object.
+pub fn read_one(path: &Path) -> Result<Option<Document>, ManifestError> {
+    let mut all = documents(path).into_iter().collect::<Result<Vec<_>, _>>()?.into_iter();
+    match (all.next(), all.next()) {
+        (_, Some(extra)) => {
+            let problem = "this is a second document, and the file may hold only one".to_owned();
+            Err(extra.error_at(&Malformed { field: FieldPath::default(), problem }))
+        }
+        (first, None) => Ok(first),
+    }
+}
+
+fn documents(path: &Path) -> Vec<Result<Document, ManifestError>> {
+    let file = files::name(path);
+    let text = match files::bytes(path).and_then(|bytes| text::decode(&bytes)) {
+        Ok(text) => text,
+        Err(cause) => return vec![Err(ManifestError { file, line: None, cause })],
+    };
+    let to_document = |parsed| match parsed {
+        Ok((value, lines)) => Ok(Document { file: file.clone(), value, lines }),
+        Err(SyntaxError { line, cause }) => {
+            Err(ManifestError { file: file.clone(), line: Some(line), cause })
+        }
+    };
+    text::parse(&text).into_iter().map(to_document).collect()
+}
