@@ -15,6 +15,7 @@ pub struct ControlPlane {
     pub admin: Api,
     pub api_server: Process,
     pub etcd: Process,
+    pub etcd_url: String,
 }
 
 impl ControlPlane {
@@ -69,6 +70,6 @@ impl ControlPlane {
             admin.get("/readyz")?;
             admin.get("/api/v1/namespaces/default")
         })?;
-        Ok(Self { admin, api_server: server, etcd })
+        Ok(Self { admin, api_server: server, etcd, etcd_url: clients })
     }
 }

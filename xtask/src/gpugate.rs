@@ -70,6 +70,15 @@ impl Gpugate {
         })
     }
 
+    /// Waits until it holds the lease, has read the journal and answers the check.
+    pub fn wait_until_deciding(&self) -> Result<()> {
+        eventually("gpugate to decide", || {
+            let metrics = self.admin("/metrics")?.body.to_string();
+            ensure!(metrics.contains("gpugate_deciding 1"), "{}", self.process.tail());
+            Ok(())
+        })
+    }
+
     pub fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.port)
     }

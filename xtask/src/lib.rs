@@ -17,8 +17,10 @@ pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod relay;
+pub mod release;
 pub mod samples;
 pub mod tools;
+pub mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -41,6 +41,12 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         rounds: u32,
     },
+    /// Upgrade from the last release to this tree and roll back, with work running and held
+    Upgrade {
+        /// Only run the release, and save what it leaves as the quick test's fixtures
+        #[arg(long)]
+        record: bool,
+    },
     /// Rewrite the files that are generated from the code
     Generate,
 }
@@ -76,6 +82,8 @@ fn main() -> Result<()> {
             println!("Every promise held.");
             Ok(())
         }
+        Task::Upgrade { record: true } => xtask::upgrade::record(),
+        Task::Upgrade { record: false } => xtask::upgrade::run(&build()?),
         Task::Generate => {
             finish(
                 cargo()

@@ -55,6 +55,18 @@ pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
     Ok((program, environment.join("lib/python3.12/site-packages")))
 }
 
+/// The environment in which libfaketime shifts a process's wall clock, and leaves its timers alone.
+/// The caller adds the variable that gives the shift.
+pub fn faketime_env() -> Result<Vec<(&'static str, String)>> {
+    let mut faketime = Command::new(FAKETIME.program("faketime")?);
+    let library = run(faketime.args(["-m", "-f", "+0", "sh", "-c", r#"printf %s "$LD_PRELOAD""#]))?;
+    Ok(vec![
+        ("LD_PRELOAD", library),
+        ("DONT_FAKE_MONOTONIC", "1".to_owned()),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1".to_owned()),
+    ])
+}
+
 impl Bundle {
     /// From `KUBEBUILDER_ASSETS` or PATH if they have the whole bundle, else from `.tools/`.
     pub fn program(&self, name: &str) -> Result<PathBuf> {

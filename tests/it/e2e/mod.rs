@@ -17,6 +17,7 @@ mod policies;
 mod rollout;
 mod scenarios;
 mod traces;
+mod upgrade;
 mod why;
 mod workloads;
 

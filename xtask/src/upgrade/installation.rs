@@ -1,0 +1,100 @@
+//! gpugate as Helm installs it. There is no kubelet, so a process stands in for the chart's pods.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+
+use crate::cluster::{Cluster, NAMESPACE};
+use crate::gpugate::Gpugate;
+use crate::kueue::Kueue;
+use crate::proxy::Service;
+use crate::release::{self, Profile};
+use crate::{ValueExt, chart, eventually, repo, tools};
+
+const HELM_RELEASE: &str = "gpugate";
+
+/// A chart, and the binary that belongs to it.
+pub struct Version {
+    pub name: &'static str,
+    pub binary: PathBuf,
+    chart: PathBuf,
+}
+
+impl Version {
+    pub fn this_tree(binary: &Path) -> Self {
+        Self { name: "this tree", binary: binary.to_owned(), chart: repo("charts/gpugate") }
+    }
+
+    /// Builds the release, unless it is built already.
+    pub fn release() -> Result<Self> {
+        let chart = release::tree()?.join("charts/gpugate");
+        Ok(Self { name: "the release", binary: release::binary(Profile::Debug)?, chart })
+    }
+}
+
+/// A cluster with Kueue, the chart, and one replica behind a Service.
+pub struct Installation {
+    replica: Gpugate,
+    service: Service,
+    pub kueue: Kueue,
+    pub cluster: Cluster,
+}
+
+impl Installation {
+    pub fn install(version: &Version) -> Result<Self> {
+        let cluster = Cluster::bare(&[])?;
+        let kueue = Kueue::start(&cluster)?;
+        let service = Service::start()?;
+        apply_chart(&cluster, &service, version)?;
+        let replica = start_replica(&cluster, &service, version)?;
+        let installation = Self { replica, service, kueue, cluster };
+        installation.wait_until_in_service()?;
+        Ok(installation)
+    }
+
+    pub fn upgrade(&mut self, version: &Version) -> Result<()> {
+        apply_chart(&self.cluster, &self.service, version)?;
+        self.replace_replica(version)
+    }
+
+    /// Goes back to Helm's previous revision, which `version` must have installed.
+    pub fn roll_back(&mut self, version: &Version) -> Result<()> {
+        tools::run(chart::helm(&self.cluster.scratch)?.args(["rollback", HELM_RELEASE]))?;
+        self.replace_replica(version)
+    }
+
+    /// Does what the Deployment's rolling update does: the old replica stops once the new one is ready.
+    fn replace_replica(&mut self, version: &Version) -> Result<()> {
+        let new = start_replica(&self.cluster, &self.service, version)?;
+        let mut old = std::mem::replace(&mut self.replica, new);
+        old.process.signal("TERM")?;
+        let status = old.process.wait()?;
+        ensure!(status.success(), "the old replica ended with {status}:\n{}", old.process.tail());
+        self.wait_until_in_service()
+    }
+
+    fn wait_until_in_service(&self) -> Result<()> {
+        self.replica.wait_until_deciding()?;
+        self.cluster.wait_for_webhooks()
+    }
+}
+
+fn apply_chart(cluster: &Cluster, service: &Service, version: &Version) -> Result<()> {
+    let mut helm = chart::helm(&cluster.scratch)?;
+    helm.args(["upgrade", "--install", "--create-namespace", HELM_RELEASE]).arg(&version.chart);
+    tools::run(helm.arg(format!("--set=webhook.url={}", service.url)))?;
+    eventually("gpugate's CRDs", || cluster.admin.get("/apis/gpugate.dev/v1alpha1/gpubudgets"))?;
+    Ok(())
+}
+
+/// Starts a replica with the service account and the settings that the chart has installed.
+fn start_replica(cluster: &Cluster, service: &Service, version: &Version) -> Result<Gpugate> {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/configmaps/gpugate-settings");
+    let settings: Value =
+        serde_saphyr::from_str(cluster.admin.get(&path)?.text("/data/settings.yaml"))?;
+    let replica = cluster.start_gpugate(&version.binary, &settings)?;
+    replica.wait_until_ready()?;
+    service.add(&replica);
+    Ok(replica)
+}
