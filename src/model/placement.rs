@@ -1,5 +1,7 @@
 //! Which nodes a pod asks for, and so which flavors Kueue could give it.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Flavor, Taint};
@@ -47,15 +49,25 @@ impl Placement {
             && (self.terms.is_empty() || self.terms.iter().any(meets))
     }
 
-    /// Adds the requirement to every term: as a term of its own it would only widen the choice.
-    pub fn require(&mut self, requirement: &Requirement) {
-        if self.terms.is_empty() {
+    /// Adds the requirements to every term. As a term of their own they would only widen the choice.
+    pub fn require(&mut self, requirements: &[Requirement]) {
+        if self.terms.is_empty() && !requirements.is_empty() {
             self.terms.push(Vec::new());
         }
-        for term in self.terms.iter_mut().filter(|term| !term.contains(requirement)) {
-            term.push(requirement.clone());
+        for term in &mut self.terms {
+            let missing: Vec<Requirement> = missing_from(term, requirements).cloned().collect();
+            term.extend(missing);
         }
     }
+}
+
+/// Returns the `requirements` that an affinity term does not have.
+pub fn missing_from<'a>(
+    term: &'a [Requirement],
+    requirements: &'a [Requirement],
+) -> impl Iterator<Item = &'a Requirement> {
+    let present: HashSet<&Requirement> = term.iter().collect();
+    requirements.iter().filter(move |requirement| !present.contains(requirement))
 }
 
 fn requirement(field: &Field<'_>) -> Read<Requirement> {

@@ -5,6 +5,7 @@
 //!
 //! [`Need`]: crate::model::facts::Need
 
+mod added;
 pub mod advice;
 pub mod assess;
 pub mod budget;

@@ -1,47 +1,25 @@
 //! What the webhook adds to a new object, and puts back when an update drops it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::added::{self, Added};
 use super::case::Case;
 use super::patch::Editor;
 use super::route::Supply;
 use super::run_time::LONGEST_BOUND;
 use super::steering;
 use crate::model::keys;
-
 use crate::model::kueue::other_gates;
 use crate::model::labels::{self, Labels, Requirement};
+use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
-
-/// The keys that we added, kept in the annotation `gpugate.dev/added`. A re-apply replaces whole
-/// lists and so drops them; without this record we could not tell ours from the submitter's once
-/// the policy has changed.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Added {
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    labels: BTreeSet<String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pod_labels: BTreeSet<String>,
-    /// By pod set.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    steering: BTreeMap<String, Vec<Requirement>>,
-}
-
-impl Added {
-    fn of(workload: &Workload) -> Self {
-        let record = workload.annotations.get(keys::ADDED);
-        record.and_then(|record| serde_json::from_str(record).ok()).unwrap_or_default()
-    }
-}
 
 /// Edits a new object as the case's policies ask.
 pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
     let workload = case.workload;
-    let mut added = Added::of(workload);
+    let mut added = added_earlier(case);
     for (key, value) in object_labels(case) {
         editor.set(&workload.label_path(&key), value);
         added.labels.insert(key);
@@ -55,14 +33,10 @@ pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
             }
         }
     }
-    for supplies in case.route.supplies().chunk_by(|a, b| a.index == b.index) {
-        let supplies: Vec<&Supply<'_>> = supplies.iter().collect();
-        let steps = steering::steer(&supplies, &case.policies, case);
-        if let Some(supply) =
-            supplies.first().filter(|supply| !steps.is_empty() && supply.set.can_be_steered())
-        {
-            editor.require(supply.set, &steps);
-            added.steering.entry(supply.set.name.clone()).or_default().extend(steps);
+    for (index, set) in workload.pod_sets.iter().enumerate() {
+        let steps = steer(case, index, set, editor);
+        if !steps.is_empty() {
+            added.steering.entry(set.name.clone()).or_default().extend(steps);
         }
     }
 
@@ -75,9 +49,53 @@ pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
     {
         editor.set(&workload.annotation_path(keys::GATED_BY), gates);
     }
-    if added != Added::of(workload) {
+    if added != Added::claimed_by(workload) {
         editor.set(&workload.annotation_path(keys::ADDED), json!(added).to_string());
     }
+}
+
+/// Returns the part of a new object's `gpugate.dev/added` that these policies could have written.
+/// The annotation is ours when the API server calls the webhook a second time, and for the Job of a
+/// CronJob. Otherwise the submitter wrote it.
+fn added_earlier(case: &Case<'_>) -> Added {
+    let mut claimed = Added::claimed_by(case.workload);
+    if claimed == Added::default() {
+        return claimed;
+    }
+    let billing_keys = case.billing_keys();
+    claimed.labels.retain(|key| is_managed_label(key, &billing_keys));
+    claimed.pod_labels.retain(|key| billing_keys.contains(&key.as_str()));
+    let mut claimed_steering = std::mem::take(&mut claimed.steering);
+    for (index, set) in case.workload.pod_sets.iter().enumerate() {
+        let Some(steps) = claimed_steering.remove(&set.name) else { continue };
+        let supplies = case.route.supplies_of(index);
+        let is_node_label = |key: &String, value: &String| {
+            let mut flavors = supplies.iter().flat_map(|supply| &supply.offered);
+            flavors.any(|flavor| flavor.node_labels.get(key) == Some(value))
+        };
+        let mut steps = added::confirmed_steering(steps, &set.placement);
+        steps.retain(|step| step.values.iter().all(|value| is_node_label(&step.key, value)));
+        if !steps.is_empty() {
+            claimed.steering.insert(set.name.clone(), steps);
+        }
+    }
+    claimed
+}
+
+/// Returns whether the webhook ever sets this label on an object.
+fn is_managed_label(key: &str, billing_keys: &[&str]) -> bool {
+    [keys::QUEUE, keys::MAX_EXEC_TIME].contains(&key) || billing_keys.contains(&key)
+}
+
+/// Keeps the pod set at `index` off forbidden flavors, and returns the requirements that it added.
+fn steer(case: &Case<'_>, index: usize, set: &PodSet, editor: &mut Editor<'_>) -> Vec<Requirement> {
+    if !set.can_be_steered() {
+        return Vec::new();
+    }
+    let supplies: Vec<&Supply<'_>> = case.route.supplies_of(index).iter().collect();
+    let steps = steering::steer(&supplies, &case.policies, case);
+    editor.require(set, &steps);
+    steps
 }
 
 /// The labels that the object itself lacks, or has wrong.
@@ -130,36 +148,51 @@ pub fn restore(
     old: &Workload,
     editor: &mut Editor<'_>,
 ) {
-    let mut added = Added::of(old);
-    let dropped = |key: &str, new: &Labels, old: &Labels| {
-        old.get(key)
-            .filter(|_| labels::value(new, key).is_none() && new.get(key) != old.get(key))
-            .cloned()
-    };
+    let mut added = Added::claimed_by(old);
+    let billing_keys = case.map(Case::billing_keys).unwrap_or_default();
     if let Some(case) = case {
-        added.labels.extend(object_labels(case).into_keys());
-        added.pod_labels.extend(case.billing_keys().into_iter().map(str::to_owned));
-        for key in &added.labels {
-            if let Some(value) = dropped(key, &workload.labels, &old.labels) {
+        let mut keys = added.labels.clone();
+        keys.retain(|key| is_managed_label(key, &billing_keys));
+        keys.extend(object_labels(case).into_keys());
+        for key in &keys {
+            if let Some(value) = dropped_value(key, &workload.labels, &old.labels) {
                 editor.set(&workload.label_path(key), value);
             }
         }
         keep_annotation(keys::SUBMITTER, workload, old, editor);
     }
-    for set in &workload.pod_sets {
-        let Some(old_set) = old.pod_set(&set.name) else { continue };
-        for key in &added.pod_labels {
-            if let Some(value) = dropped(key, &set.labels, &old_set.labels) {
-                editor.label(set, key, &value);
+
+    // Each old pod set is used once, so the work is bounded by the size of the two objects.
+    let mut old_sets: HashMap<&str, &PodSet> =
+        old.pod_sets.iter().map(|set| (set.name.as_str(), set)).collect();
+    for (index, set) in workload.pod_sets.iter().enumerate() {
+        let Some(old_set) = old_sets.remove(set.name.as_str()) else { continue };
+        for key in old_set.labels.keys() {
+            if (added.pod_labels.contains(key) || billing_keys.contains(&key.as_str()))
+                && let Some(value) = dropped_value(key, &set.labels, &old_set.labels)
+            {
+                editor.label(set, key, value);
             }
         }
-        let mut steps = added.steering.remove(&set.name).unwrap_or_default();
-        steps.retain(|step| old_set.placement.terms.iter().any(|term| term.contains(step)));
-        editor.require(set, &steps);
+
+        let Some(claimed) = added.steering.remove(&set.name) else { continue };
+        let steps = added::confirmed_steering(claimed, &old_set.placement);
+        if added::differ_only_by(&steps, &set.placement, &old_set.placement) {
+            // The result is the stored affinity again, and so is never larger than that.
+            editor.require(set, &steps);
+        } else if let Some(case) = case {
+            // The owner has changed the affinity, so the template changes in any case. It is
+            // steered as the policies say now.
+            steer(case, index, set, editor);
+        }
     }
-    if old.annotations.contains_key(keys::ADDED) {
-        keep_annotation(keys::ADDED, workload, old, editor);
-    }
+    keep_annotation(keys::ADDED, workload, old, editor);
+}
+
+/// Returns the old value of a label that the update removes or empties.
+fn dropped_value<'a>(key: &str, new: &Labels, old: &'a Labels) -> Option<&'a str> {
+    let is_dropped = labels::value(new, key).is_none() && new.get(key) != old.get(key);
+    if is_dropped { old.get(key).map(String::as_str) } else { None }
 }
 
 fn keep_annotation(key: &str, workload: &Workload, old: &Workload, editor: &mut Editor<'_>) {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::model::json::Json;
 use crate::model::labels::Requirement;
 use crate::model::path::FieldPath;
-use crate::model::placement::TERMS;
+use crate::model::placement::{TERMS, missing_from};
 use crate::model::pod::{Layout, PodSet};
 
 /// Our entry among a TrainJob's `runtimePatches`.
@@ -64,9 +64,12 @@ impl<'a> Editor<'a> {
 
     /// Adds the requirements to each term of the set's node affinity that lacks them.
     pub fn require(&mut self, set: &PodSet, requirements: &[Requirement]) {
+        if requirements.is_empty() {
+            return;
+        }
         if set.layout == Layout::Runtime {
             let mut placement = set.placement.clone();
-            requirements.iter().for_each(|requirement| placement.require(requirement));
+            placement.require(requirements);
             if placement != set.placement && set.can_be_steered() {
                 let terms =
                     placement.terms.iter().map(|term| json!({"matchExpressions": term})).collect();
@@ -76,13 +79,12 @@ impl<'a> Editor<'a> {
             return;
         }
         let terms = set.spec_path().at(TERMS);
-        if set.placement.terms.is_empty() && !requirements.is_empty() {
+        if set.placement.terms.is_empty() {
             self.set(&terms, json!([{ "matchExpressions": requirements }]));
         }
         for (index, term) in set.placement.terms.iter().enumerate() {
             let list = terms.key(index).at("matchExpressions");
-            let lacking: Vec<&Requirement> =
-                requirements.iter().filter(|r| !term.contains(r)).collect();
+            let lacking: Vec<&Requirement> = missing_from(term, requirements).collect();
             if term.is_empty() && !lacking.is_empty() {
                 self.add(&list, json!(lacking));
             } else {

@@ -116,6 +116,15 @@ impl<'a> Route<'a> {
         }
     }
 
+    /// Returns the supplies of the pod set at `index`.
+    pub fn supplies_of(&self, index: usize) -> &[Supply<'a>] {
+        // The supplies are in the order of their pod sets.
+        let all = self.supplies();
+        let start = all.partition_point(|supply| supply.index < index);
+        let end = all.partition_point(|supply| supply.index <= index);
+        all.get(start..end).unwrap_or_default()
+    }
+
     /// Whether Kueue would ask our check, whichever flavor it assigned.
     pub fn is_gated(&self, facts: &Facts) -> Result<bool, Need> {
         let Self::Through { queue, supplies, .. } = self else { return Ok(false) };

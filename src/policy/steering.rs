@@ -92,7 +92,7 @@ pub fn steer(supplies: &[&Supply<'_>], policies: &[&Policy], case: &Case<'_>) ->
     {
         let step =
             Requirement { key: key.into(), operator: Operator::NotIn, values: vec![value.into()] };
-        placement.require(&step);
+        placement.require(std::slice::from_ref(&step));
         match added.iter_mut().find(|requirement| requirement.key == key) {
             Some(requirement) => requirement.values.extend(step.values),
             None => added.push(step),

@@ -58,6 +58,39 @@ fn long_lists_are_refused_and_long_messages_are_cut() -> Result<()> {
 }
 
 #[test]
+fn a_forged_list_of_additions_cannot_multiply_the_patch() -> Result<()> {
+    let server = server()?;
+    let requirement =
+        |index| json!({"key": format!("k{index}"), "operator": "NotIn", "values": ["v"]});
+    let requirements: Vec<Value> = (0..300).map(requirement).collect();
+    let added = json!({"steering": {"main": requirements}}).to_string();
+    let with_terms = |terms: Value| {
+        let required =
+            json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+        let template = json!({"spec": {"affinity": {"nodeAffinity": required}}});
+        let metadata = json!({"annotations": {"gpugate.dev/added": added}});
+        merged(job("Job"), &json!({"metadata": metadata, "spec": {"template": template}}))
+    };
+    let many_terms =
+        with_terms(requirements.iter().map(|r| json!({"matchExpressions": [r]})).collect());
+    let one_term = with_terms(json!([{"matchExpressions": requirements}]));
+
+    // Adding each listed requirement to each term would take 300 × 300 operations.
+    for stored in [&many_terms, &one_term] {
+        let review = samples::review("alice", &many_terms, Some(stored)).to_string();
+        let answer = server.post("/mutate", &review)?.body;
+        assert_eq!(answer["response"]["allowed"], true, "{answer}");
+        let patch_bytes = answer.text("/response/patch").len();
+        assert!(
+            patch_bytes < 2 * review.len(),
+            "a patch of {patch_bytes} bytes for {}",
+            review.len()
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn a_pattern_that_is_too_long_or_too_costly_is_refused() {
     for (pattern, cause) in [
         ("a".repeat(1025), "longer than 1,024 bytes"),

@@ -125,7 +125,7 @@ fn fault(
 ) -> Option<Fault> {
     let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
     if case.as_if_mutated {
-        steer(&[supply], &[policy], case).iter().for_each(|step| placement.to_mut().require(step));
+        placement.to_mut().require(&steer(&[supply], &[policy], case));
     }
     let objection = |flavor: &Flavor| case.objection(policy, flavor, &placement);
     let eligible =

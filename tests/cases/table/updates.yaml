@@ -92,7 +92,7 @@
   findings: [Deny not_queueable]
 
 - name: leaving the queue is refused, even while suspended
-  created: &queued {labels: {team: a, kueue.x-k8s.io/queue-name: gpu}}
+  created: &queued {labels: &queued-labels {team: a, kueue.x-k8s.io/queue-name: gpu}}
   object: {labels: *team, spec: {suspend: true}}
   findings: [Deny missing_queue]
 
@@ -143,3 +143,31 @@
   stored: {}
   object: {labels: {note: x}}
   findings: [Warn undecidable]
+
+- name: a forged list of additions does not pin a label on the object
+  stored: {labels: {team: a, kueue.x-k8s.io/priority-class: urgent}, annotations: &forged {gpugate.dev/added: '{"labels":["kueue.x-k8s.io/priority-class"]}'}}
+  object: {labels: *team, annotations: *forged}
+  untouched: true
+
+- name: a forged list of additions is dropped from a new object
+  policy: {requiredLabels: [team]}
+  object: {labels: *team, annotations: *forged}
+  result: {annotation gpugate.dev/added: '{"podLabels":["team"]}'}
+
+- name: an update cannot bring a list of additions
+  stored: {labels: *team}
+  object: {labels: *team, annotations: *forged}
+  result: {annotation gpugate.dev/added: null}
+
+- name: an update that changes the affinity is steered as the policy says now
+  kinds: [LeaderWorkerSet]
+  policy: {allowedFlavors: [a100, l4]}
+  stored:
+    labels: *queued-labels
+    annotations: {gpugate.dev/added: '{"steering":{"main":[{"key":"old","operator":"NotIn","values":["x"]}]}}'}
+    pod: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: old, operator: NotIn, values: [x]}]}]}}}}
+  object:
+    labels: *queued-labels
+    pod: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: Exists}]}]}}}}
+  result:
+    terms: [{matchExpressions: [{key: zone, operator: Exists}, {key: nvidia.com/gpu.product, operator: NotIn, values: [H100]}]}]
