@@ -28,6 +28,7 @@ use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
+use crate::model::workload::Owner;
 use crate::policy::settings::Settings;
 use crate::telemetry::metrics::METRICS;
 
@@ -43,6 +44,7 @@ enum News {
     Listed(HashSet<String>),
     Owner(String, OwnerRead),
     Written(Box<Write>, Option<String>),
+    GateChecked { key: String, has_failed: bool },
 }
 
 pub async fn run(
@@ -86,7 +88,7 @@ pub async fn run(
         batch.drain(..).for_each(|news| tell(&mut desk, news, now));
 
         let mut spans = Spans::default();
-        let Plan { records, rows, writes, owners, needs, history } =
+        let Plan { records, rows, writes, owners, stray_gates, needs, history } =
             desk.plan(now, &mut || spans.new_id());
         calls.read_owners(owners, &settings);
         if !records.is_empty() {
@@ -94,6 +96,7 @@ pub async fn run(
             records.iter().filter_map(Record::decision).for_each(|decided| spans.announce(decided));
         }
         calls.write(writes, &settings);
+        calls.remove_stray_gates(stray_gates, &settings);
         if let Some(since) = history {
             writer.journal.usage(cluster, since, Time::NEVER, |row| desk.recall(&row)).await?;
             desk.recalled();
@@ -133,6 +136,8 @@ fn tell(desk: &mut Desk, news: News, now: Time) {
         News::Listed(keys) => desk.listed(&keys, now),
         News::Owner(key, read) => desk.owner_read(&key, read, now),
         News::Written(write, version) => desk.written(&write, version, now),
+        News::GateChecked { key, has_failed: true } => desk.ungating_failed(&key, now),
+        News::GateChecked { has_failed: false, .. } => {}
     }
 }
 
@@ -182,11 +187,7 @@ struct Calls {
 }
 
 impl Calls {
-    fn read_owners(
-        &mut self,
-        owners: Vec<(String, crate::model::workload::Owner)>,
-        settings: &Arc<Settings>,
-    ) {
+    fn read_owners(&mut self, owners: Vec<(String, Owner)>, settings: &Arc<Settings>) {
         for (key, owner) in owners {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
@@ -211,6 +212,21 @@ impl Calls {
                     }
                 }
 News::Written(write.into(), outcome.ok())
+            });
+        }
+    }
+
+    fn remove_stray_gates(&mut self, jobs: Vec<(String, Owner)>, settings: &Arc<Settings>) {
+        for (key, owner) in jobs {
+            let (client, settings) = (self.client.clone(), Arc::clone(settings));
+            self.spawn(async move {
+                let outcome = writes::ungate_owner(&client, &key, &owner, &settings.accelerators).await;
+                match &outcome {
+                    Ok(true) => tracing::info!(workload = key, "removed the job's gate, which its Workload lacks"),
+                    Ok(false) => {}
+                    Err(error) => tracing::warn!(workload = key, %error, "cannot check the job's gate; trying again"),
+                }
+                News::GateChecked { key, has_failed: outcome.is_err() }
             });
         }
     }

@@ -110,16 +110,10 @@ impl Target<'_> {
 
     /// On the job where it has the gate, because Kueue copies the job's gates back to the Workload.
     async fn ungate(&mut self, gates: &str, catalogue: &Catalogue) -> Result<(), ApiError> {
-        if let Some((owner, kind)) =
-            self.write.owner.as_ref().and_then(|owner| Some((owner, catalogue.kind_of(owner)?)))
+        if let Some(owner) = &self.write.owner
+            && ungate_owner(self.client, &self.write.key, owner, catalogue).await?
         {
-            let job =
-                self.client.get(kind.into(), &format!("{}/{}", self.names().0, owner.name)).await?;
-            if let Some(job) = job
-                && ungate_job(self.client, kind.into(), &job).await?
-            {
-                return Ok(());
-            }
+            return Ok(());
         }
         self.patch(without_our_gate(gates)).await
     }
@@ -169,6 +163,24 @@ impl Event<'_> {
         {
             tracing::warn!(%error, reason = self.reason, "cannot write an Event");
         }
+    }
+}
+
+/// Takes our gate off the job of the Workload at `key`. Returns whether the job had the gate.
+pub async fn ungate_owner(
+    client: &Client,
+    key: &str,
+    owner: &Owner,
+    catalogue: &Catalogue,
+) -> Result<bool, ApiError> {
+    let Some(kind) = catalogue.kind_of(owner) else { return Ok(false) };
+    let (namespace, _) = key.split_once('/').unwrap_or_default();
+    match client.get(kind.into(), &format!("{namespace}/{}", owner.name)).await? {
+        // A new job that has taken the owner's name keeps its own gate.
+        Some(job) if job.pointer("/metadata/uid").is_some_and(|uid| *uid == owner.uid) => {
+            ungate_job(client, kind.into(), &job).await
+        }
+        _ => Ok(false),
     }
 }
 

@@ -183,7 +183,7 @@ impl KueueWorkload {
     }
 
     pub fn is_gated(&self) -> bool {
-        self.annotations.get(keys::GATED_BY).is_some_and(|gates| other_gates(gates).is_some())
+        has_our_gate(&self.annotations)
     }
 
     /// `Admitted` can outlast an eviction for as long as there are no pods to stop.
@@ -240,6 +240,11 @@ impl KueueWorkload {
         }
         workload
     }
+}
+
+/// Returns whether these annotations, of a job or a Workload, hold our admission gate.
+pub fn has_our_gate(annotations: &Labels) -> bool {
+    annotations.get(keys::GATED_BY).is_some_and(|gates| other_gates(gates).is_some())
 }
 
 /// The gates in this annotation other than ours, if ours is among them.

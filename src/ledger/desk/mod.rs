@@ -8,6 +8,7 @@ mod item;
 mod judging;
 mod pass;
 mod stage;
+mod stray_gates;
 mod usage;
 mod waiters;
 
@@ -15,6 +16,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use self::item::{Item, OwnerState, Rank};
+use self::stray_gates::StrayGates;
 use self::usage::Usage;
 use self::waiters::{Limit, Wait, Waiters};
 use super::book::{Book, Event};
@@ -26,7 +28,8 @@ use super::note::Note;
 use super::run::Row;
 use crate::model::facts::Need;
 use crate::model::gpus::Gpus;
-use crate::model::kueue::KueueWorkload;
+use crate::model::kueue::{KueueWorkload, has_our_gate};
+use crate::model::pod::PodSet;
 use crate::model::time::Time;
 use crate::model::workload::{Owner, Workload};
 use crate::policy::assess::Demand;
@@ -47,6 +50,8 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// Owners to read, with the key of the Workload that each is for.
     pub owners: Vec<(String, Owner)>,
+    /// Jobs to take our gate off, if they have it, with the key of the Workload that lacks it.
+    pub stray_gates: Vec<(String, Owner)>,
     pub needs: Vec<Need>,
     /// A budget lacks the runs that ended since this time. Nothing is decided until it has them.
     pub history: Option<Time>,
@@ -140,6 +145,7 @@ pub struct Desk {
     /// ClusterQueues that have been seen to ask us. Kueue adds our entry to running Workloads one by
     /// one, and they must all be counted before anything new is allowed.
     asking_queues: HashSet<String>,
+    stray_gates: StrayGates,
     arrivals: u64,
     /// Nothing is decided on half a list.
     has_listed: bool,
@@ -163,6 +169,7 @@ impl Desk {
             items: HashMap::new(),
             line: BTreeSet::new(),
             asking_queues: HashSet::new(),
+            stray_gates: StrayGates::default(),
             arrivals: 0,
             has_listed: false,
             plan: Plan::default(),
@@ -229,6 +236,16 @@ impl Desk {
             self.remove(&key, now, false);
         }
         self.meter(&workload, now);
+        // We take the gate off the job ourselves when we release a Workload.
+        let may_have_gated_job = self
+            .items
+            .get(&key)
+            .is_none_or(|item| item.workload.is_gated() && item.released.is_none());
+        if workload.is_gated() || workload.finished.is_some() {
+            self.stray_gates.clear(&key);
+        } else if may_have_gated_job && workload.pod_sets.iter().any(PodSet::is_accelerated) {
+            self.stray_gates.suspect(&key, now);
+        }
         self.held += usize::from(workload.is_held());
         let mut item = match self.items.remove(&key) {
             Some(item) => {
@@ -276,6 +293,11 @@ impl Desk {
         else {
             return;
         };
+        match &read {
+            OwnerRead::Found(job) if !has_our_gate(&job.annotations) => self.stray_gates.clear(key),
+            OwnerRead::Found(_) if !item.workload.is_gated() => self.stray_gates.confirm(key),
+            _ => {}
+        }
         item.owner = match read {
             OwnerRead::Found(owner) => OwnerState::Known(Some(owner)),
             OwnerRead::Gone => OwnerState::Known(None),
@@ -283,6 +305,11 @@ impl Desk {
             OwnerRead::Forbidden if item.workload.is_running() => OwnerState::Known(None),
             OwnerRead::Forbidden | OwnerRead::Failed => OwnerState::RetryAt(item.back_off(now)),
         };
+    }
+
+    /// One of the plan's `stray_gates` could not be checked or taken off.
+    pub fn ungating_failed(&mut self, key: &str, now: Time) {
+        self.stray_gates.retry(key, now);
     }
 
     /// A write has ended: with the Workload's new version, or None if it failed.

@@ -53,6 +53,11 @@ impl Desk {
             self.notice_overdrafts(now);
             self.walk(now, new_id);
         }
+        for key in self.stray_gates.take_due(now) {
+            if let Some(owner) = self.items.get(&key).and_then(|item| item.workload.owner.clone()) {
+                self.plan.stray_gates.push((key, owner));
+            }
+        }
         std::mem::take(&mut self.plan)
     }
 

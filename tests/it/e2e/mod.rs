@@ -10,6 +10,7 @@ mod children;
 mod console;
 mod evidence;
 mod exceptions;
+mod gates;
 mod install;
 mod kinds;
 mod lifecycle;

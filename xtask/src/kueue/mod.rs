@@ -13,6 +13,13 @@ use crate::{ValueExt, eventually, samples};
 
 pub const USER: &str = "system:serviceaccount:kueue-system:kueue-controller-manager";
 
+/// Kueue's `AdmissionGatedBy` feature, which is off by default before v0.19.
+#[derive(Clone, Copy, PartialEq)]
+pub enum AdmissionGates {
+    On,
+    Off,
+}
+
 pub enum Kueue {
     Real(Box<Process>),
     StandIn(stand_in::StandIn),
@@ -21,12 +28,17 @@ pub enum Kueue {
 impl Kueue {
     /// Installs the CRDs, starts it, and returns once its webhook suspends queued jobs.
     pub fn start(cluster: &Cluster) -> Result<Self> {
+        Self::start_with(cluster, AdmissionGates::On)
+    }
+
+    /// Like [`Self::start`]. It may take the place of a Kueue that has been dropped.
+    pub fn start_with(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
         cluster.install_third_party_crds()?;
         cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
         cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
         let mut kueue = match std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()) {
-            Some(binary) => Self::Real(real::start(cluster, binary.as_ref())?.into()),
-            None => Self::StandIn(stand_in::StandIn::start(cluster)?),
+            Some(binary) => Self::Real(real::start(cluster, binary.as_ref(), gates)?.into()),
+            None => Self::StandIn(stand_in::StandIn::start(cluster, gates)?),
         };
         let metadata =
             json!({"name": "probe", "namespace": "default", "labels": {samples::QUEUE: "any"}});

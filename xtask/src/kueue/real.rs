@@ -9,12 +9,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::USER;
+use super::{AdmissionGates, USER};
 use crate::cluster::{Cluster, with_webhook_url};
 use crate::process::{Process, free_port};
 use crate::{ValueExt, crds, merged, read_yaml, upstream};
 
-pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
+pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<Process> {
     let upstream = upstream()
         .context("KUEUE_BIN needs the real CRDs; name their folder in GPUGATE_UPSTREAM")?;
     for plural in [
@@ -70,8 +70,9 @@ pub fn start(cluster: &Cluster, binary: &Path) -> Result<Process> {
     });
     let mut command = Command::new(binary);
     command.arg("--config").arg(cluster.scratch.write("kueue.json", config.to_string())?);
+    let features = "VisibilityOnDemand=false,SparkApplicationIntegration=true";
     command
-        .arg("--feature-gates=VisibilityOnDemand=false,SparkApplicationIntegration=true")
+        .arg(format!("--feature-gates={features},AdmissionGatedBy={}", gates == AdmissionGates::On))
         .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
     let process = Process::start(command, &cluster.scratch.path("kueue.log"))?;
 

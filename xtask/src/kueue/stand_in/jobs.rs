@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use super::cache::Cache;
 use super::state::{time_used, with_condition, with_status};
 use super::webhook::is_queued;
+use crate::kueue::AdmissionGates;
 use crate::samples::{self, GATE, KINDS, QUEUE};
 use crate::{ValueExt, merged};
 
-pub fn reconcile(cache: &mut Cache) {
+pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
     let mut by_owner: HashMap<String, Vec<Arc<Value>>> = HashMap::new();
     for workload in cache.all("Workload") {
         by_owner
@@ -27,6 +28,18 @@ pub fn reconcile(cache: &mut Cache) {
         .collect::<Vec<_>>()
     {
         let mut workloads = by_owner.remove(job.text("/metadata/uid")).unwrap_or_default();
+        let job = match gates {
+            AdmissionGates::On => job,
+            AdmissionGates::Off => {
+                merged(Value::clone(&job), &json!({"metadata": {"annotations": {GATE: null}}}))
+                    .into()
+            }
+        };
+        // Kueue's webhook refuses to add a gate to a Workload, and that error ends the reconcile.
+        let lacks_gate = |workload: &Arc<Value>| workload.annotation(GATE).is_empty();
+        if !job.annotation(GATE).is_empty() && workloads.iter().any(lacks_gate) {
+            continue;
+        }
         if job.text("/kind") == "LeaderWorkerSet" {
             groups(cache, &job, &workloads);
             continue;

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 
 use self::cache::Cache;
+use super::AdmissionGates;
 use crate::cluster::Cluster;
 
 pub struct StandIn {
@@ -24,7 +25,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    pub fn start(cluster: &Cluster) -> Result<Self> {
+    pub fn start(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
         let (mut cache, stop) = (
@@ -34,7 +35,7 @@ impl StandIn {
         std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
                 cache.catch_up();
-                jobs::reconcile(&mut cache);
+                jobs::reconcile(&mut cache, gates);
                 workloads::reconcile(&mut cache);
                 scheduler::schedule(&mut cache);
                 scheduler::report(&mut cache);
