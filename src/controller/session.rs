@@ -187,11 +187,11 @@ struct Calls {
 }
 
 impl Calls {
-    fn read_owners(&mut self, owners: Vec<(String, Owner)>, settings: &Arc<Settings>) {
-        for (key, owner) in owners {
+    fn read_owners(&mut self, owners: Vec<(String, Vec<Owner>)>, settings: &Arc<Settings>) {
+        for (key, owners) in owners {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let read = writes::read_owner(&client, &key, &owner, &settings.accelerators).await;
+                let read = writes::read_owner(&client, &key, &owners, &settings.accelerators).await;
                 News::Owner(key, read)
             });
         }

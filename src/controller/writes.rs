@@ -15,6 +15,7 @@ use crate::model::keys;
 use crate::model::kinds::Context;
 use crate::model::kueue::other_gates;
 use crate::model::workload::{Owner, Workload};
+use crate::policy::pod_group;
 
 /// Returns the Workload's version afterwards.
 pub async fn apply(
@@ -31,6 +32,16 @@ pub async fn apply(
             target.set_checks(checks, note.state(), &note.message()).await?;
         }
         Step::Stop { note } => target.annotate(note, &json!({"active": false})).await?,
+        Step::StopAtRunTime { run_time } => {
+            let message =
+                format!("gpugate stopped this pod group at the end of its run time of {run_time}.");
+            let id = format!("run-time-{}-{}", write.uid, run_time.0);
+            target.tell(&id, "Warning", "RunTimeExceeded", &message).await;
+            let annotations = json!({keys::RUN_TIME_EXCEEDED: run_time.0.to_string()});
+            target
+                .patch(json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}))
+                .await?;
+        }
         Step::Release { checks, is_held, gates } => {
             target.set_checks(checks, "Pending", "").await?;
             if *is_held {
@@ -210,16 +221,21 @@ fn without_our_gate(gates: &str) -> Value {
 }
 
 /// The metadata of the job behind the Workload at `key`. For a Deployment's pod, the Deployment's.
+/// Only a pod group has several `references`.
 pub async fn read_owner(
     client: &Client,
     key: &str,
-    owner: &Owner,
+    references: &[Owner],
     catalogue: &Catalogue,
 ) -> OwnerRead {
     let (namespace, _) = key.split_once('/').unwrap_or_default();
     let context = Context { namespace, catalogue, facts: &Facts::default() };
     let read = async {
-        let Some((_, job)) = owners::read(client, owner, context).await? else { return Ok(None) };
+        let mut found = Vec::new();
+        for owner in references {
+            found.extend(owners::read(client, owner, context).await?.map(|(_, job)| job));
+        }
+        let Some(job) = pod_group::representative(&found) else { return Ok(None) };
         let deployment = owners::grandparent(client, &job, owners::OF_DEPLOYMENT, context).await?;
         Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
     };

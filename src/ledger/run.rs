@@ -27,7 +27,7 @@ pub struct Run {
     /// How long it expects to run. None for a service, and for a job that does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_time: Option<Seconds>,
-    /// Whether Kueue stops it at that time.
+    /// Whether it is stopped at that time: by Kueue or, for a pod group, by the leader.
     pub is_bound: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_service: bool,

@@ -8,6 +8,8 @@ pub const CONTROLLER: &str = "gpugate.dev/admission-check";
 pub const ADDED: &str = "gpugate.dev/added";
 pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
+/// On the Workload of a pod group that the leader has stopped, with the run time in seconds.
+pub const RUN_TIME_EXCEEDED: &str = "gpugate.dev/run-time-exceeded";
 pub const SERVICE: &str = "gpugate.dev/service";
 pub const SUBMITTER: &str = "gpugate.dev/submitter";
 pub const TRACEPARENT: &str = "gpugate.dev/traceparent";
@@ -24,6 +26,8 @@ pub const POD_GATE: &str = "kueue.x-k8s.io/admission";
 /// On a pod template: Kueue gates the pods that are made from it.
 pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+/// On the Workload of a pod group.
+pub const IS_GROUP_WORKLOAD: &str = "kueue.x-k8s.io/is-group-workload";
 pub const POD_GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";

@@ -24,6 +24,8 @@ pub struct KueueWorkload {
     pub generation: u64,
     pub created: Time,
     pub owner: Option<Owner>,
+    /// All the pods of a pod group. Empty for any other Workload.
+    pub group_members: Vec<Owner>,
     pub labels: Labels,
     pub annotations: Labels,
 
@@ -101,7 +103,7 @@ impl KueueWorkload {
             Ok(None)
         };
         // An LWS's Workloads have it as a plain owner, and its pods beside it.
-        let owners = Owner::read_all(object)?.into_iter();
+        let owners = Owner::read_all(object)?;
         let reclaimed =
             |entry: &Field<'_>| Ok((entry.string("name")?, entry.count("count")?.unwrap_or(0)));
         let mut workload = Self {
@@ -111,7 +113,10 @@ impl KueueWorkload {
             version: metadata.string("resourceVersion")?,
             generation: metadata.count("generation")?.unwrap_or(0),
             created: Time::read(&metadata, "creationTimestamp")?.unwrap_or_default(),
-            owner: owners.min_by_key(|owner| (!owner.is_controller, owner.kind == "Pod")),
+            owner: owners
+                .iter()
+                .min_by_key(|owner| (!owner.is_controller, owner.kind == "Pod"))
+                .cloned(),
             labels: metadata.labels("labels")?,
             annotations: metadata.labels_where("annotations", keys::is_read_annotation)?,
             queue: spec.string("queueName")?,
@@ -133,6 +138,11 @@ impl KueueWorkload {
             })?,
             ..Self::default()
         };
+        if workload.annotations.contains_key(keys::IS_GROUP_WORKLOAD)
+            && owners.iter().all(|owner| owner.kind == "Pod")
+        {
+            workload.group_members = owners;
+        }
         let admission = status.at("admission")?;
         if condition("QuotaReserved")?.is_some() && admission.is_present() {
             let cluster_queue = admission.string("clusterQueue")?;

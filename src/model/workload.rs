@@ -66,6 +66,8 @@ pub struct Queueing {
     pub is_deferred: bool,
     /// Whether its Workload comes from several objects or from none, so that no one gate fits.
     pub takes_no_gate: bool,
+    /// Whether it is one Pod of a pod group, and so must agree with members that we never see.
+    pub is_group_member: bool,
     /// Whether Kueue cannot follow a rise in its number of pods.
     pub is_rigid: bool,
     /// What stops Kueue from queueing it, or from counting it right.

@@ -57,6 +57,8 @@ pub struct Demand {
     /// Whether its flavors are known, so that the prices are more than a policy's default.
     pub is_routed: bool,
     pub run_time: Option<Seconds>,
+    /// Whether an enforcing policy says that the run time binds.
+    pub is_run_time_enforced: bool,
 }
 
 impl Demand {
@@ -113,6 +115,7 @@ impl Demand {
             dearest,
             is_routed: !case.route.supplies().is_empty(),
             run_time: case.run_time().ok().flatten().map(|run_time| run_time.seconds),
+            is_run_time_enforced: case.policies.iter().any(|p| p.enforces() && p.binds_run_time()),
         }
     }
 }

@@ -169,19 +169,30 @@ impl<'a> Case<'a> {
 
     fn choose_queue(&self) -> Option<&'a str> {
         let named = self.workload.queue();
-        if self.workload.queueing.is_guest || self.waiver(Code::MissingQueue, None).is_some() {
+        if self.keeps_own_queue() {
             return named;
         }
-        let chosen = self.policies.iter().find_map(|policy| {
+        match self.policy_queue() {
+            // A queue that only the group's GPU pods got would keep the group from ever starting.
+            Some(name) if !self.workload.queueing.is_group_member => Some(name),
+            _ => named.or_else(|| self.namespace_default_queue()),
+        }
+    }
+
+    fn keeps_own_queue(&self) -> bool {
+        self.workload.queueing.is_guest || self.waiver(Code::MissingQueue, None).is_some()
+    }
+
+    /// Returns the queue that the policies give the workload, if it names none or they override it.
+    pub fn policy_queue(&self) -> Option<&'a str> {
+        let (name, overrides) = self.policies.iter().find_map(|policy| {
             let queue = policy.spec.queue.as_ref()?;
             let rule = queue.rules.iter().flatten().find(|rule| self.fits(rule));
             let name = rule.map(|rule| &rule.queue).or(queue.default.as_ref())?;
             Some((name.as_str(), queue.overrides == Some(true)))
-        });
-        match chosen {
-            Some((name, overrides)) if overrides || named.is_none() => Some(name),
-            _ => named.or_else(|| self.namespace_default_queue()),
-        }
+        })?;
+        let applies = (overrides || self.workload.queue().is_none()) && !self.keeps_own_queue();
+        applies.then_some(name)
     }
 
     /// Kueue would pick a LocalQueue named `default` after us, too late for steering or a gate.

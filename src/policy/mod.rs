@@ -18,6 +18,7 @@ pub mod finding;
 pub mod mistakes;
 mod mutate;
 mod patch;
+pub mod pod_group;
 pub mod route;
 mod rules;
 mod run_time;

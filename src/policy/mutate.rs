@@ -113,6 +113,7 @@ fn object_labels(case: &Case<'_>) -> Labels {
     }
     if lacks(keys::MAX_EXEC_TIME)
         && !workload.queueing.is_guest
+        && !workload.queueing.is_group_member
         && case.policies.iter().any(|policy| policy.binds_run_time())
         && let Ok(Some(run_time)) = case.run_time()
     {

@@ -42,7 +42,7 @@ impl Desk {
             shares: demand.shares.clone(),
             allowed: now,
             run_time: demand.run_time,
-            is_bound: workload.time_limit.is_some(),
+            is_bound: judged.is_bound,
             is_service: judged.workload.is_service,
             is_elastic: workload.annotations.contains_key(keys::ELASTIC)
                 || judged.workload.is_elastic(),

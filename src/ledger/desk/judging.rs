@@ -27,6 +27,8 @@ pub struct Judged {
     pub offers: Vec<Offer>,
     pub verdict: Verdict,
     pub demand: Demand,
+    /// Whether it will be stopped at its run time.
+    pub is_bound: bool,
     pub caps: Vec<Cap>,
     pub check_fault: Option<String>,
     /// Whether its queue would not ask us, or has no flavor for it. Holding it would serve nothing.
@@ -59,7 +61,11 @@ impl Desk {
             (OwnerState::Reading, _) => {}
             (OwnerState::RetryAt(time), _) if now < *time => {}
             (_, Some(owner)) => {
-                self.plan.owners.push((key.to_owned(), owner.clone()));
+                let owners = match item.workload.group_members.as_slice() {
+                    [] => vec![owner.clone()],
+                    members => members.to_vec(),
+                };
+                self.plan.owners.push((key.to_owned(), owners));
                 item.owner = OwnerState::Reading;
             }
         }
@@ -125,7 +131,12 @@ impl Desk {
         }
         // Kueue's limit is over all of a Workload's runs.
         let ran_before = queued.ran_before.unwrap_or_default();
-        let left = queued.time_limit.map(|limit| Seconds(limit.0.saturating_sub(ran_before.0)));
+        // Kueue has no limit for a pod group, so the leader keeps it. Like any other work, a group
+        // that was running before we were asked has none.
+        let is_group_bound =
+            !queued.group_members.is_empty() && demand.is_run_time_enforced && !queued.is_running();
+        let limit = queued.time_limit.or(if is_group_bound { demand.run_time } else { None });
+        let left = limit.map(|limit| Seconds(limit.0.saturating_sub(ran_before.0)));
         demand.run_time = left.or(demand.run_time);
         let checks = self
             .entries(queued)
@@ -139,6 +150,7 @@ impl Desk {
             offers,
             verdict,
             demand,
+            is_bound: limit.is_some(),
             is_beyond_us,
         })
     }

@@ -26,6 +26,7 @@ use super::decision::Inputs;
 use super::meter;
 use super::note::Note;
 use super::run::Row;
+use crate::model::duration::Seconds;
 use crate::model::facts::Need;
 use crate::model::gpus::Gpus;
 use crate::model::kueue::{KueueWorkload, has_our_gate};
@@ -48,8 +49,8 @@ pub struct Plan {
     /// The runs that the records end.
     pub rows: Vec<Row>,
     pub writes: Vec<Write>,
-    /// Owners to read, with the key of the Workload that each is for.
-    pub owners: Vec<(String, Owner)>,
+    /// Owners to read, with the key of the Workload that they are for. Only a pod group has several.
+    pub owners: Vec<(String, Vec<Owner>)>,
     /// Jobs to take our gate off, if they have it, with the key of the Workload that lacks it.
     pub stray_gates: Vec<(String, Owner)>,
     pub needs: Vec<Need>,
@@ -111,6 +112,8 @@ pub enum Step {
     Answer { note: Note, annotates: bool, checks: Vec<String> },
     /// Deactivates it, which is the one way to free its quota at once and get it back later.
     Stop { note: Note },
+    /// Deactivates a pod group for good, because it has used up this run time.
+    StopAtRunTime { run_time: Seconds },
     /// Sets these check entries back to Pending, then lifts the hold and the gate where it has them.
     Release { checks: Vec<String>, is_held: bool, gates: Option<String> },
 }

@@ -82,10 +82,24 @@ impl Desk {
             if self.overdrawn.contains_key(&run.uid) && workload.is_active {
                 return Stage::Overdrawn;
             }
+            if !workload.is_active {
+                return Stage::Idle;
+            }
             let note = item.note().filter(|note| note.id == run.decision).cloned();
-            return due(self
-                .answer(item, note.unwrap_or_else(|| Note::allowing(run)))
-                .filter(|_| workload.is_active));
+            if let Some(step) = self.answer(item, note.unwrap_or_else(|| Note::allowing(run))) {
+                return Stage::Due(step.into());
+            }
+            // Kueue stops a Workload that has a time limit of its own.
+            return match (run.began, run.run_time) {
+                (Some(began), Some(left)) if run.is_bound && workload.time_limit.is_none() => {
+                    let run_time = Seconds(run.ran_before.0 + left.0);
+                    match now < began.plus(left) {
+                        true => Stage::Pending,
+                        false => Stage::Due(Step::StopAtRunTime { run_time }.into()),
+                    }
+                }
+                _ => Stage::Idle,
+            };
         }
         match &workload.admission {
             Some(admission) if workload.is_running() => {

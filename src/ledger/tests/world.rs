@@ -193,7 +193,8 @@ impl World {
     /// Carries out all of the plan but its records. False if there was nothing to do.
     pub fn act(&mut self, plan: &Plan) -> bool {
         assert_eq!(plan.needs, []);
-        for (key, owner) in &plan.owners {
+        for (key, owners) in &plan.owners {
+            let owner = &owners[0];
             let labels = self.workloads[key.trim_start_matches("ml/")].labels.clone();
             let (kind, name) = (owner.kind.clone(), owner.name.clone());
             let job = Workload {
@@ -224,6 +225,10 @@ impl World {
         };
         match &write.step {
             Step::Release { .. } => self.requeue(name),
+            Step::StopAtRunTime { .. } => {
+                self.change(name, |workload| workload.is_active = false);
+                self.evict(name, now, "Deactivated")
+            }
             Step::Stop { note } => {
                 self.change(name, |workload| {
                     (annotate(workload, note), workload.is_active = false).0

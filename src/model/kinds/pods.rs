@@ -2,8 +2,8 @@
 
 use super::{Draft, batch, required};
 use crate::model::field::{Field, Read};
-use crate::model::keys;
 use crate::model::pod::Layout;
+use crate::model::{keys, labels};
 
 /// One of a group counts as itself here. Only the check sees the whole group.
 pub fn pod(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
@@ -18,8 +18,10 @@ pub fn pod(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     workload.is_service = matches!(spec.at("restartPolicy")?.text()?, None | Some("Always"))
         || has(keys::SERVICE)
         || has(keys::POD_GROUP_SERVING);
-    workload.queueing.takes_no_gate =
-        has(keys::POD_GROUP) || workload.labels.contains_key(keys::POD_GROUP);
+    let names_group = |map| labels::value(map, keys::POD_GROUP).is_some();
+    workload.queueing.is_group_member =
+        names_group(&workload.annotations) || names_group(&workload.labels);
+    workload.queueing.takes_no_gate = workload.queueing.is_group_member;
     let gates = spec.list("schedulingGates", |gate| gate.string("name"))?;
     workload.queueing.is_free = gates.iter().all(|gate| gate != keys::POD_GATE);
     Ok(())

@@ -23,6 +23,10 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
         return;
     }
     let is_required = written.and_then(|queue| queue.required).unwrap_or(is_capped || is_leaving);
+    if let Some((code, problem, fix)) = wrong_queue_in_group(case, policy) {
+        report.add(code, workload.label_path(keys::QUEUE), problem, fix).about(case.queue);
+        return;
+    }
     let fault = route_fault(case).unwrap_or_else(|need| {
         report.lacks("queue.required", &need).is_binding = is_required;
         None
@@ -41,6 +45,23 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
 
 type Fault = (Code, FieldPath, String, String);
 
+/// The webhook cannot set the queue on one member of a pod group, so the owner has to.
+fn wrong_queue_in_group(case: &Case<'_>, policy: &Policy) -> Option<(Code, String, String)> {
+    if !case.workload.queueing.is_group_member || policy.spec.queue.is_none() {
+        return None;
+    }
+    let wanted = case.policy_queue()?;
+    let (code, problem) = match (case.workload.queue(), case.queue) {
+        (None, None) => (Code::MissingQueue, "is not set".to_owned()),
+        (Some(named), _) if named != wanted => {
+            (Code::NotQueueable, format!("is {}, which the policy overrides", quoted(named)))
+        }
+        _ => return None,
+    };
+    let problem = format!("{problem}, and gpugate cannot set it on only some pods of a pod group.");
+    Some((code, problem, format!("Set {} to {wanted} on every pod of the group.", keys::QUEUE)))
+}
+
 /// Whether an update takes the workload out of its queue, or out of one that has our check.
 fn is_leaving(case: &Case<'_>) -> bool {
     let Some(old) = case.old.filter(|old| old.queue().is_some() && old.queue() != case.queue)
@@ -56,6 +77,9 @@ fn route_fault(case: &Case<'_>) -> Result<Option<Fault>, crate::model::facts::Ne
     let names = |rest: String| format!("is {}, {rest}", quoted(case.queue.unwrap_or_default()));
     let choose = || match facts.queues_in(&workload.namespace).as_slice() {
         [] => "Ask an administrator for a LocalQueue in this namespace.".to_owned(),
+        queues if workload.queueing.is_group_member => {
+            format!("Set {} to {} on every pod of the group.", keys::QUEUE, joined(queues, "or"))
+        }
         queues => format!("Set {} to {}.", keys::QUEUE, joined(queues, "or")),
     };
     let (code, problem, fix) = match &case.route {

@@ -23,8 +23,28 @@
 - name: a pod group gets none
   kinds: [Pod, Deployment]
   policy: *steered
-  object: {labels: {team: a, kueue.x-k8s.io/pod-group-name: group}}
+  object: {labels: &member {team: a, kueue.x-k8s.io/pod-group-name: group, kueue.x-k8s.io/queue-name: gpu}}
   result: {queue: gpu, annotation kueue.x-k8s.io/admission-gated-by: null}
+
+- name: a member of a pod group gets no time limit, which the others would lack
+  kinds: [Pod]
+  policy: {runTime: {default: 1h, enforce: true}}
+  object: {labels: *member}
+  result: {label kueue.x-k8s.io/max-exec-time-seconds: null}
+
+- name: a member of a pod group must name its queue
+  kinds: [Pod]
+  policy: {queue: {default: gpu}}
+  object: {annotations: {kueue.x-k8s.io/pod-group-name: group}}
+  findings: [Deny missing_queue]
+  says: [Set kueue.x-k8s.io/queue-name to gpu on every pod of the group.]
+
+- name: the queue of one member of a pod group is not overridden
+  kinds: [Pod]
+  policy: {queue: {default: large, override: true}}
+  object: {labels: *member}
+  findings: [Deny not_queueable]
+  says: [Set kueue.x-k8s.io/queue-name to large on every pod of the group.]
 
 - name: a RayCronJob's own queue label never reaches its jobs
   kinds: [RayCronJob]

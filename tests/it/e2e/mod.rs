@@ -14,6 +14,7 @@ mod gates;
 mod install;
 mod kinds;
 mod lifecycle;
+mod pod_groups;
 mod policies;
 mod rollout;
 mod scenarios;

@@ -31,6 +31,8 @@ pub const ALL_KINDS: [&str; 20] = [
     "Pod",
 ];
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+pub const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const GPU: &str = "nvidia.com/gpu";
 pub const MODEL: &str = "nvidia.com/gpu.product";

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cache::Cache;
+use super::pod_groups::is_group_workload;
 use super::state::{time_used, with_condition, with_status};
 use super::webhook::is_queued;
 use crate::kueue::AdmissionGates;
-use crate::samples::{self, GATE, KINDS, QUEUE};
+use crate::samples::{self, GATE, KINDS, POD_GROUP, QUEUE, TIME_LIMIT};
 use crate::{ValueExt, merged};
 
 pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
     let mut by_owner: HashMap<String, Vec<Arc<Value>>> = HashMap::new();
-    for workload in cache.all("Workload") {
+    for workload in
+        cache.all("Workload").into_iter().filter(|workload| !is_group_workload(workload))
+    {
         by_owner
             .entry(workload.text("/metadata/ownerReferences/0/uid").to_owned())
             .or_default()
@@ -24,7 +27,7 @@ pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
         .iter()
         .chain(&["Pod"])
         .flat_map(|kind| cache.all(kind))
-        .filter(|job| is_queued(job))
+        .filter(|job| is_queued(job) && job.label(POD_GROUP).is_empty())
         .collect::<Vec<_>>()
     {
         let mut workloads = by_owner.remove(job.text("/metadata/uid")).unwrap_or_default();
@@ -118,23 +121,27 @@ fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
             _ => drop(cache.patch(job, json!({"spec": {"suspend": !should_run}}))),
         }
     } else if workload.is("Evicted") && has_quota {
-        let reason = workload.condition("Evicted").text("/reason").to_owned();
-        let used =
-            time_used(workload).filter(|_| !reason.ends_with("MaximumExecutionTimeExceeded"));
-        let mut cleared = with_status(
-            workload.clone(),
-            &json!({"admission": null, "accumulatedPastExecutionTimeSeconds": used}),
-        );
-        cleared = with_condition(cleared, "QuotaReserved", false, "Pending", "evicted");
-        cleared = with_condition(cleared, "Admitted", false, "NoReservation", "evicted");
-        cache.put_status(&with_condition(
-            cleared,
-            "Requeued",
-            reason == "Preempted",
-            &reason,
-            "evicted",
-        ));
+        release_quota(cache, workload);
     }
+}
+
+/// Ends an eviction, once the pods have been stopped.
+pub fn release_quota(cache: &mut Cache, workload: &Value) {
+    let reason = workload.condition("Evicted").text("/reason").to_owned();
+    let used = time_used(workload).filter(|_| !reason.ends_with("MaximumExecutionTimeExceeded"));
+    let mut cleared = with_status(
+        workload.clone(),
+        &json!({"admission": null, "accumulatedPastExecutionTimeSeconds": used}),
+    );
+    cleared = with_condition(cleared, "QuotaReserved", false, "Pending", "evicted");
+    cleared = with_condition(cleared, "Admitted", false, "NoReservation", "evicted");
+    cache.put_status(&with_condition(
+        cleared,
+        "Requeued",
+        reason == "Preempted",
+        &reason,
+        "evicted",
+    ));
 }
 
 fn copy_gate(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
@@ -167,7 +174,7 @@ fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
         "priority": class.map_or(json!(0), |class| class.at("/value").clone()),
         "podSets": pod_sets(job),
     });
-    let limit = job.label("kueue.x-k8s.io/max-exec-time-seconds").parse::<u32>().ok();
+    let limit = job.label(TIME_LIMIT).parse::<u32>().ok();
     let owner = json!({"apiVersion": job.at("/apiVersion"), "kind": kind, "name": job.name(), "uid": job.at("/metadata/uid"), "controller": kind != "LeaderWorkerSet"});
     let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
     let metadata = json!({
@@ -182,7 +189,7 @@ fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
     )
 }
 
-fn pod_sets(job: &Value) -> Vec<Value> {
+pub fn pod_sets(job: &Value) -> Vec<Value> {
     let set = |name: &str, count: u64, template: &Value| json!({"name": name, "count": count, "template": template});
     let at_once = |spec: &Value| {
         number(spec, "/parallelism").min(spec.at("/completions").as_u64().unwrap_or(u64::MAX))

@@ -5,6 +5,7 @@
 
 mod cache;
 mod jobs;
+mod pod_groups;
 mod scheduler;
 mod state;
 mod webhook;
@@ -36,6 +37,7 @@ impl StandIn {
             while !stop.load(Ordering::Relaxed) {
                 cache.catch_up();
                 jobs::reconcile(&mut cache, gates);
+                pod_groups::reconcile(&mut cache);
                 workloads::reconcile(&mut cache);
                 scheduler::schedule(&mut cache);
                 scheduler::report(&mut cache);
