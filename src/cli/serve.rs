@@ -19,9 +19,9 @@ use crate::policy::settings::Settings;
 use crate::policy::snapshot::{Snapshot, Source};
 use crate::telemetry::{log, probes, trace};
 use crate::tls;
-use crate::tls::inject::Injector;
-use crate::tls::rotator::{self, CertRotator};
-use crate::tls::secret::Issuer;
+use crate::tls::inject::CaInjector;
+use crate::tls::rotator::{CertRotator, CertSource};
+use crate::tls::secret::SecretIssuer;
 use crate::webhook::handler::AdmissionHandler;
 use crate::webhook::{routes, server};
 
@@ -100,7 +100,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     };
 
     let rotator = options.rotator(cluster.as_ref(), &settings)?;
-    let serving = Arc::clone(&rotator.serving);
+    let serving = Arc::clone(&rotator.resolver);
     let acceptor = serving.acceptor(options.client_ca.as_deref())?;
     tasks.spawn(rotator.run());
 
@@ -127,7 +127,7 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         }
         Some(_) => None,
     });
-    tasks.spawn(server::serve_apart(admin, probes)?);
+    tasks.spawn(server::serve_on_own_thread(admin, probes)?);
 
     tokio::select! {
         () = terminated => tracing::info!("shutting down"),
@@ -152,17 +152,17 @@ impl Options {
     ) -> anyhow::Result<CertRotator> {
         let source = match &self.tls_dir {
             Some(folder) => {
-                tls::folder::fill(folder, &self.tls_names())?;
-                rotator::Source::Folder(folder.clone())
+                tls::folder::create_if_missing(folder, &self.tls_names())?;
+                CertSource::Folder(folder.clone())
             }
             None => {
                 let cluster = cluster.context("with no cluster, --tls-dir is needed")?.clone();
-                rotator::Source::Secret(Issuer { cluster, names: self.tls_names() })
+                CertSource::Secret(SecretIssuer { cluster, names: self.tls_names() })
             }
         };
         let injects = self.inject_ca || self.tls_dir.is_none();
         let injector =
-            cluster.filter(|_| injects).map(|cluster| Injector::new(cluster.client.clone()));
+            cluster.filter(|_| injects).map(|cluster| CaInjector::new(cluster.client.clone()));
         CertRotator::new(source, injector, settings.certificates.clone()).context("--tls-dir")
     }
 

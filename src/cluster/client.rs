@@ -104,11 +104,6 @@ impl Client {
         Ok(object.map(|object| object.value))
     }
 
-    pub async fn create(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
-        let api = TypedApi(self.raw(resource, namespace_of(object)));
-        Ok(api.create(&object.clone().into()).await?.value)
-    }
-
     /// Takes a new object through admission, and stores nothing.
     pub async fn dry_run(&self, resource: Resource, object: &Value) -> Result<Value, ApiError> {
         let api = self.raw(resource, namespace_of(object));

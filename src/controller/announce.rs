@@ -7,7 +7,7 @@ use opentelemetry::trace::SpanKind;
 use crate::ledger::decision::Outcome;
 use crate::ledger::desk::{Decided, Write};
 use crate::telemetry::metrics::METRICS;
-use crate::telemetry::trace::{About, Span};
+use crate::telemetry::trace::{Span, SpanAttributes};
 
 /// The spans of one pass, by decision id. Each is a trace of its own, linked to the job's review,
 /// since days can lie between the two.
@@ -56,7 +56,7 @@ impl Spans {
             Outcome::Deny => "reject",
         });
         span.link(workload.traceparent());
-        span.describe(|| About {
+        span.describe(|| SpanAttributes {
             kind: workload.kind.clone(),
             namespace: workload.namespace.clone(),
             name: workload.name.clone(),
@@ -79,7 +79,7 @@ pub fn resume(write: &Write) -> Span {
             write.owner.as_ref().map_or(("Workload", name), |owner| (&owner.kind, &owner.name));
         let [kind, namespace, name, decision] =
             [kind, namespace, name, "RESUME"].map(str::to_owned);
-        About { kind, namespace, name, decision, ..About::default() }
+        SpanAttributes { kind, namespace, name, decision, ..SpanAttributes::default() }
     });
     span
 }

@@ -1,10 +1,10 @@
 //! A budget's status, and the Events that go with a change in it.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::status::condition;
-use super::writes::Event;
+use super::conditions::ConditionStatus::{False, True};
+use super::conditions::Observed;
+use super::events::{self, EventType, Notice};
 use crate::api::BUDGETS;
 use crate::api::status::BudgetStatus;
 use crate::cluster::client::Client;
@@ -15,77 +15,97 @@ use crate::policy::budget::Budget;
 use crate::policy::budget::balance::Balance;
 use crate::policy::snapshot::Snapshot;
 
-/// Sends the Events that are due, and returns the status to write unless the object has it.
+/// Sends the Events that a new balance calls for, and returns the status to write. Returns None if the
+/// status is up to date.
 pub async fn report(
     client: &Client,
     snapshot: &Snapshot,
     budget: &Budget,
     balance: &Balance,
-    object: &Value,
+    object: &Observed,
 ) -> Option<Value> {
-    // The status must describe this very spec.
-    object.get("spec").filter(|spec| **spec == budget.source)?;
-    let wanted = status(snapshot, budget, balance, object);
-    let present = object.get("status").and_then(|status| BudgetStatus::deserialize(status).ok());
-    let present = present.unwrap_or_default();
-    if present == wanted {
+    if !object.has_spec(&budget.source) {
         return None;
     }
-    let before =
-        Some(&present.balance).filter(|before| before.period_start == balance.period_start);
-    let passed = budget.thresholds().iter().copied().filter(|percent| {
-        before.and_then(|before| before.threshold_reached) < Some(*percent)
-            && Some(*percent) <= wanted.balance.threshold_reached
-    });
-    let mut news: Vec<_> = passed
-        .map(|percent| ("ThresholdReached", format!("{percent}% is spent or reserved.")))
-        .collect();
-    if balance.held > 0 && before.is_none_or(|before| before.held == 0) {
-        news.push(("Exhausted", "Work is waiting for this budget.".to_owned()));
+    let wanted = status(snapshot, budget, balance, object);
+    let current: BudgetStatus = object.status();
+    if current == wanted {
+        return None;
     }
-    for (reason, what) in news {
-        let (uid, limit) =
-            (object.pointer("/metadata/uid"), balance.summary.as_ref().map(|s| &s.limit));
-        // Once for each period and limit, however often refunds take it back below.
-        let id = digest::of(&json!([uid, what, balance.period_start, limit]));
-        let message = format!("{what} {}", sentence(balance));
-        // Events on cluster-scoped objects live in the default namespace.
-        let event = Event {
-            namespace: "default",
+    let uid = &object.metadata.uid;
+    let limit = balance.summary.as_ref().map(|summary| &summary.limit);
+    for Alert { reason, headline } in alerts(budget, &current.balance, balance) {
+        // The id makes each alert appear once for each period and limit, even if refunds take the
+        // budget back under a threshold and it passes it again.
+        let id = digest::of(&json!([uid, headline, balance.period_start, limit]));
+        let message = format!("{headline} {}", describe(balance));
+        let notice = Notice {
             id: digest::short(&id),
-            kind: "Warning",
+            event_type: EventType::Warning,
             reason,
             message: &message,
         };
-        let subject = json!({"apiVersion": BUDGETS.api_version, "kind": BUDGETS.kind, "name": budget.name, "uid": uid});
-        event.send(client, &subject).await;
+        events::send(client, events::reference(BUDGETS, &budget.name, uid), notice).await;
     }
     Some(json!(wanted))
 }
 
-fn status(snapshot: &Snapshot, budget: &Budget, balance: &Balance, object: &Value) -> BudgetStatus {
-    if let Some(mistake) = budget.mistakes.first() {
-        let ready = condition(object, "Ready", false, "MalformedBudget", mistake.to_string());
+/// Something in a new balance that deserves an Event.
+struct Alert {
+    reason: &'static str,
+    headline: String,
+}
+
+/// The thresholds that were passed between two balances, and whether work has begun to wait.
+fn alerts(budget: &Budget, old: &Balance, new: &Balance) -> Vec<Alert> {
+    // A new period starts from nothing.
+    let blank = Balance::default();
+    let old = if old.period_start == new.period_start { old } else { &blank };
+    let mut alerts = Vec::new();
+    // An invalid budget's status shows no figures, so it has no thresholds to pass.
+    let thresholds = if budget.mistakes.is_empty() { budget.thresholds() } else { &[] };
+    for &percent in thresholds {
+        if old.threshold_reached < Some(percent) && Some(percent) <= new.threshold_reached {
+            let headline = format!("{percent}% is spent or reserved.");
+            alerts.push(Alert { reason: "ThresholdReached", headline });
+        }
+    }
+    if old.held == 0 && new.held > 0 {
+        let headline = "Work is waiting for this budget.".to_owned();
+        alerts.push(Alert { reason: "Exhausted", headline });
+    }
+    alerts
+}
+
+fn status(
+    snapshot: &Snapshot,
+    budget: &Budget,
+    balance: &Balance,
+    object: &Observed,
+) -> BudgetStatus {
+    if let Some(error) = budget.mistakes.first() {
+        let ready = object.condition("Ready", False, "MalformedBudget", error.to_string());
         return BudgetStatus { conditions: vec![ready], balance: Balance::default() };
     }
     let ready = match advice::budget_fault(snapshot, budget) {
-        Some(fault) => condition(object, "Ready", false, "LabelNotRecorded", fault),
-        None => condition(object, "Ready", true, "Valid", "The budget is in force".to_owned()),
+        Some(fault) => object.condition("Ready", False, "LabelNotRecorded", fault),
+        None => object.condition("Ready", True, "Valid", "The budget is in force".to_owned()),
     };
     let mut remaining =
         budget.measures.iter().filter_map(|m| m.parse(&balance.figures(*m)?.remaining));
-    let (is_exhausted, reason, message) = match remaining.any(|left| left == Amount::ZERO) {
-        true => (true, "NothingLeft", "All of the limit is spent or reserved"),
-        false if balance.held > 0 => {
-            (true, "WorkIsWaiting", "What is left is less than waiting work needs")
-        }
-        false => (false, "HasRoom", "New work can start"),
+    let (status, reason, message) = if remaining.any(|left| left == Amount::ZERO) {
+        (True, "NothingLeft", "All of the limit is spent or reserved")
+    } else if balance.held > 0 {
+        (True, "WorkIsWaiting", "What is left is less than waiting work needs")
+    } else {
+        (False, "HasRoom", "New work can start")
     };
-    let exhausted = condition(object, "Exhausted", is_exhausted, reason, message.to_owned());
+    let exhausted = object.condition("Exhausted", status, reason, message.to_owned());
     BudgetStatus { conditions: vec![ready, exhausted], balance: balance.clone() }
 }
 
-fn sentence(balance: &Balance) -> String {
+/// Says what is left, when it will run out, and when it resets.
+fn describe(balance: &Balance) -> String {
     let figures = balance.summary.iter().map(|s| format!("Left: {} of {}.", s.remaining, s.limit));
     let runs_out =
         balance.projected_exhaustion.map(|time| format!("At this pace it runs out at {time}."));

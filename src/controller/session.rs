@@ -104,7 +104,7 @@ pub async fn run(
         } else if now != reported {
             let is_all = now.0 / ALL_BALANCES != reported.0 / ALL_BALANCES;
             let balances = desk.balances(is_all, now);
-            leader_status.send_if_modified(|leader_status| leader_status.take(balances));
+            leader_status.send_if_modified(|leader_status| leader_status.update(balances));
             METRICS.deciding.set(1);
             METRICS.held.set(desk.held_count().try_into().unwrap_or(i64::MAX));
             METRICS.journal_bytes.set(writer.journal.bytes().try_into().unwrap_or(i64::MAX));

@@ -1,15 +1,16 @@
-//! Keeping the status of each check, policy, budget and exception true to the facts.
+//! Keeping the status of each AdmissionCheck, policy, budget and exception up to date.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
 use super::budgets;
-use crate::api::status::{Condition, ExceptionStatus, PolicyStatus};
+use super::conditions::ConditionStatus::{False, True};
+use super::conditions::Observed;
+use crate::api::status::{ExceptionStatus, PolicyStatus};
 use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::Client;
@@ -17,207 +18,242 @@ use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
 use crate::ledger::desk::check_fault;
 use crate::model::facts::FactKind;
+use crate::policy::advice;
+use crate::policy::budget::Budget;
 use crate::policy::budget::balance::Balance;
-use crate::policy::budget::{self, Budget};
 use crate::policy::snapshot::Snapshot;
-use crate::policy::{advice, compile, exception};
 use crate::telemetry::metrics::METRICS;
 
-/// What the deciding session knows, and the statuses show.
+/// How soon a status write that failed is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_IDLE_SECONDS: u64 = 60;
+
+/// What the leader's session knows that the statuses must show.
 #[derive(Clone, Default)]
 pub struct LeaderStatus {
-    /// What is wrong with the journal, if anything lasting is.
+    /// What is wrong with the journal, if it is damaged.
     pub damage: Option<String>,
-    /// By name.
-    balances: Arc<HashMap<String, Arc<Standing>>>,
+    balances: Balances,
 }
 
-/// A balance, with the budget that it was worked out for.
-type Standing = (Arc<Budget>, Balance);
+/// The latest balance of each budget, by the budget's name.
+type Balances = Arc<HashMap<String, Arc<BudgetBalance>>>;
+
+/// A balance, and the version of the budget that it was computed for.
+struct BudgetBalance {
+    budget: Arc<Budget>,
+    balance: Balance,
+}
 
 impl LeaderStatus {
-    /// From a session that has read the journal whole. True if that is news.
-    pub fn take(&mut self, balances: Vec<Standing>) -> bool {
-        let is_news = self.damage.take().is_some() || !balances.is_empty();
-        for standing in balances {
-            Arc::make_mut(&mut self.balances).insert(standing.0.name.clone(), Arc::new(standing));
+    /// Records new balances. They come from a session that has read the whole journal, so this also
+    /// clears `damage`. Returns whether anything changed.
+    pub fn update(&mut self, balances: Vec<(Arc<Budget>, Balance)>) -> bool {
+        let changed = self.damage.take().is_some() || !balances.is_empty();
+        for (budget, balance) in balances {
+            Arc::make_mut(&mut self.balances)
+                .insert(budget.name.clone(), Arc::new(BudgetBalance { budget, balance }));
         }
-        is_news
+        changed
     }
 }
 
-/// Never returns.
-pub async fn keep(
-    client: &Client,
-    cache: &Cache,
-    mut leader_status: watch::Receiver<LeaderStatus>,
-) {
-    let checks = Resource::from(FactKind::AdmissionCheck);
-    let (sender, mut news) = mpsc::unbounded_channel();
-    let watches = [checks, POLICIES, BUDGETS, EXCEPTIONS].map(|resource| {
+/// A kind whose status gpugate writes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum StatusKind {
+    Check,
+    Policy,
+    Budget,
+    Exception,
+}
+
+impl StatusKind {
+    const ALL: [Self; 4] = [Self::Check, Self::Policy, Self::Budget, Self::Exception];
+
+    fn resource(self) -> Resource {
+        match self {
+            Self::Check => FactKind::AdmissionCheck.into(),
+            Self::Policy => POLICIES,
+            Self::Budget => BUDGETS,
+            Self::Exception => EXCEPTIONS,
+        }
+    }
+}
+
+/// Watches the four kinds, and writes each status that differs from what it should be. Never returns.
+pub async fn run(client: &Client, cache: &Cache, mut leader: watch::Receiver<LeaderStatus>) {
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    let watches = StatusKind::ALL.map(|kind| {
         let sender = sender.clone();
-        follow(client.clone(), resource, move |change| drop(sender.send((resource, change))))
+        follow(client.clone(), kind.resource(), move |change| {
+            let _ = sender.send((kind, change));
+        })
     });
     let reconcile = async {
-        let mut objects: BTreeMap<(&str, String), Value> = BTreeMap::new();
-        let (mut changes, mut batch, mut has_failed) = (cache.subscribe(), Vec::new(), false);
-        // The budgets whose status is known to show this balance, under the snapshot in `seen`.
-        let mut shown: HashMap<String, Arc<Standing>> = HashMap::new();
-        let mut seen = (cache.listed().await, Arc::default());
+        let mut snapshots = cache.subscribe();
+        let mut writer = StatusWriter::new(cache.listed().await);
+        let mut batch = Vec::new();
         loop {
-            let exceptions = Arc::clone(&cache.listed().await.exceptions);
-            let left = exceptions.iter().map(|exception| exception.spec.expires.since(now()).0);
-            let next_expiry = left.filter(|seconds| *seconds > 0).min().unwrap_or(u64::MAX).min(60);
+            let next_expiry = until_next_expiry(&*cache.listed().await);
             tokio::select! {
-                _ = news.recv_many(&mut batch, 1000) => {}
-                _ = changes.changed() => {}
-                _ = leader_status.changed() => {}
-                () = tokio::time::sleep(Duration::from_secs(next_expiry)) => {}
-                () = tokio::time::sleep(Duration::from_secs(2)), if has_failed => {}
+                _ = receiver.recv_many(&mut batch, 1000) => {}
+                _ = snapshots.changed() => {}
+                _ = leader.changed() => {}
+                () = tokio::time::sleep(next_expiry) => {}
+                () = tokio::time::sleep(RETRY_DELAY), if writer.must_retry => {}
             }
-            for (resource, change) in batch.drain(..) {
-                match change {
-                    Change::Put(name, object) => {
-                        shown.remove(&name);
-                        objects.insert((resource.kind, name), object);
-                    }
-                    Change::Gone(name, _) => drop(objects.remove(&(resource.kind, name))),
-                    Change::Listed(names) => objects
-                        .retain(|(kind, name), _| *kind != resource.kind || names.contains(name)),
-                    Change::Absent => objects.retain(|(kind, _), _| *kind != resource.kind),
-                }
+            for (kind, change) in batch.drain(..) {
+                writer.observe(kind, change);
             }
-            let (snapshot, leader_status) = (cache.listed().await, leader_status.borrow().clone());
-            if !Arc::ptr_eq(&seen.0, &snapshot) {
-                shown.clear();
-            }
-            let is_news = shown.is_empty() || !Arc::ptr_eq(&seen.1, &leader_status.balances);
-            seen = (Arc::clone(&snapshot), Arc::clone(&leader_status.balances));
-            if is_news {
-                let balances =
-                    snapshot.budgets().iter().filter_map(|b| leader_status.balances.get(&b.name));
-                METRICS.show_budgets(
-                    balances.map(|pair| (&*pair.0.name, &pair.1)),
-                    &snapshot.settings.currency,
-                );
-            }
-            let policies = snapshot.policies().iter().map(|policy| &policy.mistakes);
-            let mistakes = policies.chain(snapshot.budgets().iter().map(|budget| &budget.mistakes));
-            METRICS.malformed.set(mistakes.map(|mistakes| i64::from(!mistakes.is_empty())).sum());
-            has_failed = false;
-            for ((kind, name), object) in &mut objects {
-                let (resource, status) = match *kind {
-                    compile::KIND => (POLICIES, policy_status(&snapshot, name, object)),
-                    exception::KIND => (EXCEPTIONS, exception_status(&snapshot, name, object)),
-                    budget::KIND => {
-                        let is_new = |standing: &&Arc<Standing>| {
-                            shown.get(name).is_none_or(|shown| !Arc::ptr_eq(shown, standing))
-                        };
-                        let Some(standing) = leader_status.balances.get(name).filter(is_new) else {
-                            continue;
-                        };
-                        shown.insert(name.clone(), Arc::clone(standing));
-                        let (budget, balance) = &**standing;
-                        (BUDGETS, budgets::report(client, &snapshot, budget, balance, object).await)
-                    }
-                    _ => (
-                        checks,
-                        check_status(&snapshot, name, object, leader_status.damage.as_deref()),
-                    ),
-                };
-                let Some(status) = status else { continue };
-                match client.apply_status(resource, &json!({"name": name}), &status).await {
-                    Ok(stored) => *object = stored,
-                    Err(error) => {
-                        tracing::warn!(kind, name, %error, "cannot write its status");
-                        shown.remove(name);
-                        has_failed = true;
-                    }
-                }
-            }
+            let snapshot = cache.listed().await;
+            let leader_status = leader.borrow().clone();
+            writer.set_inputs(snapshot, leader_status);
+            writer.write_all(client).await;
         }
     };
     tokio::join!(futures::future::join_all(watches), reconcile);
 }
 
-/// The status to write, unless the object has it.
+/// How long until the next exception expires, which no watch will report.
+fn until_next_expiry(snapshot: &Snapshot) -> Duration {
+    let left = snapshot.exceptions.iter().map(|exception| exception.spec.expires.since(now()).0);
+    Duration::from_secs(left.filter(|seconds| *seconds > 0).fold(MAX_IDLE_SECONDS, u64::min))
+}
+
+/// The watched objects, and what their statuses are computed from.
+struct StatusWriter {
+    objects: BTreeMap<(StatusKind, String), Observed>,
+    snapshot: Arc<Snapshot>,
+    leader: LeaderStatus,
+    /// The balance that each budget's status is known to show under `snapshot`. A budget is skipped
+    /// while this is still its latest balance.
+    written: HashMap<String, Arc<BudgetBalance>>,
+    /// Whether a write failed in the last pass.
+    must_retry: bool,
+}
+
+impl StatusWriter {
+    fn new(snapshot: Arc<Snapshot>) -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            snapshot,
+            leader: LeaderStatus::default(),
+            written: HashMap::new(),
+            must_retry: false,
+        }
+    }
+
+    fn observe(&mut self, kind: StatusKind, change: Change) {
+        match change {
+            Change::Put(name, object) => {
+                self.written.remove(&name);
+                self.objects.insert((kind, name), Observed::new(object));
+            }
+            Change::Gone(name, _) => {
+                self.objects.remove(&(kind, name));
+            }
+            Change::Listed(names) => {
+                self.objects.retain(|(other, name), _| *other != kind || names.contains(name));
+            }
+            Change::Absent => self.objects.retain(|(other, _), _| *other != kind),
+        }
+    }
+
+    /// Takes the latest snapshot and leader status, and updates the metrics that come from them.
+    fn set_inputs(&mut self, snapshot: Arc<Snapshot>, leader: LeaderStatus) {
+        if !Arc::ptr_eq(&self.snapshot, &snapshot) {
+            self.written.clear();
+        }
+        if self.written.is_empty() || !Arc::ptr_eq(&self.leader.balances, &leader.balances) {
+            let balances = snapshot.budgets().iter().filter_map(|b| leader.balances.get(&b.name));
+            METRICS.set_budgets(
+                balances.map(|latest| (&*latest.budget.name, &latest.balance)),
+                &snapshot.settings.currency,
+            );
+        }
+        let policies = snapshot.policies().iter().map(|policy| &policy.mistakes);
+        let budgets = snapshot.budgets().iter().map(|budget| &budget.mistakes);
+        let malformed = policies.chain(budgets).map(|errors| i64::from(!errors.is_empty())).sum();
+        METRICS.malformed.set(malformed);
+        (self.snapshot, self.leader) = (snapshot, leader);
+    }
+
+    async fn write_all(&mut self, client: &Client) {
+        self.must_retry = false;
+        let snapshot = &self.snapshot;
+        for ((kind, name), object) in &mut self.objects {
+            let status = match kind {
+                StatusKind::Check => {
+                    check_status(snapshot, name, object, self.leader.damage.as_deref())
+                }
+                StatusKind::Policy => policy_status(snapshot, name, object),
+                StatusKind::Exception => exception_status(snapshot, name, object),
+                StatusKind::Budget => {
+                    let Some(latest) = self.leader.balances.get(name) else { continue };
+                    if self.written.get(name).is_some_and(|written| Arc::ptr_eq(written, latest)) {
+                        continue;
+                    }
+                    self.written.insert(name.clone(), Arc::clone(latest));
+                    budgets::report(client, snapshot, &latest.budget, &latest.balance, object).await
+                }
+            };
+            let Some(status) = status else { continue };
+            let resource = kind.resource();
+            match client.apply_status(resource, &json!({"name": name}), &status).await {
+                Ok(stored) => *object = Observed::new(stored),
+                Err(error) => {
+                    tracing::warn!(kind = resource.kind, name, %error, "cannot write its status");
+                    self.written.remove(name);
+                    self.must_retry = true;
+                }
+            }
+        }
+    }
+}
+
+/// The status to write to an AdmissionCheck. None if it is up to date or belongs to another controller.
 fn check_status(
     snapshot: &Snapshot,
     name: &str,
-    object: &Value,
+    object: &Observed,
     damage: Option<&str>,
 ) -> Option<Value> {
     let check = snapshot.facts.checks.get(name).ok().flatten().filter(|check| check.is_ours)?;
-    let (is_active, reason, message) = match (check_fault(snapshot, check), damage) {
-        (Some(fault), _) => (false, "MalformedPolicy", fault),
-        (None, Some(damage)) => (false, "JournalDamaged", damage.to_owned()),
-        (None, None) => (true, "Active", "gpugate answers this check".to_owned()),
+    let (status, reason, message) = match (check_fault(snapshot, check), damage) {
+        (Some(fault), _) => (False, "MalformedPolicy", fault),
+        (None, Some(damage)) => (False, "JournalDamaged", damage.to_owned()),
+        (None, None) => (True, "Active", "gpugate answers this check".to_owned()),
     };
-    let wanted = condition(object, "Active", is_active, reason, message);
-    (!conditions(object).contains(&wanted)).then(|| json!({"conditions": [wanted]}))
+    let wanted = object.condition("Active", status, reason, message);
+    (!object.conditions().contains(&wanted)).then(|| json!({"conditions": [wanted]}))
 }
 
-fn policy_status(snapshot: &Snapshot, name: &str, object: &Value) -> Option<Value> {
-    // The two watches can differ for a moment, and the status must describe this very spec.
-    let policy =
-        snapshot.policy(name).filter(|policy| Some(&policy.source) == object.get("spec"))?;
+/// The status to write to a policy. None if it is up to date.
+fn policy_status(snapshot: &Snapshot, name: &str, object: &Observed) -> Option<Value> {
+    let policy = snapshot.policy(name).filter(|policy| object.has_spec(&policy.source))?;
     let ready = match policy.mistakes.first() {
-        Some(mistake) => condition(object, "Ready", false, "MalformedPolicy", mistake.to_string()),
-        None => condition(object, "Ready", true, "Valid", "The policy is in force".to_owned()),
+        Some(error) => object.condition("Ready", False, "MalformedPolicy", error.to_string()),
+        None => object.condition("Ready", True, "Valid", "The policy is in force".to_owned()),
     };
     let wanted =
         PolicyStatus { conditions: vec![ready], warnings: advice::warnings(snapshot, policy) };
-    let present = object.get("status").and_then(|status| PolicyStatus::deserialize(status).ok());
-    (present.as_ref() != Some(&wanted)).then(|| json!(wanted))
+    (wanted != object.status()).then(|| json!(wanted))
 }
 
-fn exception_status(snapshot: &Snapshot, name: &str, object: &Value) -> Option<Value> {
-    let is_it = |exception: &&Arc<exception::Exception>| {
-        exception.name == name && Some(&exception.source) == object.get("spec")
-    };
-    let exception = snapshot.exceptions.iter().find(is_it)?;
-    let (is_active, reason, message) = match (exception.mistakes.first(), exception.spec.expires) {
-        (Some(mistake), _) => (false, "Malformed", mistake.to_string()),
+/// The status to write to an exception. None if it is up to date.
+fn exception_status(snapshot: &Snapshot, name: &str, object: &Observed) -> Option<Value> {
+    let exception = snapshot
+        .exceptions
+        .iter()
+        .find(|exception| exception.name == name && object.has_spec(&exception.source))?;
+    let (status, reason, message) = match (exception.mistakes.first(), exception.spec.expires) {
+        (Some(error), _) => (False, "Malformed", error.to_string()),
         (None, end) if end <= now() => {
-            (false, "Expired", format!("It expired at {end}, and waives nothing for new work"))
+            (False, "Expired", format!("It expired at {end}, and waives nothing for new work"))
         }
-        (None, end) => (true, "Active", format!("It is in force until {end}")),
+        (None, end) => (True, "Active", format!("It is in force until {end}")),
     };
-    let wanted = ExceptionStatus {
-        conditions: vec![condition(object, "Active", is_active, reason, message)],
-    };
-    (conditions(object) != wanted.conditions).then(|| json!(wanted))
-}
-
-fn conditions(object: &Value) -> Vec<Condition> {
-    object
-        .pointer("/status/conditions")
-        .and_then(|list| Vec::deserialize(list).ok())
-        .unwrap_or_default()
-}
-
-/// It keeps its transition time for as long as its status stays.
-pub fn condition(
-    object: &Value,
-    kind: &str,
-    holds: bool,
-    reason: &str,
-    message: String,
-) -> Condition {
-    let status = if holds { "True" } else { "False" };
-    let before = conditions(object)
-        .into_iter()
-        .find(|before| before.kind == kind && before.status == status);
-    Condition {
-        kind: kind.to_owned(),
-        status: status.to_owned(),
-        reason: reason.to_owned(),
-        message,
-        last_transition_time: before
-            .map_or_else(|| now().to_string(), |before| before.last_transition_time),
-        observed_generation: object
-            .pointer("/metadata/generation")
-            .and_then(Value::as_i64)
-            .unwrap_or_default(),
-    }
+    let wanted =
+        ExceptionStatus { conditions: vec![object.condition("Active", status, reason, message)] };
+    (wanted != object.status()).then(|| json!(wanted))
 }

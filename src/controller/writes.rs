@@ -1,9 +1,11 @@
 //! Carrying out a step on a Workload and its job. Each write to a Workload names the version that
 //! it was decided on, so a late one fails rather than starts a job.
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
 
-use crate::api::{EVENTS, Resource, WORKLOADS};
+use super::events::{self, EventType, Notice};
+use crate::api::{Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, version_of};
 use crate::cluster::{now, owners};
 use crate::ledger::decision::Outcome;
@@ -36,7 +38,7 @@ pub async fn apply(
             let message =
                 format!("gpugate stopped this pod group at the end of its run time of {run_time}.");
             let id = format!("run-time-{}-{}", write.uid, run_time.0);
-            target.tell(&id, "Warning", "RunTimeExceeded", &message).await;
+            target.tell(&id, EventType::Warning, "RunTimeExceeded", &message).await;
             let annotations = json!({keys::RUN_TIME_EXCEEDED: run_time.0.to_string()});
             target
                 .patch(json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}))
@@ -51,7 +53,7 @@ pub async fn apply(
                 target
                     .tell(
                         &format!("resumed-{}", target.version),
-                        "Normal",
+                        EventType::Normal,
                         "Resumed",
                         "gpugate no longer holds this job. It is back in its queue.",
                     )
@@ -91,7 +93,7 @@ impl Target<'_> {
             Outcome::Deny => Some("Rejected"),
         };
         if let Some(reason) = reason {
-            self.tell(&note.id, "Warning", reason, &note.message()).await;
+            self.tell(&note.id, EventType::Warning, reason, &note.message()).await;
         }
         let labels = json!({keys::HELD: note.is(Outcome::Hold).then_some("true")});
         let annotations = json!({keys::DECISION: json!(note).to_string()});
@@ -129,51 +131,21 @@ impl Target<'_> {
         self.patch(without_our_gate(gates)).await
     }
 
-    /// An Event on the job, which is what its owner looks at. Without one the decision still stands.
-    async fn tell(&self, id: &str, kind: &str, reason: &str, message: &str) {
+    /// Sends an Event on the job, which is where its owner looks. With no job, it goes on the Workload.
+    async fn tell(&self, id: &str, event_type: EventType, reason: &str, message: &str) {
         let (namespace, name) = self.names();
-        let subject = match &self.write.owner {
-            Some(Owner { api_version, kind, name, uid, .. }) => {
-                json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "namespace": namespace})
-            }
-            None => {
-                json!({"apiVersion": WORKLOADS.api_version, "kind": WORKLOADS.kind, "name": name, "uid": self.write.uid, "namespace": namespace})
-            }
+        let mut subject = match &self.write.owner {
+            Some(owner) => ObjectReference {
+                api_version: Some(owner.api_version.clone()),
+                kind: Some(owner.kind.clone()),
+                name: Some(owner.name.clone()),
+                uid: Some(owner.uid.clone()),
+                ..ObjectReference::default()
+            },
+            None => events::reference(WORKLOADS, name, &self.write.uid),
         };
-        let event = Event { namespace, id, kind, reason, message };
-        event.send(self.client, &subject).await;
-    }
-}
-
-pub struct Event<'a> {
-    pub namespace: &'a str,
-    /// The same for a repeat of the same news.
-    pub id: &'a str,
-    pub kind: &'a str,
-    pub reason: &'a str,
-    pub message: &'a str,
-}
-
-impl Event<'_> {
-    pub async fn send(&self, client: &Client, subject: &Value) {
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"name": format!("gpugate.{}", self.id), "namespace": self.namespace},
-            "involvedObject": subject,
-            "type": self.kind,
-            "reason": self.reason,
-            "message": self.message,
-            "source": {"component": "gpugate"},
-            "firstTimestamp": now(),
-            "lastTimestamp": now(),
-            "count": 1,
-        });
-        if let Some(error) =
-            client.create(EVENTS, &event).await.err().filter(|error| !error.has_code(409))
-        {
-            tracing::warn!(%error, reason = self.reason, "cannot write an Event");
-        }
+        subject.namespace = Some(namespace.to_owned());
+        events::send(self.client, subject, Notice { id, event_type, reason, message }).await;
     }
 }
 

@@ -1,7 +1,7 @@
-//! One JSON object for each line, on standard error.
+//! Logging to standard error, with one JSON object on each line.
 //!
-//! There is a line for every review. The stock formatter and a write for each would cost more than
-//! the review itself, so lines are formatted here, and those of reviews are written in batches.
+//! Every admission review logs a line. tracing's own formatter and one write per line would cost more
+//! than the review itself, so lines are formatted here, and review lines are written in batches.
 
 use std::fmt::Debug;
 use std::io::Write;
@@ -15,21 +15,23 @@ use tracing_subscriber::filter::{ParseError, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
-/// The target of lines that may wait for others.
+/// Lines with this tracing target are buffered. Any other line is written at once.
 pub const BATCHED: &str = "gpugate::review";
-/// For how long, and so how much a `kill -9` can lose.
-const DELAY: Duration = Duration::from_millis(20);
-const BATCH: usize = 64 << 10;
+/// How long a line may stay in the buffer. A `kill -9` loses the lines that are still in it.
+const FLUSH_DELAY: Duration = Duration::from_millis(20);
+const BATCH_BYTES: usize = 64 << 10;
 
-static WAITING: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static BUFFER: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static HAS_LINES: Condvar = Condvar::new();
 
+/// Installs the logger, and starts the thread that flushes its buffer.
 pub fn start(filter: &str) -> Result<(), ParseError> {
-    tracing_subscriber::registry().with(filter.parse::<Targets>()?).with(Lines).init();
+    tracing_subscriber::registry().with(filter.parse::<Targets>()?).with(JsonLayer).init();
     std::thread::spawn(|| {
         loop {
-            drop(HAS_LINES.wait_while(waiting(), |lines| lines.is_empty()));
-            std::thread::sleep(DELAY);
+            // Release the lock before sleeping, so that more lines can join the batch.
+            drop(HAS_LINES.wait_while(buffer(), |lines| lines.is_empty()));
+            std::thread::sleep(FLUSH_DELAY);
             flush();
         }
     });
@@ -37,24 +39,24 @@ pub fn start(filter: &str) -> Result<(), ParseError> {
 }
 
 pub fn flush() {
-    write_out(&mut waiting());
+    write_out(&mut buffer());
 }
 
-fn waiting() -> MutexGuard<'static, Vec<u8>> {
-    WAITING.lock().unwrap_or_else(PoisonError::into_inner)
+fn buffer() -> MutexGuard<'static, Vec<u8>> {
+    BUFFER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn write_out(lines: &mut Vec<u8>) {
-    // A log that cannot be written has nowhere to say so.
+    // If standard error cannot be written, there is nowhere to report that.
     let _ = std::io::stderr().write_all(lines);
     lines.clear();
 }
 
-struct Lines;
+struct JsonLayer;
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for JsonLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = Line(Vec::with_capacity(512));
+        let mut line = JsonLine(Vec::with_capacity(512));
         let _ = write!(
             line.0,
             r#"{{"timestamp":"{:.6}","level":"{}""#,
@@ -64,10 +66,10 @@ impl<S: Subscriber> Layer<S> for Lines {
         event.record(&mut line);
         line.0.extend(b"}\n");
 
-        let mut lines = waiting();
+        let mut lines = buffer();
         let is_first = lines.is_empty();
         lines.extend(line.0);
-        if event.metadata().target() != BATCHED || lines.len() >= BATCH {
+        if event.metadata().target() != BATCHED || lines.len() >= BATCH_BYTES {
             write_out(&mut lines);
         } else if is_first {
             HAS_LINES.notify_one();
@@ -75,9 +77,9 @@ impl<S: Subscriber> Layer<S> for Lines {
     }
 }
 
-struct Line(Vec<u8>);
+struct JsonLine(Vec<u8>);
 
-impl Line {
+impl JsonLine {
     fn add(&mut self, field: &Field, value: impl Serialize) {
         self.0.push(b',');
         let _ = serde_json::to_writer(&mut self.0, field.name());
@@ -86,7 +88,7 @@ impl Line {
     }
 }
 
-impl Visit for Line {
+impl Visit for JsonLine {
     fn record_str(&mut self, field: &Field, value: &str) {
         self.add(field, value);
     }

@@ -1,4 +1,5 @@
-//! What `/metrics` serves. No label takes a value that a tenant can choose.
+//! The Prometheus metrics. No label takes a value that a tenant can choose, so a tenant cannot create
+//! series.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -21,30 +22,32 @@ type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
 type Counters = Family<Vec<(&'static str, String)>, Counter>;
 
 /// One webhook's series. They are looked up once, because a lookup takes a lock.
-pub struct Reviews {
-    /// Allowed, refused, and refused because gpugate could not decide.
-    outcomes: [Counter; 3],
+pub struct ReviewMetrics {
+    allowed: Counter,
+    refused: Counter,
+    /// Reviews that were refused because gpugate could not decide.
+    failed: Counter,
     duration: Histogram,
 }
 
-impl Reviews {
-    /// `refusal` is the code of its status.
+impl ReviewMetrics {
+    /// Counts one review. `refusal` is the response's status code, or None if it was allowed.
     pub fn count(&self, refusal: Option<u16>, took: Duration) {
-        let [allowed, refused, failed] = &self.outcomes;
-        match refusal {
-            None => allowed,
-            Some(403) => refused,
-            Some(_) => failed,
-        }
-        .inc();
+        let outcome = match refusal {
+            None => &self.allowed,
+            Some(403) => &self.refused,
+            Some(_) => &self.failed,
+        };
+        outcome.inc();
         self.duration.observe(took.as_secs_f64());
     }
 }
 
+/// Every metric of the process. `Metrics::new` has the name and the meaning of each.
 pub struct Metrics {
     registry: Registry,
-    pub mutations: Reviews,
-    pub validations: Reviews,
+    pub mutations: ReviewMetrics,
+    pub validations: ReviewMetrics,
     pub findings: Counters,
     pub decisions: Counters,
     pub watch_failures: Counters,
@@ -80,14 +83,15 @@ impl Metrics {
                 Histogram::new([0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0])
             });
         r.register("review_duration_seconds", "How long reviews took", durations.clone());
-        let reviews = |webhook: &'static str| Reviews {
-            outcomes: ["allowed", "refused", "failed"].map(|outcome| {
+        let reviews = |webhook: &'static str| {
+            let [allowed, refused, failed] = ["allowed", "refused", "failed"].map(|outcome| {
                 counts.get_or_create_owned(&vec![
                     ("webhook", webhook.into()),
                     ("outcome", outcome.into()),
                 ])
-            }),
-            duration: durations.get_or_create_owned(&[("webhook", webhook)]),
+            });
+            let duration = durations.get_or_create_owned(&[("webhook", webhook)]);
+            ReviewMetrics { allowed, refused, failed, duration }
         };
         Self {
             mutations: reviews("mutate"),
@@ -141,6 +145,7 @@ impl Metrics {
         }
     }
 
+    /// All metrics in the OpenMetrics text format.
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a String cannot fail.
@@ -148,13 +153,13 @@ impl Metrics {
         text
     }
 
-    /// In place of those shown before.
-    pub fn show_budgets<'a>(
+    /// Replaces all budget series, so that a deleted budget disappears from the metrics.
+    pub fn set_budgets<'a>(
         &self,
         balances: impl Iterator<Item = (&'a str, &'a Balance)>,
         currency: &str,
     ) {
-        self.forget_budgets();
+        self.clear_budgets();
         for (name, balance) in balances {
             let labels = vec![("budget", name.to_owned())];
             self.budget_held.get_or_create(&labels).set(balance.held.into());
@@ -179,22 +184,26 @@ impl Metrics {
         }
     }
 
-    /// Only the leader knows these, and two replicas' figures must not be added up.
+    /// Resets the metrics that only the leader reports, so that a sum over replicas counts them once.
     pub fn step_down(&self) {
         for gauge in
             [&self.leader, &self.deciding, &self.held, &self.journal_bytes, &self.malformed]
         {
             gauge.set(0);
         }
-        self.forget_budgets();
+        self.clear_budgets();
     }
 
-    fn forget_budgets(&self) {
-        let Self { budget_limit, budget_spent, budget_reserved, .. } = self;
-        let others = [&self.budget_held, &self.budget_threshold, &self.budget_runs_out];
-        [budget_limit, budget_spent, budget_reserved]
-            .into_iter()
-            .chain(others)
-            .for_each(Family::clear);
+    fn clear_budgets(&self) {
+        for family in [
+            &self.budget_limit,
+            &self.budget_spent,
+            &self.budget_reserved,
+            &self.budget_held,
+            &self.budget_threshold,
+            &self.budget_runs_out,
+        ] {
+            family.clear();
+        }
     }
 }

@@ -7,7 +7,8 @@ use axum::routing::get;
 
 use super::metrics::METRICS;
 
-/// `unready` gives the reason while reviews should go to another replica.
+/// Serves `/healthz`, `/readyz` and `/metrics`. `unready` returns the reason why this replica should get
+/// no reviews, or None if it is ready.
 pub fn router(
     unready: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
 ) -> Router {

@@ -1,7 +1,7 @@
-//! Spans, sent over OTLP where the `OTEL_*` variables name a collector.
+//! Tracing. Spans are sent over OTLP if the `OTEL_*` variables name a collector.
 //!
-//! A decision's id is its trace's id, with or without one, so that a refusal's text finds its log
-//! line, its evidence and its trace.
+//! A decision's id is a trace id, even when there is no collector. The id in a refusal's message thus
+//! leads to its log line, its evidence and its trace.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -19,7 +19,8 @@ use opentelemetry_sdk::trace::{self as sdk, Sampler, SdkTracer, SdkTracerProvide
 
 static TRACER: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
 
-/// A mistake here is logged and no more: it must not take the webhook down, and GPU jobs with it.
+/// Starts the exporter if one is configured. A configuration error is only logged, because stopping
+/// the webhook would block every GPU job.
 pub fn start() {
     let variable =
         |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|v| !v.is_empty());
@@ -51,10 +52,10 @@ pub fn start() {
     {
         resource = resource.with_service_name("gpugate");
     }
-    // The batch has its own thread, and drops spans when it is full.
+    // The batch exporter has its own thread, and drops spans when its queue is full.
     let mut provider =
         SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build());
-    // The API server samples next to nothing, so the usual default of following it would too.
+    // The default sampler follows the parent span, and the API server samples almost none of those.
     if variable("TRACES_SAMPLER").is_none() {
         provider = provider.with_sampler(Sampler::AlwaysOn);
     }
@@ -63,22 +64,26 @@ pub fn start() {
     TRACER.get_or_init(|| (provider, tracer));
 }
 
+/// Sends the remaining spans before the process exits.
 pub fn flush() {
-    TRACER.get().map(|(provider, _)| provider.shutdown_with_timeout(Duration::from_secs(2)));
+    if let Some((provider, _)) = TRACER.get() {
+        let _ = provider.shutdown_with_timeout(Duration::from_secs(2));
+    }
 }
 
+/// Whether spans are exported.
 pub fn is_on() -> bool {
     TRACER.get().is_some()
 }
 
-/// It ends when it is dropped.
+/// A span, which ends when it is dropped. If it is not exported, it has only an id.
 pub struct Span {
     pub id: TraceId,
     recording: Option<sdk::Span>,
 }
 
 impl Span {
-    /// Under `parent`, a W3C `traceparent`, or else in a new trace.
+    /// Starts a span under `parent`, which is a W3C `traceparent`. With no parent, it starts a new trace.
     pub fn start(name: &'static str, kind: SpanKind, parent: Option<&str>) -> Self {
         let parent = parent.and_then(parse);
         let Some((_, tracer)) = TRACER.get() else {
@@ -96,14 +101,16 @@ impl Span {
         }
     }
 
-    /// None unless it will be exported.
+    /// This span's W3C `traceparent`. Returns None if the span will not be exported.
     pub fn traceparent(&self) -> Option<String> {
         Some(format!("00-{}-{}-01", self.id, self.recording.as_ref()?.span_context().span_id()))
     }
 
-    pub fn describe(&mut self, about: impl FnOnce() -> About) {
+    /// Sets the span's attributes. The closure is called only if the span will be exported.
+    pub fn describe(&mut self, attributes: impl FnOnce() -> SpanAttributes) {
         let Some(span) = &mut self.recording else { return };
-        let About { kind, namespace, name, team, gpus, policies, decision, codes } = about();
+        let SpanAttributes { kind, namespace, name, team, gpus, policies, decision, codes } =
+            attributes();
         let list = |items: Vec<String>| {
             opentelemetry::Value::Array(
                 items
@@ -122,28 +129,35 @@ impl Span {
             KeyValue::new("gpugate.decision", decision),
             KeyValue::new("gpugate.codes", list(codes)),
         ]);
-        span.set_attributes(team.map(|team| KeyValue::new("gpugate.team", team)));
+        if let Some(team) = team {
+            span.set_attribute(KeyValue::new("gpugate.team", team));
+        }
     }
 
     pub fn rename(&mut self, name: &'static str) {
-        self.recording.iter_mut().for_each(|span| span.update_name(name));
+        if let Some(span) = &mut self.recording {
+            span.update_name(name);
+        }
     }
 
+    /// Links this span to a span of another trace, given by its `traceparent`.
     pub fn link(&mut self, traceparent: Option<&str>) {
         if let Some((span, other)) = self.recording.as_mut().zip(traceparent.and_then(parse)) {
             span.add_link(other, Vec::new());
         }
     }
 
-    /// gpugate could not do its job. A refusal is no failure.
+    /// Marks the span as an error, for when gpugate could not do its job. A refusal is not an error.
     pub fn fail(&mut self, cause: &str) {
-        self.recording.iter_mut().for_each(|span| span.set_status(Status::error(cause.to_owned())));
+        if let Some(span) = &mut self.recording {
+            span.set_status(Status::error(cause.to_owned()));
+        }
     }
 }
 
-/// What a span says of its workload and the answer.
+/// What a span records about a workload and the decision on it.
 #[derive(Default)]
-pub struct About {
+pub struct SpanAttributes {
     pub kind: String,
     pub namespace: String,
     pub name: String,

@@ -6,14 +6,15 @@ use std::path::Path;
 
 use super::authority::Authority;
 use super::bundle::Bundle;
-use super::{Identity, Pair, TlsError};
+use super::error::TlsError;
+use super::identity::{CertKeyPair, Identity};
 use crate::cluster::now;
 use crate::model::duration::Seconds;
 
 const LIFETIME: Seconds = Seconds(365 * 86_400);
 
-/// Where `folder` has neither a certificate nor a key, writes a fresh set for `names`.
-pub fn fill(folder: &Path, names: &[String]) -> Result<(), TlsError> {
+/// If the folder has neither a certificate nor a key, writes a new CA and a certificate for `names`.
+pub fn create_if_missing(folder: &Path, names: &[String]) -> Result<(), TlsError> {
     if ["tls.crt", "tls.key"].iter().any(|name| folder.join(name).exists()) {
         return Ok(());
     }
@@ -26,25 +27,38 @@ pub fn fill(folder: &Path, names: &[String]) -> Result<(), TlsError> {
     write(&folder.join("tls.crt"), &pair.certificate, 0o644)
 }
 
-pub fn read(folder: &Path, needs_authority: bool) -> Result<Identity, TlsError> {
-    // A kubelet updates a mounted Secret by swapping this link. Resolved once, all three files are
-    // of one version.
+/// Whether `ca.crt` is read. It is needed only when gpugate writes the `caBundle` itself.
+#[derive(Clone, Copy)]
+pub(super) enum CaFile {
+    Required,
+    Ignored,
+}
+
+/// Reads the folder's certificate, and checks that it can be served.
+pub(super) fn read(folder: &Path, ca_file: CaFile) -> Result<Identity, TlsError> {
+    // A kubelet updates a mounted Secret by swapping this link. Resolving it once makes sure
+    // that all three files come from the same version.
     let version =
         folder.join("..data").canonicalize().ok().filter(|data| data.join("tls.crt").exists());
     let file = |name: &str| {
         let path = version.as_deref().unwrap_or(folder).join(name);
         fs::read(&path).map_err(|cause| TlsError::File { path, cause })
     };
-    let pair = Pair { certificate: file("tls.crt")?, key: file("tls.key")? };
+    let pair = CertKeyPair { certificate: file("tls.crt")?, key: file("tls.key")? };
     pair.load()?;
     if let Some(end) = pair.validity().map(|valid| valid.end).filter(|end| *end < now()) {
         return Err(TlsError::Expired(end));
     }
-    let authorities =
-        if needs_authority { Bundle::read(&file("ca.crt")?) } else { Bundle::default() };
-    if needs_authority && authorities.0.is_empty() {
-        return Err(TlsError::NoCertificate("ca.crt"));
-    }
+    let authorities = match ca_file {
+        CaFile::Ignored => Bundle::default(),
+        CaFile::Required => {
+            let bundle = Bundle::read(&file("ca.crt")?);
+            if bundle.0.is_empty() {
+                return Err(TlsError::NoCertificate("ca.crt"));
+            }
+            bundle
+        }
+    };
     Ok(Identity { pair, authorities })
 }
 

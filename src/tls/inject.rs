@@ -1,4 +1,7 @@
-//! Keeping our CAs in the `caBundle` of our two registrations.
+//! Keeping gpugate's CAs in the `caBundle` of its two webhook configurations.
+//!
+//! The configurations are edited as plain JSON. gpugate may update them but not patch them, and an
+//! update from a typed object would remove any field that is newer than the type.
 
 use std::time::{Duration, Instant};
 
@@ -8,31 +11,48 @@ use super::bundle::Bundle;
 use crate::api::REGISTRATIONS;
 use crate::cluster::client::{ApiError, Client};
 
-pub struct Injector {
+/// Writes the `caBundle`, and times how long an old CA has been unneeded.
+pub struct CaInjector {
     client: Client,
-    /// What is wanted and what the registrations hold, and since when neither has changed.
-    seen: Option<(Bundle, Bundle, Instant)>,
+    stable: Option<StableState>,
 }
 
-impl Injector {
+/// The CAs that are wanted and those that are trusted, and since when neither set has changed.
+struct StableState {
+    wanted: Bundle,
+    trusted: Bundle,
+    since: Instant,
+}
+
+impl CaInjector {
     pub fn new(client: Client) -> Self {
-        Self { client, seen: None }
+        Self { client, stable: None }
     }
 
-    /// Adds what is wanted at once. Other replicas may still serve under the rest, so that goes
-    /// only after `retire` with no change. Returns all that is trusted now.
-    pub async fn trust(&mut self, wanted: &Bundle, retire: Duration) -> Result<Bundle, ApiError> {
+    /// Adds the wanted CAs to every webhook, and returns all CAs that are now trusted. Other replicas
+    /// may still serve certificates from the other CAs, so those are removed only once nothing has
+    /// changed for `retire_after`.
+    pub async fn trust(
+        &mut self,
+        wanted: &Bundle,
+        retire_after: Duration,
+    ) -> Result<Bundle, ApiError> {
         let mut found = Vec::new();
         for (resource, name) in REGISTRATIONS {
-            found.extend(self.client.get(resource, name).await?.map(|object| (resource, object)));
+            if let Some(configuration) = self.client.get(resource, name).await? {
+                found.push((resource, configuration));
+            }
         }
         let webhooks =
             found.iter().filter_map(|(_, object)| object.get("webhooks")?.as_array()).flatten();
-        let all = webhooks.fold(wanted.clone(), |all, webhook| all.with(&Bundle::of(webhook)));
-        self.seen.take_if(|(earlier, held, _)| earlier != wanted || *held != all);
-        let (.., since) =
-            self.seen.get_or_insert_with(|| (wanted.clone(), all.clone(), Instant::now()));
-        let bundle = if since.elapsed() >= retire { wanted.clone() } else { all };
+        let trusted = webhooks.fold(wanted.clone(), |all, webhook| all.union(&Bundle::of(webhook)));
+        self.stable.take_if(|stable| stable.wanted != *wanted || stable.trusted != trusted);
+        let stable = self.stable.get_or_insert_with(|| StableState {
+            wanted: wanted.clone(),
+            trusted: trusted.clone(),
+            since: Instant::now(),
+        });
+        let bundle = if stable.since.elapsed() >= retire_after { wanted.clone() } else { trusted };
 
         let patch = json!({"clientConfig": {"caBundle": bundle.encoded()}});
         for (resource, before) in found {

@@ -1,4 +1,4 @@
-//! From the engine's answer to the response, the log line, the span and the counts.
+//! Turning the engine's result into a response, and recording it in the log, the span and the metrics.
 
 use super::review::{Operation, Request, Response};
 use crate::model::field::Malformed;
@@ -10,8 +10,11 @@ use crate::policy::finding::{Action, Code, Verdict};
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::log;
 use crate::telemetry::metrics::METRICS;
-use crate::telemetry::trace::{About, Span};
+use crate::telemetry::trace::{Span, SpanAttributes};
 
+const MAX_LOGGED_FINDINGS: usize = 50;
+
+/// Refuses with 503, because gpugate cannot decide now and a retry may succeed.
 pub fn unavailable(cause: &str, span: &mut Span) -> Response {
     let id = span.id;
     tracing::warn!(decision_id = %id, cause, "refused: cannot decide");
@@ -22,18 +25,19 @@ pub fn unavailable(cause: &str, span: &mut Span) -> Response {
     )
 }
 
-/// Such an object can still be cleaned up, and Kueue can still stop it.
+/// Answers for an object that gpugate cannot parse. An update passes if it leaves the spec and labels
+/// alone or comes from Kueue, so that the object can still be cleaned up and Kueue can still stop it.
 pub fn unreadable(
     request: &Request<'_>,
     snapshot: &Snapshot,
     malformed: &Malformed,
     span: &mut Span,
 ) -> Response {
-    fn judged<'a>(object: &'a Json<'a>) -> [Option<&'a Json<'a>>; 2] {
+    fn spec_and_labels<'a>(object: &'a Json<'a>) -> [Option<&'a Json<'a>>; 2] {
         [object.get("spec"), object.get("metadata").and_then(|metadata| metadata.get("labels"))]
     }
     let passes = request.operation == Operation::Update
-        && (judged(&request.object) == judged(&request.old_object)
+        && (spec_and_labels(&request.object) == spec_and_labels(&request.old_object)
             || request.user_info.username == snapshot.settings.kueue_username);
     if passes {
         return Response::allow();
@@ -44,7 +48,7 @@ pub fn unreadable(
         name: request.name().to_owned(),
         ..Workload::default()
     };
-    judged_by(
+    from_verdict(
         request,
         &workload,
         &engine::refuse_unreadable(snapshot, &request.namespace, malformed),
@@ -52,8 +56,13 @@ pub fn unreadable(
     )
 }
 
-fn about(workload: &Workload, decision: &str, policies: &[String], team: &Option<String>) -> About {
-    About {
+fn attributes(
+    workload: &Workload,
+    decision: &str,
+    policies: &[String],
+    team: &Option<String>,
+) -> SpanAttributes {
+    SpanAttributes {
         kind: workload.kind.clone(),
         namespace: workload.namespace.clone(),
         name: workload.name.clone(),
@@ -65,30 +74,38 @@ fn about(workload: &Workload, decision: &str, policies: &[String], team: &Option
     }
 }
 
-pub fn patched(workload: &Workload, mutation: &Mutation, span: &mut Span) -> Response {
+/// The mutating webhook's response.
+pub fn from_mutation(workload: &Workload, mutation: &Mutation, span: &mut Span) -> Response {
     let decision = if mutation.patch.is_empty() { "ALLOW" } else { "PATCH" };
-    span.describe(|| about(workload, decision, &mutation.policies, &mutation.team));
+    span.describe(|| attributes(workload, decision, &mutation.policies, &mutation.team));
     Response::patch(&mutation.patch)
 }
 
-pub fn judged_by(
+/// The validating webhook's response. A review that no policy applies to is not logged.
+pub fn from_verdict(
     request: &Request<'_>,
     workload: &Workload,
     verdict: &Verdict,
     span: &mut Span,
 ) -> Response {
     let allowed = verdict.is_allowed();
-    span.describe(|| About {
+    span.describe(|| SpanAttributes {
         codes: verdict.findings.iter().map(|finding| finding.code.to_string()).collect(),
-        ..about(workload, if allowed { "ALLOW" } else { "DENY" }, &verdict.policies, &verdict.team)
+        ..attributes(
+            workload,
+            if allowed { "ALLOW" } else { "DENY" },
+            &verdict.policies,
+            &verdict.team,
+        )
     });
     if verdict.policies.is_empty() && verdict.findings.is_empty() {
         return Response::allow();
     }
     let (Workload { kind, namespace, name, .. }, id) = (workload, span.id.to_string());
-    let mut response = match allowed {
-        true => Response::allow(),
-        false => Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id)),
+    let mut response = if allowed {
+        Response::allow()
+    } else {
+        Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id))
     };
     response.warn(
         verdict
@@ -106,7 +123,7 @@ pub fn judged_by(
     }
 
     let list = |items: Vec<String>| Some(items.join(",")).filter(|list| !list.is_empty());
-    let findings = verdict.findings.iter().take(50);
+    let findings = verdict.findings.iter().take(MAX_LOGGED_FINDINGS);
     let findings =
         list(findings.map(|f| format!("{}:{}:{:?}", f.policy, f.code, f.action)).collect());
     let skipped =
@@ -130,13 +147,13 @@ pub fn judged_by(
         exceptions,
         "review"
     );
-    let notes = [
+    let annotations = [
         ("decision-id", Some(id)),
         ("findings", findings),
         ("skipped", skipped),
         ("exceptions", exceptions),
     ];
     response.audit_annotations =
-        notes.into_iter().filter_map(|(key, note)| Some((key, note?))).collect();
+        annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
     response
 }

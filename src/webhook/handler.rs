@@ -1,4 +1,4 @@
-//! One request's way from the wire to the engine and back.
+//! Handling one admission request: read the object, fetch any missing facts, and ask the engine.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::review::{Operation, Request, Response};
 use super::{own_kinds, ownership};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
-use crate::cluster::client::NamespacedClient;
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::journal::reader;
 use crate::model::facts::Need;
@@ -25,11 +25,13 @@ use crate::policy::engine::{self, Submission};
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::trace::Span;
 
-/// For one round of live reads, well inside the API server's 10 s for the whole call.
-const LIVE_READS: Duration = Duration::from_secs(3);
-/// Each round can find the next link: Namespace, LocalQueue, ClusterQueue, then flavors and checks.
-const MOST_ROUNDS: usize = 64;
+/// The time for one round of live reads. The API server allows 10 s for the whole call.
+const LIVE_READ_TIMEOUT: Duration = Duration::from_secs(3);
+/// One round of reads can reveal the need for another: the Namespace, the LocalQueue, the
+/// ClusterQueue, and then its flavors and checks.
+const MAX_READ_ROUNDS: usize = 64;
 
+/// Which of the two webhooks was called.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Mutate,
@@ -38,42 +40,51 @@ pub enum Phase {
 
 /// The object that a request would store, and the one that it would replace.
 #[derive(Clone, Copy)]
-struct Change<'a> {
+struct ObjectChange<'a> {
     kind: &'static Kind,
     object: &'a Json<'a>,
     old: Option<&'a Json<'a>>,
 }
 
 /// A change as the rules see it.
-struct Reading {
+struct ParsedChange {
+    /// The new workload, and the old one for an update.
     workloads: Read<(Workload, Option<Workload>)>,
+    /// The facts that parsing lacked, such as a claim template that the object names.
     needs: Vec<Need>,
 }
 
-impl Change<'_> {
-    fn read(self, namespace: &str, snapshot: &Snapshot) -> Reading {
+impl ObjectChange<'_> {
+    fn read(self, namespace: &str, snapshot: &Snapshot) -> ParsedChange {
         let read = |object| self.kind.read(object, snapshot.context(namespace));
-        // An old object that cannot be read excuses nothing.
+        // An unreadable old object counts as empty, so that no violation is excused as an old one.
         let workloads = read(self.object)
             .map(|workload| (workload, self.old.map(|old| read(old).unwrap_or_default())));
         let both = workloads.iter().flat_map(|(workload, old)| old.iter().chain([workload]));
-        let needs = both
-            .flat_map(Workload::needs)
-            .filter(|_| snapshot.matching(namespace, true).next().is_some());
-        Reading { needs: needs.cloned().collect(), workloads }
+        let mut needs: Vec<Need> = both.flat_map(Workload::needs).cloned().collect();
+        if !needs.is_empty() && !has_policy(snapshot, namespace) {
+            needs.clear();
+        }
+        ParsedChange { needs, workloads }
     }
 }
 
+/// Whether any policy could apply to a GPU workload in this namespace.
+fn has_policy(snapshot: &Snapshot, namespace: &str) -> bool {
+    snapshot.matching(namespace, true).next().is_some()
+}
+
+/// Answers admission requests for both webhooks.
 pub struct AdmissionHandler {
     cache: Arc<Cache>,
-    /// None when serving from files.
+    /// None when the policies come from files and there is no cluster.
     cluster: Option<NamespacedClient>,
-    controllers: AccessCache,
+    access: AccessCache,
 }
 
 impl AdmissionHandler {
     pub fn new(cache: Arc<Cache>, cluster: Option<NamespacedClient>) -> Self {
-        Self { cache, cluster, controllers: AccessCache::default() }
+        Self { cache, cluster, access: AccessCache::default() }
     }
 
     pub(super) async fn review(
@@ -99,7 +110,7 @@ impl AdmissionHandler {
                 let old = (request.operation == Operation::Update).then_some(&request.old_object);
                 self.review_workload(
                     phase,
-                    Change { kind, object: &request.object, old },
+                    ObjectChange { kind, object: &request.object, old },
                     request,
                     snapshot,
                     span,
@@ -118,7 +129,8 @@ impl AdmissionHandler {
         }
     }
 
-    /// A Scale holds only a number, so it is judged as the same change to the object itself.
+    /// Reviews a `/scale` request. A Scale holds only a replica count, so this reads the scaled object
+    /// and judges the same change to that.
     async fn review_scale(
         &self,
         request: &Request<'_>,
@@ -131,17 +143,20 @@ impl AdmissionHandler {
         let is_scaled = |kind: &&Kind| {
             kind.group() == request.resource.group && kind.plural == request.resource.resource
         };
-        let is_judged = replicas(&request.object) > replicas(&request.old_object)
-            && snapshot.matching(&request.namespace, true).next().is_some();
-        let kind = snapshot.settings.accelerators.kinds().find(is_scaled).filter(|_| is_judged);
-        let Some((kind, cluster)) = kind.zip(self.cluster.as_ref()) else {
+        if replicas(&request.object) <= replicas(&request.old_object)
+            || !has_policy(&snapshot, &request.namespace)
+        {
             return Response::allow();
-        };
+        }
+        let kind = snapshot.settings.accelerators.kinds().find(is_scaled);
+        let (Some(kind), Some(cluster)) = (kind, &self.cluster) else { return Response::allow() };
 
         let key = format!("{}/{}", request.namespace, request.name());
-        let Ok(Ok(Some(old))) = timeout(LIVE_READS, cluster.client.get(kind.into(), &key)).await
+        let Ok(Ok(Some(old))) =
+            timeout(LIVE_READ_TIMEOUT, cluster.client.get(kind.into(), &key)).await
         else {
-            // As when gpugate is down: most of what scales has no GPU, and the check is still to come.
+            // Fail open, as this webhook does when gpugate is down. Most scaled objects have no GPU, and
+            // new GPU pods must still pass the AdmissionCheck.
             tracing::warn!(
                 kind = kind.name,
                 key,
@@ -155,30 +170,33 @@ impl AdmissionHandler {
             .rsplit('.')
             .fold(json!(replicas(&request.object)), |inner, key| json!({key: inner}));
         json_patch::merge(&mut object, &patch);
-        let change = Change { kind, object: &Json::of(&object), old: Some(&Json::of(&old)) };
+        let change = ObjectChange { kind, object: &Json::of(&object), old: Some(&Json::of(&old)) };
         self.review_workload(Phase::Validate, change, request, snapshot, span).await
     }
 
     async fn review_workload(
         &self,
         phase: Phase,
-        change: Change<'_>,
+        change: ObjectChange<'_>,
         request: &Request<'_>,
         mut snapshot: Arc<Snapshot>,
         span: &mut Span,
     ) -> Response {
         let read = |snapshot: &Snapshot| change.read(&request.namespace, snapshot);
         let (workload, mut old) =
-            match self.with_facts(&mut snapshot, read, |reading| &reading.needs).await.workloads {
+            match self.with_facts(&mut snapshot, read, |parsed| &parsed.needs).await.workloads {
                 Ok(both) => both,
                 Err(_) if phase == Phase::Mutate => return Response::allow(),
                 Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
             };
-        if let Some(old) = old.as_ref().filter(|_| request.sub_resource == "ephemeralcontainers") {
+        if let Some(old) = &old
+            && request.sub_resource == "ephemeralcontainers"
+        {
             let verdict = engine::validate_added_images(&snapshot, &workload, old, now());
-            return answer::judged_by(request, &workload, &verdict, span);
+            return answer::from_verdict(request, &workload, &verdict, span);
         }
-        // Nothing judged it while it was bare, and from now on its pods would pass as children.
+        // A ReplicaSet whose controller changes is judged as a new object. It was not judged while it
+        // had no Deployment, and from now on its pods would pass as that Deployment's children.
         let is_adopted = |old: &mut Workload| {
             change.kind.role == Role::Relay && old.controller != workload.controller
         };
@@ -188,7 +206,8 @@ impl AdmissionHandler {
         };
         let made_by = match made_by {
             Ok(answer) => answer,
-            // An update can still be judged for what it changes. A child would be queued twice.
+            // An update can still be judged by what it changes. A create cannot, because a child that is
+            // taken for a top-level workload would be queued twice.
             Err(_) if old.is_some() => None,
             Err(cause) => {
                 return unavailable(
@@ -210,34 +229,52 @@ impl AdmissionHandler {
             traceparent: traceparent.as_deref(),
         };
 
-        if phase == Phase::Mutate {
-            let mutate = |snapshot: &Snapshot| engine::mutate(snapshot, &submission, change.object);
-            let mutation = self.with_facts(&mut snapshot, mutate, |mutation| &mutation.needs).await;
-            return match mutation.needs.first().filter(|_| self.cluster.is_some()) {
-                // Half a patch could let the workload in with no queue.
-                Some(need) => unavailable(&format!("gpugate could not read {need}"), span),
-                None => answer::patched(&workload, &mutation, span),
-            };
+        match phase {
+            Phase::Mutate => self.mutate(&submission, change.object, snapshot, span).await,
+            Phase::Validate => self.validate(&submission, request, snapshot, span).await,
         }
-        let mut snapshot = match self
-            .cluster
-            .as_ref()
-            .filter(|_| engine::needs_usage(&snapshot, &submission))
-        {
-            None => snapshot,
-            Some(cluster) => match timeout(LIVE_READS, reader::in_use(cluster)).await {
-                Ok(Ok(in_use)) => Arc::new(snapshot.with_usage(in_use)),
-                _ => {
-                    return unavailable("gpugate could not read how many GPUs are in use", span);
-                }
-            },
-        };
-        let validate = |snapshot: &Snapshot| engine::validate(snapshot, &submission);
-        let verdict = self.with_facts(&mut snapshot, validate, |verdict| &verdict.needs).await;
-        answer::judged_by(request, &workload, &verdict, span)
     }
 
-    /// Asks the engine, and again whenever it lacked a fact that can be read live.
+    async fn mutate(
+        &self,
+        submission: &Submission<'_>,
+        object: &Json<'_>,
+        mut snapshot: Arc<Snapshot>,
+        span: &mut Span,
+    ) -> Response {
+        let mutate = |snapshot: &Snapshot| engine::mutate(snapshot, submission, object);
+        let mutation = self.with_facts(&mut snapshot, mutate, |mutation| &mutation.needs).await;
+        // A patch that was made without a needed fact could let the workload in with no queue.
+        if self.cluster.is_some()
+            && let Some(need) = mutation.needs.first()
+        {
+            return unavailable(&format!("gpugate could not read {need}"), span);
+        }
+        answer::from_mutation(submission.workload, &mutation, span)
+    }
+
+    async fn validate(
+        &self,
+        submission: &Submission<'_>,
+        request: &Request<'_>,
+        mut snapshot: Arc<Snapshot>,
+        span: &mut Span,
+    ) -> Response {
+        if let Some(cluster) = &self.cluster
+            && engine::needs_usage(&snapshot, submission)
+        {
+            let Ok(Ok(in_use)) = timeout(LIVE_READ_TIMEOUT, reader::in_use(cluster)).await else {
+                return unavailable("gpugate could not read how many GPUs are in use", span);
+            };
+            snapshot = Arc::new(snapshot.with_usage(in_use));
+        }
+        let validate = |snapshot: &Snapshot| engine::validate(snapshot, submission);
+        let verdict = self.with_facts(&mut snapshot, validate, |verdict| &verdict.needs).await;
+        answer::from_verdict(request, submission.workload, &verdict, span)
+    }
+
+    /// Calls `decide`. While its result needs facts, this reads them from the API server into
+    /// `snapshot` and calls it again. If a read fails, it returns the last result with its needs.
     async fn with_facts<T>(
         &self,
         snapshot: &mut Arc<Snapshot>,
@@ -245,24 +282,16 @@ impl AdmissionHandler {
         needs: impl Fn(&T) -> &[Need],
     ) -> T {
         let mut outcome = decide(snapshot);
-        for _ in 0..MOST_ROUNDS {
-            let Some(NamespacedClient { client, .. }) =
-                self.cluster.as_ref().filter(|_| !needs(&outcome).is_empty())
-            else {
+        let Some(cluster) = &self.cluster else { return outcome };
+        for _ in 0..MAX_READ_ROUNDS {
+            let missing = needs(&outcome);
+            if missing.is_empty() {
                 break;
-            };
-            match timeout(LIVE_READS, with_live(client, snapshot, needs(&outcome))).await {
-                Ok(Ok(fuller)) => *snapshot = Arc::new(fuller),
-                failed => {
-                    let error = failed
-                        .ok()
-                        .and_then(Result::err)
-                        .map_or("no answer in time".into(), |e| e.to_string());
-                    tracing::warn!(
-                        needs = joined(needs(&outcome), "and"),
-                        error,
-                        "live read failed"
-                    );
+            }
+            match in_time(with_live(&cluster.client, snapshot, missing)).await {
+                Ok(extended) => *snapshot = Arc::new(extended),
+                Err(error) => {
+                    tracing::warn!(needs = joined(missing, "and"), error, "live read failed");
                     break;
                 }
             }
@@ -271,6 +300,7 @@ impl AdmissionHandler {
         outcome
     }
 
+    /// The role of the workload's owner, if that owner's controller sent the request.
     async fn made_by(
         &self,
         request: &Request<'_>,
@@ -280,10 +310,15 @@ impl AdmissionHandler {
         if workload.controller.is_none() {
             return Ok(None);
         }
-        let cluster = self.cluster.as_ref().map(|cluster| (&cluster.client, &self.controllers));
-        match timeout(LIVE_READS, ownership::made_by(cluster, request, workload, snapshot)).await {
-            Ok(answer) => answer.map_err(|error| error.to_string()),
-            Err(_) => Err("the API server did not answer in time".to_owned()),
-        }
+        let cluster = self.cluster.as_ref().map(|cluster| (&cluster.client, &self.access));
+        in_time(ownership::made_by(cluster, request, workload, snapshot)).await
+    }
+}
+
+/// Runs live reads under [`LIVE_READ_TIMEOUT`]. The error is a message for the log or the submitter.
+async fn in_time<T>(reads: impl Future<Output = Result<T, ApiError>>) -> Result<T, String> {
+    match timeout(LIVE_READ_TIMEOUT, reads).await {
+        Ok(answer) => answer.map_err(|error| error.to_string()),
+        Err(_) => Err("the API server did not answer in time".to_owned()),
     }
 }

@@ -1,5 +1,5 @@
-//! Mistakes in gpugate's own kinds that a CRD's schema cannot catch, such as a pattern that does
-//! not compile or a time zone that does not exist.
+//! Validating policies, budgets and exceptions. This catches what a CRD's schema cannot, such as a
+//! pattern that does not compile or a time zone that does not exist.
 
 use serde_json::Value;
 
@@ -11,26 +11,28 @@ use crate::policy::compile::{self, Policy};
 use crate::policy::exception::{self, Exception};
 use crate::policy::finding::Code;
 
+const MAX_LISTED_ERRORS: usize = 25;
+
 pub fn review(request: &Request<'_>) -> Response {
     let spec = request.object.get("spec");
-    // A broken one that is already stored can still be relabelled and lose its finalizers.
+    // An invalid object that is already stored can still be relabelled, and have its finalizers removed.
     if request.operation == Operation::Update && spec == request.old_object.get("spec") {
         return Response::allow();
     }
     let (kind, name, spec) =
         (&*request.kind.kind, request.name(), spec.map_or(Value::Null, Json::to_value));
-    let mistakes = match kind {
+    let errors = match kind {
         compile::KIND => Policy::compile(name, &spec).mistakes,
         budget::KIND => Budget::compile(name, &spec).mistakes,
         exception::KIND => Exception::compile(name, &spec).mistakes,
         _ => Vec::new(),
     };
-    if mistakes.is_empty() {
+    if errors.is_empty() {
         return Response::allow();
     }
-    let numbered = mistakes.iter().take(25).zip(1..);
+    let numbered = errors.iter().take(MAX_LISTED_ERRORS).zip(1..);
     let list: String = numbered
-        .map(|(m, number)| format!("\n  {number}. {}.", printable(&m.to_string())))
+        .map(|(error, number)| format!("\n  {number}. {}.", printable(&error.to_string())))
         .collect();
     Response::refuse(
         403,

@@ -1,4 +1,7 @@
-//! Whether an object really is the child that its ownerReference says.
+//! Whether an object really was created by the owner that its ownerReference names.
+//!
+//! A real child is not queued or judged again, because its owner was. Anyone can write an
+//! ownerReference, so the requester must be shown to be the owner's controller.
 
 use serde_json::Value;
 
@@ -26,18 +29,19 @@ pub async fn made_by(
         return Ok(None);
     };
     let is_trusted = settings.trusted_controllers.iter().any(|trusted| trusted == user);
-    let Some((client, controllers)) = cluster else { return Ok(is_trusted.then_some(owner.role)) };
+    let Some((client, access)) = cluster else { return Ok(is_trusted.then_some(owner.role)) };
 
-    // People and GitOps tools often have every right, and send whatever was written.
-    let could_be = user.starts_with("system:")
+    // People and GitOps tools often have every right, and they submit whatever a user wrote. Their
+    // rights therefore do not show that they are controllers.
+    let may_be_controller = user.starts_with("system:")
         && user != "system:admin"
         && !settings.is_trusted_submitter(user);
-    let matters =
+    let has_policy =
         snapshot.matching(&workload.namespace, workload.is_accelerated()).next().is_some();
-    if !matters || !(is_trusted || could_be) {
+    if !has_policy || !(is_trusted || may_be_controller) {
         return Ok(None);
     }
-    let ask = async || {
+    let has_controller_rights = async || {
         let groups = Field::root(&request.user_info.groups).to_value();
         let groups = groups
             .as_array()
@@ -46,29 +50,33 @@ pub async fn made_by(
             .filter_map(Value::as_str)
             .map(str::to_owned)
             .collect();
-        let question = AccessQuery {
+        let query = AccessQuery {
             user: user.to_string(),
             groups,
             owner: owner.into(),
             namespace: workload.namespace.clone(),
         };
-        controllers.is_controller(client, question).await
+        access.is_controller(client, query).await
     };
     let is_child = match owner.role {
         Role::Relay => {
-            (is_trusted || ask().await?) && is_of_deployment(client, workload, snapshot).await?
+            (is_trusted || has_controller_rights().await?)
+                && is_of_deployment(client, workload, snapshot).await?
         }
         _ => {
             is_trusted
-                || ask().await?
+                || has_controller_rights().await?
                 || is_spark_executor(client, request, workload, snapshot).await?
         }
     };
     Ok(is_child.then_some(owner.role))
 }
 
-/// Read each time: a ReplicaSet can leave its Deployment. A Deployment adopts any that its selector
-/// fits, so it vouches only for pods that ask and queue as its own do.
+/// Whether the pod's ReplicaSet belongs to a Deployment. This is never cached, because a ReplicaSet can
+/// leave its Deployment.
+///
+/// A Deployment adopts any ReplicaSet that matches its selector. So a GPU pod counts only if the
+/// Deployment has GPUs too, and a queued Deployment's pod only if it is marked for Kueue to gate.
 async fn is_of_deployment(
     client: &Client,
     pod: &Workload,
@@ -84,15 +92,16 @@ async fn is_of_deployment(
     }))
 }
 
-/// Spark's driver makes its executors, as an account that any pod could use. So the token must be
-/// bound to the very pod that the application names as its driver.
+/// Whether the pod is an executor that a SparkApplication's driver is creating. The driver uses a
+/// service account that any pod could use, so its token must be bound to the pod that the application
+/// names as its driver.
 async fn is_spark_executor(
     client: &Client,
     request: &Request<'_>,
     pod: &Workload,
     snapshot: &Snapshot,
 ) -> Result<bool, ApiError> {
-    let bound = request
+    let token_pod_uid = request
         .user_info
         .extra
         .get("authentication.kubernetes.io/pod-uid")
@@ -100,7 +109,7 @@ async fn is_spark_executor(
     let Some(driver) = pod
         .controller
         .as_ref()
-        .filter(|owner| bound.is_some_and(|uid| uid.to_value() == owner.uid))
+        .filter(|owner| token_pod_uid.is_some_and(|uid| uid.to_value() == owner.uid))
     else {
         return Ok(false);
     };

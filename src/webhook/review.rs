@@ -1,4 +1,6 @@
-//! AdmissionReview on the wire.
+//! The request and the response of an AdmissionReview.
+//!
+//! kube's own types for these copy the whole object. These borrow from the request's body instead.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,6 +15,9 @@ use crate::model::prose::quoted;
 
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
+/// If all warnings together pass 4,096 characters, the API server cuts each to 256, which would cut off
+/// the fixes that they suggest.
+const MAX_WARNING_BYTES: usize = 3500;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -85,7 +90,7 @@ pub struct UserInfo<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// The error is a sentence for the refusal.
+    /// Parses the body of an AdmissionReview. The error is a clause for the message of the refusal.
     pub fn parse(body: &'a [u8]) -> Result<Self, String> {
         let text =
             std::str::from_utf8(body).map_err(|error| format!("it is not UTF-8: {error}"))?;
@@ -98,13 +103,13 @@ impl<'a> Request<'a> {
             ));
         }
         let request = review.request;
-        let lacks = |object: &Json<'_>| !matches!(object, Json::Object(_));
+        let is_missing = |object: &Json<'_>| !matches!(object, Json::Object(_));
         match request.operation {
             _ if request.uid.is_empty() => Err("request.uid is empty".to_owned()),
-            Operation::Create | Operation::Update if lacks(&request.object) => {
+            Operation::Create | Operation::Update if is_missing(&request.object) => {
                 Err("request.object is not an object".to_owned())
             }
-            Operation::Update if lacks(&request.old_object) => {
+            Operation::Update if is_missing(&request.old_object) => {
                 Err("request.oldObject is not an object".to_owned())
             }
             _ => Ok(request),
@@ -126,8 +131,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// The uid of a review that could not be parsed. The API server sends it first, and shows our
-/// reason to the submitter only if the answer repeats it.
+/// Finds the uid in a review that could not be parsed. The API server shows our reason to the submitter
+/// only if the response repeats the uid. It is the first field, so even a truncated body has it.
 pub fn salvage_uid(body: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(body);
     let (_, rest) = text.split_once("\"request\"")?;
@@ -166,7 +171,8 @@ impl Response {
         Self { allowed: true, ..Self::default() }
     }
 
-    /// Never with the reason `Invalid`, for which kubectl would not print the message.
+    /// A refusal with this status code. The reason is never `Invalid`, because kubectl would then not
+    /// print the message.
     pub fn refuse(code: u16, message: String) -> Self {
         let reason = match code {
             403 => "Forbidden",
@@ -178,6 +184,7 @@ impl Response {
         Self { status: Some(Status { code, reason, message }), ..Self::default() }
     }
 
+    /// The status code of a refusal, or None if the request is allowed.
     pub fn refusal(&self) -> Option<u16> {
         self.status.as_ref().map(|status| status.code)
     }
@@ -190,23 +197,21 @@ impl Response {
         Self { patch, patch_type: Some("JSONPatch"), ..Self::allow() }
     }
 
-    /// Past 4,096 characters in all the API server cuts each warning to 256, and the fixes with them.
+    /// Adds as many warnings as fit, and then one that counts the rest. The first is always added.
     pub fn warn(&mut self, mut warnings: impl Iterator<Item = String>) {
-        let mut room: usize = 3500;
+        let mut room = MAX_WARNING_BYTES;
         while let Some(warning) = warnings.next() {
-            let Some(left) =
-                room.checked_sub(warning.len()).or(self.warnings.is_empty().then_some(0))
-            else {
+            if warning.len() > room && !self.warnings.is_empty() {
                 let more = warnings.count() + 1;
-                return self
-                    .warnings
-                    .push(format!("… and {more} more; `gpugate check` lists them all."));
-            };
-            room = left;
+                self.warnings.push(format!("… and {more} more; `gpugate check` lists them all."));
+                return;
+            }
+            room = room.saturating_sub(warning.len());
             self.warnings.push(warning);
         }
     }
 
+    /// Serialises the AdmissionReview that answers the request with this uid.
     pub fn into_body(self, uid: &str) -> Vec<u8> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
@@ -220,7 +225,7 @@ impl Response {
             kind: KIND,
             response: Self { uid: uid.to_owned(), ..self },
         };
-        // An answer with no response is a failed call to the API server, which then refuses.
+        // The API server treats a review with no response as a failed call, and refuses the request.
         serde_json::to_vec(&answer).unwrap_or_else(|_| json!({}).to_string().into_bytes())
     }
 }

@@ -16,12 +16,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 /// The API server opens one connection for each request in flight, 200 of them by default.
-const MOST_CONNECTIONS: usize = 2048;
-const HANDSHAKE: Duration = Duration::from_secs(10);
-/// Longer than the 90 s after which the API server drops an idle connection. If we closed first, a
-/// request could be sent into the close, and fail.
-const IDLE: Duration = Duration::from_secs(120);
-const DRAIN: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 2048;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// This is longer than the 90 s after which the API server drops an idle connection. If we closed it
+/// first, a request that was sent at that moment would fail.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves until `stop`, then finishes the requests under way.
 pub async fn serve(
@@ -30,16 +30,19 @@ pub async fn serve(
     router: Router,
     stop: CancellationToken,
 ) {
-    let (slots, graceful) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
+    let (slots, graceful) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
     let accept = async {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    // One too many is closed at once. Left waiting, it would use up its caller's time.
+                    // Close a connection over the limit at once. Waiting would use up its caller's timeout.
                     let Ok(slot) = Arc::clone(&slots).try_acquire_owned() else { continue };
                     let connection =
-                        connect(stream, tls.clone(), router.clone(), graceful.watcher());
-                    tokio::spawn(async move { (connection.await, slot) });
+                        serve_connection(stream, tls.clone(), router.clone(), graceful.watcher());
+                    tokio::spawn(async move {
+                        connection.await;
+                        drop(slot);
+                    });
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -50,18 +53,20 @@ pub async fn serve(
     };
     stop.run_until_cancelled(accept).await;
     drop(listener);
-    let _ = timeout(DRAIN, graceful.shutdown()).await;
+    let _ = timeout(DRAIN_TIMEOUT, graceful.shutdown()).await;
 }
 
-/// On a thread of its own, so that it answers however busy the others are. Ends only on a failure.
-pub fn serve_apart(
+/// Serves plain HTTP on a thread of its own, so that it answers however busy the webhooks are. The
+/// returned future resolves only if that thread fails.
+pub fn serve_on_own_thread(
     listener: TcpListener,
     router: Router,
 ) -> std::io::Result<impl Future<Output = ()>> {
-    let (listener, runtime) =
-        (listener.into_std()?, tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let listener = listener.into_std()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (alive, ended) = tokio::sync::oneshot::channel::<()>();
     std::thread::Builder::new().spawn(move || {
+        // This is dropped when the thread ends, which resolves `ended`.
         let _alive = alive;
         runtime.block_on(async {
             if let Ok(listener) = TcpListener::from_std(listener) {
@@ -69,14 +74,21 @@ pub fn serve_apart(
             }
         })
     })?;
-    Ok(async { drop(ended.await) })
+    Ok(async {
+        let _ = ended.await;
+    })
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, watcher: Watcher) {
+async fn serve_connection(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    watcher: Watcher,
+) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return speak(stream, router, watcher).await };
-    match timeout(HANDSHAKE, tls.accept(stream)).await {
-        Ok(Ok(stream)) => speak(stream, router, watcher).await,
+    let Some(tls) = tls else { return serve_http(stream, router, watcher).await };
+    match timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+        Ok(Ok(stream)) => serve_http(stream, router, watcher).await,
         // A port probe connects and hangs up. Anything else is likely a wrong `caBundle`.
         Ok(Err(error)) if error.kind() != std::io::ErrorKind::UnexpectedEof => {
             tracing::warn!(%error, "TLS handshake failed");
@@ -85,14 +97,14 @@ async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, wa
     }
 }
 
-async fn speak(
+async fn serve_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     watcher: Watcher,
 ) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(IDLE)
+        .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(64 << 10)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     if let Err(error) = watcher.watch(connection).await {
