@@ -11,7 +11,8 @@ use super::{Home, Outcome};
 use crate::api::{REGISTRATIONS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
 use crate::cluster::reader;
-use crate::controller::writes::{self, our_gates};
+use crate::controller::gates::{our_gates, ungate_job};
+use crate::controller::writes;
 use crate::ledger::desk::{Step, Write};
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::FactKind;
@@ -69,11 +70,8 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     // Jobs first: Kueue would copy their gates back to their Workloads.
     for resource in catalogue.kinds().filter(|kind| kind.is_queued()).map(Resource::from) {
         for job in client.list(resource, namespace, |job| our_gates(job).is_some()).await? {
-            let outcome = if options.dry_run {
-                Ok(true)
-            } else {
-                writes::ungate_job(&client, resource, &job).await
-            };
+            let outcome =
+                if options.dry_run { Ok(true) } else { ungate_job(&client, resource, &job).await };
             released.push(Released {
                 kind: resource.kind,
                 name: key_of(&job),

@@ -4,6 +4,8 @@ mod announce;
 mod budgets;
 mod conditions;
 mod events;
+pub mod gates;
+mod job_reads;
 mod leader;
 mod lease;
 mod session;

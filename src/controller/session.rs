@@ -15,7 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::announce::{self, Spans};
 use super::status::LeaderStatus;
-use super::writes;
+use super::{gates, job_reads, writes};
 use crate::api::WORKLOADS;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{Client, NamespacedClient};
@@ -191,7 +191,8 @@ impl Calls {
         for (key, owners) in owners {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let read = writes::read_owner(&client, &key, &owners, &settings.accelerators).await;
+                let read =
+                    job_reads::read_owner(&client, &key, &owners, &settings.accelerators).await;
                 News::Owner(key, read)
             });
         }
@@ -220,7 +221,7 @@ News::Written(write.into(), outcome.ok())
         for (key, owner) in jobs {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let outcome = writes::ungate_owner(&client, &key, &owner, &settings.accelerators).await;
+                let outcome = gates::ungate_owner(&client, &key, &owner, &settings.accelerators).await;
                 match &outcome {
                     Ok(true) => tracing::info!(workload = key, "removed the job's gate, which its Workload lacks"),
                     Ok(false) => {}

@@ -1,80 +1,61 @@
-//! Carrying out a step on a Workload and its job. Each write to a Workload names the version that
-//! it was decided on, so a late one fails rather than starts a job.
+//! Carrying out a step on a Workload and its job.
+//!
+//! Each write to a Workload names the resourceVersion that the step was decided on. A write that
+//! arrives late therefore fails, and cannot start a job on an outdated decision.
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
 
 use super::events::{self, EventType, Notice};
-use crate::api::{Resource, WORKLOADS};
+use super::gates::{ungate_owner, without_our_gate};
+use crate::api::WORKLOADS;
 use crate::cluster::client::{ApiError, Client, version_of};
-use crate::cluster::{now, owners};
+use crate::cluster::now;
 use crate::ledger::decision::Outcome;
-use crate::ledger::desk::{OwnerRead, Step, Write};
+use crate::ledger::desk::{Step, Write};
 use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::Facts;
+use crate::model::duration::Seconds;
 use crate::model::keys;
-use crate::model::kinds::Context;
-use crate::model::kueue::other_gates;
-use crate::model::workload::{Owner, Workload};
-use crate::policy::pod_group;
 
-/// Returns the Workload's version afterwards.
+/// Makes the API calls for one step, and returns the Workload's resourceVersion afterwards.
 pub async fn apply(
     client: &Client,
     catalogue: &Catalogue,
     write: &Write,
 ) -> Result<String, ApiError> {
-    let mut target = Target { client, write, version: write.version.clone() };
+    let mut writer = WorkloadWriter { client, write, version: write.version.clone() };
     match &write.step {
         Step::Answer { note, annotates, checks } => {
             if *annotates {
-                target.annotate(note, &json!({})).await?;
+                writer.annotate(note, &json!({})).await?;
             }
-            target.set_checks(checks, note.state(), &note.message()).await?;
+            writer.set_checks(checks, note.state(), &note.message()).await?;
         }
-        Step::Stop { note } => target.annotate(note, &json!({"active": false})).await?,
-        Step::StopAtRunTime { run_time } => {
-            let message =
-                format!("gpugate stopped this pod group at the end of its run time of {run_time}.");
-            let id = format!("run-time-{}-{}", write.uid, run_time.0);
-            target.tell(&id, EventType::Warning, "RunTimeExceeded", &message).await;
-            let annotations = json!({keys::RUN_TIME_EXCEEDED: run_time.0.to_string()});
-            target
-                .patch(json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}))
-                .await?;
-        }
+        Step::Stop { note } => writer.annotate(note, &json!({"active": false})).await?,
+        Step::StopAtRunTime { run_time } => writer.stop_at_run_time(*run_time).await?,
         Step::Release { checks, is_held, gates } => {
-            target.set_checks(checks, "Pending", "").await?;
+            writer.set_checks(checks, "Pending", "").await?;
             if *is_held {
-                let metadata =
-                    json!({"labels": {keys::HELD: null}, "annotations": {keys::DECISION: null}});
-                target.patch(json!({"metadata": metadata, "spec": {"active": true}})).await?;
-                target
-                    .tell(
-                        &format!("resumed-{}", target.version),
-                        EventType::Normal,
-                        "Resumed",
-                        "gpugate no longer holds this job. It is back in its queue.",
-                    )
-                    .await;
+                writer.lift_hold().await?;
             }
             if let Some(gates) = gates {
-                target.ungate(gates, catalogue).await?;
+                writer.ungate(gates, catalogue).await?;
             }
         }
     }
-    Ok(target.version)
+    Ok(writer.version)
 }
 
-struct Target<'a> {
+/// Writes to one Workload, and tracks its resourceVersion from one write to the next.
+struct WorkloadWriter<'a> {
     client: &'a Client,
     write: &'a Write,
     version: String,
 }
 
-impl Target<'_> {
-    fn names(&self) -> (&str, &str) {
+impl WorkloadWriter<'_> {
+    fn namespace_and_name(&self) -> (&str, &str) {
         self.write.key.split_once('/').unwrap_or_default()
     }
 
@@ -85,15 +66,19 @@ impl Target<'_> {
         Ok(())
     }
 
-    /// The Event goes first: its name makes a repeat harmless, while nothing would repeat a lost one.
+    /// Records a decision on the Workload, and patches `spec` in the same write.
+    ///
+    /// The Event is sent first. If the patch then fails, the retry sends an Event of the same name,
+    /// which is harmless. In the other order, a crash after the patch would lose the Event.
     async fn annotate(&mut self, note: &Note, spec: &Value) -> Result<(), ApiError> {
         let reason = match note.decision.outcome {
-            Outcome::Allow => note.decision.figures.as_ref().map(|_| "OverLimit"),
+            Outcome::Allow if note.decision.figures.is_some() => Some("OverLimit"),
+            Outcome::Allow => None,
             Outcome::Hold => Some("Held"),
             Outcome::Deny => Some("Rejected"),
         };
         if let Some(reason) = reason {
-            self.tell(&note.id, EventType::Warning, reason, &note.message()).await;
+            self.send_event(&note.id, EventType::Warning, reason, &note.message()).await;
         }
         let labels = json!({keys::HELD: note.is(Outcome::Hold).then_some("true")});
         let annotations = json!({keys::DECISION: json!(note).to_string()});
@@ -103,6 +88,27 @@ impl Target<'_> {
         .await
     }
 
+    async fn stop_at_run_time(&mut self, run_time: Seconds) -> Result<(), ApiError> {
+        let message =
+            format!("gpugate stopped this pod group at the end of its run time of {run_time}.");
+        let id = format!("run-time-{}-{}", self.write.uid, run_time.0);
+        self.send_event(&id, EventType::Warning, "RunTimeExceeded", &message).await;
+        let annotations = json!({keys::RUN_TIME_EXCEEDED: run_time.0.to_string()});
+        self.patch(json!({"metadata": {"annotations": annotations}, "spec": {"active": false}}))
+            .await
+    }
+
+    /// Removes the record of the hold, and reactivates the Workload so that Kueue queues it again.
+    async fn lift_hold(&mut self) -> Result<(), ApiError> {
+        let metadata = json!({"labels": {keys::HELD: null}, "annotations": {keys::DECISION: null}});
+        self.patch(json!({"metadata": metadata, "spec": {"active": true}})).await?;
+        let id = format!("resumed-{}", self.version);
+        let message = "gpugate no longer holds this job. It is back in its queue.";
+        self.send_event(&id, EventType::Normal, "Resumed", message).await;
+        Ok(())
+    }
+
+    /// Sets these entries of `status.admissionChecks`, and leaves other controllers' entries alone.
     async fn set_checks(
         &mut self,
         checks: &[String],
@@ -113,7 +119,7 @@ impl Target<'_> {
             return Ok(());
         }
         let entry = |name| json!({"name": name, "state": state, "message": message, "lastTransitionTime": now()});
-        let (namespace, name) = self.names();
+        let (namespace, name) = self.namespace_and_name();
         let metadata = json!({"namespace": namespace, "name": name, "uid": self.write.uid, "resourceVersion": self.version});
         let status = json!({"admissionChecks": checks.iter().map(entry).collect::<Vec<_>>()});
         let stored = self.client.apply_status(WORKLOADS, &metadata, &status).await?;
@@ -121,7 +127,8 @@ impl Target<'_> {
         Ok(())
     }
 
-    /// On the job where it has the gate, because Kueue copies the job's gates back to the Workload.
+    /// Removes our gate from the job if it has one, because Kueue copies the job's gates to the Workload
+    /// and would undo a change made there. Otherwise removes it from the Workload.
     async fn ungate(&mut self, gates: &str, catalogue: &Catalogue) -> Result<(), ApiError> {
         if let Some(owner) = &self.write.owner
             && ungate_owner(self.client, &self.write.key, owner, catalogue).await?
@@ -132,8 +139,8 @@ impl Target<'_> {
     }
 
     /// Sends an Event on the job, which is where its owner looks. With no job, it goes on the Workload.
-    async fn tell(&self, id: &str, event_type: EventType, reason: &str, message: &str) {
-        let (namespace, name) = self.names();
+    async fn send_event(&self, id: &str, event_type: EventType, reason: &str, message: &str) {
+        let (namespace, name) = self.namespace_and_name();
         let mut subject = match &self.write.owner {
             Some(owner) => ObjectReference {
                 api_version: Some(owner.api_version.clone()),
@@ -146,77 +153,5 @@ impl Target<'_> {
         };
         subject.namespace = Some(namespace.to_owned());
         events::send(self.client, subject, Notice { id, event_type, reason, message }).await;
-    }
-}
-
-/// Takes our gate off the job of the Workload at `key`. Returns whether the job had the gate.
-pub async fn ungate_owner(
-    client: &Client,
-    key: &str,
-    owner: &Owner,
-    catalogue: &Catalogue,
-) -> Result<bool, ApiError> {
-    let Some(kind) = catalogue.kind_of(owner) else { return Ok(false) };
-    let (namespace, _) = key.split_once('/').unwrap_or_default();
-    match client.get(kind.into(), &format!("{namespace}/{}", owner.name)).await? {
-        // A new job that has taken the owner's name keeps its own gate.
-        Some(job) if job.pointer("/metadata/uid").is_some_and(|uid| *uid == owner.uid) => {
-            ungate_job(client, kind.into(), &job).await
-        }
-        _ => Ok(false),
-    }
-}
-
-/// Takes our gate off a job. False if it has none.
-pub async fn ungate_job(
-    client: &Client,
-    resource: Resource,
-    job: &Value,
-) -> Result<bool, ApiError> {
-    let Some(gates) = our_gates(job) else { return Ok(false) };
-    let mut patch = without_our_gate(gates);
-    // Gates can only be removed, so with ours alone there is nobody's change to overwrite.
-    if gates != keys::CONTROLLER {
-        json_patch::merge(&mut patch, &json!({"metadata": {"resourceVersion": version_of(job)}}));
-    }
-    client.patch(resource, &crate::cluster::client::key_of(job), &patch).await.map(|_| true)
-}
-
-/// The object's gates, if ours is among them.
-pub fn our_gates(object: &Value) -> Option<&str> {
-    let gates = object.pointer("/metadata/annotations")?.get(keys::GATED_BY)?.as_str()?;
-    other_gates(gates).map(|_| gates)
-}
-
-fn without_our_gate(gates: &str) -> Value {
-    json!({"metadata": {"annotations": {keys::GATED_BY: other_gates(gates).filter(|rest| !rest.is_empty())}}})
-}
-
-/// The metadata of the job behind the Workload at `key`. For a Deployment's pod, the Deployment's.
-/// Only a pod group has several `references`.
-pub async fn read_owner(
-    client: &Client,
-    key: &str,
-    references: &[Owner],
-    catalogue: &Catalogue,
-) -> OwnerRead {
-    let (namespace, _) = key.split_once('/').unwrap_or_default();
-    let context = Context { namespace, catalogue, facts: &Facts::default() };
-    let read = async {
-        let mut found = Vec::new();
-        for owner in references {
-            found.extend(owners::read(client, owner, context).await?.map(|(_, job)| job));
-        }
-        let Some(job) = pod_group::representative(&found) else { return Ok(None) };
-        let deployment = owners::grandparent(client, &job, owners::OF_DEPLOYMENT, context).await?;
-        Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
-    };
-    match read.await {
-        Ok(Some(job)) => OwnerRead::Found(Workload { pod_sets: Vec::new(), ..job }.into()),
-        Ok(None) => OwnerRead::Gone,
-        Err(error) => {
-            tracing::warn!(workload = key, %error, "cannot read this Workload's job; trying again");
-            if error.has_code(403) { OwnerRead::Forbidden } else { OwnerRead::Failed }
-        }
     }
 }
