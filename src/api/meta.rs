@@ -117,6 +117,11 @@ impl Conditions {
     pub fn is_true(&self, kind: &str) -> bool {
         self.get(kind).is_some_and(StatusCondition::is_true)
     }
+
+    pub fn message_if_false(&self, kind: &str) -> Option<&str> {
+        let condition = self.get(kind)?;
+        condition.is_false().then_some(&condition.message)
+    }
 }
 
 /// A resource quantity as it was written. A custom resource may hold it as a string or a number.

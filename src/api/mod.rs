@@ -1,10 +1,10 @@
 //! The Kubernetes resources that gpugate reads, and the definitions of its own.
 
+pub mod builtin;
 #[cfg(test)]
 mod crd;
 #[allow(dead_code, unused_imports, reason = "the model does not read these views yet")]
 pub mod kueue;
-pub mod loose;
 #[allow(dead_code, reason = "the model does not read these views yet")]
 pub mod meta;
 pub mod status;

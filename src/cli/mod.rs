@@ -1,4 +1,5 @@
-//! The command line: one module for each command.
+//! The command line, with one module for each command. A command parses its arguments, asks
+//! `views` for the answer, and prints it.
 
 mod audit;
 mod check;
@@ -44,9 +45,9 @@ enum Command {
     Ui(ui::Options),
     /// Report GPU-hours and cost, for chargeback
     Usage(usage::Options),
-    /// Read and prove the AdmissionCheck's decisions
+    /// List, verify and replay the AdmissionCheck's decisions
     Evidence(evidence::Options),
-    /// Let go of everything that gpugate holds or gates, for an emergency or an uninstall
+    /// Release everything that gpugate holds or gates, for an emergency or an uninstall
     Release(release::Options),
     /// Find out whether this installation can do its job
     Doctor(doctor::Options),
@@ -54,16 +55,16 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// How a command that ran came out. One that could not run returns an error.
+/// The exit status of a command. A command that returns an error exits with `CouldNotRun`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Outcome {
-    Fine = 0,
+enum ExitStatus {
+    Success = 0,
     Problem = 1,
     CouldNotRun = 2,
 }
 
 #[derive(Args)]
-struct Connection {
+struct ConnectionArgs {
     /// The kubeconfig file to use
     #[arg(long, value_name = "FILE", env = "GPUGATE_KUBECONFIG", global = true)]
     kubeconfig: Option<PathBuf>,
@@ -72,15 +73,15 @@ struct Connection {
     context: Option<String>,
 }
 
-impl Connection {
+impl ConnectionArgs {
     async fn open(&self) -> Result<Client, ApiError> {
         Client::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
 }
 
-/// Where the journal is.
+// The flags that find a gpugate installation. A doc comment here would become help text.
 #[derive(Args)]
-struct Home {
+struct InstallationArgs {
     /// gpugate's own namespace, which holds the journal
     #[arg(
         long,
@@ -91,10 +92,10 @@ struct Home {
     )]
     gpugate_namespace: String,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl Home {
+impl InstallationArgs {
     async fn open(&self) -> Result<NamespacedClient, ApiError> {
         let client = self.connection.open().await?;
         Ok(NamespacedClient { client, namespace: self.gpugate_namespace.clone() })
@@ -103,9 +104,9 @@ impl Home {
 
 /// Runs the `gpugate` command with this process's arguments.
 pub fn run() -> ExitCode {
-    // It fails only if a provider is already installed.
+    // Installing the crypto provider fails only if one is already installed.
     let _ = crate::tls::provider().install_default();
-    let outcome = match Cli::parse().command {
+    let status = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
         Command::Audit(options) => block_on(audit::run(options)),
         Command::Why(options) => block_on(why::run(options)),
@@ -117,18 +118,18 @@ pub fn run() -> ExitCode {
         Command::Usage(options) => block_on(usage::run(options)),
         Command::Serve(options) => block_on(serve::run(options)),
     };
-    let outcome = outcome.unwrap_or_else(|error| {
+    let status = status.unwrap_or_else(|error| {
         output::error(format_args!("{error:#}"));
-        Outcome::CouldNotRun
+        ExitStatus::CouldNotRun
     });
-    ExitCode::from(outcome as u8)
+    ExitCode::from(status as u8)
 }
 
-fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitStatus> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "gpugate", &mut script);
     output::print(&String::from_utf8(script)?)?;
-    Ok(Outcome::Fine)
+    Ok(ExitStatus::Success)
 }
 
 fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {

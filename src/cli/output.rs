@@ -1,4 +1,4 @@
-//! Writing for a person or a program. Colour appears only on a terminal, and heeds `NO_COLOR`.
+//! Printing text, tables and JSON. Colour appears only on a terminal, and respects `NO_COLOR`.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::model::prose::{joined, printable};
+use crate::model::prose::printable;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -25,17 +25,17 @@ pub fn error(message: impl Display) {
     anstream::eprintln!("{BAD}error:{BAD:#} {message}");
 }
 
+pub fn errors(messages: &[impl Display]) {
+    for message in messages {
+        error(message);
+    }
+}
+
 pub fn warning(message: impl Display) {
     anstream::eprintln!("{WARN}warning:{WARN:#} {message}");
 }
 
-pub fn warn_unseen(unseen: &[String]) {
-    if !unseen.is_empty() {
-        warning(printable(&format!("you are not allowed to see {}", joined(unseen, "or"))));
-    }
-}
-
-/// Writes to standard output. A reader that stops early, such as `head`, is no failure.
+/// Writes to standard output. A reader that stops early, such as `head`, is not an error.
 pub fn print(text: &str) -> io::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -47,7 +47,12 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(&(serde_json::to_string_pretty(value)? + "\n"))
 }
 
-/// In columns, as kubectl prints them.
+/// Prints JSON with the members of each object sorted by name.
+pub fn print_sorted_json(value: &impl Serialize) -> io::Result<()> {
+    print_json(&serde_json::to_value(value)?)
+}
+
+/// Prints aligned columns, as kubectl does.
 pub fn print_table(
     header: &[impl AsRef<str>],
     rows: impl IntoIterator<Item = Vec<String>>,
@@ -57,10 +62,9 @@ pub fn print_table(
     let rows: Vec<Vec<String>> = [header].into_iter().chain(rows.into_iter().map(cells)).collect();
     let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
     for row in &rows {
-        widths
-            .iter_mut()
-            .zip(row)
-            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().max(*width);
+        }
     }
     let line = |row: &Vec<String>| {
         let padded: String =

@@ -1,4 +1,4 @@
-//! `gpugate serve`: wires the parts together, and takes them down in order.
+//! `gpugate serve`: starts the webhooks and the controller, and shuts them down in order.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, Outcome};
+use super::{ConnectionArgs, ExitStatus};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::NamespacedClient;
 use crate::controller;
@@ -62,20 +62,21 @@ pub struct Options {
     /// gpugate's own namespace
     #[arg(short, long, env = "GPUGATE_NAMESPACE", default_value = "gpugate-system")]
     namespace: String,
-    /// After SIGTERM, keep serving this many seconds while unready, until callers have moved on
+    /// After SIGTERM, keep serving this many seconds while unready, so that the Service can stop sending requests
     #[arg(long, value_name = "SECONDS", env = "GPUGATE_SHUTDOWN_DELAY", default_value_t = 0)]
     shutdown_delay: u64,
     /// What to log
     #[arg(long, value_name = "LEVEL", env = "GPUGATE_LOG", default_value = "info", value_parser = ["error", "warn", "info", "debug"])]
     log: String,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     log::start(&options.log).context("--log")?;
     tokio::task::block_in_place(trace::start);
-    // Each connection is a file, and a usual soft limit is below their own.
+    // Each connection needs a file descriptor, and the usual soft limit is lower than the server's
+    // own limit on connections.
     let _ = rlimit::increase_nofile_limit(8192);
     let terminated = termination()?;
     let settings = Arc::new(load::settings(options.config.as_deref())?);
@@ -100,29 +101,29 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
     };
 
     let rotator = options.rotator(cluster.as_ref(), &settings)?;
-    let serving = Arc::clone(&rotator.resolver);
-    let acceptor = serving.acceptor(options.client_ca.as_deref())?;
+    let certificates = Arc::clone(&rotator.resolver);
+    let acceptor = certificates.acceptor(options.client_ca.as_deref())?;
     tasks.spawn(rotator.run());
 
     let (listener, admin) = (bind(&options.listen).await?, bind(&options.admin_listen).await?);
     tracing::info!(webhooks = %listener.local_addr()?, admin = %admin.local_addr()?, "listening");
-    let (leaving, stop) = (CancellationToken::new(), CancellationToken::new());
+    let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
     let mut check = JoinSet::new();
     if let Some(cluster) = &cluster {
-        check.spawn(controller::run(cluster.clone(), Arc::clone(&cache), leaving.clone()));
+        check.spawn(controller::run(cluster.clone(), Arc::clone(&cache), draining.clone()));
     }
     let handler = Arc::new(AdmissionHandler::new(Arc::clone(&cache), cluster));
     let webhooks = tokio::spawn(server::serve(
         listener,
         Some(acceptor),
-        routes::router(handler, leaving.clone()),
+        routes::router(handler, draining.clone()),
         stop.clone(),
     ));
-    let is_leaving = leaving.clone();
+    let probe_draining = draining.clone();
     let probes = probes::router(move || match cache.snapshot() {
-        _ if is_leaving.is_cancelled() => Some("shutting down"),
+        _ if probe_draining.is_cancelled() => Some("shutting down"),
         None => Some("policies, Namespaces and queues have not all been listed; the log says why"),
-        Some(_) if !serving.is_ready() => {
+        Some(_) if !certificates.is_ready() => {
             Some("there is no trusted certificate yet; the log says why if this lasts")
         }
         Some(_) => None,
@@ -134,14 +135,14 @@ pub async fn run(options: Options) -> anyhow::Result<Outcome> {
         Some(ended) = check.join_next() => bail!("the AdmissionCheck stopped: {ended:?}"),
         ended = tasks.join_next() => bail!("a background task ended: {ended:?}"),
     }
-    leaving.cancel();
+    draining.cancel();
     tokio::time::sleep(Duration::from_secs(options.shutdown_delay)).await;
     stop.cancel();
     webhooks.await?;
     check.join_next().await.transpose()?;
     log::flush();
     tokio::task::block_in_place(trace::flush);
-    Ok(Outcome::Fine)
+    Ok(ExitStatus::Success)
 }
 
 impl Options {
@@ -161,8 +162,10 @@ impl Options {
             }
         };
         let injects = self.inject_ca || self.tls_dir.is_none();
-        let injector =
-            cluster.filter(|_| injects).map(|cluster| CaInjector::new(cluster.client.clone()));
+        let injector = match cluster {
+            Some(cluster) if injects => Some(CaInjector::new(cluster.client.clone())),
+            _ => None,
+        };
         CertRotator::new(source, injector, settings.certificates.clone()).context("--tls-dir")
     }
 
@@ -175,7 +178,7 @@ impl Options {
 
 async fn bind(address: &str) -> anyhow::Result<TcpListener> {
     let bound = match address.strip_prefix(':') {
-        // The first takes both families, and fails on a node without IPv6.
+        // `[::]` accepts both IPv4 and IPv6, but cannot be bound on a node without IPv6.
         Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
             bound => bound,
@@ -185,7 +188,8 @@ async fn bind(address: &str) -> anyhow::Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on {address}"))
 }
 
-/// The allocator gives memory back only while it is being used, so a burst would stay resident.
+/// Returns free memory to the system periodically. The allocator does that by itself only during
+/// allocations, so the memory of a burst would stay resident in an idle process.
 async fn return_memory() {
     loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
@@ -222,7 +226,8 @@ fn read_files(paths: &[PathBuf], settings: &Arc<Settings>) -> anyhow::Result<Sna
     Ok(snapshot)
 }
 
-/// A file that is broken, or caught half written, leaves the last good policies in force.
+/// Reloads the files when they change. If one is invalid, or is read while half written, the last
+/// valid policies stay in force.
 async fn reread_files(paths: Vec<PathBuf>, settings: Arc<Settings>, cache: Arc<Cache>) {
     let mut seen = Vec::new();
     loop {

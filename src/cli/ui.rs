@@ -4,7 +4,7 @@ use anyhow::Context;
 use clap::Args;
 use tokio::net::TcpListener;
 
-use super::{Home, Outcome, output};
+use super::{ExitStatus, InstallationArgs, output};
 use crate::console::Console;
 
 #[derive(Args)]
@@ -16,16 +16,17 @@ pub struct Options {
     #[arg(short, long)]
     namespace: Option<String>,
     #[command(flatten)]
-    home: Home,
+    installation: InstallationArgs,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     let listener = TcpListener::bind(("127.0.0.1", options.port))
         .await
         .with_context(|| format!("cannot listen on port {}", options.port))?;
     let port = listener.local_addr()?.port();
-    let (console, url) = Console::open(options.home.open().await?, port, options.namespace).await?;
+    let (console, url) =
+        Console::open(options.installation.open().await?, port, options.namespace).await?;
     output::print(&format!("The console is at {url} until Ctrl-C.\n"))?;
     console.serve(listener).await;
-    Ok(Outcome::Fine)
+    Ok(ExitStatus::Success)
 }

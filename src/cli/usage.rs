@@ -4,15 +4,16 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 
 use super::output::{self, DIM};
-use super::{Home, Outcome};
+use super::{ExitStatus, InstallationArgs};
 use crate::cluster::now;
-use crate::ledger::report::{By, Report, Totals};
-use crate::model::amount::{Amount, Measure};
+use crate::ledger::report::By;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::prose::quoted;
 use crate::model::time::Time;
-use crate::policy::assess::Account;
-use crate::views::usage::{NONE, focus, to_csv, to_json};
+use crate::views::filter::ViewFilter;
+use crate::views::usage::{
+    FOCUS_GROUPS, NO_VALUE, RoundedUsage, UsageQuery, UsageView, to_focus_csv,
+};
 
 #[derive(Args)]
 pub struct Options {
@@ -44,7 +45,7 @@ pub struct Options {
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
     #[command(flatten)]
-    home: Home,
+    installation: InstallationArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -57,45 +58,41 @@ enum Format {
     Focus,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     let name = quoted(&options.time_zone);
     let zone = Zone::named(&options.time_zone)
         .with_context(|| format!("--time-zone {name} is not a zone such as Europe/Berlin"))?;
-    let (now, by) = (
-        now(),
-        if options.output == Format::Focus { focus::BY.into() } else { options.by.clone() },
-    );
-    let window = options.window(&zone, now)?;
-    let keep = |Account { holder, .. }: &Account| {
-        options.namespace.as_ref().is_none_or(|namespace| *namespace == holder.namespace)
-            && (options.team.is_none() || options.team == holder.team)
+    let now = now();
+    let filter = ViewFilter {
+        namespace: options.namespace.clone(),
+        team: options.team.clone(),
+        ..ViewFilter::default()
     };
-    let cluster = options.home.open().await?;
-    let (report, currency) = crate::views::installation::read_journal(&cluster, async |journal| {
-        let mut report = Report::new(by.clone(), window, zone.clone());
-        journal.report(&cluster, &mut report, keep, now).await?;
-        Ok((report, journal.head.currency.clone()))
-    })
-    .await?;
+    let query = UsageQuery {
+        by: if options.output == Format::Focus { &FOCUS_GROUPS } else { &options.by },
+        window: options.window(&zone, now)?,
+        zone,
+        filter: &filter,
+        budget: None,
+    };
+    let usage = UsageView::read(&options.installation.open().await?, &query, now).await?;
 
-    for (place, by) in by.iter().enumerate().filter(|(_, by)| matches!(by, By::Label(_))) {
-        if !report.lines.is_empty() && report.lines.keys().all(|key| key.get(place) == Some(&None))
-        {
-            output::warning(format_args!(
-                "no run has {by}; only the labels that a policy requires are recorded"
-            ));
-        }
+    for label in usage.unrecorded_labels() {
+        output::warning(format_args!(
+            "no run has {label}; only the labels that a policy requires are recorded"
+        ));
     }
     match options.output {
-        Format::Table => print_table(&report, &currency)?,
-        Format::Json => output::print_json(&to_json(&report, &currency))?,
-        Format::Csv => output::print(&to_csv(&report, &currency)?)?,
-        Format::Focus => output::print(&focus::to_csv(&report, &currency, &options.provider)?)?,
+        Format::Table => print_table(&usage, &query)?,
+        Format::Json => output::print_json(&usage)?,
+        Format::Csv => output::print(&usage.to_csv()?)?,
+        Format::Focus => output::print(&to_focus_csv(&usage, &options.provider)?)?,
     }
-    Ok(Outcome::Fine)
+    Ok(ExitStatus::Success)
 }
 
 impl Options {
+    /// The time range that `--month`, or `--from` and `--to`, ask for.
     fn window(&self, zone: &Zone, now: Time) -> anyhow::Result<Window> {
         let read = |flag: &str, text: &Option<String>| {
             let unreadable = |text| {
@@ -118,33 +115,27 @@ impl Options {
     }
 }
 
-fn print_table(report: &Report, currency: &str) -> std::io::Result<()> {
-    let Window { start, end } = report.window;
-    if report.lines.is_empty() {
+fn print_table(usage: &UsageView, query: &UsageQuery<'_>) -> std::io::Result<()> {
+    let Window { start, end } = query.window;
+    let groups = usage.groups();
+    if groups.is_empty() {
         return output::print(&format!("No GPU use from {start} to {end}.\n"));
     }
-    let row = |names: Vec<String>, totals: &Totals| {
-        let amounts = [Measure::Hours, Measure::Cost].map(|measure| measure.show(totals.amount));
-        names.into_iter().chain(amounts).chain([totals.runs.to_string()]).collect()
-    };
-    let lines = report.lines.iter().map(|(key, totals)| {
-        row(key.iter().map(|value| value.as_deref().unwrap_or(NONE).to_owned()).collect(), totals)
-    });
-    let total = (0..report.by.len()).map(|place| if place == 0 { "TOTAL" } else { "" }.to_owned());
-    let names =
-        report.by.iter().map(|by| by.to_string().trim_start_matches("label:").to_uppercase());
-    let header: Vec<String> =
-        names.chain(["GPU-HOURS".into(), format!("COST ({currency})"), "RUNS".into()]).collect();
-    output::print_table(&header, lines.chain([row(total.collect(), &report.total)]))?;
-
-    let parts = [
-        (report.total.running, "belong to runs that have not ended"),
-        (report.total.unpriced, "have no price, and add no cost"),
-        (report.total.estimated, "are estimated, because gpugate did not see their start or end"),
-    ];
-    let notes = parts.iter().filter(|(amount, _)| *amount != Amount::ZERO);
-    let notes: String = notes
-        .map(|(amount, what)| format!("\n{} GPU-hours {what}.", Measure::Hours.show(*amount)))
+    let mut header: Vec<String> = query
+        .by
+        .iter()
+        .map(|by| by.to_string().trim_start_matches("label:").to_uppercase())
         .collect();
-    output::print(&format!("\n{DIM}From {start} to {end}.{notes}{DIM:#}\n"))
+    header.extend(["GPU-HOURS".into(), format!("COST ({})", usage.currency), "RUNS".into()]);
+    let mut total = RoundedUsage { key: vec![Some("TOTAL".to_owned())], ..usage.total() };
+    total.key.resize(query.by.len(), Some(String::new()));
+    let rows = groups.into_iter().chain([total]).map(|group| {
+        let names = group.key.into_iter().map(|value| value.unwrap_or(NO_VALUE.to_owned()));
+        names.chain([group.gpu_hours, group.cost, group.runs.to_string()]).collect()
+    });
+    output::print_table(&header, rows)?;
+
+    let mut footer = vec![format!("From {start} to {end}.")];
+    footer.extend(usage.caveats());
+    output::print(&format!("\n{DIM}{}{DIM:#}\n", footer.join("\n")))
 }

@@ -1,18 +1,15 @@
 //! `gpugate why`: why a job waits, who owns the reason, and what to do next.
 
-use std::fmt::Write;
-
 use anyhow::{Context, bail};
 use clap::Args;
 
 use super::output::{self, BAD, BOLD, DIM, Format, GOOD, WARN};
-use super::{Home, Outcome};
+use super::{ExitStatus, InstallationArgs};
 use crate::cluster::now;
 use crate::model::prose::{joined, printable, quoted};
-use crate::views::diagnosis::{Diagnosis, diagnose};
-use crate::views::gather::{self, Found};
 use crate::views::installation;
-use crate::views::stages::{Layer, State};
+use crate::views::progress::{Layer, Severity};
+use crate::views::why::{self, Diagnosis, RequestedResource};
 
 #[derive(Args)]
 pub struct Options {
@@ -25,102 +22,105 @@ pub struct Options {
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    home: Home,
+    installation: InstallationArgs,
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
+pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     let job = options.job.join("/");
     let (kind, name) = job
         .split_once('/')
         .with_context(|| format!("name the kind too, as in job/{}", printable(&job)))?;
-    let mut survey = installation::reader(&options.home.open().await?, None).await?;
-    let settings = std::sync::Arc::clone(&survey.snapshot.settings);
-    let kinds =
-        || settings.accelerators.kinds().map(|kind| kind.name).collect::<Vec<_>>().join(", ");
-    let resource = gather::resource(&settings.accelerators, kind)
-        .with_context(|| format!("{} is none of {} or Workload", quoted(kind), kinds()))?;
-    let namespace = options.namespace.unwrap_or(survey.client.default_namespace().to_owned());
-    let Found::Job(dossier) = gather::gather(&mut survey, resource, &namespace, name).await? else {
+    let reader = installation::reader(&options.installation.open().await?, None).await?;
+    let catalogue = &reader.snapshot.settings.accelerators;
+    let Some(resource) = why::find_resource(catalogue, kind) else {
+        let known: Vec<&str> = catalogue.kinds().map(|kind| kind.name).collect();
+        bail!("{} is none of {} or Workload", quoted(kind), known.join(", "));
+    };
+    let namespace = options.namespace.unwrap_or(reader.client.default_namespace().to_owned());
+    let Some(diagnosis) = why::explain(reader, resource, &namespace, name).await? else {
         bail!(
-            "namespace {} has no {} named {}. One that was refused at apply was never stored",
+            "namespace {} has no {} named {}. A job that is refused at apply is never stored",
             quoted(&namespace),
             resource.kind,
             quoted(name)
         );
     };
-    let diagnosis = diagnose(&dossier, &settings.accelerators, now());
     match options.output {
         Format::Json => output::print_json(&diagnosis)?,
         Format::Text => print(&diagnosis)?,
     }
-    Ok(match diagnosis.stage.layer {
-        Layer::None => Outcome::Fine,
-        Layer::Unknown => Outcome::CouldNotRun,
-        _ => Outcome::Problem,
+    Ok(match diagnosis.status.layer {
+        Layer::None => ExitStatus::Success,
+        Layer::Unknown => ExitStatus::CouldNotRun,
+        _ => ExitStatus::Problem,
     })
 }
 
 fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
-    let Diagnosis { kind, namespace, name, stage, summary, .. } = diagnosis;
-    let style = match stage.layer {
-        Layer::None => GOOD,
-        _ if stage.state <= State::Unschedulable => BAD,
-        _ => WARN,
+    let Diagnosis { kind, namespace, name, status, advice, .. } = diagnosis;
+    let style = match status.severity() {
+        Severity::Good | Severity::Idle => GOOD,
+        Severity::Bad => BAD,
+        Severity::Held | Severity::Waiting | Severity::Unknown => WARN,
     };
-    let line = |label: &str, text: &str| format!("{DIM}{label:14}{DIM:#}{}\n", printable(text));
-    let subject = printable(&format!("{kind} {namespace}/{name}"));
-    let mut out =
-        format!("{BOLD}{subject}{BOLD:#}: {style}{}{style:#}\n{summary}\n\n", stage.state);
-    out += &line("Layer", stage.layer.title());
-    if let Some(condition) = &stage.condition {
-        let since = condition
-            .since
-            .map(|time| format!(", since {time} ({} ago)", now().since(time).roughly()));
-        out += &line(
-            "Condition",
-            &format!("{}: {}{}", condition.kind, condition.reason, since.unwrap_or_default()),
-        );
-        out.extend((!condition.message.is_empty()).then(|| line("", &condition.message)));
+    let job = printable(&format!("{kind} {namespace}/{name}"));
+    output::print(&format!(
+        "{BOLD}{job}{BOLD:#}: {style}{}{style:#}\n{}\n\n",
+        status.state, advice.summary
+    ))?;
+    print_field("Layer", status.layer.title())?;
+    if let Some(condition) = &status.condition {
+        let mut text = format!("{}: {}", condition.kind, condition.reason);
+        if let Some(time) = condition.since {
+            text += &format!(", since {time} ({} ago)", now().since(time).roughly());
+        }
+        print_field("Condition", &text)?;
+        if !condition.message.is_empty() {
+            print_field("", &condition.message)?;
+        }
     }
-    out.extend(stage.pod.iter().map(|(pod, _)| line("Pod", pod)));
-    out.extend(diagnosis.place.iter().map(|place| {
-        line(
-            "Place",
-            &format!(
-                "{} in its LocalQueue, {} in the ClusterQueue",
-                place.in_local_queue, place.in_cluster_queue
-            ),
-        )
-    }));
-    out += &line("May change", &diagnosis.changes);
-    for (index, link) in diagnosis.path.iter().enumerate() {
-        let note = if link.note.is_empty() { String::new() } else { format!(" ({})", link.note) };
-        out += &line(
-            if index == 0 { "Through" } else { "" },
-            &format!("{} {}{note}", link.kind, link.name),
-        );
+    if let Some(pod) = &status.pod {
+        print_field("Pod", pod)?;
     }
-    output::print(&format!("{out}\n"))?;
+    if let Some(position) = &diagnosis.position {
+        print_field("Place", &position.to_string())?;
+    }
+    print_field("May change", &advice.changes)?;
+    for (index, object) in diagnosis.related.iter().enumerate() {
+        let mut text = format!("{} {}", object.kind, object.name);
+        if !object.note.is_empty() {
+            text += &format!(" ({})", object.note);
+        }
+        print_field(if index == 0 { "Through" } else { "" }, &text)?;
+    }
+    output::print("\n")?;
 
     if !diagnosis.requests.is_empty() {
-        let rows = diagnosis.requests.iter().map(|row| {
-            let known = [&row.used, &row.limit, &row.limited_by]
-                .map(|cell| cell.clone().unwrap_or("-".to_owned()));
-            [row.part.clone(), row.resource.clone(), row.asked.clone()]
-                .into_iter()
-                .chain(known)
-                .collect()
-        });
-        output::print_table(&["PART", "RESOURCE", "ASKS", "IN USE", "LIMIT", "OF"], rows)?;
+        let header = ["PART", "RESOURCE", "ASKS", "IN USE", "LIMIT", "OF"];
+        output::print_table(&header, diagnosis.requests.iter().map(request_cells))?;
         output::print("\n")?;
     }
-    let mut out = String::new();
-    out.extend(
-        (!diagnosis.not_allowed.is_empty()).then(|| {
-            line("Not allowed", &format!("to see {}", joined(&diagnosis.not_allowed, "or")))
-        }),
-    );
-    out.extend(diagnosis.unreachable.iter().map(|source| line("Unreachable", source)));
-    let _ = writeln!(out, "{DIM}{:14}{DIM:#}{BOLD}{}{BOLD:#}", "Next", diagnosis.next);
-    output::print(&out)
+    if !diagnosis.not_allowed.is_empty() {
+        print_field("Not allowed", &format!("to see {}", joined(&diagnosis.not_allowed, "or")))?;
+    }
+    for server in &diagnosis.unreachable {
+        print_field("Unreachable", server)?;
+    }
+    output::print(&format!("{DIM}{:14}{DIM:#}{BOLD}{}{BOLD:#}\n", "Next", advice.next))
+}
+
+fn print_field(label: &str, text: &str) -> std::io::Result<()> {
+    output::print(&format!("{DIM}{label:14}{DIM:#}{}\n", printable(text)))
+}
+
+fn request_cells(request: &RequestedResource) -> Vec<String> {
+    let or_dash = |cell: &Option<String>| cell.clone().unwrap_or("-".to_owned());
+    vec![
+        request.pod_set.clone(),
+        request.resource.clone(),
+        request.asked.clone(),
+        or_dash(&request.used),
+        or_dash(&request.limit),
+        or_dash(&request.limited_by),
+    ]
 }

@@ -1,172 +1,138 @@
-//! Budgets, how fast they burn, and who spends them.
+//! The budgets page, and its CSV download.
 
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 use maud::{Markup, html};
 
 use super::chart;
-use super::filters::{Filters, RANGES};
-use super::page::{self, Control, Head, Page, or_dash, share, text};
-use super::sources::{Lack, Sources};
-use crate::cluster::now;
-use crate::ledger::report::{By, Report};
-use crate::model::amount::Measure;
-use crate::model::calendar::{Period, Window, Zone};
+use super::form::{FormField, form};
+use super::page::Page;
+use super::query::PageQuery;
+use super::widgets::{
+    Column, command, job_link, notice, or_dash, percent_of, table, table_or_notice,
+};
 use crate::model::prose::shell_word;
-use crate::policy::assess::Account;
-use crate::policy::budget::Budget;
-use crate::policy::budget::balance::Balance;
-use crate::views::overview::Overview;
-use crate::views::usage;
+use crate::views::admission::BudgetState;
+use crate::views::budgets::{self, BudgetSummary, BudgetsView, SelectedBudget, TopSpenders};
+use crate::views::cache::ViewCache;
 
-fn chosen<'a>(overview: &'a Overview, filters: &Filters) -> Option<&'a Budget> {
-    let budgets = overview.snapshot.budgets().iter().filter(|budget| budget.mistakes.is_empty());
-    budgets
-        .min_by_key(|budget| {
-            (budget.name != filters.budget, budget.spec.scope.team.as_ref() != Some(&filters.team))
-        })
-        .map(|budget| &**budget)
+const BUDGET_COLUMNS: [Column; 6] = [
+    Column::text("Budget"),
+    Column::configured("Limit"),
+    Column::measured("Spent"),
+    Column::reserved("Promised"),
+    Column::number("Remaining"),
+    Column::text("Outlook"),
+];
+const SPENDER_COLUMNS: [Column; 4] = [
+    Column::text("Job"),
+    Column::text("Team"),
+    Column::measured("GPU-hours"),
+    Column::measured("Cost"),
+];
+
+pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
+    let filter = query.filter();
+    let cached = cache.overview(filter.namespace.clone()).await;
+    Page::from_overview("Budgets", &cached, async |overview| {
+        draw(&BudgetsView::read(&cache.cluster, overview, &filter).await, query)
+    })
+    .await
 }
 
-/// The budget's use, or everyone's without one: in its period unless the filters name a range.
-async fn report(
-    sources: &Sources,
-    budget: Option<&Budget>,
-    filters: &Filters,
-    by: &[By],
-) -> Result<Report, Lack> {
-    let (now, zone) = (now(), budget.map_or(Zone::UTC, |budget| budget.zone.clone()));
-    let period =
-        budget.map_or_else(|| zone.window(Period::Monthly, now), |budget| budget.period(now));
-    let window = Window { start: filters.since(now).unwrap_or(period.start), end: now };
-    let keep = |account: &Account| {
-        budget.is_none_or(|budget| budget.covers(account))
-            && filters.admits(&account.holder.namespace, account.holder.team.as_deref())
-    };
-    let read = crate::views::installation::read_journal(&sources.cluster, async |journal| {
-        let mut report = Report::new(by.to_vec(), window, zone.clone());
-        report.flavors = budget.map(|budget| budget.spec.scope.flavors.clone()).unwrap_or_default();
-        journal.report(&sources.cluster, &mut report, keep, now).await?;
-        Ok(report)
-    });
-    read.await.map_err(|error| Lack::of_journal(&error))
-}
-
-pub async fn download(sources: &Sources, filters: &Filters) -> Response {
-    let reading = sources.overview(&filters.ns).await;
-    let budget = reading.overview.as_ref().and_then(|overview| chosen(overview, filters));
-    let by = [By::Day, By::Team, By::Namespace, By::Workload, By::User, By::Flavor];
-    match report(sources, budget, filters, &by)
-        .await
-        .map(|report| usage::to_csv(&report, &sources.settings.currency))
+pub async fn download(cache: &ViewCache, query: &PageQuery) -> Response {
+    let filter = query.filter();
+    let cached = cache.overview(filter.namespace.clone()).await;
+    let usage = match budgets::read_detailed_usage(&cache.cluster, cached.get().ok(), &filter).await
     {
-        Ok(Ok(csv)) => (
-            [
-                (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
-                (header::CONTENT_DISPOSITION, "attachment; filename=gpu-usage.csv"),
-            ],
-            csv,
-        )
-            .into_response(),
-        Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-        Err(lack) => (
-            StatusCode::BAD_GATEWAY,
-            axum::response::Html(
-                Page::lacking("Usage", &lack).render("budgets", filters).into_string(),
-            ),
-        )
-            .into_response(),
+        Ok(usage) => usage,
+        Err(reason) => {
+            let page = Page::unavailable("Usage", &reason).render("budgets", query);
+            return (StatusCode::BAD_GATEWAY, Html(page.into_string())).into_response();
+        }
+    };
+    let headers = [
+        (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
+        (header::CONTENT_DISPOSITION, "attachment; filename=gpu-usage.csv"),
+    ];
+    match usage.to_csv() {
+        Ok(csv) => (headers, csv).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
-pub async fn show(sources: &Sources, filters: &Filters) -> Page {
-    let reading = sources.overview(&filters.ns).await;
-    let budget = reading.overview.as_ref().and_then(|overview| chosen(overview, filters));
-    // The whole budget burns down, whatever the filters say.
-    let everyone = Filters::default();
-    let (daily, spenders) = tokio::join!(
-        report(sources, budget, &everyone, &[By::Day]),
-        report(sources, budget, filters, &[By::Team, By::Workload])
-    );
-    Page::of("Budgets", &reading, |overview| {
-        let ranges = RANGES
-            .map(|(range, name)| (range, if range.is_empty() { "This period" } else { name }));
-        let controls = [
-            Control::namespaces(overview),
-            Control::teams(overview),
-            Control::Choice("range", "Time", &ranges),
-        ];
-        let balance = budget.and_then(|budget| overview.snapshot.balances.get(&budget.name));
-        html! {
-            (list(overview, budget, filters))
-            @if let (Some(budget), Some(balance), Ok(daily)) = (budget, balance, &daily) {
-                h2 { "Burn-down of " (budget.name) }
-                .charts { @for measure in &budget.measures { (chart::burn_down(budget, balance, *measure, daily, &sources.settings.currency)) } }
-            }
-            @if let Some(budget) = budget.filter(|_| balance.is_some_and(|balance| balance.held > 0)) {
-                p { "Work waits for this budget. An administrator can add a grant:" }
-                (page::command(&format!("kubectl edit gpubudget {}", shell_word(&budget.name))))
-            }
-            h2 { "Top spenders" @if let Some(budget) = budget { " of " (budget.name) } }
-            (page::form("budgets", filters, &controls))
-            (spenders.map_or_else(|lack| page::notice(&lack), |report| top(&report, filters, &sources.settings.currency)))
-        }
-    })
-}
-
-fn list(overview: &Overview, chosen: Option<&Budget>, filters: &Filters) -> Markup {
-    let blank = Balance::default();
-    let rows = overview.snapshot.budgets().iter().map(|budget| {
-        let balance = overview.snapshot.balances.get(&budget.name).map_or(&blank, |balance| balance);
-        let figure = |pick: fn(&crate::policy::budget::balance::Figures) -> &String| or_dash(balance.summary.as_ref().map(pick));
-        let link = Filters { budget: budget.name.clone(), ..filters.clone() }.to("budgets");
-        let is_chosen = chosen.is_some_and(|chosen| chosen.name == budget.name);
-        let outlook = html! {
-            @if !budget.mistakes.is_empty() { span.state.bad { "Malformed" } }
-            @else if balance.held > 0 { span.state.held { (balance.held) " held" } }
-            @else if let Some(time) = balance.projected_exhaustion { span.state.waiting { "Runs out " (budget.zone.date(time)) } }
-            @else { span.state.good { "Has room" } }
-            @if let Some(end) = balance.period_end { small { "resets " (budget.zone.date(end)) } }
-        };
-        let name = html! { a href=(link) aria-current=[is_chosen.then_some("true")] { (budget.name) } small { (format!("{:?}", budget.spec.period)) } };
-        vec![name, figure(|f| &f.limit), figure(|f| &f.spent), figure(|f| &f.reserved), figure(|f| &f.remaining), outlook]
-    });
-    let heads = [
-        Head::Text("Budget"),
-        Head::Figure("Limit", "configured"),
-        Head::Figure("Spent", "measured"),
-        Head::Figure("Promised", "reserved"),
-        Head::Number("Remaining"),
-        Head::Text("Outlook"),
-    ];
-    page::listing(overview, "gpubudgets", "There are no budgets.", &heads, rows.collect())
-}
-
-fn top(report: &Report, filters: &Filters, currency: &str) -> Markup {
-    let mut lines: Vec<_> = report.lines.iter().collect();
-    lines.sort_by_key(|(_, totals)| std::cmp::Reverse((totals.amount.cost, totals.amount.time)));
-    let rows = lines.iter().take(10).map(|(key, totals)| {
-        let [team, job] = [0, 1].map(|place| key.get(place).and_then(Option::as_deref));
-        let (namespace, job) = job.and_then(|job| job.split_once('/')).unwrap_or_default();
-        let (kind, name) = job.split_once('/').unwrap_or_default();
-        vec![
-            html! { a href=(filters.to_job(namespace, kind, name)) { (name) } small { (kind) " in " (namespace) } },
-            or_dash(team),
-            html! { (Measure::Hours.show(totals.amount)) (share(totals.amount.time, report.total.amount.time, "GPU-hours in this view")) },
-            text(format!("{} {currency}", Measure::Cost.show(totals.amount))),
-        ]
-    });
-    let heads = [
-        Head::Text("Job"),
-        Head::Text("Team"),
-        Head::Figure("GPU-hours", "measured"),
-        Head::Figure("Cost", "measured"),
+fn draw(view: &BudgetsView, query: &PageQuery) -> Markup {
+    let fields = [
+        FormField::namespace(&view.suggestions),
+        FormField::team(&view.suggestions),
+        FormField::time_range("This period"),
     ];
     html! {
-        @if lines.is_empty() { (page::notice(&Lack::Empty(format!("No GPU use since {}.", report.window.start)))) }
-        @else {
-            (page::table(&heads, rows.collect()))
-            p { a.button href=(filters.to("usage.csv")) download { "Download CSV" } span.quiet { " Every job, by day, since " (report.window.start) } }
+        (table_or_notice(BUDGET_COLUMNS, &view.budgets, |budget| budget_cells(budget, query)))
+        @if let Some(budget) = &view.selected { (selected(budget)) }
+        h2 { "Top spenders" @if let Some(budget) = &view.selected { " of " (budget.name) } }
+        (form("budgets", query, &fields))
+        @match &view.top_spenders {
+            Ok(spenders) => (top_spenders(spenders, &view.currency, query)),
+            Err(reason) => (notice(reason)),
+        }
+    }
+}
+
+fn budget_cells(budget: &BudgetSummary, query: &PageQuery) -> [Markup; 6] {
+    let link = PageQuery { budget: budget.name.clone(), ..query.clone() }.link_to_start("budgets");
+    let name = html! {
+        a href=(link) aria-current=[budget.is_selected.then_some("true")] { (budget.name) }
+        small { (format!("{:?}", budget.period)) }
+    };
+    let state = html! {
+        @match &budget.state {
+            BudgetState::Malformed => span.state.bad { "Malformed" },
+            BudgetState::Holding(count) => span.state.held { (count) " held" },
+            BudgetState::RunsOut(date) => span.state.waiting { "Runs out " (date) },
+            BudgetState::HasRoom => span.state.good { "Has room" },
+        }
+        @if let Some(date) = &budget.resets_on { small { "resets " (date) } }
+    };
+    let figures = budget.figures.as_ref();
+    [
+        name,
+        or_dash(figures.map(|figures| &figures.limit)),
+        or_dash(figures.map(|figures| &figures.spent)),
+        or_dash(figures.map(|figures| &figures.reserved)),
+        or_dash(figures.map(|figures| &figures.remaining)),
+        state,
+    ]
+}
+
+fn selected(budget: &SelectedBudget) -> Markup {
+    html! {
+        @if let Some(burn_downs) = &budget.burn_downs {
+            h2 { "Burn-down of " (budget.name) }
+            .charts { @for series in burn_downs { (chart::draw(series)) } }
+        }
+        @if budget.has_held_work {
+            p { "Work waits for this budget. An administrator can add a grant:" }
+            (command(&format!("kubectl edit gpubudget {}", shell_word(&budget.name))))
+        }
+    }
+}
+
+fn top_spenders(spenders: &TopSpenders, currency: &str, query: &PageQuery) -> Markup {
+    let table = table(SPENDER_COLUMNS, &spenders.jobs, |spender| {
+        let percent = percent_of(spender.gpu_hours_percent, "GPU-hours in this view");
+        [
+            job_link(&spender.job, None, query),
+            or_dash(spender.team.as_ref()),
+            html! { (spender.gpu_hours) (percent) },
+            html! { (spender.cost) " " (currency) },
+        ]
+    });
+    html! {
+        (table)
+        p {
+            a.button href=(query.link_to_start("usage.csv")) download { "Download CSV" }
+            span.quiet { " Every job, by day, since " (spenders.since) }
         }
     }
 }

@@ -1,88 +1,82 @@
-//! The journal's decisions, and whether its chain holds.
+//! The page of the journal's decisions, and whether its chain verifies.
 
 use maud::{Markup, html};
 
-use super::filters::Filters;
-use super::page::{self, Control, Head, Page, ago, distinct, or_dash, text};
-use super::sources::{Lack, Sources};
+use super::form::{FormField, form};
+use super::page::Page;
+use super::query::PageQuery;
+use super::widgets::{Column, ago, command, job_link, notice, or_dash, page_links, table, text};
 use crate::cluster::now;
 use crate::ledger::decision::Outcome;
 use crate::model::prose::{counted, joined, shell_word};
-use crate::views::decisions::Line;
+use crate::views::cache::ViewCache;
+use crate::views::decisions::{DecisionSummary, DecisionsView};
 
-pub async fn show(sources: &Sources, filters: &Filters) -> Page {
-    let chain = match sources.chain().await {
-        Ok(chain) => chain,
-        Err(lack) => return Page::lacking("Evidence", &lack),
-    };
-    let (wanted, since) = (filters.q.trim().to_lowercase(), filters.since(now()));
-    let is_wanted = |line: &&Line| {
-        (line.id.starts_with(&wanted)
-            || line.owner.to_lowercase().contains(&wanted)
-            || line.workload.contains(&wanted))
-            && filters.admits(&line.namespace, line.team.as_deref())
-            && since <= Some(line.time)
-    };
-    let found: Vec<&Line> = chain.lines.iter().rev().filter(is_wanted).collect();
-    let (lines, pages) = page::paged("evidence", filters, &found);
-    let controls = [
-        Control::Text("q", "Job or decision id", Vec::new()),
-        Control::Text("ns", "Namespace", distinct(chain.lines.iter().map(|line| &*line.namespace))),
-        Control::Text(
-            "team",
-            "Team",
-            distinct(chain.lines.iter().filter_map(|line| line.team.as_deref())),
-        ),
-        Control::RANGE,
-    ];
-    let empty = format!(
-        "No decision fits, of the {} in the journal. One made at kubectl apply is in gpugate's log instead.",
-        chain.lines.len()
-    );
-    let body = html! {
-        @match &chain.state {
-            Ok(summary) => .notice.intact {
-                strong { "The chain is intact. " }
-                (counted(summary.decisions as usize, "decision")) ", signed by key " (joined(&summary.keys, "and")) "."
-                @if let Some(tip) = &summary.tip { small { "Head: entry " (tip.last) ", " code { (tip.hash) } } }
-            },
-            Err(breach) => (page::notice(&Lack::Damaged(breach.clone()))),
-        }
-        (page::form("evidence", filters, &controls))
-        (decisions(lines, filters, &empty))
-        (pages)
-        @if let [line] = lines { p { "All that it rested on:" } (page::command(&format!("gpugate evidence show {} -o json", shell_word(&line.id)))) }
-    };
-    Page::fresh("Evidence", body)
+const COLUMNS: [Column; 6] = [
+    Column::text("When"),
+    Column::text("Job"),
+    Column::text("Team"),
+    Column::number("GPUs"),
+    Column::text("Decision"),
+    Column::text("Reason"),
+];
+
+pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
+    match cache.decision_log().await {
+        Ok(log) => Page::fresh("Evidence", draw(&log.view(&query.filter(), now()), query)),
+        Err(reason) => Page::unavailable("Evidence", &reason),
+    }
 }
 
-pub fn decisions(lines: &[&Line], filters: &Filters, empty: &str) -> Markup {
-    let cells = |line: &&Line| {
-        let (kind, name) = line.owner.split_once('/').unwrap_or_default();
-        let tone = match line.decision.outcome {
-            Outcome::Allow => "good",
-            Outcome::Hold => "held",
-            Outcome::Deny => "bad",
-        };
-        vec![
-            html! { (ago(line.time)) small { a href=(Filters { q: line.id.clone(), ..filters.clone() }.to("evidence")) { code { (format!("{:.12}", line.id)) } } } },
-            html! { a href=(filters.to_job(&line.namespace, kind, name)) { (name) } small { (kind) " in " (line.namespace) } },
-            or_dash(line.team.as_ref()),
-            text(&line.gpus),
-            html! { span class={"state " (tone)} { (line.decision.outcome) } },
-            html! { span.prose { (line.decision.message) } },
-        ]
-    };
-    let heads = [
-        Head::Text("When"),
-        Head::Text("Job"),
-        Head::Text("Team"),
-        Head::Number("GPUs"),
-        Head::Text("Decision"),
-        Head::Text("Reason"),
+fn draw(view: &DecisionsView<'_>, query: &PageQuery) -> Markup {
+    let fields = [
+        FormField::text("q", "Job or decision id", &[]),
+        FormField::namespace(&view.suggestions),
+        FormField::team(&view.suggestions),
+        FormField::time_range("Any time"),
     ];
-    match lines {
-        [] => page::notice(&Lack::Empty(empty.to_owned())),
-        _ => page::table(&heads, lines.iter().map(cells).collect()),
+    html! {
+        @match view.integrity {
+            Ok(summary) => .notice.intact {
+                strong { "The chain is intact. " }
+                (counted(summary.decisions as usize, "decision"))
+                ", signed by key " (joined(&summary.keys, "and")) "."
+                @if let Some(tip) = &summary.tip {
+                    small { "Head: entry " (tip.last) ", " code { (tip.hash) } }
+                }
+            },
+            Err(reason) => (notice(reason)),
+        }
+        (form("evidence", query, &fields))
+        @match &view.decisions {
+            Ok(paged) => {
+                (decisions_table(&paged.items, query))
+                (page_links("evidence", query, paged))
+                @if let [only] = paged.items.as_slice() {
+                    p { "To see all of its inputs:" }
+                    (command(&format!("gpugate evidence show {} -o json", shell_word(&only.id))))
+                }
+            }
+            Err(reason) => (notice(reason)),
+        }
     }
+}
+
+pub fn decisions_table(decisions: &[DecisionSummary], query: &PageQuery) -> Markup {
+    table(COLUMNS, decisions, |summary| {
+        let link = PageQuery { q: summary.id.clone(), ..query.clone() }.link_to_start("evidence");
+        let class = match summary.decision.outcome {
+            Outcome::Allow => "state good",
+            Outcome::Hold => "state held",
+            Outcome::Deny => "state bad",
+        };
+        [
+            html! { (ago(summary.time)) small { a href=(link) { code { (summary.short_id()) } } } },
+            job_link(&summary.job(), None, query),
+            or_dash(summary.team.as_ref()),
+            text(&summary.gpus),
+            html! { span class=(class) { (summary.decision.outcome) } },
+            html! { span.prose { (summary.decision.message) } },
+        ]
+    })
 }

@@ -1,105 +1,97 @@
-//! The list of Workloads.
+//! The page that lists Workloads.
 
 use maud::{Markup, html};
 
-use super::filters::Filters;
-use super::page::{self, Control, Head, Page, ago, badge, distinct, or_dash, text};
-use super::sources::{Lack, Sources};
-use crate::views::overview::{Overview, Row};
-use crate::views::stages::{Layer, State};
+use super::form::{FormField, form};
+use super::page::Page;
+use super::query::PageQuery;
+use super::widgets::{Column, ago, badge, job_link, notice, or_dash, page_links, table, text};
+use crate::views::cache::ViewCache;
+use crate::views::overview::WorkloadSummary;
+use crate::views::workloads::{Category, CategoryCount, WorkloadsView};
 
-const STATES: [(&str, &str); 7] = [
-    ("", "Any"),
-    ("policy", "Stopped by policy"),
-    ("quota", "Waiting for Kueue"),
-    ("placement", "Waiting for a node"),
-    ("application", "Application trouble"),
-    ("running", "Running"),
-    ("finished", "Finished"),
+const COLUMNS: [Column; 8] = [
+    Column::text("Job"),
+    Column::text("Team"),
+    Column::text("Queue"),
+    Column::number("GPUs"),
+    Column::text("Admission"),
+    Column::text("Placement"),
+    Column::text("Application"),
+    Column::text("Created"),
 ];
 
-fn state_of(row: &Row) -> &'static str {
-    match row.stages.decisive().layer {
-        Layer::Policy => "policy",
-        Layer::Quota => "quota",
-        Layer::Placement => "placement",
-        Layer::Application => "application",
-        _ if row.stages.admission.state == State::Finished => "finished",
-        _ => "running",
-    }
-}
-
-pub async fn show(sources: &Sources, filters: &Filters) -> Page {
-    Page::of("Workloads", &sources.overview(&filters.ns).await, |overview| {
-        let rows = || overview.rows.iter();
-        let controls = [
-            Control::namespaces(overview),
-            Control::teams(overview),
-            Control::Text("queue", "Queue", distinct(rows().map(|row| &*row.queue))),
-            Control::Choice("state", "State", &STATES),
-            Control::RANGE,
-        ];
-        html! { (page::form("workloads", filters, &controls)) (list(overview, filters)) }
+pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
+    let filter = query.filter();
+    let cached = cache.overview(filter.namespace.clone()).await;
+    Page::from_overview("Workloads", &cached, async |overview| {
+        draw(&WorkloadsView::of(overview, &filter), query)
     })
+    .await
 }
 
-fn list(overview: &Overview, filters: &Filters) -> Markup {
-    let within = if filters.ns.is_empty() {
-        "all namespaces".to_owned()
-    } else {
-        format!("namespace {}", filters.ns)
-    };
-    if !overview.sees("workloads") {
-        return page::notice(&Lack::Forbidden(format!("the Workloads of {within}")));
-    }
-    let since = filters.since(overview.read_at);
-    let is_wanted = |row: &&Row| {
-        filters.admits(&row.namespace, row.team.as_deref())
-            && (filters.queue.is_empty() || filters.queue == row.queue)
-            && since <= Some(row.created)
-    };
-    let wanted: Vec<&Row> = overview.rows.iter().filter(is_wanted).collect();
-    let shown: Vec<&Row> = wanted
-        .iter()
-        .copied()
-        .filter(|row| filters.state.is_empty() || filters.state == state_of(row))
-        .collect();
-    let (rows, pages) = page::paged("workloads", filters, &shown);
-    let heads = ["Job", "Team", "Queue"].map(Head::Text).into_iter().chain([Head::Number("GPUs")]);
-    let heads: Vec<Head> =
-        heads.chain(["Admission", "Placement", "Application", "Created"].map(Head::Text)).collect();
-    let cells = |row: &&Row| {
-        let job = html! { a href=(filters.to_job(&row.namespace, &row.kind, &row.name)) title=(row.workload) { (row.name) }
-            small { (row.kind) " in " (row.namespace) }
-            // Each of its groups has a row.
-            @if row.kind == "LeaderWorkerSet" { small { (row.workload) } }
-        };
-        let stages = &row.stages;
-        vec![
-            job,
-            or_dash(row.team.as_ref()),
-            text(&row.queue),
-            text(row.gpus),
-            badge(&stages.admission),
-            badge(&stages.placement),
-            badge(&stages.application),
-            ago(row.created),
-        ]
-    };
-    let empty = match (overview.has_kueue, overview.rows.len()) {
-        (false, _) => "Kueue is not installed, so there are no Workloads.".to_owned(),
-        (_, 0) => format!("There are no Workloads in {within}."),
-        (_, all) => format!("None of the {all} Workloads in {within} fits these filters."),
-    };
+fn draw(view: &WorkloadsView, query: &PageQuery) -> Markup {
+    let categories = Category::ALL.map(|category| (category.key(), label(category)));
+    let fields = [
+        FormField::namespace(&view.suggestions),
+        FormField::team(&view.suggestions),
+        FormField::text("queue", "Queue", &view.suggestions.queues),
+        FormField::select("state", "State", "Any", &categories),
+        FormField::time_range("Any time"),
+    ];
     html! {
-        @if !wanted.is_empty() { ul.tiles { @for (state, name) in STATES.iter().skip(1) {
-            @let is_chosen = filters.state == *state;
-            li { a href=(Filters { state: if is_chosen { "" } else { state }.to_owned(), ..filters.clone() }.to("workloads")) aria-current=[is_chosen.then_some("true")] {
-                b { (wanted.iter().filter(|row| state_of(row) == *state).count()) } (name)
-            } }
-        } } }
-        @if !overview.sees("pods") { (page::notice(&Lack::Forbidden("pods, so placement and the application are not visible".to_owned()))) }
-        (page::listing(overview, "workloads", &empty, &heads, rows.iter().map(cells).collect()))
-        (pages)
+        (form("workloads", query, &fields))
+        @if !view.counts.is_empty() {
+            ul.tiles { @for count in &view.counts { li { (tile(count, query)) } } }
+        }
+        @if let Some(reason) = &view.hidden_pods { (notice(reason)) }
+        @match &view.workloads {
+            Ok(paged) => {
+                (table(COLUMNS, &paged.items, |workload| cells(workload, query)))
+                (page_links("workloads", query, paged))
+            }
+            Err(reason) => (notice(reason)),
+        }
     }
+}
+
+fn label(category: Category) -> &'static str {
+    match category {
+        Category::Policy => "Stopped by policy",
+        Category::Quota => "Waiting for Kueue",
+        Category::Placement => "Waiting for a node",
+        Category::Application => "Application trouble",
+        Category::Running => "Running",
+        Category::Finished => "Finished",
+    }
+}
+
+/// A tile selects its category, and clears the selection when it is clicked again.
+fn tile(CategoryCount { category, count }: &CategoryCount, query: &PageQuery) -> Markup {
+    let is_selected = query.state == category.key();
+    let state = if is_selected { "" } else { category.key() }.to_owned();
+    let link = PageQuery { state, ..query.clone() }.link_to_start("workloads");
+    html! {
+        a href=(link) aria-current=[is_selected.then_some("true")] {
+            b { (count) } (label(*category))
+        }
+    }
+}
+
+fn cells(workload: &WorkloadSummary, query: &PageQuery) -> [Markup; 8] {
+    let job = html! {
+        (job_link(&workload.job, Some(&workload.workload), query))
+        // A LeaderWorkerSet has one Workload for each group, so the name tells its rows apart.
+        @if workload.job.kind == "LeaderWorkerSet" { small { (workload.workload) } }
+    };
+    [
+        job,
+        or_dash(workload.team.as_ref()),
+        text(&workload.queue),
+        text(&workload.gpus),
+        badge(&workload.stages.admission),
+        badge(&workload.stages.placement),
+        badge(&workload.stages.application),
+        ago(workload.created),
+    ]
 }

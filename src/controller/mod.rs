@@ -8,6 +8,7 @@ pub mod gates;
 mod job_reads;
 mod leader;
 mod lease;
+pub mod release;
 mod session;
 mod status;
 pub mod writes;

@@ -1,111 +1,250 @@
-//! Hardware on nodes, and the room under policy caps. Neither says anything of the other.
+//! What is available to whom: queue quota, policy caps and hardware. The three are independent, and
+//! a job needs room in all of them.
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::Number;
 
-use crate::api::loose::Loose;
-use crate::model::catalogue::Catalogue;
-use crate::model::field::Field;
+use super::admission::{self, CapUsage};
+use super::filter::{Suggestions, ViewFilter};
+use super::installation;
+use super::listing::{Listing, Unavailable, distinct, percent};
+use super::overview::{GpuNode, Overview};
+use super::quota::FlavorQuota;
+use crate::api::kueue::ClusterQueue;
+use crate::api::{NODES, POLICIES};
+use crate::cluster::client::NamespacedClient;
+use crate::model::duration::Seconds;
+use crate::model::facts::FactKind;
 use crate::model::gpus::Gpus;
-use crate::model::json::Json;
-use crate::model::pod;
-use crate::policy::caps::{CapId, Caps, Holder, OTHERS, Scope};
-use crate::policy::snapshot::Snapshot;
+use crate::policy::caps::{CapId, Holder, OTHERS, Scope};
 
-pub struct Node {
-    model: String,
-    gpus: Gpus,
-    is_usable: bool,
-    /// By the pods on it, if all of those could be seen.
-    requested: Option<Gpus>,
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CapacityView {
+    pub suggestions: Suggestions,
+    pub currency: String,
+    pub quotas: Listing<QuotaCapacity>,
+    pub caps: Listing<CapCapacity>,
+    /// Why the caps have no usage figures, if the journal could not be read.
+    pub hidden_cap_usage: Option<Unavailable>,
+    pub hardware: Listing<HardwareCapacity>,
 }
 
-impl Node {
-    /// None if it advertises no accelerator.
-    pub fn of(node: &Value, requested: Option<Gpus>, catalogue: &Catalogue) -> Option<Self> {
-        let found =
-            pod::resources(&Field::root(&Json::of(node.at("/status/allocatable"))), catalogue)
-                .ok()?;
-        let model = catalogue
-            .model_labels()
-            .find_map(|key| node.mark(key))
-            .or(found.keys().next().map(String::as_str))?;
-        let is_usable = node.is("Ready") && *node.at("/spec/unschedulable") != true;
-        (!found.is_empty()).then(|| Self {
-            model: model.to_owned(),
-            gpus: found.values().copied().sum(),
-            is_usable,
-            requested,
-        })
-    }
+/// A ClusterQueue's quota for one accelerator on one flavor.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaCapacity {
+    pub cluster_queue: String,
+    /// The namespaces that have a LocalQueue for it.
+    pub namespaces: Vec<String>,
+    /// Those of them in which a policy does not allow the flavor.
+    pub barred_namespaces: Vec<String>,
+    pub flavor: String,
+    pub resource: String,
+    pub price: Option<String>,
+    pub nominal: String,
+    pub borrowing_limit: Option<String>,
+    pub reserved: String,
+    pub reserved_percent: Option<u128>,
+    pub borrowed: Option<String>,
+    pub availability: Availability,
 }
 
-#[derive(Default)]
-pub struct Hardware {
+/// Whether new work can get GPUs now.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Availability {
+    /// This many are free.
+    Free(String),
+    /// None is free. If a running Workload has a time limit, some will be within this time.
+    Full(Option<Seconds>),
+    /// The ClusterQueue admits nothing.
+    Inactive,
+    /// Policy bars the flavor in every namespace that can reach the queue.
+    NotAllowed,
+}
+
+/// One of a policy's caps.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CapCapacity {
+    pub policy: String,
+    pub is_enforced: bool,
+    pub scope: Scope,
+    /// The namespace, team or user. It is None for the cap on each one that the policy does not name.
+    pub name: Option<String>,
+    pub limit: Number,
+    pub used: Option<Number>,
+    pub used_percent: Option<u128>,
+    pub availability: Option<Availability>,
+}
+
+/// The nodes with one model of accelerator.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HardwareCapacity {
+    pub model: String,
     pub nodes: usize,
-    pub installed: Gpus,
-    /// On nodes that are ready and not cordoned.
-    pub usable: Gpus,
-    /// On those nodes.
-    pub requested: Option<Gpus>,
+    pub installed: Number,
+    /// The GPUs on nodes that are ready and not cordoned.
+    pub usable: Number,
+    /// What pods hold of the usable GPUs. This needs the pods of all namespaces.
+    pub requested: Option<Number>,
+    pub requested_percent: Option<u128>,
 }
 
-pub fn by_model(nodes: &[Node]) -> BTreeMap<&str, Hardware> {
-    let mut models: BTreeMap<&str, Hardware> = BTreeMap::new();
-    for node in nodes {
-        let hardware = models.entry(&node.model).or_default();
-        let if_usable = |gpus| if node.is_usable { gpus } else { Gpus::ZERO };
-        hardware.nodes += 1;
-        hardware.installed += node.gpus;
-        hardware.usable += if_usable(node.gpus);
-        hardware.requested =
-            node.requested.map(|gpus| hardware.requested.unwrap_or_default() + if_usable(gpus));
-    }
-    models
-}
+/// The GPUs that admitted work holds, according to the journal.
+pub type GpusInUse = Result<Vec<(Holder, Gpus)>, Unavailable>;
 
-pub struct Room {
-    pub id: CapId,
-    pub limit: Gpus,
-    pub binds: bool,
-    /// None where the journal may not be read, and for the entry that stands for everyone else.
-    pub used: Option<Gpus>,
-}
-
-/// Each cap that a policy names, and each under its `*` that is in use.
-pub fn caps(snapshot: &Snapshot, in_use: Option<&[(Holder, Gpus)]>) -> Vec<Room> {
-    let usage = in_use.map(|all| {
-        Caps::of(snapshot).usage(snapshot, all.iter().map(|(holder, gpus)| (holder, *gpus)))
+pub async fn read_gpus_in_use(cluster: &NamespacedClient) -> GpusInUse {
+    let in_use = installation::read_journal(cluster, async |journal| {
+        Ok(journal.book.in_use().into_iter().map(|(holder, gpus)| (holder.clone(), gpus)).collect())
     });
-    let mut rooms = Vec::new();
-    for (policy, scope) in
-        snapshot.policies().iter().flat_map(|policy| Scope::ALL.map(|scope| (policy, scope)))
-    {
-        let used = usage
-            .iter()
-            .flat_map(|usage| usage.keys())
-            .filter(|id| id.policy == policy.name && id.scope == scope);
-        let mut names: Vec<&String> = scope
-            .quota(policy)
-            .into_iter()
-            .flat_map(BTreeMap::keys)
-            .chain(used.map(|id| &id.name))
-            .collect();
-        names.sort_by_key(|name| (*name == OTHERS, *name));
-        names.dedup();
-        for name in names {
-            let id = CapId { policy: policy.name.clone(), scope, name: name.clone() };
-            let used = usage.as_ref().and_then(|usage| {
-                usage.get(&id).copied().or((name != OTHERS).then_some(Gpus::ZERO))
-            });
-            rooms.extend(scope.allowance(policy, Some(name)).limit().map(|limit| Room {
-                id,
-                limit,
-                binds: policy.enforces(),
-                used,
-            }));
+    in_use.await.map_err(Unavailable::from_journal_error)
+}
+
+impl CapacityView {
+    pub fn of(overview: &Overview, in_use: GpusInUse, filter: &ViewFilter) -> Self {
+        let caps = admission::cap_usage(&overview.snapshot, in_use.as_deref().ok());
+        let caps = caps.into_iter().filter(|cap| is_cap_wanted(overview, &cap.id, filter));
+        Self {
+            suggestions: overview.suggestions(),
+            currency: overview.snapshot.settings.currency.clone(),
+            quotas: overview.listing(
+                FactKind::ClusterQueue,
+                quotas(overview, filter),
+                "No ClusterQueue here has quota for an accelerator.",
+            ),
+            caps: overview.listing(
+                POLICIES,
+                caps.map(CapCapacity::from).collect(),
+                "No policy caps GPUs here.",
+            ),
+            hidden_cap_usage: in_use.err(),
+            hardware: overview.listing(
+                NODES,
+                hardware(&overview.nodes),
+                "No node advertises an accelerator. Devices that only DRA offers are not counted \
+                 here.",
+            ),
         }
     }
-    rooms
+}
+
+fn quotas(overview: &Overview, filter: &ViewFilter) -> Vec<QuotaCapacity> {
+    let catalogue = &overview.snapshot.settings.accelerators;
+    let mut quotas = Vec::new();
+    for queue in overview.cluster_queues_for(filter) {
+        for quota in FlavorQuota::all_of(queue) {
+            let is_accelerator = catalogue.weight(&quota.resource).is_some()
+                || catalogue.queued_as.values().any(|name| *name == quota.resource);
+            if is_accelerator {
+                quotas.push(QuotaCapacity::of(overview, queue, quota));
+            }
+        }
+    }
+    quotas
+}
+
+impl QuotaCapacity {
+    fn of(overview: &Overview, queue: &ClusterQueue, quota: FlavorQuota) -> Self {
+        let namespaces = distinct(
+            overview.local_queues_of(queue).map(|local| local.metadata.namespace.as_str()),
+        );
+        let mut barred = namespaces.clone();
+        barred.retain(|namespace| {
+            !admission::namespace_may_use_flavor(&overview.snapshot, namespace, &quota.flavor)
+        });
+        let availability = if !barred.is_empty() && barred == namespaces {
+            Availability::NotAllowed
+        } else if queue.status.conditions.message_if_false("Active").is_some() {
+            Availability::Inactive
+        } else if quota.free() == 0 {
+            Availability::Full(time_until_free(overview, queue, &quota.flavor))
+        } else {
+            Availability::Free(quota.format(quota.free()))
+        };
+        let flavor = overview.flavors.iter().find(|flavor| flavor.metadata.name == quota.flavor);
+        Self {
+            cluster_queue: queue.metadata.name.clone(),
+            namespaces,
+            barred_namespaces: barred,
+            price: flavor.and_then(admission::flavor_price),
+            nominal: quota.format(quota.nominal),
+            borrowing_limit: quota.borrowing_limit(),
+            reserved: quota.format(quota.reserved),
+            reserved_percent: percent(quota.reserved, quota.nominal),
+            borrowed: (quota.borrowed > 0).then(|| quota.format(quota.borrowed)),
+            availability,
+            flavor: quota.flavor,
+            resource: quota.resource,
+        }
+    }
+}
+
+/// The time until the first deadline among the Workloads that run on this flavor of this queue.
+fn time_until_free(overview: &Overview, queue: &ClusterQueue, flavor: &String) -> Option<Seconds> {
+    let reservations =
+        overview.workloads.iter().filter_map(|workload| workload.reservation.as_ref());
+    let deadlines = reservations
+        .filter(|held| held.cluster_queue == queue.metadata.name && held.flavors.contains(flavor))
+        .filter_map(|held| held.deadline);
+    Some(deadlines.min()?.since(overview.read_at))
+}
+
+fn is_cap_wanted(overview: &Overview, cap: &CapId, filter: &ViewFilter) -> bool {
+    let wanted_name = match cap.scope {
+        Scope::Namespace => filter.namespace.as_ref(),
+        Scope::Team => filter.team.as_ref(),
+        Scope::User => None,
+    };
+    let policy_applies = |namespace: &String| {
+        overview.snapshot.matching(namespace, true).any(|(policy, _)| policy.name == cap.policy)
+    };
+    wanted_name.is_none_or(|name| cap.name == *name || cap.name == OTHERS)
+        && filter.namespace.as_ref().is_none_or(policy_applies)
+}
+
+impl From<CapUsage> for CapCapacity {
+    fn from(CapUsage { id, limit, is_enforced, used, free }: CapUsage) -> Self {
+        Self {
+            policy: id.policy,
+            is_enforced,
+            scope: id.scope,
+            name: (id.name != OTHERS).then_some(id.name),
+            limit: limit.number(),
+            used: used.map(Gpus::number),
+            used_percent: used.and_then(|used| percent(used.units(), limit.units())),
+            availability: free.map(|free| match free {
+                Gpus::ZERO => Availability::Full(None),
+                free => Availability::Free(free.to_string()),
+            }),
+        }
+    }
+}
+
+fn hardware(nodes: &[GpuNode]) -> Vec<HardwareCapacity> {
+    let mut by_model: BTreeMap<&str, Vec<&GpuNode>> = BTreeMap::new();
+    for node in nodes {
+        by_model.entry(&node.model).or_default().push(node);
+    }
+    let add_up = |(model, nodes): (&str, Vec<&GpuNode>)| {
+        let usable_nodes = || nodes.iter().filter(|node| node.is_usable);
+        let installed: Gpus = nodes.iter().map(|node| node.gpus).sum();
+        let usable: Gpus = usable_nodes().map(|node| node.gpus).sum();
+        let are_pods_known = nodes.iter().all(|node| node.requested.is_some());
+        let requested: Option<Gpus> =
+            are_pods_known.then(|| usable_nodes().filter_map(|node| node.requested).sum());
+        HardwareCapacity {
+            model: model.to_owned(),
+            nodes: nodes.len(),
+            installed: installed.number(),
+            usable: usable.number(),
+            requested: requested.map(Gpus::number),
+            requested_percent: requested.and_then(|gpus| percent(gpus.units(), usable.units())),
+        }
+    };
+    by_model.into_iter().map(add_up).collect()
 }

@@ -1,14 +1,33 @@
-//! Why work waits, and what there is room for: what `why` and the console show.
+//! What the commands and the console show, as data that serialises.
 //!
-//! `gather` and `overview` read the cluster with the caller's rights. The rest reasons on what they read.
+//! A view reads the cluster with the caller's own rights and works out every figure and verdict.
+//! `cli` prints a view and `console` draws it; neither computes anything.
 
+// The views.
+pub mod audit;
+pub mod budgets;
+pub mod burn_down;
 pub mod capacity;
+pub mod check;
 pub mod decisions;
-pub mod diagnosis;
-pub mod gather;
-pub mod installation;
-pub mod overview;
-pub mod pods;
-pub mod quota;
-pub mod stages;
+pub mod doctor;
+pub mod job;
+pub mod queue_map;
+pub mod queues;
 pub mod usage;
+pub mod why;
+pub mod workloads;
+
+// What they share.
+pub mod admission;
+pub mod cache;
+pub mod filter;
+pub mod installation;
+pub mod job_ref;
+mod job_status;
+pub mod listing;
+mod objects;
+pub mod overview;
+mod pods;
+pub mod progress;
+mod quota;

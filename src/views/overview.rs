@@ -1,206 +1,292 @@
-//! One reading of a namespace, or of the whole cluster, for the console.
+//! One read of a namespace, or of the whole cluster, from which the console's views are made.
 
 use std::collections::HashMap;
 
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Number, Value};
 
-use super::capacity::Node;
-use super::gather::is_our_check;
-use super::pods::Pod;
-use super::stages::Stages;
-use crate::api::loose::Loose;
+use super::filter::{Suggestions, ViewFilter};
+use super::job_ref::JobRef;
+use super::listing::{self, Listing, Unavailable, distinct};
+use super::objects::{self, ParsedWorkload};
+use super::pods::PodSummary;
+use super::progress::JobProgress;
+use crate::api::builtin::{Node, Pod};
+use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor};
+use crate::api::meta::decode;
 use crate::api::{COHORTS, NODES, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
 use crate::ledger::note::Note;
-use crate::model::claims;
+use crate::model::catalogue::Catalogue;
 use crate::model::facts::FactKind;
 use crate::model::field::Field;
 use crate::model::gpus::Gpus;
 use crate::model::json::Json;
 use crate::model::kueue::KueueWorkload;
-use crate::model::labels;
-use crate::model::pod::PodSet;
+use crate::model::pod::{self, PodSet};
 use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::model::{claims, labels};
 use crate::policy::snapshot::Snapshot;
 
+/// A list that the viewer may not read is empty here.
 pub struct Overview {
     pub read_at: Time,
-    pub snapshot: Snapshot,
-    pub has_kueue: bool,
-    /// Newest first.
-    pub rows: Vec<Row>,
-    pub local_queues: Vec<Value>,
-    pub cluster_queues: Vec<Value>,
-    pub cohorts: Vec<Value>,
-    pub flavors: Vec<Value>,
-    pub checks: Vec<Value>,
-    pub nodes: Vec<Node>,
-    /// The lists that the viewer may not read.
-    pub unseen: Vec<String>,
+    pub(super) snapshot: Snapshot,
+    pub(super) has_kueue: bool,
+    /// The Workloads, newest first.
+    pub(super) workloads: Vec<WorkloadSummary>,
+    pub(super) local_queues: Vec<LocalQueue>,
+    pub(super) cluster_queues: Vec<ClusterQueue>,
+    pub(super) cohorts: Vec<Cohort>,
+    pub(super) flavors: Vec<ResourceFlavor>,
+    pub(super) checks: Vec<AdmissionCheck>,
+    pub(super) nodes: Vec<GpuNode>,
+    /// The plurals of the resources that the viewer may not list.
+    forbidden: Vec<String>,
 }
 
-/// One Kueue Workload.
-pub struct Row {
-    pub namespace: String,
+/// One Kueue Workload, with its job.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadSummary {
+    pub job: JobRef,
+    /// The name of the Workload object.
     pub workload: String,
-    /// The job's kind and name.
-    pub kind: String,
-    pub name: String,
     pub team: Option<String>,
     pub queue: String,
-    pub gpus: Gpus,
+    pub gpus: Number,
     pub created: Time,
-    pub stages: Stages,
-    /// While it runs: its ClusterQueue, its flavors, and when Kueue stops it at the latest.
-    pub holds: Option<(String, Vec<String>, Option<Time>)>,
+    pub stages: JobProgress,
+    /// The quota that it holds while it runs.
+    pub reservation: Option<QuotaReservation>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaReservation {
+    pub cluster_queue: String,
+    pub flavors: Vec<String>,
+    /// When Kueue will stop the Workload, if it has a time limit.
+    pub deadline: Option<Time>,
+}
+
+/// A node that advertises an accelerator.
+pub struct GpuNode {
+    pub model: String,
+    pub gpus: Gpus,
+    /// Whether it is ready and not cordoned.
+    pub is_usable: bool,
+    /// What its pods ask for. This is known only if the pods of all namespaces were read.
+    pub requested: Option<Gpus>,
+}
+
+/// What the overview keeps of one pod.
+struct ListedPod {
+    namespace: String,
+    node: String,
+    /// The GPUs that it holds, which are none once it has ended.
+    gpus: Gpus,
+    summary: PodSummary,
 }
 
 impl Overview {
     pub async fn read(
-        mut survey: ClusterReader,
+        mut reader: ClusterReader,
         namespace: Option<&str>,
     ) -> Result<Self, ApiError> {
-        let (read_at, has_kueue) = (now(), survey.client.serves(WORKLOADS).await?);
-        survey.read_rules(namespace).await?;
-        let checks = survey.list(FactKind::AdmissionCheck.into(), None).await?;
-        let snapshot = survey.snapshot.clone();
+        let read_at = now();
+        let has_kueue = reader.client.serves(WORKLOADS).await?;
+        reader.read_rules(namespace).await?;
+        let reader = &mut reader;
+        let checks = objects::list_visible(reader, FactKind::AdmissionCheck.into(), None).await?;
+        let snapshot = reader.snapshot.clone();
         let catalogue = &snapshot.settings.accelerators;
 
-        let (mut pods, mut on_nodes) = (Vec::new(), HashMap::<String, Gpus>::new());
-        let sees_pods = each(&mut survey, PODS, namespace, |pod| {
-            if !["Succeeded", "Failed"].contains(&pod.text("/status/phase"))
-                && let Ok(set) = PodSet::read("", 1, &Field::root(&Json::of(pod)), catalogue)
-            {
-                *on_nodes.entry(pod.text("/spec/nodeName").to_owned()).or_default() += set.gpus;
-            }
-            pods.push((pod.namespace().to_owned(), Pod::of(pod)));
-        });
-        let sees_pods = sees_pods.await?;
-        let mut tied: HashMap<(&str, &str), Vec<&Pod>> = HashMap::new();
-        for (namespace, pod) in &pods {
-            pod.ties.iter().for_each(|tie| tied.entry((namespace, tie)).or_default().push(pod));
-        }
-
-        let (mut rows, mut nodes) = (Vec::new(), Vec::new());
-        each(&mut survey, WORKLOADS, namespace, |object| {
-            let Ok(workload) = KueueWorkload::read(&Field::root(&Json::of(object)), catalogue)
-            else {
-                return;
-            };
-            let ties = [Some(&workload.name), workload.owner.as_ref().map(|owner| &owner.uid)];
-            let own = ties
-                .into_iter()
-                .flatten()
-                .find_map(|tie| tied.get(&(&*workload.namespace, &**tie)).cloned());
-            let pods = sees_pods.then(|| own.unwrap_or_default());
-            let stages = Stages::of(
-                object,
-                &workload,
-                |name| is_our_check(name, checks.iter()),
-                pods.as_deref(),
-            );
-            rows.push(Row::of(&workload, stages, &snapshot));
-        })
-        .await?;
-        rows.sort_by(|a: &Row, b| {
-            (b.created, &a.namespace, &a.workload).cmp(&(a.created, &b.namespace, &b.workload))
-        });
-        let sees_all_pods = sees_pods && namespace.is_none();
-        let requested = |node: &Value| {
-            sees_all_pods.then(|| on_nodes.get(node.name()).copied().unwrap_or_default())
-        };
-        each(&mut survey, NODES, None, |node| {
-            nodes.extend(Node::of(node, requested(node), catalogue))
-        })
-        .await?;
-
+        let pods =
+            objects::list_converted(reader, PODS, namespace, |pod| ListedPod::read(pod, catalogue))
+                .await?;
+        let workloads =
+            read_workloads(reader, namespace, &snapshot, &checks, pods.as_deref()).await?;
+        let all_pods = if namespace.is_none() { pods.as_deref() } else { None };
         Ok(Self {
-            local_queues: survey.list(FactKind::LocalQueue.into(), namespace).await?,
-            cluster_queues: survey.list(FactKind::ClusterQueue.into(), None).await?,
-            cohorts: survey.list(COHORTS, None).await?,
-            flavors: survey.list(FactKind::ResourceFlavor.into(), None).await?,
-            unseen: survey.forbidden,
+            nodes: read_nodes(reader, catalogue, all_pods).await?,
+            local_queues: objects::list_visible(reader, FactKind::LocalQueue.into(), namespace)
+                .await?,
+            cluster_queues: objects::list_visible(reader, FactKind::ClusterQueue.into(), None)
+                .await?,
+            cohorts: objects::list_visible(reader, COHORTS, None).await?,
+            flavors: objects::list_visible(reader, FactKind::ResourceFlavor.into(), None).await?,
+            forbidden: reader.forbidden.clone(),
             read_at,
             has_kueue,
-            rows,
+            workloads,
             checks,
-            nodes,
             snapshot,
         })
     }
 
-    pub fn sees(&self, plural: &str) -> bool {
-        !self.unseen.iter().any(|what| what == plural)
+    pub(super) fn may_list(&self, resource: Resource) -> bool {
+        !self.forbidden.iter().any(|plural| plural == resource.plural)
     }
-}
 
-/// One page at a time, so that only what is kept of them stays in memory. False if not allowed.
-async fn each(
-    survey: &mut ClusterReader,
-    resource: Resource,
-    namespace: Option<&str>,
-    mut take: impl FnMut(&Value),
-) -> Result<bool, ApiError> {
-    let listed = survey
-        .client
-        .pages(resource, namespace, "", |page, _| page.iter().for_each(&mut take))
-        .await;
-    Ok(survey.if_allowed(resource.plural, listed)?.is_some())
-}
+    /// Returns the items that were made from `resource`, or says why there are none.
+    pub(super) fn listing<T>(
+        &self,
+        resource: impl Into<Resource>,
+        items: Vec<T>,
+        if_empty: &str,
+    ) -> Listing<T> {
+        let resource = resource.into();
+        if !self.may_list(resource) {
+            return Err(Unavailable::Forbidden(resource.plural.to_owned()));
+        }
+        listing::non_empty(items, if_empty)
+    }
 
-impl Row {
-    fn of(queued: &KueueWorkload, stages: Stages, snapshot: &Snapshot) -> Self {
-        let assignments =
-            queued.admission.as_ref().map_or(&[][..], |admission| &admission.assignments);
-        let mut workload = queued.as_workload(None, assignments);
-        claims::count(&mut workload, &snapshot.facts, &snapshot.settings.accelerators);
-        let key = snapshot
-            .matching(&queued.namespace, true)
-            .next()
-            .map_or("team", |(policy, _)| policy.team_key());
-        let bound = snapshot
-            .facts
-            .namespaces
-            .get(&queued.namespace)
-            .ok()
-            .flatten()
-            .and_then(|namespace| namespace.labels.get(key));
-        let team = Note::on(queued)
-            .and_then(|note| note.team)
-            .or(bound.cloned())
-            // A pod set that Kueue adds, such as a RayJob's submitter, has no labels.
-            .or_else(|| {
-                workload
-                    .label(key)
-                    .or(workload.pod_sets.iter().find_map(|set| labels::value(&set.labels, key)))
-                    .map(str::to_owned)
-            });
-        let holds = queued.admission.as_ref().filter(|_| queued.is_running()).map(|admission| {
-            let end = queued.admitted.zip(queued.time_limit).map(|(since, limit)| {
-                since.plus(limit).minus(queued.ran_before.unwrap_or_default())
-            });
-            (
-                admission.cluster_queue.clone(),
-                assignments
-                    .iter()
-                    .flat_map(|assigned| assigned.flavors.values().cloned())
-                    .collect(),
-                end,
-            )
-        });
-        Self {
-            gpus: workload.gpus(),
-            namespace: workload.namespace,
-            workload: queued.name.clone(),
-            kind: workload.kind,
-            name: workload.name,
-            queue: queued.queue.clone(),
-            created: queued.created,
-            team,
-            stages,
-            holds,
+    /// The LocalQueues that point at this ClusterQueue.
+    pub(super) fn local_queues_of(
+        &self,
+        queue: &ClusterQueue,
+    ) -> impl Iterator<Item = &LocalQueue> {
+        self.local_queues.iter().filter(|local| local.spec.cluster_queue == queue.metadata.name)
+    }
+
+    /// The ClusterQueues that the filter's namespace can reach, or all of them if it names none.
+    pub(super) fn cluster_queues_for(&self, filter: &ViewFilter) -> Vec<&ClusterQueue> {
+        let is_reachable = |queue: &&ClusterQueue| self.local_queues_of(queue).next().is_some();
+        self.cluster_queues
+            .iter()
+            .filter(|queue| filter.namespace.is_none() || is_reachable(queue))
+            .collect()
+    }
+
+    pub(super) fn suggestions(&self) -> Suggestions {
+        Suggestions {
+            namespaces: distinct(self.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
+            teams: distinct(self.workloads.iter().filter_map(|workload| workload.team.as_deref())),
+            queues: distinct(self.workloads.iter().map(|workload| workload.queue.as_str())),
         }
     }
+}
+
+impl ListedPod {
+    fn read(object: Value, catalogue: &Catalogue) -> Option<Self> {
+        let requests = PodSet::read("", 1, &Field::root(&Json::of(&object)), catalogue);
+        let pod: Pod = decode(object).ok()?;
+        Some(Self {
+            gpus: if pod.has_ended() {
+                Gpus::ZERO
+            } else {
+                requests.map_or(Gpus::ZERO, |set| set.gpus)
+            },
+            summary: PodSummary::of(&pod),
+            namespace: pod.metadata.namespace,
+            node: pod.spec.node_name,
+        })
+    }
+}
+
+/// `pods` is None if the viewer may not list them.
+async fn read_workloads(
+    reader: &mut ClusterReader,
+    namespace: Option<&str>,
+    snapshot: &Snapshot,
+    checks: &[AdmissionCheck],
+    pods: Option<&[ListedPod]>,
+) -> Result<Vec<WorkloadSummary>, ApiError> {
+    let mut pods_by_key: HashMap<(&str, &str), Vec<&PodSummary>> = HashMap::new();
+    for pod in pods.into_iter().flatten() {
+        for key in &pod.summary.lookup_keys {
+            pods_by_key.entry((&pod.namespace, key)).or_default().push(&pod.summary);
+        }
+    }
+    let summarise = |object| {
+        let workload = ParsedWorkload::read(object, &snapshot.settings.accelerators)?;
+        let found = workload
+            .pod_lookup_keys()
+            .find_map(|key| pods_by_key.get(&(workload.model.namespace.as_str(), key.as_str())));
+        let own_pods = pods.is_some().then_some(found.map_or(&[][..], Vec::as_slice));
+        let progress = JobProgress::of_workload(&workload, checks, own_pods);
+        Some(WorkloadSummary::of(&workload, progress, snapshot))
+    };
+    let mut workloads =
+        objects::list_converted(reader, WORKLOADS, namespace, summarise).await?.unwrap_or_default();
+    workloads.sort_by(|a, b| {
+        (b.created, &a.job.namespace, &a.workload).cmp(&(a.created, &b.job.namespace, &b.workload))
+    });
+    Ok(workloads)
+}
+
+/// `all_pods` is None unless the pods of all namespaces were read.
+async fn read_nodes(
+    reader: &mut ClusterReader,
+    catalogue: &Catalogue,
+    all_pods: Option<&[ListedPod]>,
+) -> Result<Vec<GpuNode>, ApiError> {
+    let mut requested_by_node: HashMap<&str, Gpus> = HashMap::new();
+    for pod in all_pods.into_iter().flatten() {
+        *requested_by_node.entry(&pod.node).or_default() += pod.gpus;
+    }
+    let convert = |object| {
+        let node: Node = decode(object).ok()?;
+        let accelerators =
+            pod::resources(&Field::root(&Json::of(&node.status.allocatable)), catalogue).ok()?;
+        let first_resource = accelerators.keys().next()?;
+        let model = catalogue.model_labels().find_map(|key| node.metadata.label_or_annotation(key));
+        let requested =
+            requested_by_node.get(node.metadata.name.as_str()).copied().unwrap_or_default();
+        Some(GpuNode {
+            model: model.unwrap_or(first_resource).to_owned(),
+            gpus: accelerators.values().copied().sum(),
+            is_usable: node.status.conditions.is_true("Ready") && !node.spec.unschedulable,
+            requested: all_pods.is_some().then_some(requested),
+        })
+    };
+    Ok(objects::list_converted(reader, NODES, None, convert).await?.unwrap_or_default())
+}
+
+impl WorkloadSummary {
+    fn of(parsed: &ParsedWorkload, stages: JobProgress, snapshot: &Snapshot) -> Self {
+        let queued = &parsed.model;
+        let assignments =
+            queued.admission.as_ref().map_or(&[][..], |admission| &admission.assignments);
+        let mut job = queued.as_workload(None, assignments);
+        claims::count(&mut job, &snapshot.facts, &snapshot.settings.accelerators);
+        let reservation = match &queued.admission {
+            Some(admission) if queued.is_running() => Some(QuotaReservation {
+                cluster_queue: admission.cluster_queue.clone(),
+                flavors: parsed.assigned_flavors().cloned().collect(),
+                deadline: parsed.deadline(),
+            }),
+            _ => None,
+        };
+        Self {
+            team: team(queued, &job, snapshot),
+            gpus: job.gpus().number(),
+            job: JobRef { namespace: job.namespace, kind: job.kind, name: job.name },
+            workload: queued.name.clone(),
+            queue: queued.queue.clone(),
+            created: queued.created,
+            stages,
+            reservation,
+        }
+    }
+}
+
+/// The team that the last decision recorded, or else the Namespace's, or else the job's own label.
+fn team(queued: &KueueWorkload, job: &Workload, snapshot: &Snapshot) -> Option<String> {
+    if let Some(team) = Note::on(queued).and_then(|annotation| annotation.team) {
+        return Some(team);
+    }
+    let policy = snapshot.matching(&queued.namespace, true).next();
+    let key = policy.map_or("team", |(policy, _)| policy.team_key());
+    let namespace = snapshot.facts.namespaces.get(&queued.namespace).ok().flatten();
+    let of_namespace =
+        namespace.and_then(|namespace| namespace.labels.get(key)).map(String::as_str);
+    // A pod set that Kueue adds, such as a RayJob's submitter, has no labels, so any pod set will do.
+    let of_any_pod_set = job.pod_sets.iter().find_map(|set| labels::value(&set.labels, key));
+    of_namespace.or(job.label(key)).or(of_any_pod_set).map(str::to_owned)
 }

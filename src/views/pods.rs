@@ -1,19 +1,52 @@
-//! A pod reduced to whether it has a node, and how it fares there.
+//! A pod, reduced to whether it has a node and whether its containers run.
 
-use serde_json::Value;
+use serde::Serialize;
 
-use super::stages::Condition;
-use crate::api::loose::Loose;
+use crate::api::builtin::{ContainerStatus, Pod};
+use crate::api::meta::StatusCondition;
 use crate::model::keys;
+use crate::model::time::Time;
 
-/// Reasons for which a container waits that pass by themselves.
+/// The reasons for which a container waits during a normal start.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+/// The labels and annotations with which a pod names its Workload.
+const WORKLOAD_NAME_KEYS: [&str; 3] =
+    ["kueue.x-k8s.io/workload", "kueue.x-k8s.io/prebuilt-workload-name", keys::POD_GROUP];
+
+/// What explains a state: a status condition, a container's state, an Event or a decision.
+#[derive(Clone, Debug, Serialize)]
+pub struct Observation {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub reason: String,
+    pub message: String,
+    pub since: Option<Time>,
+}
+
+impl Observation {
+    pub fn new(kind: &str, reason: &str, message: &str, since: Option<Time>) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+            since,
+        }
+    }
+}
+
+impl From<&StatusCondition> for Observation {
+    fn from(condition: &StatusCondition) -> Self {
+        let kind = format!("{}={}", condition.kind, condition.status);
+        Self::new(&kind, &condition.reason, &condition.message, condition.last_transition_time)
+    }
+}
 
 #[derive(Clone, Debug)]
-pub struct Pod {
+pub struct PodSummary {
     pub name: String,
-    /// The names and uids by which a Workload, or its job, finds it.
-    pub ties: Vec<String>,
+    /// What a Workload or a job can find this pod by: the Workload names that it carries, the uids
+    /// of its owners, and its own uid.
+    pub lookup_keys: Vec<String>,
     pub state: PodState,
 }
 
@@ -21,85 +54,87 @@ pub struct Pod {
 pub enum PodState {
     Gated,
     /// The scheduler has not looked at it yet.
-    Unplaced,
-    Unschedulable(Condition),
+    NotScheduled,
+    Unschedulable(Observation),
     Starting,
     Running,
     Succeeded,
-    /// With the container, if it has written a log.
-    Failing(Condition, Option<String>),
+    Failing {
+        cause: Observation,
+        /// The failing container, if it has run and so has a log.
+        container: Option<String>,
+    },
 }
 
-impl Pod {
-    pub fn of(pod: &Value) -> Self {
-        let marks =
-            ["kueue.x-k8s.io/workload", "kueue.x-k8s.io/prebuilt-workload-name", keys::POD_GROUP];
-        let owners = pod.items("/metadata/ownerReferences").iter().map(|owner| owner.text("/uid"));
-        let ties = marks.iter().filter_map(|key| pod.mark(key)).chain(owners).chain([pod.uid()]);
+impl PodSummary {
+    pub fn of(pod: &Pod) -> Self {
+        let metadata = &pod.metadata;
+        let workloads =
+            WORKLOAD_NAME_KEYS.iter().filter_map(|key| metadata.label_or_annotation(key));
+        let owners = metadata.owner_references.iter().map(|owner| owner.uid.as_str());
+        let lookup_keys = workloads.chain(owners).chain([metadata.uid.as_str()]);
         Self {
-            name: pod.name().to_owned(),
-            ties: ties.map(str::to_owned).collect(),
+            name: metadata.name.clone(),
+            lookup_keys: lookup_keys.map(str::to_owned).collect(),
             state: state(pod),
         }
     }
 }
 
-fn state(pod: &Value) -> PodState {
-    let scheduled = pod.condition("PodScheduled");
-    let mut containers = pod
-        .items("/status/initContainerStatuses")
-        .iter()
-        .chain(pod.items("/status/containerStatuses"));
-    match pod.text("/status/phase") {
-        "Succeeded" => PodState::Succeeded,
-        phase
-            if let Some(trouble) =
-                containers.find_map(|status| trouble(status, phase == "Failed")) =>
-        {
-            trouble
-        }
-        "Failed" => {
-            let (reason, message) = (pod.text("/status/reason"), pod.text("/status/message"));
-            PodState::Failing(
-                Condition::new("Pod", reason, message, pod.time("/status/startTime")),
-                None,
-            )
-        }
-        "Running" => PodState::Running,
-        _ if !pod.items("/spec/schedulingGates").is_empty() => PodState::Gated,
-        _ if scheduled.text("/status") == "False"
-            && scheduled.text("/reason") != "SchedulingGated" =>
-        {
-            PodState::Unschedulable(Condition::of(scheduled))
-        }
-        _ if pod.text("/spec/nodeName").is_empty() => PodState::Unplaced,
-        _ => PodState::Starting,
+fn state(pod: &Pod) -> PodState {
+    let status = &pod.status;
+    if status.phase == "Succeeded" {
+        return PodState::Succeeded;
+    }
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    if let Some(failure) = containers.find_map(|container| container_failure(pod, container)) {
+        return failure;
+    }
+    let unschedulable = status
+        .conditions
+        .get("PodScheduled")
+        .filter(|scheduled| scheduled.is_false() && scheduled.reason != "SchedulingGated");
+    if status.phase == "Failed" {
+        let cause = Observation::new("Pod", &status.reason, &status.message, status.start_time);
+        PodState::Failing { cause, container: None }
+    } else if status.phase == "Running" {
+        PodState::Running
+    } else if !pod.spec.scheduling_gates.is_empty() {
+        PodState::Gated
+    } else if let Some(condition) = unschedulable {
+        PodState::Unschedulable(condition.into())
+    } else if pod.spec.node_name.is_empty() {
+        PodState::NotScheduled
+    } else {
+        PodState::Starting
     }
 }
 
-fn trouble(status: &Value, has_failed: bool) -> Option<PodState> {
-    let (name, waiting) = (status.text("/name"), status.at("/state/waiting"));
-    let ended = [status.at("/state/terminated"), status.at("/lastState/terminated")]
-        .into_iter()
-        .find(|ended| !ended.is_null());
-    let exit = ended.filter(|ended| *ended.at("/exitCode") != 0);
-    let reason = match waiting.text("/reason") {
-        "" => exit.filter(|_| has_failed)?.text("/reason"),
+/// A container is failing if it waits for an unusual reason, or if it exited with an error and its
+/// pod has failed.
+fn container_failure(pod: &Pod, container: &ContainerStatus) -> Option<PodState> {
+    let waiting = &container.state.waiting;
+    let terminated =
+        container.state.terminated.as_ref().or(container.last_state.terminated.as_ref());
+    let bad_exit = terminated.filter(|terminated| terminated.exit_code != 0);
+    let reason = match waiting.reason.as_str() {
+        "" if pod.status.phase == "Failed" => &bad_exit?.reason,
+        "" => return None,
         reason if STARTING.contains(&reason) => return None,
         reason => reason,
     };
-    let message = match exit {
-        Some(exit) => format!(
-            "exit code {} ({}) {}",
-            exit.at("/exitCode"),
-            exit.text("/reason"),
-            exit.text("/message")
-        ),
-        None => waiting.text("/message").to_owned(),
+    let message = match bad_exit {
+        Some(exit) => format!("exit code {} ({}) {}", exit.exit_code, exit.reason, exit.message),
+        None => waiting.message.clone(),
     };
-    let since = exit.and_then(|exit| exit.time("/finishedAt"));
-    Some(PodState::Failing(
-        Condition::new(&format!("Container {name}"), reason, message.trim(), since),
-        exit.map(|_| name.to_owned()),
-    ))
+    let since = bad_exit.and_then(|exit| exit.finished_at);
+    Some(PodState::Failing {
+        cause: Observation::new(
+            &format!("Container {}", container.name),
+            reason,
+            message.trim(),
+            since,
+        ),
+        container: bad_exit.is_some().then(|| container.name.clone()),
+    })
 }

@@ -2,113 +2,134 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde::Deserialize;
 
-use crate::api::loose::Loose;
-use crate::model::{decimal, quantity};
+use crate::api::kueue::{ClusterQueue, PodSet, ResourceList, Workload};
+use crate::model::decimal;
 
-/// One resource of one flavor in one ClusterQueue. Amounts are in thousandths.
+/// The quota for one resource of one flavor in one ClusterQueue. Amounts are in thousandths.
 #[derive(Clone, Debug)]
-pub struct Quota {
+pub struct FlavorQuota {
     pub flavor: String,
     pub resource: String,
     pub nominal: u64,
-    /// None without a cohort; `u64::MAX` where only the cohort limits it.
-    pub may_borrow: Option<u64>,
     pub reserved: u64,
     pub borrowed: u64,
+    borrowing: Borrowing,
 }
 
-impl Quota {
-    pub fn all_of(queue: &Value) -> Vec<Self> {
-        fn named<'a>(list: &'a [Value], name: &str) -> &'a Value {
-            list.iter().find(|item| item.text("/name") == name).unwrap_or(&Value::Null)
-        }
-        let flavors =
-            queue.items("/spec/resourceGroups").iter().flat_map(|group| group.items("/flavors"));
-        let pairs = flavors.flat_map(|flavor| {
-            flavor.items("/resources").iter().map(move |quota| (flavor.text("/name"), quota))
-        });
-        let quota = |(flavor, quota): (&str, &Value)| {
-            let used = named(
-                named(queue.items("/status/flavorsReservation"), flavor).items("/resources"),
-                quota.text("/name"),
-            );
-            Self {
-                flavor: flavor.to_owned(),
-                resource: quota.text("/name").to_owned(),
-                nominal: milli(quota.at("/nominalQuota")),
-                may_borrow: (!queue.text("/spec/cohortName").is_empty())
-                    .then(|| quota.get("borrowingLimit").map_or(u64::MAX, milli)),
-                reserved: milli(used.at("/total")),
-                borrowed: milli(used.at("/borrowed")),
+#[derive(Clone, Copy, Debug)]
+enum Borrowing {
+    /// The queue is in no cohort.
+    Never,
+    UpTo(u64),
+    /// Only the cohort's unused quota limits it.
+    Unlimited,
+}
+
+impl FlavorQuota {
+    pub fn all_of(queue: &ClusterQueue) -> Vec<Self> {
+        let mut quotas = Vec::new();
+        for flavor in queue.flavors() {
+            for resource in &flavor.resources {
+                let usage = queue.reservation(&flavor.name, &resource.name);
+                quotas.push(Self {
+                    flavor: flavor.name.clone(),
+                    resource: resource.name.clone(),
+                    nominal: resource.nominal_quota.milli(),
+                    reserved: usage.map_or(0, |usage| usage.total.milli()),
+                    borrowed: usage.map_or(0, |usage| usage.borrowed.milli()),
+                    borrowing: match (queue.cohort(), &resource.borrowing_limit) {
+                        (None, _) => Borrowing::Never,
+                        (Some(_), Some(limit)) => Borrowing::UpTo(limit.milli()),
+                        (Some(_), None) => Borrowing::Unlimited,
+                    },
+                });
             }
-        };
-        pairs.map(quota).collect()
+        }
+        quotas
     }
 
+    /// The nominal quota that is not reserved.
     pub fn free(&self) -> u64 {
         self.nominal.saturating_sub(self.reserved)
     }
 
-    pub fn show(&self, amount: u64) -> String {
-        show(&self.resource, amount)
+    pub fn format(&self, amount: u64) -> String {
+        format_amount(&self.resource, amount)
     }
 
-    pub fn borrowing(&self) -> Option<String> {
-        self.may_borrow.map(|most| {
-            if most == u64::MAX {
-                "any unused".to_owned()
-            } else {
-                format!("up to {}", self.show(most))
-            }
-        })
-    }
-}
-
-pub fn milli(quantity: &Value) -> u64 {
-    quantity::milli(&quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned))
-        .unwrap_or(0)
-}
-
-/// Bytes in Gi, and anything else as a number.
-pub fn show(resource: &str, milli: u64) -> String {
-    match resource == "memory"
-        || resource.ends_with("storage")
-        || resource.starts_with("hugepages-")
-    {
-        true => format!("{}Gi", decimal::format(milli.into(), 1000 << 30, 0, 2)),
-        false => decimal::format(milli.into(), 1000, 0, 3),
+    /// How much the queue may borrow, in words. Returns None if it is in no cohort.
+    pub fn borrowing_limit(&self) -> Option<String> {
+        match self.borrowing {
+            Borrowing::Never => None,
+            Borrowing::UpTo(limit) => Some(format!("up to {}", self.format(limit))),
+            Borrowing::Unlimited => Some("any unused".to_owned()),
+        }
     }
 }
 
-/// What all the pods of one of a Workload's pod sets ask for: by Kueue's count, where it has given one.
-pub fn requests(workload: &Value, set: &Value) -> BTreeMap<String, u64> {
-    let counted = |list: &str, field: &str| {
-        let entry =
-            workload.items(list).iter().find(|entry| entry.at("/name") == set.at("/name"))?;
-        Some(
-            entry
-                .members(field)
-                .map(|(resource, amount)| (resource.clone(), milli(amount)))
-                .collect(),
-        )
+/// Formats bytes in Gi, and any other resource as a plain number.
+pub fn format_amount(resource: &str, milli: u64) -> String {
+    if resource == "memory" || resource.ends_with("storage") || resource.starts_with("hugepages-") {
+        format!("{}Gi", decimal::format(milli.into(), 1000 << 30, 0, 2))
+    } else {
+        decimal::format(milli.into(), 1000, 0, 3)
+    }
+}
+
+/// What all the pods of one pod set ask for, in thousandths. Kueue's own count is used if the
+/// status has one. Otherwise the containers' requests are added up.
+pub fn requests(workload: &Workload, set: &PodSet) -> BTreeMap<String, u64> {
+    let status = &workload.status;
+    let mut assignments =
+        status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+    let admitted = assignments.find(|assignment| assignment.name == set.name);
+    let pending = status.resource_requests.iter().find(|request| request.name == set.name);
+    let counted = match (admitted, pending) {
+        (Some(assignment), _) => &assignment.resource_usage,
+        (None, Some(request)) => &request.resources,
+        (None, None) => return container_requests(set),
     };
-    counted("/status/admission/podSetAssignments", "/resourceUsage")
-        .or_else(|| counted("/status/resourceRequests", "/resources"))
-        .unwrap_or_else(|| {
-            let (mut total, count) =
-                (BTreeMap::<String, u64>::new(), set.at("/count").as_u64().unwrap_or(1));
-            for container in set.items("/template/spec/containers") {
-                let own: BTreeMap<_, _> = container
-                    .members("/resources/limits")
-                    .chain(container.members("/resources/requests"))
-                    .collect();
-                for (resource, amount) in own {
-                    let total = total.entry(resource.clone()).or_default();
-                    *total = total.saturating_add(milli(amount).saturating_mul(count));
-                }
-            }
-            total
-        })
+    counted.iter().map(|(resource, amount)| (resource.clone(), amount.milli())).collect()
+}
+
+fn container_requests(set: &PodSet) -> BTreeMap<String, u64> {
+    let template = PodTemplate::deserialize(&set.template).unwrap_or_default();
+    let mut totals = BTreeMap::<String, u64>::new();
+    for Container { resources } in template.spec.containers {
+        // A request defaults to its limit.
+        let requests: ResourceList =
+            resources.limits.into_iter().chain(resources.requests).collect();
+        for (resource, amount) in requests {
+            let total = totals.entry(resource).or_default();
+            *total = total.saturating_add(amount.milli().saturating_mul(set.count()));
+        }
+    }
+    totals
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodTemplate {
+    spec: TemplateSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TemplateSpec {
+    containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    resources: ContainerResources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerResources {
+    limits: ResourceList,
+    requests: ResourceList,
 }

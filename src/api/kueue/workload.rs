@@ -82,7 +82,7 @@ pub struct PodSetAssignment {
     /// The flavor of each resource.
     pub flavors: Labels,
     /// The total over all the pods of the set.
-    pub resource_usage: Option<ResourceList>,
+    pub resource_usage: ResourceList,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

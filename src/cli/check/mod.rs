@@ -1,21 +1,18 @@
 //! `gpugate check`: the webhook's answer for files.
 
-mod ci;
-mod render;
-mod report;
+mod github;
+mod junit;
+mod text;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use clap::{Args, ValueEnum};
 
-use self::report::Report;
-use super::{Home, Outcome, block_on, output};
-use crate::api::POLICIES;
-use crate::cluster::reader::ClusterReader;
-use crate::manifest::{self, Document, ManifestError, load};
-use crate::policy::snapshot::{Snapshot, Source};
+use super::{ExitStatus, InstallationArgs, block_on, output};
+use crate::manifest::load;
+use crate::model::prose::{joined, printable};
+use crate::views::check::{CheckFiles, CheckReport, RuleState, Strictness};
 use crate::views::installation;
 
 #[derive(Args)]
@@ -43,7 +40,7 @@ pub struct Options {
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
     #[command(flatten)]
-    home: Home,
+    installation: InstallationArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -55,104 +52,44 @@ enum Format {
     Junit,
 }
 
-pub fn run(options: &Options) -> anyhow::Result<Outcome> {
-    let (mut broken, mut errors) = (Vec::new(), Vec::new());
-    let inputs = load::readable(manifest::read(&options.paths), &mut broken);
-    // Most likely a generator upstream of us has failed. kubectl refuses this too.
-    if inputs.is_empty() && broken.is_empty() {
-        bail!("there is no object to check: the input is empty, or holds only comments");
-    }
-    let files = Files {
-        options,
-        named: load::readable(manifest::read(&options.policy), &mut errors),
-        inputs,
+pub fn run(options: &Options) -> anyhow::Result<ExitStatus> {
+    let files = CheckFiles::read(&options.paths, &options.policy)?;
+    let report = if options.cluster {
+        block_on(check_live(files, options))?
+    } else {
+        let settings = load::settings(options.config.as_deref())?;
+        files.check_offline(settings, options.namespace.as_deref().unwrap_or("default"))
     };
-    let report = match options.cluster {
-        true => block_on(files.check_live(&mut errors))?,
-        false => {
-            let mut snapshot =
-                Snapshot::new(Source::Files, Arc::new(load::settings(options.config.as_deref())?));
-            let namespace = options.namespace.as_deref().unwrap_or("default");
-            files.give(&mut snapshot, namespace, &mut errors);
-            files.check(&snapshot, namespace)
-        }
-    };
-    // An answer under half of the policies would be wrong, so none is given.
-    let (is_sound, has_policy) = (errors.is_empty(), report.is_some());
-    let mut report = report.filter(|_| is_sound).unwrap_or_default();
-    report.errors.splice(..0, broken.into_iter().chain(errors));
-    report.errors.iter().for_each(output::error);
+    output::errors(&report.errors);
     ensure!(
-        has_policy || !is_sound,
+        report.rules != RuleState::NoPolicy,
         "there is no GPUAdmissionPolicy to check against; name a file that has one with --policy"
     );
+    let strictness = if options.strict { Strictness::Strict } else { Strictness::Normal };
     match options.output {
         Format::Json => output::print_json(&report)?,
-        Format::Junit => output::print(&ci::junit(&report, options.strict))?,
-        Format::Github => output::print(&ci::github(&report))?,
-        Format::Text if is_sound => output::print(&render::text(&report))?,
+        Format::Junit => output::print(&junit::render(&report, strictness)?)?,
+        Format::Github => output::print(&github::render(&report))?,
+        Format::Text if report.rules == RuleState::Valid => output::print(&text::render(&report))?,
         Format::Text => {}
     }
-    Ok(report.outcome(options.strict))
+    Ok(if !report.errors.is_empty() {
+        ExitStatus::CouldNotRun
+    } else if report.fails(strictness) {
+        ExitStatus::Problem
+    } else {
+        ExitStatus::Success
+    })
 }
 
-struct Files<'a> {
-    options: &'a Options,
-    inputs: Vec<Document>,
-    /// Those under `--policy`.
-    named: Vec<Document>,
-}
-
-impl Files<'_> {
-    fn has_own_policies(&self) -> bool {
-        self.options.policy.is_empty() && !self.options.cluster
+async fn check_live(files: CheckFiles, options: &Options) -> anyhow::Result<CheckReport> {
+    let cluster = options.installation.open().await?;
+    let mut reader = installation::reader(&cluster, options.config.as_deref()).await?;
+    let namespace = options.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let report = files.check_live(&mut reader, namespace).await?;
+    if !reader.forbidden.is_empty() {
+        let hidden = printable(&joined(&reader.forbidden, "or"));
+        output::warning(format_args!("you are not allowed to see {hidden}"));
     }
-
-    fn give(&self, snapshot: &mut Snapshot, namespace: &str, errors: &mut Vec<ManifestError>) {
-        let sources = if self.has_own_policies() { &self.inputs } else { &self.named };
-        load::add_rules(snapshot, sources, errors);
-        // A Namespace beside a job is applied with it. One under --policy comes later here, and wins.
-        let beside = self
-            .inputs
-            .iter()
-            .filter(|document| !self.has_own_policies() && load::comes_with_jobs(document));
-        load::add_facts(snapshot, beside.chain(sources), namespace, errors);
-    }
-
-    /// None without a policy.
-    fn check(&self, snapshot: &Snapshot, namespace: &str) -> Option<Report> {
-        let mut report = Some(Report::default()).filter(|_| !snapshot.policies().is_empty())?;
-        // Policies among the checked files are checked themselves, also where they are not applied.
-        for one in self.inputs.chunks(1).filter(|_| !self.has_own_policies()) {
-            load::add_rules(
-                &mut Snapshot::new(Source::Files, Arc::clone(&snapshot.settings)),
-                one,
-                &mut report.errors,
-            );
-        }
-        self.inputs.iter().for_each(|document| report.add(document, snapshot, namespace));
-        Some(report)
-    }
-
-    async fn check_live(&self, errors: &mut Vec<ManifestError>) -> anyhow::Result<Option<Report>> {
-        let mut survey: ClusterReader =
-            installation::reader(&self.options.home.open().await?, self.options.config.as_deref())
-                .await?;
-        let namespace =
-            self.options.namespace.clone().unwrap_or(survey.client.default_namespace().to_owned());
-        survey.read_rules(None).await?;
-        ensure!(
-            !survey.forbidden.iter().any(|what| what == POLICIES.plural),
-            "you may not list {}; ask for the role gpugate-viewer, or use --policy without --cluster",
-            POLICIES.plural
-        );
-        self.give(&mut survey.snapshot, &namespace, errors);
-        loop {
-            let report = self.check(&survey.snapshot, &namespace);
-            if !survey.read_missing(report.iter().flat_map(|report| report.needs.clone())).await? {
-                output::warn_unseen(&survey.forbidden);
-                return Ok(report);
-            }
-        }
-    }
+    Ok(report)
 }

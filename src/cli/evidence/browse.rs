@@ -1,34 +1,33 @@
 //! `evidence list` and `evidence show`.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 
-use anyhow::bail;
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cli::Outcome;
+use crate::cli::ExitStatus;
 use crate::cli::output::{self, Format};
-use crate::evidence::entry::Body;
 use crate::model::prose::{printable, quoted};
-use crate::views::decisions::Line;
-use crate::views::decisions::export::Source;
+use crate::views::decisions::{
+    self, DecisionDetail, DecisionFilter, DecisionSummary, JournalExport,
+};
+use crate::views::filter::ViewFilter;
 
 #[derive(Args)]
-pub struct Filter {
-    /// Only this job's: NAME or KIND/NAME, or its Workload's name
+pub struct ListOptions {
+    /// Only the decisions on this job: NAME or KIND/NAME, or its Workload's name
     #[arg(value_name = "JOB")]
     job: Option<String>,
-    /// Only this namespace's
+    /// Only the decisions in this namespace
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Only this team's
+    /// Only this team's decisions
     #[arg(long)]
     team: Option<String>,
-    /// Only these outcomes
+    /// Only the decisions with this outcome
     #[arg(long, value_parser = ["ALLOW", "HOLD", "DENY"], ignore_case = true)]
     decision: Option<String>,
-    /// Only the newest so many
+    /// Only this many of the newest decisions
     #[arg(long, value_name = "COUNT")]
     last: Option<usize>,
     /// Read an export, not the cluster
@@ -36,110 +35,78 @@ pub struct Filter {
     pub file: Option<PathBuf>,
 }
 
-impl Filter {
-    fn admits(&self, line: &Line) -> bool {
-        let is_job = |job: &String| {
-            line.owner.eq_ignore_ascii_case(job)
-                || line.workload == *job
-                || line.owner.split_once('/').is_some_and(|(_, name)| name == job)
-        };
-        self.job.as_ref().is_none_or(is_job)
-            && self.namespace.as_ref().is_none_or(|namespace| *namespace == line.namespace)
-            && (self.team.is_none() || self.team == line.team)
-            && self.decision.as_ref().is_none_or(|wanted| {
-                wanted.eq_ignore_ascii_case(&line.decision.outcome.to_string())
-            })
-    }
-}
-
-pub fn list(source: Source, filter: &Filter, format: Format) -> anyhow::Result<Outcome> {
-    let mut lines = VecDeque::new();
-    source.entries(|entry, _| {
-        if let Body::Decision(evidence) = &entry.body {
-            lines.extend(Some(Line::of(&entry, evidence)).filter(|line| filter.admits(line)));
-            if filter.last.is_some_and(|last| lines.len() > last) {
-                lines.pop_front();
-            }
-        }
-        Ok(())
-    })?;
-    let row = |line: &Line| {
-        let (id, code) =
-            (line.id.chars().take(12).collect(), line.decision.code.map(|code| code.to_string()));
-        let team = line.team.clone().unwrap_or_default();
-        vec![
-            line.time.to_string(),
-            id,
-            line.namespace.clone(),
-            line.owner.clone(),
-            team,
-            line.gpus.to_string(),
-            line.decision.outcome.to_string(),
-            code.unwrap_or_default(),
-        ]
-    };
+pub fn list(
+    export: JournalExport,
+    options: ListOptions,
+    format: Format,
+) -> anyhow::Result<ExitStatus> {
+    let ListOptions { job, namespace, team, decision, last, .. } = options;
+    let owner = ViewFilter { namespace, team, ..ViewFilter::default() };
+    let decisions =
+        decisions::list(export, &DecisionFilter { job, owner, outcome: decision, last })?;
     match format {
-        Format::Json => output::print_json(&json!({"decisions": lines}))?,
-        Format::Text if lines.is_empty() => output::print("No decisions found.\n")?,
+        Format::Json => output::print_json(&json!({"decisions": decisions}))?,
+        Format::Text if decisions.is_empty() => output::print("No decisions found.\n")?,
         Format::Text => output::print_table(
             &["TIME", "ID", "NAMESPACE", "JOB", "TEAM", "GPUS", "DECISION", "CODE"],
-            lines.iter().map(row),
+            decisions.iter().map(cells),
         )?,
     }
-    Ok(Outcome::Fine)
+    Ok(ExitStatus::Success)
 }
 
-pub fn show(source: Source, id: &str, format: Format) -> anyhow::Result<Outcome> {
-    let mut found = Vec::new();
-    source.entries(|entry, value| {
-        if let Body::Decision(evidence) = &entry.body {
-            found.extend(
-                Some((Line::of(&entry, evidence), value))
-                    .filter(|(line, _)| line.id.starts_with(id) && found.len() < 2),
-            );
-        }
-        Ok(())
-    })?;
-    let (line, entry) = match found.as_slice() {
-        [one] => one,
-        [] => {
-            output::error(format_args!(
-                "the journal has no decision {}. One made at `kubectl apply` is in gpugate's log instead",
-                quoted(id)
-            ));
-            return Ok(Outcome::Problem);
-        }
-        _ => bail!("several decisions start with {}; give more of the id", quoted(id)),
+fn cells(summary: &DecisionSummary) -> Vec<String> {
+    vec![
+        summary.time.to_string(),
+        summary.short_id(),
+        summary.namespace.clone(),
+        summary.owner.clone(),
+        summary.team.clone().unwrap_or_default(),
+        summary.gpus.to_string(),
+        summary.decision.outcome.to_string(),
+        summary.decision.code.map(|code| code.to_string()).unwrap_or_default(),
+    ]
+}
+
+pub fn show(export: JournalExport, id: &str, format: Format) -> anyhow::Result<ExitStatus> {
+    let Some(detail) = decisions::find(export, id)? else {
+        output::error(format_args!(
+            "the journal has no decision {}. A decision made at `kubectl apply` is in gpugate's \
+             log instead",
+            quoted(id)
+        ));
+        return Ok(ExitStatus::Problem);
     };
-    if format == Format::Json {
-        return Ok(output::print_json(entry).map(|()| Outcome::Fine)?);
+    match format {
+        Format::Json => output::print_json(&detail.entry)?,
+        Format::Text => print_detail(detail)?,
     }
-    let detail = |pointer: &str| match entry.pointer(pointer) {
-        Some(Value::String(text)) => text.clone(),
-        Some(Value::Array(items)) => {
-            items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")
-        }
-        _ => String::new(),
-    };
+    Ok(ExitStatus::Success)
+}
+
+fn print_detail(detail: DecisionDetail) -> std::io::Result<()> {
+    let summary = detail.summary;
     let fields = [
-        ("Decision", format!("{} {}", line.decision.outcome, line.id)),
-        ("Time", line.time.to_string()),
-        ("Job", format!("{} in {} (Workload {})", line.owner, line.namespace, line.workload)),
-        ("Team", detail("/envelope/details/team")),
-        ("Submitter", detail("/envelope/details/submitter")),
-        ("GPUs", line.gpus.to_string()),
-        ("Flavors", detail("/envelope/details/flavors")),
-        ("Policies", detail("/envelope/details/policies")),
-        ("Versions", detail("/envelope/policy_version")),
-        ("Exceptions", detail("/envelope/details/exceptions")),
-        ("Reason", line.decision.message.clone()),
-        ("Entry", format!("{} {}", line.seq, detail("/hash"))),
+        ("Decision:", format!("{} {}", summary.decision.outcome, summary.id)),
+        ("Time:", summary.time.to_string()),
+        (
+            "Job:",
+            format!("{} in {} (Workload {})", summary.owner, summary.namespace, summary.workload),
+        ),
+        ("Team:", summary.team.unwrap_or_default()),
+        ("Submitter:", detail.submitter),
+        ("GPUs:", summary.gpus.to_string()),
+        ("Flavors:", detail.flavors.join(", ")),
+        ("Policies:", detail.policies.join(", ")),
+        ("Versions:", detail.policy_versions),
+        ("Exceptions:", detail.exceptions.join(", ")),
+        ("Reason:", summary.decision.message),
+        ("Entry:", format!("{} {}", summary.seq, detail.hash)),
     ];
-    let shown = fields.iter().filter(|(_, value)| !value.is_empty());
-    output::print(
-        &shown
-            .map(|(name, value)| format!("{:12}{}\n", format!("{name}:"), printable(value)))
-            .collect::<String>(),
-    )?;
-    Ok(Outcome::Fine)
+    for (label, value) in fields {
+        if !value.is_empty() {
+            output::print(&format!("{label:12}{}\n", printable(&value)))?;
+        }
+    }
+    Ok(())
 }

@@ -1,23 +1,22 @@
-//! `gpugate evidence`: reading and proving the check's decisions.
+//! `gpugate evidence`: listing, verifying and replaying the check's decisions.
 
 mod browse;
-mod prove;
+mod verify;
 
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
 use super::output::{self, Format};
-use super::{Home, Outcome};
-use crate::journal::keys;
-use crate::views::decisions::export::Source;
+use super::{ExitStatus, InstallationArgs};
+use crate::views::decisions::{JournalExport, SigningKeys};
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    home: Home,
+    installation: InstallationArgs,
     #[arg(short, long, value_enum, default_value = "text", global = true)]
     output: Format,
 }
@@ -25,8 +24,8 @@ pub struct Options {
 #[derive(Subcommand)]
 enum Command {
     /// List decisions, oldest first
-    List(browse::Filter),
-    /// Show one decision with all that it rested on
+    List(browse::ListOptions),
+    /// Show one decision with all of its inputs
     Show {
         /// The decision's id, or the start of it
         id: String,
@@ -36,7 +35,7 @@ enum Command {
     },
     /// Print the whole journal as JSON Lines
     Export,
-    /// Prove that the journal is whole, in order and signed
+    /// Verify that the journal is complete, in order and signed
     Verify {
         /// An export, an envelope, or - for standard input. Without it, the cluster's journal
         file: Option<PathBuf>,
@@ -59,52 +58,47 @@ enum Command {
     Keys,
 }
 
-async fn open(file: Option<&Path>, home: &Home) -> anyhow::Result<Source> {
+/// Opens the export in `file`, or else the cluster's journal.
+async fn open(
+    file: Option<&Path>,
+    installation: &InstallationArgs,
+) -> anyhow::Result<JournalExport> {
     match file {
-        Some(path) => Source::from_file(path),
-        None => Source::from_cluster(&home.open().await?).await,
+        Some(path) => JournalExport::from_file(path),
+        None => JournalExport::from_cluster(&installation.open().await?).await,
     }
 }
 
-pub async fn run(options: Options) -> anyhow::Result<Outcome> {
-    let (home, format) = (&options.home, options.output);
+pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
+    let (installation, format) = (&options.installation, options.output);
     match options.command {
         Command::List(filter) => {
-            browse::list(open(filter.file.as_deref(), home).await?, &filter, format)
+            browse::list(open(filter.file.as_deref(), installation).await?, filter, format)
         }
-        Command::Show { id, file } => browse::show(open(file.as_deref(), home).await?, &id, format),
+        Command::Show { id, file } => {
+            browse::show(open(file.as_deref(), installation).await?, &id, format)
+        }
         Command::Export => {
-            for batch in open(None, home).await?.batches {
+            for batch in open(None, installation).await?.batches {
                 output::print(&String::from_utf8_lossy(&batch?))?;
             }
-            Ok(Outcome::Fine)
+            Ok(ExitStatus::Success)
         }
         Command::Verify { file, key, head } => {
-            prove::verify(open(file.as_deref(), home).await, key.as_deref(), head, format)
+            verify::verify(open(file.as_deref(), installation).await, key.as_deref(), head, format)
         }
         Command::Replay { file, policy } => {
-            prove::replay(open(file.as_deref(), home).await?, &policy, format)
+            verify::replay(open(file.as_deref(), installation).await?, &policy, format)
         }
         Command::Keys => {
-            let cluster = home.open().await?;
-            let keys = keys::trusted(&cluster).await?;
-            anyhow::ensure!(
-                !keys.is_empty(),
-                crate::views::installation::no_journal_message(&cluster)
-            );
+            let keys = SigningKeys::read(&installation.open().await?).await?;
             match format {
-                Format::Text => {
-                    output::print(&keys.iter().map(|key| key.pem()).collect::<String>())?
-                }
-                Format::Json => {
-                    let keys: Vec<_> = keys
-                        .iter()
-                        .map(|key| serde_json::json!({"id": key.id(), "pem": key.pem()}))
-                        .collect();
-                    output::print_json(&serde_json::json!({"keys": keys}))?;
-                }
+                Format::Text => output::print(
+                    &keys.keys.iter().map(|key| key.pem.as_str()).collect::<String>(),
+                )?,
+                Format::Json => output::print_json(&keys)?,
             }
-            Ok(Outcome::Fine)
+            Ok(ExitStatus::Success)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The journal's lines, from the cluster or from a file.
+//! The journal as JSON Lines, from the cluster or from a file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -15,22 +15,23 @@ use crate::evidence::verify::Breach;
 use crate::manifest;
 use crate::views::installation;
 
-pub struct Source {
-    /// Each holds whole lines.
+pub struct JournalExport {
+    /// The text, in batches of whole lines.
     pub batches: Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>>>,
-    /// The cluster's list of keys. A file has none.
-    pub trusted: Option<Vec<PublicKey>>,
+    /// The keys that the cluster lists as trusted. It is None for a file.
+    pub(super) trusted_keys: Option<Vec<PublicKey>>,
 }
 
-impl Source {
+impl JournalExport {
     pub async fn from_cluster(cluster: &NamespacedClient) -> anyhow::Result<Self> {
         let (batches, trusted) = installation::read_journal(cluster, async |journal| {
             Ok((journal.export(cluster).await?, journal.trusted.clone()))
         })
         .await?;
-        Ok(Self { batches: Box::new(batches.map(|batch| Ok(batch?))), trusted: Some(trusted) })
+        Ok(Self { batches: Box::new(batches.map(|batch| Ok(batch?))), trusted_keys: Some(trusted) })
     }
 
+    /// The path `-` is standard input.
     pub fn from_file(path: &Path) -> anyhow::Result<Self> {
         let mut reader: Box<dyn BufRead> = match path.to_str() {
             Some("-") => Box::new(io::stdin().lock()),
@@ -49,11 +50,12 @@ impl Source {
                 Box::new(io::Cursor::new(manifest::decode(&bytes).map_err(anyhow::Error::msg)?));
         }
         let lines = reader.split(b'\n').map(|line| Ok([line?, b"\n".to_vec()].concat()));
-        Ok(Self { batches: Box::new(lines), trusted: None })
+        Ok(Self { batches: Box::new(lines), trusted_keys: None })
     }
 
-    /// Each value with the line that it starts on. One may span lines, as `jq` prints them.
-    pub fn values(
+    /// Calls `take` with each JSON value and the number of the line that it starts on. A value may
+    /// span several lines, as `jq` prints them.
+    pub fn for_each_value(
         self,
         mut take: impl FnMut(usize, Value) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
@@ -65,7 +67,7 @@ impl Source {
                     (starts_on, pending) = (number, Vec::new());
                 }
                 pending.extend_from_slice(line);
-                // Inside a spread-out value, only a brace at the margin can end it.
+                // A value that spans lines can only end at a brace in the first column.
                 if number > starts_on && !line.starts_with(b"}") && !line.starts_with(b"{") {
                     continue;
                 }
@@ -86,12 +88,12 @@ impl Source {
         }
     }
 
-    /// Each entry, with the value that it was read from. The head is left out.
-    pub fn entries(
+    /// Calls `take` with each entry and the JSON that it was read from. The head is skipped.
+    pub fn for_each_entry(
         self,
         mut take: impl FnMut(Entry, Value) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        self.values(|line, value| {
+        self.for_each_value(|line, value| {
             if value.get("type").is_some_and(|kind| kind == "head") {
                 return Ok(());
             }

@@ -1,40 +1,38 @@
-//! Use as a FOCUS 1.2 cost and usage dataset, which FinOps tools load beside cloud bills.
+//! Usage as a FOCUS 1.2 cost and usage dataset, which FinOps tools load beside cloud bills.
 
-use super::sheet;
-use crate::ledger::report::{By, Report, Totals};
+use super::spreadsheet;
+use super::view::UsageView;
+use crate::ledger::report::{By, Totals};
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::Period;
+use crate::views::job_ref::JobRef;
 
-pub const BY: [By; 8] =
+/// What a report must be grouped by for [`to_focus_csv`].
+pub const FOCUS_GROUPS: [By; 8] =
     [By::Day, By::Namespace, By::Workload, By::Team, By::User, By::Flavor, By::Price, By::Labels];
 
-pub fn to_csv(report: &Report, currency: &str, provider: &str) -> anyhow::Result<String> {
-    let line = |key: &[Option<String>], totals: &Totals| {
-        let key = key.iter().map(|value| sheet::text(value.as_deref().unwrap_or_default()));
-        columns(
-            key.collect::<Vec<_>>().try_into().unwrap_or_default(),
-            totals,
-            report,
-            currency,
-            provider,
-        )
-    };
-    let header = line(&[], &Totals::default()).into_iter().map(|(name, _)| name.to_owned());
-    let lines = report
-        .lines
-        .iter()
-        .map(|(key, totals)| line(key, totals).into_iter().map(|(_, value)| value).collect());
-    sheet::to_csv(header.collect(), lines)
+pub fn to_focus_csv(usage: &UsageView, provider: &str) -> anyhow::Result<String> {
+    let header = columns(&[], &Totals::default(), usage, provider)
+        .into_iter()
+        .map(|(name, _)| name.to_owned());
+    let records = usage.report.lines.iter().map(|(key, totals)| {
+        columns(key, totals, usage, provider).into_iter().map(|(_, value)| value).collect()
+    });
+    spreadsheet::to_csv(header.collect(), records)
 }
 
-/// An empty cell is null. A cluster has one price list and no discounts, so the four costs are one.
+/// The name and the value of each column of one record. An empty cell is FOCUS's null. A cluster
+/// has one price list and no discounts, so the four cost columns are equal.
 fn columns(
-    key: [String; 8],
+    key: &[Option<String>],
     totals: &Totals,
-    report: &Report,
-    currency: &str,
+    usage: &UsageView,
     provider: &str,
 ) -> Vec<(&'static str, String)> {
+    let report = &usage.report;
+    let key = std::array::from_fn(|index| {
+        key.get(index).and_then(Option::as_deref).map(spreadsheet::escape).unwrap_or_default()
+    });
     let [day, namespace, workload, team, user, flavor, price, labels] = key;
     let day = report.zone.parse(&day).unwrap_or_default();
     let (month, day) = (
@@ -43,9 +41,8 @@ fn columns(
     );
     let (hours, cost) =
         (Measure::Hours.precise(totals.amount), Measure::Cost.precise(totals.amount));
-    let (kind, name) =
-        workload.split_once('/').and_then(|(_, job)| job.split_once('/')).unwrap_or_default();
-    let (provider, is_priced) = (sheet::text(provider), !price.is_empty());
+    let job = JobRef::parse(&workload);
+    let (provider, is_priced) = (spreadsheet::escape(provider), !price.is_empty());
     let price = if is_priced { &price } else { "0.00" };
     let sku = if flavor.is_empty() { "gpu" } else { &flavor };
     let columns = [
@@ -53,7 +50,7 @@ fn columns(
         ("BillingAccountId", &provider),
         ("BillingAccountName", &provider),
         ("BillingAccountType", "Cluster"),
-        ("BillingCurrency", currency),
+        ("BillingCurrency", &usage.currency),
         ("BillingPeriodEnd", &month.end.to_string()),
         ("BillingPeriodStart", &month.start.to_string()),
         ("ChargeCategory", "Usage"),
@@ -62,7 +59,7 @@ fn columns(
         ("ChargeFrequency", "Usage-Based"),
         ("ChargePeriodEnd", &day.end.to_string()),
         ("ChargePeriodStart", &day.start.to_string()),
-        // The rules for ConsumedQuantity read it.
+        // FOCUS's validation rules for ConsumedQuantity need this column to exist.
         ("CommitmentDiscountStatus", ""),
         ("ConsumedQuantity", &hours),
         ("ConsumedUnit", "GPU-Hours"),
@@ -79,8 +76,8 @@ fn columns(
         ("ProviderName", &provider),
         ("PublisherName", &provider),
         ("ResourceId", &workload),
-        ("ResourceName", name),
-        ("ResourceType", kind),
+        ("ResourceName", &job.name),
+        ("ResourceType", &job.kind),
         ("ServiceCategory", "Compute"),
         ("ServiceName", "Kubernetes GPUs"),
         ("ServiceSubcategory", "Containers"),

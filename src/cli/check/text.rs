@@ -1,0 +1,113 @@
+//! A check report as text.
+
+use std::fmt::{self, Write};
+
+use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
+use crate::model::prose::{counted, joined, printable, quoted};
+use crate::policy::finding::Action;
+use crate::views::admission::CostEstimate;
+use crate::views::check::{CheckReport, CheckResult, CheckedObject, LocatedFinding};
+
+pub fn render(report: &CheckReport) -> String {
+    let mut out = String::new();
+    // Writing to a String cannot fail.
+    let _ = write_report(&mut out, report);
+    out
+}
+
+fn write_report(out: &mut String, report: &CheckReport) -> fmt::Result {
+    for result in &report.results {
+        write_result(out, result)?;
+    }
+    for target in &report.not_checked {
+        writeln!(
+            out,
+            "{}: {WARN}not checked{WARN:#}: gpugate does not judge this kind",
+            heading(target)
+        )?;
+    }
+    write_skipped(out, report)?;
+
+    let (allowed, refused) = report.allowed_and_refused();
+    let gap = if out.is_empty() { "" } else { "\n" };
+    let total = counted(report.results.len(), "workload");
+    write!(out, "{gap}{total}: {allowed} allowed, {refused} refused.")?;
+    if !report.not_checked.is_empty() {
+        write!(out, " {} not checked.", report.not_checked.len())?;
+    }
+    match report.passed_over.values().sum() {
+        0 => {}
+        others => write!(out, " {} passed over.", counted(others, "other object"))?,
+    }
+    if !report.errors.is_empty() {
+        write!(out, " {BAD}{}.{BAD:#}", counted(report.errors.len(), "error"))?;
+    }
+    writeln!(out)
+}
+
+fn heading(target: &CheckedObject) -> String {
+    format!("{}: {BOLD}{}{BOLD:#}", printable(&target.source), printable(&target.to_string()))
+}
+
+fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
+    let (style, word) = if result.allowed { (GOOD, "allowed") } else { (BAD, "refused") };
+    let plural = if result.gpus.as_u64() == Some(1) { "" } else { "s" };
+    write!(
+        out,
+        "{}: {style}{word}{style:#}, {} GPU{plural}",
+        heading(&result.target),
+        result.gpus
+    )?;
+    if result.allowed
+        && let Some(queue) = &result.queue
+    {
+        write!(out, ", queue {}", printable(queue))?;
+    }
+    writeln!(out, "{}", if result.policies.is_empty() { ", no policy applies" } else { "" })?;
+    if result.allowed
+        && let Some(estimate) = &result.estimate
+    {
+        writeln!(out, "  {DIM}estimate: {}{DIM:#}", describe(estimate))?;
+    }
+    for LocatedFinding { finding, file, line } in &result.findings {
+        let (style, word) = match finding.action {
+            Action::Deny => (BAD, "deny"),
+            Action::Warn => (WARN, "warn"),
+            Action::Audit => (DIM, "audit"),
+            Action::Waived => (DIM, "waived"),
+        };
+        let (file, code, policy) = (printable(file), finding.code, finding.authority());
+        writeln!(out, "  {file}:{line}: {style}{word} {code}{style:#} {DIM}({policy}){DIM:#}")?;
+        for line in finding.lines() {
+            writeln!(out, "    {line}")?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(estimate: &CostEstimate) -> String {
+    let CostEstimate { run_time_seconds, gpu_hours, min_cost, max_cost, currency } = estimate;
+    let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
+        Some((least, most)) if least == most => format!(", {least} {currency}"),
+        Some((least, most)) => format!(", {least} to {most} {currency}"),
+        None => String::new(),
+    };
+    let over = run_time_seconds
+        .map_or("for each hour that it runs".to_owned(), |time| format!("over {time}"));
+    printable(&format!("{gpu_hours} GPU-hours{cost} {over}"))
+}
+
+fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {
+    for skipped in report.skipped_rules() {
+        let (verb, need) =
+            if skipped.rules.len() == 1 { ("was", "it needs") } else { ("were", "they need") };
+        writeln!(
+            out,
+            "{WARN}skipped{WARN:#}: {} of policy {} {verb} not fully checked, because {need} {}",
+            joined(&skipped.rules, "and"),
+            quoted(skipped.policy),
+            printable(skipped.needs)
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! `evidence verify` and `evidence replay`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+
+use crate::cli::ExitStatus;
+use crate::cli::output::{self, BAD, Format, GOOD};
+use crate::ledger::decision::Decision;
+use crate::manifest::{self, load};
+use crate::model::prose::{counted, joined, printable};
+use crate::views::decisions::{
+    self, JournalExport, ReplayReport, Verification, VerificationResult,
+};
+
+pub fn verify(
+    export: anyhow::Result<JournalExport>,
+    key_file: Option<&Path>,
+    required_hash: Option<String>,
+    format: Format,
+) -> anyhow::Result<ExitStatus> {
+    let verification = decisions::verify(export, key_file, required_hash)?;
+    match format {
+        Format::Json => output::print_sorted_json(&verification)?,
+        Format::Text => output::print(&describe(&verification))?,
+    }
+    Ok(if verification.intact { ExitStatus::Success } else { ExitStatus::Problem })
+}
+
+fn describe(verification: &Verification) -> String {
+    match &verification.result {
+        VerificationResult::Damaged { problem, .. } => {
+            format!("{BAD}Not intact:{BAD:#} {}\n", printable(problem))
+        }
+        VerificationResult::Intact { signed: false, summary, .. } => format!(
+            "{GOOD}Intact but unsigned:{GOOD:#} {}. A digest shows no damage; it does not show who \
+             wrote it.\n",
+            counted(summary.unsigned_envelopes as usize, "envelope")
+        ),
+        VerificationResult::Intact { keys_trusted, summary, .. } => {
+            let range = match (summary.first, &summary.tip) {
+                (Some(first), Some(tip)) => format!(
+                    "entries {first} to {}, with {}.\nHead: {}",
+                    tip.last,
+                    counted(summary.decisions as usize, "decision"),
+                    tip.hash
+                ),
+                _ => "no entries.".to_owned(),
+            };
+            let caveat = if *keys_trusted {
+                ""
+            } else {
+                ", as the file itself says. Pass --key to accept only keys that you trust"
+            };
+            let keys = joined(&summary.keys, "and");
+            format!("{GOOD}Intact:{GOOD:#} {range}\nSigned by {keys}{caveat}.\n")
+        }
+    }
+}
+
+pub fn replay(
+    export: JournalExport,
+    policy_paths: &[PathBuf],
+    format: Format,
+) -> anyhow::Result<ExitStatus> {
+    let mut errors = Vec::new();
+    let documents = load::readable(manifest::read(policy_paths), &mut errors);
+    let trial_policies = load::policies(&documents, &mut errors);
+    output::errors(&errors);
+    ensure!(
+        errors.is_empty() && trial_policies.is_empty() == policy_paths.is_empty(),
+        "--policy must name at least one valid GPUAdmissionPolicy"
+    );
+    let report = decisions::replay(export, trial_policies)?;
+    match format {
+        Format::Json => output::print_sorted_json(&report)?,
+        Format::Text => print_replay(&report)?,
+    }
+    Ok(if report.changed.is_empty() { ExitStatus::Success } else { ExitStatus::Problem })
+}
+
+fn print_replay(report: &ReplayReport) -> std::io::Result<()> {
+    let outcome = |decision: &Decision| match decision.code {
+        Some(code) => format!("{} {code}", decision.outcome),
+        None => decision.outcome.to_string(),
+    };
+    if !report.changed.is_empty() {
+        let rows = report.changed.iter().map(|change| {
+            vec![
+                change.recorded.short_id(),
+                change.recorded.namespace.clone(),
+                change.recorded.owner.clone(),
+                outcome(&change.recorded.decision),
+                outcome(&change.replayed),
+            ]
+        });
+        output::print_table(&["ID", "NAMESPACE", "JOB", "WAS", "WOULD BE"], rows)?;
+    }
+    output::print(&format!(
+        "Replayed {}: {} the same, {} different.\n",
+        counted(report.decisions, "decision"),
+        report.unchanged(),
+        report.changed.len()
+    ))
+}

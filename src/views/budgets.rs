@@ -1,0 +1,178 @@
+//! The budgets, how fast the selected one is spent, and who spends it.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+
+use super::admission::{self, BudgetState};
+use super::burn_down::BurnDown;
+use super::filter::{Suggestions, ViewFilter};
+use super::job_ref::JobRef;
+use super::listing::{self, Listing, Unavailable, percent};
+use super::overview::Overview;
+use super::usage::{UsageQuery, UsageView};
+use crate::api::BUDGETS;
+use crate::cluster::client::NamespacedClient;
+use crate::cluster::now;
+use crate::ledger::report::{By, Report};
+use crate::model::amount::Measure;
+use crate::model::calendar::{Period, Window, Zone};
+use crate::model::time::Time;
+use crate::policy::budget::Budget;
+use crate::policy::budget::balance::{Balance, Figures};
+
+const TOP_SPENDERS: usize = 10;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetsView {
+    pub suggestions: Suggestions,
+    pub currency: String,
+    pub budgets: Listing<BudgetSummary>,
+    pub selected: Option<SelectedBudget>,
+    /// Who spends the selected budget or, if there is none, who uses the cluster.
+    pub top_spenders: Result<TopSpenders, Unavailable>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetSummary {
+    pub name: String,
+    pub is_selected: bool,
+    pub period: Period,
+    /// The figures with their units. They are None until the leader has written the status.
+    pub figures: Option<Figures>,
+    pub state: BudgetState,
+    pub resets_on: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SelectedBudget {
+    pub name: String,
+    pub has_held_work: bool,
+    /// One series for each measure that the budget limits. It is None if the journal cannot be read.
+    pub burn_downs: Option<Vec<BurnDown>>,
+}
+
+#[derive(Serialize)]
+pub struct TopSpenders {
+    pub since: Time,
+    pub jobs: Vec<Spender>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spender {
+    pub job: JobRef,
+    pub team: Option<String>,
+    pub gpu_hours: String,
+    /// Its percentage of all the GPU-hours that pass the filter.
+    pub gpu_hours_percent: Option<u128>,
+    pub cost: String,
+}
+
+impl BudgetsView {
+    pub async fn read(
+        cluster: &NamespacedClient,
+        overview: &Overview,
+        filter: &ViewFilter,
+    ) -> Self {
+        let snapshot = &overview.snapshot;
+        let currency = &snapshot.settings.currency;
+        let selected = select(overview, filter);
+        // The burn-down covers the whole budget, whatever the filter says.
+        let unfiltered = ViewFilter::default();
+        let (daily, by_job) = tokio::join!(
+            read_usage(cluster, selected, &unfiltered, &[By::Day]),
+            read_usage(cluster, selected, filter, &[By::Team, By::Workload])
+        );
+
+        let no_balance = Balance::default();
+        let balance_of = |budget: &Budget| {
+            snapshot.balances.get(&budget.name).map_or(&no_balance, |balance| balance)
+        };
+        let budgets = snapshot.budgets().iter().map(|budget| {
+            let balance = balance_of(budget);
+            BudgetSummary {
+                name: budget.name.clone(),
+                is_selected: selected.is_some_and(|selected| selected.name == budget.name),
+                period: budget.spec.period,
+                figures: balance.summary.clone(),
+                state: admission::budget_state(budget, balance),
+                resets_on: balance.period_end.map(|end| budget.zone.date(end).to_string()),
+            }
+        });
+        Self {
+            suggestions: overview.suggestions(),
+            currency: currency.clone(),
+            budgets: overview.listing(BUDGETS, budgets.collect(), "There are no budgets."),
+            selected: selected.map(|budget| SelectedBudget {
+                name: budget.name.clone(),
+                has_held_work: balance_of(budget).held > 0,
+                burn_downs: daily.ok().map(|daily| {
+                    BurnDown::all_of(budget, balance_of(budget), &daily.report, currency)
+                }),
+            }),
+            top_spenders: by_job.and_then(|usage| top_spenders(&usage.report)),
+        }
+    }
+}
+
+/// The usage behind the top spenders, for every job and day. Without an overview, no budget is
+/// selected.
+pub async fn read_detailed_usage(
+    cluster: &NamespacedClient,
+    overview: Option<&Overview>,
+    filter: &ViewFilter,
+) -> Result<UsageView, Unavailable> {
+    let budget = overview.and_then(|overview| select(overview, filter));
+    let by = [By::Day, By::Team, By::Namespace, By::Workload, By::User, By::Flavor];
+    read_usage(cluster, budget, filter, &by).await
+}
+
+/// Selects the budget that the filter names, or else its team's, or else the first valid one.
+fn select<'a>(overview: &'a Overview, filter: &ViewFilter) -> Option<&'a Budget> {
+    let valid = || overview.snapshot.budgets().iter().filter(|budget| budget.mistakes.is_empty());
+    let named = valid().find(|budget| filter.budget.as_ref() == Some(&budget.name));
+    let of_team =
+        valid().find(|budget| filter.team.is_some() && budget.spec.scope.team == filter.team);
+    named.or(of_team).or(valid().next()).map(|budget| &**budget)
+}
+
+/// Reads the budget's usage, or everyone's if there is no budget. It covers the filter's time
+/// range, or else the current period.
+async fn read_usage(
+    cluster: &NamespacedClient,
+    budget: Option<&Budget>,
+    filter: &ViewFilter,
+    by: &[By],
+) -> Result<UsageView, Unavailable> {
+    let now = now();
+    let (zone, period) = match budget {
+        Some(budget) => (budget.zone.clone(), budget.period(now)),
+        None => (Zone::UTC, Zone::UTC.window(Period::Monthly, now)),
+    };
+    let window = Window { start: filter.since(now).unwrap_or(period.start), end: now };
+    let query = UsageQuery { by, window, zone, filter, budget };
+    UsageView::read(cluster, &query, now).await.map_err(Unavailable::from_journal_error)
+}
+
+/// `by_job` is grouped by team and workload.
+fn top_spenders(by_job: &Report) -> Result<TopSpenders, Unavailable> {
+    let mut groups: Vec<_> = by_job.lines.iter().collect();
+    groups.sort_by_key(|(_, totals)| Reverse((totals.amount.cost, totals.amount.time)));
+    let spenders = groups.into_iter().take(TOP_SPENDERS).filter_map(|(key, totals)| {
+        let [team, Some(job)] = key.as_slice() else { return None };
+        Some(Spender {
+            job: JobRef::parse(job),
+            team: team.clone(),
+            gpu_hours: Measure::Hours.show(totals.amount),
+            gpu_hours_percent: percent(totals.amount.time, by_job.total.amount.time),
+            cost: Measure::Cost.show(totals.amount),
+        })
+    });
+    let since = by_job.window.start;
+    let jobs = listing::non_empty(spenders.collect(), &format!("No GPU use since {since}."))?;
+    Ok(TopSpenders { since, jobs })
+}

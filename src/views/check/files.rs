@@ -1,0 +1,89 @@
+//! The files that are checked, and where the rules for them come from.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::ensure;
+
+use super::report::{CheckReport, RuleState};
+use crate::api::POLICIES;
+use crate::cluster::reader::ClusterReader;
+use crate::manifest::{self, Document, ManifestError, load};
+use crate::policy::settings::Settings;
+use crate::policy::snapshot::{Snapshot, Source};
+
+pub struct CheckFiles {
+    inputs: Vec<Document>,
+    input_errors: Vec<ManifestError>,
+    /// The documents under `--policy`. It is None if the flag was not given.
+    rules: Option<Vec<Document>>,
+    rule_errors: Vec<ManifestError>,
+}
+
+impl CheckFiles {
+    pub fn read(paths: &[PathBuf], policy_paths: &[PathBuf]) -> anyhow::Result<Self> {
+        let (mut input_errors, mut rule_errors) = (Vec::new(), Vec::new());
+        let inputs = load::readable(manifest::read(paths), &mut input_errors);
+        // Empty input most likely means that a generator such as Helm failed. kubectl refuses it too.
+        ensure!(
+            !inputs.is_empty() || !input_errors.is_empty(),
+            "there is no object to check: the input is empty, or holds only comments"
+        );
+        let rules = (!policy_paths.is_empty())
+            .then(|| load::readable(manifest::read(policy_paths), &mut rule_errors));
+        Ok(Self { inputs, input_errors, rules, rule_errors })
+    }
+
+    /// Checks the files by the rules under `--policy` or, without it, by the rules among them.
+    /// `namespace` is for the objects that name none.
+    pub fn check_offline(mut self, settings: Settings, namespace: &str) -> CheckReport {
+        let mut snapshot = Snapshot::new(Source::Files, Arc::new(settings));
+        if self.rules.is_some() {
+            self.add_separate_rules(&mut snapshot, namespace);
+        } else {
+            load::add_rules(&mut snapshot, &self.inputs, &mut self.rule_errors);
+            load::add_facts(&mut snapshot, &self.inputs, namespace, &mut self.rule_errors);
+        }
+        let report = CheckReport::of(&self.inputs, &snapshot, namespace);
+        self.finish(report)
+    }
+
+    /// Checks the files by the cluster's rules. Those under `--policy` replace any of the same name.
+    pub async fn check_live(
+        mut self,
+        reader: &mut ClusterReader,
+        namespace: &str,
+    ) -> anyhow::Result<CheckReport> {
+        reader.read_rules(None).await?;
+        ensure!(
+            !reader.forbidden.iter().any(|what| what == POLICIES.plural),
+            "you may not list {}; ask for the role gpugate-viewer, or use --policy without --cluster",
+            POLICIES.plural
+        );
+        self.add_separate_rules(&mut reader.snapshot, namespace);
+        loop {
+            let report = CheckReport::of(&self.inputs, &reader.snapshot, namespace);
+            if !reader.read_missing(report.missing_facts.clone()).await? {
+                return Ok(self.finish(report));
+            }
+        }
+    }
+
+    /// Fills the snapshot when the rules do not come from the checked files.
+    fn add_separate_rules(&mut self, snapshot: &mut Snapshot, namespace: &str) {
+        let rules = self.rules.as_deref().unwrap_or_default();
+        load::add_rules(snapshot, rules, &mut self.rule_errors);
+        // A Namespace beside a job is applied with it. One under --policy is added later, and wins.
+        let beside_jobs = self.inputs.iter().filter(|document| load::comes_with_jobs(document));
+        load::add_facts(snapshot, beside_jobs.chain(rules), namespace, &mut self.rule_errors);
+    }
+
+    fn finish(self, mut report: CheckReport) -> CheckReport {
+        // An answer under only some of the rules would be wrong, so none is given.
+        if !self.rule_errors.is_empty() {
+            report = CheckReport { rules: RuleState::Invalid, ..CheckReport::default() };
+        }
+        report.errors.splice(..0, self.input_errors.into_iter().chain(self.rule_errors));
+        report
+    }
+}

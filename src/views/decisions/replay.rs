@@ -1,0 +1,65 @@
+//! Making each recorded decision again, and listing those that come out differently.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use serde::Serialize;
+
+use super::export::JournalExport;
+use super::summary::DecisionSummary;
+use crate::evidence::entry::Body;
+use crate::evidence::replay::Replayer;
+use crate::ledger::decision::Decision;
+use crate::policy::compile::Policy;
+
+/// The JSON form is the output of `evidence replay -o json`, and must stay stable.
+#[derive(Default, Serialize)]
+pub struct ReplayReport {
+    /// How many decisions were replayed.
+    pub decisions: usize,
+    pub changed: Vec<ChangedDecision>,
+}
+
+#[derive(Serialize)]
+pub struct ChangedDecision {
+    pub recorded: DecisionSummary,
+    pub replayed: Decision,
+}
+
+impl ReplayReport {
+    pub fn unchanged(&self) -> usize {
+        self.decisions - self.changed.len()
+    }
+}
+
+/// Each of `trial_policies` replaces the recorded policy of the same name, or joins the others.
+pub fn replay(
+    export: JournalExport,
+    trial_policies: Vec<Arc<Policy>>,
+) -> anyhow::Result<ReplayReport> {
+    let mut replayer = Replayer::new(trial_policies);
+    let mut report = ReplayReport::default();
+    export.for_each_entry(|entry, _| {
+        match &entry.body {
+            Body::Policy { digest, spec } => replayer.learn(digest.clone(), spec.clone()),
+            Body::Decision(evidence) => {
+                let replayed = replayer.decide(&evidence.inputs).map_err(|digest| {
+                    anyhow!(
+                        "entry {} needs policy {digest}, which no entry before it holds",
+                        entry.seq
+                    )
+                })?;
+                report.decisions += 1;
+                if replayed.outcome != evidence.decision.outcome
+                    || replayed.code != evidence.decision.code
+                {
+                    let recorded = DecisionSummary::of(&entry, evidence);
+                    report.changed.push(ChangedDecision { recorded, replayed });
+                }
+            }
+            Body::Ledger(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(report)
+}

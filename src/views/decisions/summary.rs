@@ -1,0 +1,174 @@
+//! One decision in short and in full, and finding decisions in an export.
+
+use std::collections::VecDeque;
+
+use anyhow::bail;
+use serde::{Deserialize, Serialize};
+use serde_json::{Number, Value};
+
+use super::export::JournalExport;
+use crate::evidence::entry::{Body, Entry, Evidence};
+use crate::ledger::decision::Decision;
+use crate::model::prose::quoted;
+use crate::model::time::Time;
+use crate::views::filter::ViewFilter;
+use crate::views::job_ref::JobRef;
+
+/// The JSON form is an item of `evidence list -o json`, and must stay stable.
+#[derive(Clone, Serialize)]
+pub struct DecisionSummary {
+    pub id: String,
+    /// The number of its entry in the journal.
+    pub seq: u64,
+    pub time: Time,
+    pub namespace: String,
+    /// The job, as `Kind/name`.
+    pub owner: String,
+    pub workload: String,
+    pub team: Option<String>,
+    pub gpus: Number,
+    #[serde(flatten)]
+    pub decision: Decision,
+}
+
+/// One decision in full.
+#[derive(Serialize)]
+pub struct DecisionDetail {
+    pub summary: DecisionSummary,
+    pub submitter: String,
+    pub flavors: Vec<String>,
+    pub policies: Vec<String>,
+    pub policy_versions: String,
+    pub exceptions: Vec<String>,
+    pub hash: String,
+    /// The journal entry exactly as it was signed.
+    pub entry: Value,
+}
+
+/// The fields of an evidence envelope that are shown.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EnvelopeFields {
+    trace_id: String,
+    policy_version: String,
+    details: EnvelopeDetails,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EnvelopeDetails {
+    workload: String,
+    team: Option<String>,
+    submitter: String,
+    flavors: Vec<String>,
+    policies: Vec<String>,
+    exceptions: Vec<String>,
+}
+
+impl EnvelopeFields {
+    fn of(evidence: &Evidence) -> Self {
+        Self::deserialize(&evidence.envelope).unwrap_or_default()
+    }
+}
+
+impl DecisionSummary {
+    pub(super) fn of(entry: &Entry, evidence: &Evidence) -> Self {
+        let envelope = EnvelopeFields::of(evidence);
+        let workload = &evidence.inputs.inputs.workload;
+        Self {
+            id: envelope.trace_id,
+            seq: entry.seq,
+            time: entry.time,
+            namespace: workload.namespace.clone(),
+            owner: format!("{}/{}", workload.kind, workload.name),
+            workload: envelope.details.workload,
+            team: envelope.details.team,
+            gpus: workload.gpus_per_group().number(),
+            decision: evidence.decision.clone(),
+        }
+    }
+
+    pub fn job(&self) -> JobRef {
+        JobRef::parse(&format!("{}/{}", self.namespace, self.owner))
+    }
+
+    /// The start of its id, which is enough to find it by.
+    pub fn short_id(&self) -> String {
+        self.id.chars().take(12).collect()
+    }
+}
+
+/// Which decisions to list. A field that is None filters nothing.
+pub struct DecisionFilter {
+    /// The job's `NAME` or `KIND/NAME`, or the name of its Workload.
+    pub job: Option<String>,
+    /// Only its namespace and its team are used.
+    pub owner: ViewFilter,
+    /// `ALLOW`, `HOLD` or `DENY`, in any case.
+    pub outcome: Option<String>,
+    /// How many of the newest to keep.
+    pub last: Option<usize>,
+}
+
+impl DecisionFilter {
+    fn includes(&self, summary: &DecisionSummary) -> bool {
+        let is_job = |job: &String| {
+            summary.owner.eq_ignore_ascii_case(job)
+                || summary.workload == *job
+                || summary.job().name == *job
+        };
+        let is_outcome =
+            |wanted: &String| wanted.eq_ignore_ascii_case(&summary.decision.outcome.to_string());
+        self.job.as_ref().is_none_or(is_job)
+            && self.owner.includes_owner(&summary.namespace, summary.team.as_deref())
+            && self.outcome.as_ref().is_none_or(is_outcome)
+    }
+}
+
+/// Lists the decisions that pass the filter, oldest first.
+pub fn list(
+    export: JournalExport,
+    filter: &DecisionFilter,
+) -> anyhow::Result<Vec<DecisionSummary>> {
+    let mut found = VecDeque::new();
+    export.for_each_entry(|entry, _| {
+        if let Body::Decision(evidence) = &entry.body {
+            let summary = DecisionSummary::of(&entry, evidence);
+            if filter.includes(&summary) {
+                found.push_back(summary);
+            }
+            if filter.last.is_some_and(|last| found.len() > last) {
+                found.pop_front();
+            }
+        }
+        Ok(())
+    })?;
+    Ok(found.into())
+}
+
+/// Finds the decision whose id starts with `id`. It is an error if several do.
+pub fn find(export: JournalExport, id: &str) -> anyhow::Result<Option<DecisionDetail>> {
+    let mut found = None;
+    export.for_each_entry(|entry, signed| {
+        let Body::Decision(evidence) = &entry.body else { return Ok(()) };
+        let envelope = EnvelopeFields::of(evidence);
+        if !envelope.trace_id.starts_with(id) {
+            return Ok(());
+        }
+        if found.is_some() {
+            bail!("several decisions start with {}; give more of the id", quoted(id));
+        }
+        found = Some(DecisionDetail {
+            summary: DecisionSummary::of(&entry, evidence),
+            submitter: envelope.details.submitter,
+            flavors: envelope.details.flavors,
+            policies: envelope.details.policies,
+            policy_versions: envelope.policy_version,
+            exceptions: envelope.details.exceptions,
+            hash: signed.get("hash").and_then(Value::as_str).unwrap_or_default().to_owned(),
+            entry: signed,
+        });
+        Ok(())
+    })?;
+    Ok(found)
+}

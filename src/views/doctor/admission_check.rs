@@ -1,0 +1,159 @@
+//! Tests that Kueue asks the AdmissionCheck, that a replica answers it, and that its rules are valid.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use serde::Deserialize;
+
+use super::diagnostic::Diagnostic;
+use crate::api::kueue::{AdmissionCheck, ClusterQueue};
+use crate::api::meta::{Conditions, Metadata};
+use crate::api::{BUDGETS, LEASES, POLICIES, Resource, WORKLOADS};
+use crate::cluster::client::{ApiError, Client, NamespacedClient};
+use crate::cluster::now;
+use crate::model::duration::Seconds;
+use crate::model::facts::FactKind;
+use crate::model::keys;
+use crate::model::prose::joined;
+use crate::model::time::Time;
+use crate::views::objects;
+
+pub async fn kueue(client: &Client) -> Result<Diagnostic, ApiError> {
+    let version = WORKLOADS.api_version;
+    Ok(if client.serves(WORKLOADS).await? {
+        Diagnostic::ok(format!("{version} is served."))
+    } else {
+        Diagnostic::failed(format!("{version} is not served."), "Install Kueue 0.15 or newer.")
+    })
+}
+
+pub async fn leader(cluster: &NamespacedClient) -> Result<Diagnostic, ApiError> {
+    let namespace = &cluster.namespace;
+    let lease = objects::get(&cluster.client, LEASES, &format!("{namespace}/gpugate")).await?;
+    Ok(match lease.and_then(current_holder) {
+        Some(holder) => Diagnostic::ok(format!("{holder} decides.")),
+        None => Diagnostic::failed(
+            format!("No replica holds the lease in namespace {namespace}, so Workloads wait."),
+            format!(
+                "Look at `kubectl get pods -n {namespace}`. If gpugate runs elsewhere, pass \
+                 --gpugate-namespace."
+            ),
+        ),
+    })
+}
+
+fn current_holder(lease: Lease) -> Option<String> {
+    let spec = lease.spec?;
+    let duration = u64::try_from(spec.lease_duration_seconds?).ok()?;
+    // The lease is given twice its duration, because this machine's clock is not the leader's.
+    let expiry = Time::from(spec.renew_time?.0).plus(Seconds(duration * 2));
+    let holder = spec.holder_identity?;
+    (now() <= expiry && !holder.is_empty()).then_some(holder)
+}
+
+pub async fn active_and_attached(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {
+    let mut checks: Vec<AdmissionCheck> =
+        objects::list(client, FactKind::AdmissionCheck.into(), None).await?;
+    checks.retain(AdmissionCheck::is_ours);
+    let queues: Vec<ClusterQueue> =
+        objects::list(client, FactKind::ClusterQueue.into(), None).await?;
+    if checks.is_empty() {
+        let fix = format!("Create one with controllerName {}.", keys::CONTROLLER);
+        return Ok(vec![Diagnostic::failed("No AdmissionCheck is gpugate's.", fix)]);
+    }
+    Ok(checks.iter().map(|check| diagnose_check(check, &queues)).collect())
+}
+
+fn diagnose_check(check: &AdmissionCheck, queues: &[ClusterQueue]) -> Diagnostic {
+    let name = &check.metadata.name;
+    let inactive = format!("AdmissionCheck {name} is not active, so its queues admit nothing");
+    let Some(active) = check.status.conditions.get("Active") else {
+        return Diagnostic::failed(
+            format!("{inactive}: gpugate has not seen it."),
+            "Start gpugate.",
+        );
+    };
+    if !active.is_true() {
+        let fix = match active.reason.as_str() {
+            "JournalDamaged" => "Restore the journal; see docs/journal.md.",
+            _ => "Create or fix that policy.",
+        };
+        return Diagnostic::failed(format!("{inactive}: {}.", active.message), fix);
+    }
+    let attached =
+        queues.iter().filter(|queue| queue.checks().iter().any(|rule| rule.name == *name));
+    let attached: Vec<&String> = attached.map(|queue| &queue.metadata.name).collect();
+    if attached.is_empty() {
+        return Diagnostic::warning(
+            format!(
+                "No ClusterQueue carries AdmissionCheck {name}, so no cap or budget is enforced."
+            ),
+            format!(
+                "Add {{name: {name}}} to spec.admissionChecksStrategy.admissionChecks of each \
+                 ClusterQueue with GPUs."
+            ),
+        );
+    }
+    Diagnostic::ok(format!("AdmissionCheck {name} is active, and on {}.", joined(attached, "and")))
+}
+
+/// What the doctor reads of a policy or a budget.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RuleObject {
+    metadata: Metadata,
+    spec: RuleSpec,
+    status: RuleStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RuleSpec {
+    mode: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RuleStatus {
+    conditions: Conditions,
+    warnings: Vec<String>,
+}
+
+pub async fn policies(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {
+    let policies = objects::list(client, POLICIES, None).await?;
+    if policies.is_empty() {
+        return Ok(vec![Diagnostic::warning(
+            "There is no GPUAdmissionPolicy, so every job is allowed.",
+            "Apply one, such as examples/policy.yaml.",
+        )]);
+    }
+    Ok(policies.iter().flat_map(|policy| diagnose_rule(POLICIES, policy)).collect())
+}
+
+pub async fn budgets(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {
+    let budgets = objects::list(client, BUDGETS, None).await?;
+    Ok(budgets.iter().flat_map(|budget| diagnose_rule(BUDGETS, budget)).collect())
+}
+
+fn diagnose_rule(resource: Resource, object: &RuleObject) -> Vec<Diagnostic> {
+    let title = format!("{} {}", resource.kind, object.metadata.name);
+    let edit = format!("kubectl edit {} {}", resource.plural, object.metadata.name);
+    let ready = object.status.conditions.get("Ready");
+    let mut diagnostics = Vec::new();
+    match ready.filter(|ready| ready.observed_generation == Some(object.metadata.generation)) {
+        None => diagnostics.push(Diagnostic::warning(
+            format!("gpugate has not read the latest version of {title}."),
+            "Try again, and check that a replica holds the lease.",
+        )),
+        Some(ready) if !ready.is_true() => {
+            diagnostics.push(Diagnostic::failed(format!("{title}: {}.", ready.message), &edit));
+        }
+        Some(_) if resource == POLICIES => {
+            diagnostics.push(Diagnostic::ok(format!("{title} is in mode {}.", object.spec.mode)));
+        }
+        Some(_) => {}
+    }
+    for warning in &object.status.warnings {
+        let fix = format!("Change the queue or flavor that this names, or `{edit}`.");
+        diagnostics.push(Diagnostic::warning(format!("{title}: {warning}."), fix));
+    }
+    diagnostics
+}

@@ -1,0 +1,180 @@
+//! A usage report, and its forms as JSON, as CSV and as a table for people.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use super::spreadsheet;
+use crate::cluster::client::NamespacedClient;
+use crate::ledger::report::{By, Report, Totals};
+use crate::model::amount::{Amount, Measure};
+use crate::model::calendar::{Window, Zone};
+use crate::model::time::Time;
+use crate::policy::assess::Account;
+use crate::policy::budget::Budget;
+use crate::views::filter::ViewFilter;
+use crate::views::installation;
+
+/// What is shown for a run with no team, user or label. It is not a valid label value.
+pub const NO_VALUE: &str = "(none)";
+
+/// The names of the figures in JSON and CSV, in the order of [`exact_figures`].
+const FIGURE_NAMES: [&str; 5] =
+    ["gpuHours", "cost", "unpricedGPUHours", "estimatedGPUHours", "runningGPUHours"];
+
+/// Which usage to add up, and how to group it.
+pub struct UsageQuery<'a> {
+    pub by: &'a [By],
+    pub window: Window,
+    pub zone: Zone,
+    /// Only its namespace and its team are used.
+    pub filter: &'a ViewFilter,
+    /// If this is set, only what is charged to the budget counts.
+    pub budget: Option<&'a Budget>,
+}
+
+/// It serialises as the output of `usage -o json`, which must stay stable.
+pub struct UsageView {
+    pub(in crate::views) report: Report,
+    pub currency: String,
+}
+
+/// The figures of one group, rounded for people.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RoundedUsage {
+    /// The group's value for each thing that it is grouped by. The total has none.
+    pub key: Vec<Option<String>>,
+    pub gpu_hours: String,
+    pub cost: String,
+    pub runs: u64,
+}
+
+#[derive(Serialize)]
+struct UsageJson<'a> {
+    currency: &'a str,
+    from: Time,
+    rows: Vec<GroupJson>,
+    to: Time,
+    total: GroupJson,
+}
+
+/// The member names depend on what the report is grouped by.
+type GroupJson = BTreeMap<String, serde_json::Value>;
+
+impl UsageView {
+    pub async fn read(
+        cluster: &NamespacedClient,
+        query: &UsageQuery<'_>,
+        now: Time,
+    ) -> anyhow::Result<Self> {
+        let is_counted = |account: &Account| {
+            query.budget.is_none_or(|budget| budget.covers(account))
+                && query
+                    .filter
+                    .includes_owner(&account.holder.namespace, account.holder.team.as_deref())
+        };
+        installation::read_journal(cluster, async |journal| {
+            let mut report = Report::new(query.by.to_vec(), query.window, query.zone.clone());
+            if let Some(budget) = query.budget {
+                report.flavors.clone_from(&budget.spec.scope.flavors);
+            }
+            journal.report(cluster, &mut report, is_counted, now).await?;
+            Ok(Self { report, currency: journal.head.currency.clone() })
+        })
+        .await
+    }
+
+    pub fn groups(&self) -> Vec<RoundedUsage> {
+        self.report.lines.iter().map(|(key, totals)| rounded(key.clone(), totals)).collect()
+    }
+
+    pub fn total(&self) -> RoundedUsage {
+        rounded(Vec::new(), &self.report.total)
+    }
+
+    /// Sentences about the parts of the total that are provisional or have no price.
+    pub fn caveats(&self) -> Vec<String> {
+        let total = &self.report.total;
+        let parts = [
+            (total.running, "belong to runs that have not ended"),
+            (total.unpriced, "have no price, and add no cost"),
+            (total.estimated, "are estimated, because gpugate did not see their start or end"),
+        ];
+        let present = parts.into_iter().filter(|(amount, _)| *amount != Amount::ZERO);
+        present
+            .map(|(amount, what)| format!("{} GPU-hours {what}.", Measure::Hours.show(amount)))
+            .collect()
+    }
+
+    /// The labels that it is grouped by although no run has them.
+    pub fn unrecorded_labels(&self) -> Vec<&By> {
+        let lines = &self.report.lines;
+        let is_unrecorded = |(index, by): &(usize, &By)| {
+            matches!(by, By::Label(_))
+                && !lines.is_empty()
+                && lines.keys().all(|key| key.get(*index) == Some(&None))
+        };
+        self.report.by.iter().enumerate().filter(is_unrecorded).map(|(_, by)| by).collect()
+    }
+
+    pub fn to_csv(&self) -> anyhow::Result<String> {
+        let mut header: Vec<String> = self.report.by.iter().map(By::to_string).collect();
+        header.extend(FIGURE_NAMES.into_iter().chain(["runs", "currency"]).map(str::to_owned));
+        let records = self.report.lines.iter().map(|(key, totals)| {
+            let names =
+                key.iter().map(|value| spreadsheet::escape(value.as_deref().unwrap_or(NO_VALUE)));
+            names
+                .chain(exact_figures(totals))
+                .chain([totals.runs.to_string(), self.currency.clone()])
+                .collect()
+        });
+        spreadsheet::to_csv(header, records)
+    }
+
+    fn group_json(&self, key: &[Option<String>], totals: &Totals) -> GroupJson {
+        let mut group = GroupJson::from([("runs".to_owned(), totals.runs.into())]);
+        for (by, value) in self.report.by.iter().zip(key) {
+            group.insert(by.to_string(), value.clone().into());
+        }
+        for (name, figure) in FIGURE_NAMES.into_iter().zip(exact_figures(totals)) {
+            group.insert(name.to_owned(), figure.into());
+        }
+        group
+    }
+}
+
+impl Serialize for UsageView {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let report = &self.report;
+        let json = UsageJson {
+            currency: &self.currency,
+            from: report.window.start,
+            rows: report.lines.iter().map(|(key, totals)| self.group_json(key, totals)).collect(),
+            to: report.window.end,
+            total: self.group_json(&[], &report.total),
+        };
+        json.serialize(serializer)
+    }
+}
+
+fn rounded(key: Vec<Option<String>>, totals: &Totals) -> RoundedUsage {
+    RoundedUsage {
+        key,
+        gpu_hours: Measure::Hours.show(totals.amount),
+        cost: Measure::Cost.show(totals.amount),
+        runs: totals.runs,
+    }
+}
+
+/// The figures with enough decimals that a reader can add them up again.
+fn exact_figures(totals: &Totals) -> [String; 5] {
+    let hours = |amount| Measure::Hours.precise(amount);
+    [
+        hours(totals.amount),
+        Measure::Cost.precise(totals.amount),
+        hours(totals.unpriced),
+        hours(totals.estimated),
+        hours(totals.running),
+    ]
+}

@@ -1,0 +1,221 @@
+//! What a state means, when it may change, and what to run next.
+
+use serde::Serialize;
+
+use super::context::JobContext;
+use crate::ledger::note::Note;
+use crate::model::keys;
+use crate::model::prose::shell_word;
+use crate::model::time::Time;
+use crate::policy::finding::Code;
+use crate::views::objects::ParsedWorkload;
+use crate::views::progress::{JobState, Layer, StageStatus};
+
+const DOCTOR: &str = "gpugate doctor";
+
+#[derive(Serialize)]
+pub struct Advice {
+    /// What the state means.
+    pub summary: String,
+    /// When the state may change.
+    pub changes: String,
+    /// The one command to run next.
+    pub next: String,
+}
+
+fn advice(summary: &str, changes: &str, next: &str) -> Advice {
+    Advice { summary: summary.to_owned(), changes: changes.to_owned(), next: next.to_owned() }
+}
+
+pub fn advise(
+    context: &JobContext,
+    status: &StageStatus,
+    workload: Option<&ParsedWorkload>,
+    now: Time,
+) -> Advice {
+    let job = format!("{}/{}", context.kind.to_lowercase(), context.name);
+    let workload_name = workload.map_or("", |workload| &workload.model.name);
+    let delete = kubectl(context, &["delete", &job]);
+    let events = kubectl(context, &["events", "--for", &job]);
+    let inspect = match (&status.pod, &status.container) {
+        (Some(pod), Some(container)) => kubectl(context, &["logs", pod, "-c", container]),
+        (Some(pod), None) if status.layer == Layer::None => kubectl(context, &["logs", pod]),
+        (Some(pod), None) => kubectl(context, &["describe", "pod", pod]),
+        (None, _) => kubectl(context, &["describe", &job]),
+    };
+    match (status.state, status.layer) {
+        (JobState::Held, _) => {
+            held(context, workload.and_then(|workload| Note::on(&workload.model)), now)
+        }
+        (JobState::Queued, _) => queued(context),
+        (JobState::Rejected, layer) => advice(
+            if layer == Layer::Policy {
+                "gpugate's policy has rejected it."
+            } else {
+                "Another AdmissionCheck has rejected it."
+            },
+            "This is final. Delete the job, fix it and submit it again.",
+            &delete,
+        ),
+        (JobState::TimedOut, _) => advice(
+            "Kueue has stopped it at the end of its run time.",
+            "This is final. Submit the job again with a longer run time in the annotation \
+             gpugate.dev/estimated-hours.",
+            &delete,
+        ),
+        (JobState::Gated | JobState::Checking, Layer::Policy) => advice(
+            "It waits for gpugate's decision.",
+            "Within seconds. If this lasts, gpugate is down or cannot write its journal.",
+            DOCTOR,
+        ),
+        (JobState::Gated | JobState::Checking, _) => advice(
+            "It has quota, and Kueue waits for another AdmissionCheck.",
+            "When that check answers.",
+            &kubectl(context, &["describe", "workload", workload_name]),
+        ),
+        (JobState::Paused, Layer::Quota) => {
+            let patch = r#"{"spec":{"active":true}}"#;
+            advice(
+                "Its Workload has been deactivated.",
+                "When someone who may edit the Workload activates it again.",
+                &kubectl(
+                    context,
+                    &["patch", "workload", workload_name, "--type=merge", "-p", patch],
+                ),
+            )
+        }
+        (JobState::Paused, _) => advice(
+            "It is suspended, and in no queue.",
+            "When its owner resumes it.",
+            &kubectl(context, &["edit", &job]),
+        ),
+        (JobState::NotQueued, _) => advice(
+            "It names a queue, and Kueue has made no Workload for it.",
+            "Within seconds. If this lasts, Kueue is down, or does not manage this kind or \
+             namespace.",
+            &events,
+        ),
+        (JobState::NoPods, _) => advice(
+            "Nothing holds it back, and its controller has made no pod.",
+            "When that controller creates its pods.",
+            &events,
+        ),
+        (JobState::Unschedulable, _) => advice(
+            "It is admitted, and no node can take one of its pods.",
+            "When a node that fits has room, or is added.",
+            &inspect,
+        ),
+        (JobState::Scheduling, _) => advice(
+            "It is admitted, and one of its pods has no node yet.",
+            "When the scheduler places that pod.",
+            &inspect,
+        ),
+        (JobState::Starting, _) => advice(
+            "Its pods have nodes, and are starting.",
+            "When their images are pulled and their volumes mounted.",
+            &inspect,
+        ),
+        (JobState::Failing, _) => advice(
+            "It was admitted and placed, and one of its pods fails.",
+            "When the application or its image is fixed.",
+            &inspect,
+        ),
+        (JobState::Failed, _) => {
+            advice("It has failed.", "This is final. Fix the job and submit it again.", &inspect)
+        }
+        (JobState::Unknown, _) => {
+            let hidden =
+                if context.workloads.is_none() { "workloads.kueue.x-k8s.io" } else { "pods" };
+            advice(
+                "You are not allowed to see enough to tell.",
+                &format!("Unknown. Ask for the right to list {hidden}."),
+                &kubectl(context, &["auth", "can-i", "list", hidden]),
+            )
+        }
+        (JobState::Succeeded | JobState::Finished | JobState::Idle, _) => advice(
+            "It has finished.",
+            "This is final. To run the job again, submit it again.",
+            &inspect,
+        ),
+        (JobState::Running | JobState::Placed | JobState::Admitted, _) => {
+            let changes = match workload.and_then(ParsedWorkload::deadline) {
+                Some(deadline) => &format!("Kueue stops it at {}.", future_time(deadline, now)),
+                None => "When it ends, or is preempted.",
+            };
+            advice("It is running.", changes, &inspect)
+        }
+    }
+}
+
+fn queued(context: &JobContext) -> Advice {
+    let is_queue_hidden = context.forbidden.iter().any(|what| what.starts_with("LocalQueue"));
+    if context.local_queue.is_none() && !is_queue_hidden {
+        return advice(
+            "Its LocalQueue does not exist.",
+            "When it is created, or the job names another.",
+            &kubectl(context, &["get", "localqueues"]),
+        );
+    }
+    match context.queue_objects().find(|object| object.inactive_message.is_some()) {
+        Some(inactive) => advice(
+            "Its queue admits nothing at present.",
+            &format!("When an administrator makes {} {} active.", inactive.kind, inactive.name),
+            &kubectl(
+                context,
+                &["describe", "localqueue", context.queue_name().unwrap_or_default()],
+            ),
+        ),
+        None => advice(
+            "It waits for Kueue's quota.",
+            "When admitted work in its ClusterQueue ends or is preempted. If it asks for more \
+             than the limit, it will never start.",
+            &kubectl(context, &["get", "workloads"]),
+        ),
+    }
+}
+
+fn held(context: &JobContext, annotation: Option<Note>, now: Time) -> Advice {
+    match annotation.as_ref().and_then(|annotation| annotation.decision.code) {
+        Some(Code::BudgetExhausted) => {
+            let changes = match annotation
+                .and_then(|annotation| annotation.decision.figures?.resets_at)
+            {
+                Some(time) => &format!(
+                    "At {}, when the budget resets. Sooner on a grant, or a refund from work that \
+                     ends early.",
+                    future_time(time, now)
+                ),
+                None => "On a grant, a higher limit, or a refund from work that ends early.",
+            };
+            advice("gpugate holds it until its budget has room.", changes, "kubectl get gpubudgets")
+        }
+        Some(Code::MalformedPolicy) => {
+            let mut changes = "When an administrator fixes the policy.".to_owned();
+            if let Some(time) = annotation.and_then(|annotation| annotation.rejects_at) {
+                changes += &format!(" Otherwise it is rejected at {}.", future_time(time, now));
+            }
+            advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
+        }
+        Some(Code::OverNamespaceQuota | Code::OverTeamQuota | Code::OverUserQuota) => advice(
+            "gpugate holds it until a cap on GPUs has room.",
+            "It starts by itself when other work under that cap ends. Held work starts by \
+             priority, then age.",
+            &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
+        ),
+        _ => advice(
+            "gpugate's policy holds it.",
+            "It starts by itself once the reason for the hold no longer applies.",
+            &kubectl(context, &["events", "--types=Warning"]),
+        ),
+    }
+}
+
+/// A kubectl command in the job's namespace, quoted for a shell.
+fn kubectl(context: &JobContext, arguments: &[&str]) -> String {
+    let arguments = arguments.iter().copied().chain(["-n", &context.namespace]);
+    format!("kubectl {}", arguments.map(shell_word).collect::<Vec<_>>().join(" "))
+}
+
+fn future_time(time: Time, now: Time) -> String {
+    format!("{time} (in {})", time.since(now).roughly())
+}

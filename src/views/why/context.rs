@@ -1,0 +1,278 @@
+//! Reading one job and everything that bears on it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::kinds::{find_resource, intermediate_kinds};
+use crate::api::builtin::{CoreEvent, InvolvedObject, Pod};
+use crate::api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, PendingWorkloads};
+use crate::api::meta::{Conditions, Metadata, MetadataOnly, decode};
+use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
+use crate::cluster::client::ApiError;
+use crate::cluster::reader::ClusterReader;
+use crate::model::facts::{Fact, FactKind, Flavor};
+use crate::model::field::Field;
+use crate::model::json::Json;
+use crate::model::keys;
+use crate::views::objects::{self, ParsedWorkload};
+use crate::views::pods::PodSummary;
+
+/// What the caller could see of a job. An object or a list that it may not read is None.
+#[derive(Default)]
+pub struct JobContext {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub job: Option<JobObject>,
+    pub workloads: Option<Vec<ParsedWorkload>>,
+    pub pods: Option<Vec<PodSummary>>,
+    /// The Events of the job and of what it owns, oldest first.
+    pub events: Vec<CoreEvent>,
+    pub local_queue: Option<LocalQueue>,
+    pub cluster_queue: Option<ClusterQueue>,
+    /// The ClusterQueue's flavors and checks.
+    pub flavors: Vec<Flavor>,
+    pub checks: Vec<AdmissionCheck>,
+    /// Kueue's list of what waits in the LocalQueue.
+    pub pending: Option<PendingWorkloads>,
+    /// What the caller was not allowed to read.
+    pub forbidden: Vec<String>,
+    /// The servers that did not answer, each with the cause.
+    pub unreachable: Vec<String>,
+}
+
+/// The job itself. It may be of any kind, so only its metadata is typed.
+pub struct JobObject {
+    pub metadata: Metadata,
+    pub json: Value,
+}
+
+/// The LocalQueue, the ClusterQueue, or one of that queue's flavors or checks.
+pub struct QueueObject<'a> {
+    pub kind: &'static str,
+    pub name: &'a str,
+    /// Kueue's explanation, if the object is not active.
+    pub inactive_message: Option<&'a str>,
+}
+
+impl JobContext {
+    /// Returns None if the job is known not to exist.
+    pub async fn read(
+        reader: &mut ClusterReader,
+        resource: Resource,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Self>, ApiError> {
+        let job = reader.client.get(resource, &format!("{namespace}/{name}")).await;
+        let job = match reader.if_allowed(&format!("{} {name}", resource.kind), job)? {
+            Some(None) => return Ok(None),
+            Some(Some(json)) => {
+                let MetadataOnly { metadata } = decode(json.clone()).unwrap_or_default();
+                Some(JobObject { metadata, json })
+            }
+            None => None,
+        };
+        let mut context = Self {
+            kind: resource.kind,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            job,
+            ..Self::default()
+        };
+        let related = context.read_dependents(reader).await?;
+        context.read_events(reader, &related).await?;
+        if let Some(queue) = context.queue_name().map(str::to_owned) {
+            context.read_queues(reader, &queue).await?;
+            context.read_pending(reader, &queue).await?;
+        }
+        context.forbidden.clone_from(&reader.forbidden);
+        Ok(Some(context))
+    }
+
+    /// The name of the job's LocalQueue: the one that its Workload uses, or else its label's.
+    pub fn queue_name(&self) -> Option<&str> {
+        let name = match self.workloads.iter().flatten().next() {
+            Some(workload) => &workload.object.spec.queue_name,
+            None => self.job.as_ref()?.metadata.label_or_annotation(keys::QUEUE)?,
+        };
+        (!name.is_empty()).then_some(name)
+    }
+
+    pub fn queue_objects(&self) -> impl Iterator<Item = QueueObject<'_>> {
+        fn object<'a>(
+            kind: FactKind,
+            name: &'a str,
+            conditions: Option<&'a Conditions>,
+        ) -> QueueObject<'a> {
+            QueueObject {
+                kind: Resource::from(kind).kind,
+                name,
+                inactive_message: conditions.and_then(|all| all.message_if_false("Active")),
+            }
+        }
+        let local = self.local_queue.iter().map(|queue| {
+            object(FactKind::LocalQueue, &queue.metadata.name, Some(&queue.status.conditions))
+        });
+        let cluster = self.cluster_queue.iter().map(|queue| {
+            object(FactKind::ClusterQueue, &queue.metadata.name, Some(&queue.status.conditions))
+        });
+        let flavors =
+            self.flavors.iter().map(|flavor| object(FactKind::ResourceFlavor, &flavor.name, None));
+        let checks = self.checks.iter().map(|check| {
+            object(FactKind::AdmissionCheck, &check.metadata.name, Some(&check.status.conditions))
+        });
+        local.chain(cluster).chain(flavors).chain(checks)
+    }
+
+    /// Whether this is a reference to the job while the job itself cannot be read. Its uid is then
+    /// unknown, so the kind and the name have to identify it.
+    fn is_unreadable_job(&self, kind: &str, name: &str) -> bool {
+        self.job.is_none() && kind == self.kind && name == self.name
+    }
+
+    /// Reads the job's Workloads and pods. Returns the uids of the job and of all that it owns,
+    /// together with the names of its Workloads.
+    async fn read_dependents(
+        &mut self,
+        reader: &mut ClusterReader,
+    ) -> Result<HashSet<String>, ApiError> {
+        let settings = Arc::clone(&reader.snapshot.settings);
+        let catalogue = &settings.accelerators;
+        let namespace = Some(self.namespace.as_str());
+        let pods =
+            objects::list_converted(reader, PODS, namespace, |pod| decode::<Pod>(pod).ok()).await?;
+        let parse = |workload| ParsedWorkload::read(workload, catalogue);
+        let mut workloads = objects::list_converted(reader, WORKLOADS, namespace, parse).await?;
+        let mut intermediates: Vec<MetadataOnly> = Vec::new();
+        for plural in intermediate_kinds(self.kind) {
+            if let Some(resource) = find_resource(catalogue, plural) {
+                intermediates.extend(objects::list_visible(reader, resource, namespace).await?);
+            }
+        }
+
+        let mut candidates: Vec<&Metadata> =
+            pods.iter().flatten().map(|pod| &pod.metadata).collect();
+        candidates.extend(workloads.iter().flatten().map(|workload| &workload.object.metadata));
+        candidates.extend(intermediates.iter().map(|object| &object.metadata));
+        let mut related = self.owned_uids(&candidates);
+
+        let is_workload = self.kind == WORKLOADS.kind;
+        if is_workload && let Some(job) = &self.job {
+            workloads = Some(Vec::from_iter(parse(job.json.clone())));
+        } else if let Some(workloads) = &mut workloads {
+            workloads.retain(|workload| {
+                let Metadata { name, uid, .. } = &workload.object.metadata;
+                if is_workload { *name == self.name } else { related.contains(uid) }
+            });
+        }
+        related.extend(workloads.iter().flatten().map(|workload| workload.model.name.clone()));
+        let is_related = |pod: &PodSummary| pod.lookup_keys.iter().any(|key| related.contains(key));
+        self.pods = pods.map(|pods| pods.iter().map(PodSummary::of).filter(is_related).collect());
+        self.workloads = workloads;
+        Ok(related)
+    }
+
+    /// The uids of the job and of the candidates that it owns, directly or through other candidates.
+    fn owned_uids(&self, candidates: &[&Metadata]) -> HashSet<String> {
+        let references = candidates.iter().flat_map(|object| &object.owner_references);
+        let mut uids: HashSet<String> = references
+            .filter(|owner| self.is_unreadable_job(&owner.kind, &owner.name))
+            .map(|owner| owner.uid.clone())
+            .collect();
+        if let Some(job) = &self.job {
+            uids.insert(job.metadata.uid.clone());
+            // A Workload's pods belong to the job that owns the Workload.
+            if self.kind == WORKLOADS.kind {
+                uids.extend(job.metadata.owner_references.iter().map(|owner| owner.uid.clone()));
+            }
+        }
+        loop {
+            let known = uids.len();
+            for object in candidates {
+                if object.owner_references.iter().any(|owner| uids.contains(&owner.uid)) {
+                    uids.insert(object.uid.clone());
+                }
+            }
+            if uids.len() == known {
+                return uids;
+            }
+        }
+    }
+
+    async fn read_events(
+        &mut self,
+        reader: &mut ClusterReader,
+        related: &HashSet<String>,
+    ) -> Result<(), ApiError> {
+        let mut events: Vec<CoreEvent> =
+            objects::list_visible(reader, EVENTS, Some(&self.namespace)).await?;
+        events.retain(|event| {
+            let InvolvedObject { kind, name, uid } = &event.involved_object;
+            related.contains(uid) || self.is_unreadable_job(kind, name)
+        });
+        // Times have whole seconds, so the resourceVersion orders the Events of one second.
+        events.sort_by_key(|event| {
+            (event.time(), event.metadata.resource_version.parse::<u128>().ok())
+        });
+        self.events = events;
+        Ok(())
+    }
+
+    /// Follows the LocalQueue to its ClusterQueue, and that to its flavors and checks.
+    async fn read_queues(
+        &mut self,
+        reader: &mut ClusterReader,
+        queue: &str,
+    ) -> Result<(), ApiError> {
+        let key = format!("{}/{queue}", self.namespace);
+        self.local_queue = get_visible(reader, FactKind::LocalQueue, &key).await?;
+        let Some(local) = &self.local_queue else { return Ok(()) };
+        self.cluster_queue =
+            get_visible(reader, FactKind::ClusterQueue, &local.spec.cluster_queue).await?;
+        let Some(cluster_queue) = &self.cluster_queue else { return Ok(()) };
+        for flavor in cluster_queue.flavors() {
+            let object: Option<Value> =
+                get_visible(reader, FactKind::ResourceFlavor, &flavor.name).await?;
+            self.flavors.extend(
+                object.and_then(|object| Flavor::read(&Field::root(&Json::of(&object))).ok()),
+            );
+        }
+        for check in cluster_queue.checks() {
+            self.checks.extend(get_visible(reader, FactKind::AdmissionCheck, &check.name).await?);
+        }
+        Ok(())
+    }
+
+    /// Asks the visibility API for the queue's order, if one of the job's Workloads waits in it.
+    async fn read_pending(
+        &mut self,
+        reader: &mut ClusterReader,
+        queue: &str,
+    ) -> Result<(), ApiError> {
+        let is_waiting = |ParsedWorkload { object, .. }: &ParsedWorkload| {
+            object.is_active() && !object.status.conditions.is_true("QuotaReserved")
+        };
+        if !self.workloads.iter().flatten().any(is_waiting) {
+            return Ok(());
+        }
+        let pending = reader.client.pending(&self.namespace, queue).await;
+        match reader.if_allowed("the order of the queue", pending) {
+            Ok(pending) => self.pending = pending.flatten().and_then(|list| decode(list).ok()),
+            Err(error) => self.unreachable.push(format!("Kueue's visibility API ({error})")),
+        }
+        Ok(())
+    }
+}
+
+/// Returns None if the object does not exist, or if the caller may not read it.
+async fn get_visible<T: DeserializeOwned>(
+    reader: &mut ClusterReader,
+    kind: FactKind,
+    key: &str,
+) -> Result<Option<T>, ApiError> {
+    let object = objects::get(&reader.client, kind.into(), key).await;
+    Ok(reader.if_allowed(&format!("{kind:?} {key}"), object)?.flatten())
+}

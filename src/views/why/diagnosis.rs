@@ -1,0 +1,269 @@
+//! Explaining a job from its context.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::advice::{Advice, advise};
+use super::context::JobContext;
+use super::kinds::find_resource;
+use super::requests::{self, RequestedResource};
+use crate::api::Resource;
+use crate::api::builtin::CoreEvent;
+use crate::cluster::client::ApiError;
+use crate::cluster::now;
+use crate::cluster::reader::ClusterReader;
+use crate::model::catalogue::Catalogue;
+use crate::model::keys;
+use crate::model::time::Time;
+use crate::views::job_status;
+use crate::views::objects::ParsedWorkload;
+use crate::views::pods::PodSummary;
+use crate::views::progress::{JobEnd, JobProgress, JobState, Layer, Observation, StageStatus};
+
+const MAX_EVENTS: usize = 20;
+const MAX_OWNERS: usize = 3;
+const MAX_WORKLOADS: usize = 10;
+
+/// Why a job is in its state. The JSON form is the output of `why -o json`, and must stay stable.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    /// The most urgent of `stages`.
+    #[serde(flatten)]
+    pub status: StageStatus,
+    #[serde(flatten)]
+    pub advice: Advice,
+    /// The progress of the job's Workload that is furthest from running.
+    pub stages: JobProgress,
+    pub requests: Vec<RequestedResource>,
+    #[serde(rename = "place")]
+    pub position: Option<QueuePosition>,
+    #[serde(rename = "path")]
+    pub related: Vec<RelatedObject>,
+    /// The latest Events, oldest first.
+    pub events: Vec<Observation>,
+    pub not_allowed: Vec<String>,
+    pub unreachable: Vec<String>,
+}
+
+/// Positions count from 1.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueuePosition {
+    pub in_local_queue: u64,
+    pub in_cluster_queue: u64,
+}
+
+impl fmt::Display for QueuePosition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { in_local_queue, in_cluster_queue } = self;
+        write!(f, "{in_local_queue} in its LocalQueue, {in_cluster_queue} in the ClusterQueue")
+    }
+}
+
+/// An object that was read to explain the job.
+#[derive(Serialize)]
+pub struct RelatedObject {
+    pub kind: String,
+    pub name: String,
+    pub note: String,
+    #[serde(skip)]
+    pub relation: Relation,
+}
+
+#[derive(Clone, Copy)]
+pub enum Relation {
+    /// An owner or a Workload that `why` can explain too.
+    Job,
+    /// A queue, a flavor or a check.
+    Queue,
+    Other,
+}
+
+/// One of the job's Workloads, with how far it has got.
+struct JobWorkload<'a> {
+    parsed: &'a ParsedWorkload,
+    progress: JobProgress,
+}
+
+/// Reads a job and explains its state. Returns None if the job does not exist.
+pub async fn explain(
+    mut reader: ClusterReader,
+    resource: Resource,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Diagnosis>, ApiError> {
+    let context = JobContext::read(&mut reader, resource, namespace, name).await?;
+    Ok(context.map(|context| diagnose(&context, &reader.snapshot.settings.accelerators, now())))
+}
+
+fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis {
+    let workloads = workloads_by_urgency(context);
+    let stages = match workloads.first() {
+        Some(workload) => workload.progress.clone(),
+        None => progress_without_workload(context),
+    };
+    let workload = workloads.first().map(|workload| workload.parsed);
+    let mut status = stages.most_urgent().clone();
+    if status.state == JobState::NoPods {
+        // The job's controller says in a Warning why it cannot create pods.
+        let is_warning = |event: &&CoreEvent| event.kind == "Warning" && !event.is_from_gpugate();
+        status.condition = context.events.iter().rfind(is_warning).map(describe_event);
+    }
+    let older_events = context.events.len().saturating_sub(MAX_EVENTS);
+    Diagnosis {
+        kind: context.kind,
+        namespace: context.namespace.clone(),
+        name: context.name.clone(),
+        advice: advise(context, &status, workload, now),
+        requests: workload
+            .map(|workload| requests::of(workload, context, catalogue))
+            .unwrap_or_default(),
+        position: workload.and_then(|workload| queue_position(context, workload)),
+        related: related_objects(context, &workloads, catalogue),
+        events: context.events.iter().skip(older_events).map(describe_event).collect(),
+        not_allowed: context.forbidden.clone(),
+        unreachable: context.unreachable.clone(),
+        status,
+        stages,
+    }
+}
+
+/// Unfinished Workloads come first, the most urgent leading. Finished ones follow, newest first.
+fn workloads_by_urgency(context: &JobContext) -> Vec<JobWorkload<'_>> {
+    let all = context.workloads.as_deref().unwrap_or_default();
+    let mut workloads = Vec::new();
+    for parsed in all {
+        let is_own = |pod: &&PodSummary| {
+            all.len() == 1 || parsed.pod_lookup_keys().any(|key| pod.lookup_keys.contains(key))
+        };
+        let pods: Option<Vec<_>> =
+            context.pods.as_ref().map(|pods| pods.iter().filter(is_own).collect());
+        let progress = JobProgress::of_workload(parsed, &context.checks, pods.as_deref());
+        workloads.push(JobWorkload { parsed, progress });
+    }
+    workloads.sort_by_key(|workload| match workload.parsed.model.finished {
+        None => (None, workload.progress.most_urgent().state),
+        Some((time, _)) => (Some(Reverse(time)), JobState::Idle),
+    });
+    workloads
+}
+
+fn queue_position(context: &JobContext, workload: &ParsedWorkload) -> Option<QueuePosition> {
+    let pending = &context.pending.as_ref()?.items;
+    let entry = pending.iter().find(|entry| entry.metadata.name == workload.model.name)?;
+    Some(QueuePosition {
+        in_local_queue: entry.position_in_local_queue.saturating_add(1),
+        in_cluster_queue: entry.position_in_cluster_queue.saturating_add(1),
+    })
+}
+
+fn describe_event(event: &CoreEvent) -> Observation {
+    let kind = format!("Event from {}", event.component().unwrap_or("Kubernetes"));
+    Observation::new(&kind, &event.reason, &event.message, event.time())
+}
+
+/// The progress of a job for which Kueue has made no Workload, or whose Workloads the caller may
+/// not see.
+fn progress_without_workload(context: &JobContext) -> JobProgress {
+    let pods: Option<Vec<&PodSummary>> = context.pods.as_ref().map(|pods| pods.iter().collect());
+    let Some(ended) = context.job.as_ref().and_then(|job| job_status::final_condition(&job.json))
+    else {
+        return JobProgress::from_admission(admission_without_workload(context), pods.as_deref());
+    };
+    let mut progress =
+        JobProgress::from_admission(StageStatus::unblocked(JobState::Finished), pods.as_deref());
+    let end = if ended.kind == "Failed" { JobEnd::Failed } else { JobEnd::Succeeded };
+    progress.end(end, (&ended).into());
+    progress
+}
+
+fn admission_without_workload(context: &JobContext) -> StageStatus {
+    let are_workloads_hidden = context.workloads.is_none();
+    if are_workloads_hidden && let Some(status) = admission_from_events(&context.events) {
+        return status;
+    }
+    let Some(job) = &context.job else { return StageStatus::unknown() };
+    let names_queue = job.metadata.label_or_annotation(keys::QUEUE).is_some();
+    let is_suspended = job_status::is_suspended(&job.json);
+    let has_pods = context.pods.as_ref().is_some_and(|pods| !pods.is_empty());
+    if names_queue && are_workloads_hidden {
+        StageStatus::unknown()
+    } else if names_queue && (is_suspended || !has_pods) {
+        StageStatus::new(JobState::NotQueued, Layer::Quota, None)
+    } else if is_suspended {
+        StageStatus::new(JobState::Paused, Layer::Application, None)
+    } else {
+        StageStatus::unblocked(JobState::NotQueued)
+    }
+}
+
+/// A hold or a rejection that gpugate reported in an Event, unless the job has started since.
+fn admission_from_events(events: &[CoreEvent]) -> Option<StageStatus> {
+    let latest = events.iter().rfind(|event| {
+        event.is_from_gpugate() || matches!(event.reason.as_str(), "Started" | "Resumed")
+    })?;
+    let state = match latest.reason.as_str() {
+        "Held" => JobState::Held,
+        "Rejected" => JobState::Rejected,
+        _ => return None,
+    };
+    Some(StageStatus::new(state, Layer::Policy, Some(describe_event(latest))))
+}
+
+fn related_objects(
+    context: &JobContext,
+    workloads: &[JobWorkload<'_>],
+    catalogue: &Catalogue,
+) -> Vec<RelatedObject> {
+    let mut related = Vec::new();
+    let mut add = |relation, kind: &str, name: &str, note: &str| {
+        let (kind, name, note) = (kind.to_owned(), name.to_owned(), note.to_owned());
+        related.push(RelatedObject { kind, name, note, relation });
+    };
+    for owner in context.job.iter().flat_map(|job| &job.metadata.owner_references).take(MAX_OWNERS)
+    {
+        let is_known = find_resource(catalogue, &owner.kind).is_some();
+        add(
+            if is_known { Relation::Job } else { Relation::Other },
+            &owner.kind,
+            &owner.name,
+            "owns it",
+        );
+    }
+    for JobWorkload { parsed, progress } in workloads.iter().take(MAX_WORKLOADS) {
+        add(
+            Relation::Job,
+            "Workload",
+            &parsed.model.name,
+            &progress.most_urgent().state.to_string(),
+        );
+    }
+    if workloads.len() > MAX_WORKLOADS {
+        add(
+            Relation::Other,
+            "Workloads",
+            &format!("and {} more", workloads.len() - MAX_WORKLOADS),
+            "",
+        );
+    }
+    let is_assigned = |flavor: &str| {
+        workloads
+            .first()
+            .is_some_and(|first| first.parsed.assigned_flavors().any(|name| name == flavor))
+    };
+    for object in context.queue_objects() {
+        let note = match object.inactive_message {
+            Some(message) => &format!("not active: {message}"),
+            None if object.kind == "ResourceFlavor" && is_assigned(object.name) => "assigned",
+            None => "",
+        };
+        add(Relation::Queue, object.kind, object.name, note);
+    }
+    related
+}
