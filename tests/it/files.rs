@@ -150,7 +150,7 @@ fn a_broken_file_gets_its_line_and_cause_and_exit_2() {
             "more GPUs than can be counted",
         ),
         (JOB.replace("  template:", "  Template:").into(), ":7: ", "spec.template is missing"),
-        (JOB.replace("kind: Job", "kind: job").into(), ":2: ", "is no kind; write Job"),
+        (JOB.replace("kind: Job", "kind: job").into(), ":2: ", "is not a kind; write Job"),
         (JOB.replace("kind:", "Kind:").into(), ":1: ", "has no kind"),
         ("{\n\"kind\": \"Job\",\n".into(), ":3: ", "invalid JSON"),
         (format!("a0: &a0 x\n{laughs}").into(), ":", "more than 16 MiB"),
