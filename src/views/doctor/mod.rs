@@ -36,8 +36,13 @@ impl DoctorReport {
         report.add("kueue", admission_check::kueue(client).await.map(Some))?;
         report.add("leader", admission_check::leader(cluster).await.map(Some))?;
         report.add("check", admission_check::active_and_attached(client).await)?;
-        report.add("policies", admission_check::policies(client).await)?;
-        report.add("policies", admission_check::budgets(client).await)?;
+        let policies = admission_check::policies(client).await;
+        let may_list_policies = policies.is_ok();
+        report.add("policies", policies)?;
+        // Budgets share the topic, which is reported as unknown only once.
+        if may_list_policies {
+            report.add("policies", admission_check::budgets(client).await)?;
+        }
         Ok(report)
     }
 
