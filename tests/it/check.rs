@@ -233,6 +233,27 @@ fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
 }
 
 #[test]
+fn junit_has_an_element_for_a_skipped_rule_and_for_a_kind_that_is_not_judged() {
+    let unknown = merged(job(), &json!({"apiVersion": "example.com/v1", "kind": "Trainer"}));
+    let files = under(json!({"userGPUQuota": {"*": 8}}));
+    for (flags, elements, failures, skipped) in [
+        (&["-ojunit"][..], ["system-out", "skipped"], "0", "1"),
+        (&["-ojunit", "--strict"], ["failure", "failure"], "2", "0"),
+    ] {
+        let junit = files.check(flags, &[job(), unknown.clone()]).stdout;
+        let document = roxmltree::Document::parse(&junit).unwrap();
+        let suite = document.root_element().first_element_child().unwrap();
+        let bodies: Vec<_> = suite.children().filter_map(|case| case.first_child()).collect();
+        assert_eq!(bodies.iter().map(|body| body.tag_name().name()).collect::<Vec<_>>(), elements);
+        assert_contains(bodies[0].text().unwrap(), "userGPUQuota was not fully checked");
+        assert_eq!(
+            ["name", "tests", "failures", "skipped"].map(|name| suite.attribute(name).unwrap()),
+            ["gpugate", "2", failures, skipped]
+        );
+    }
+}
+
+#[test]
 fn what_helm_renders_is_read() -> Result<()> {
     let values = json!({"resources": {"limits": {"nvidia.com/gpu": 2}}});
     let output = gpugate(
