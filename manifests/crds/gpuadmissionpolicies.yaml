@@ -295,10 +295,10 @@ spec:
             - message: set defaultGPUHourPrice or gpuHourPriceMicros, not both
               rule: "!(has(self.defaultGPUHourPrice) && has(self.gpuHourPriceMicros))"
           status:
-            description: What gpugate makes of the policy.
+            description: Whether the policy is valid, and whether it can be enforced in full.
             properties:
               conditions:
-                description: Ready is False while the policy has a mistake, and then says which.
+                description: Ready is False while the policy is invalid. Its message names the errors.
                 items:
                   properties:
                     lastTransitionTime:
@@ -331,7 +331,9 @@ spec:
                   type: object
                 type: array
               warnings:
-                description: Ways in which the cluster keeps the policy from doing all that it says.
+                description: >-
+                  The parts of the cluster's configuration that keep the policy from being
+                  enforced in full.
                 items:
                   type: string
                 type: array

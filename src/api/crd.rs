@@ -111,7 +111,8 @@ fn schema<T: JsonSchema>() -> Value {
     schema
 }
 
-/// Kubernetes takes a subset of JSON Schema: one type each, and unknown fields are its own affair.
+/// Reduces a JSON Schema to the structural subset that a CRD accepts: each field has one type, and
+/// `additionalProperties: false` is dropped because the API server prunes unknown fields itself.
 fn make_structural(schema: &mut Value) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.retain(|key, value| match key.as_str() {
@@ -126,7 +127,11 @@ fn make_structural(schema: &mut Value) {
             ("type", value @ Value::Array(_)) => *value = value[0].clone(),
             ("enum", Value::Array(values)) => values.retain(|value| !value.is_null()),
             ("description", Value::String(text)) => *text = text.replace('\n', " "),
-            ("properties", Value::Object(fields)) => fields.values_mut().for_each(make_structural),
+            ("properties", Value::Object(fields)) => {
+                for field in fields.values_mut() {
+                    make_structural(field);
+                }
+            }
             ("items" | "additionalProperties", inner) => make_structural(inner),
             _ => {}
         }

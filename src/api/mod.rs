@@ -3,9 +3,9 @@
 pub mod builtin;
 #[cfg(test)]
 mod crd;
-#[allow(dead_code, unused_imports, reason = "the model does not read these views yet")]
+#[allow(dead_code, reason = "some fields are for the model, which does not read them yet")]
 pub mod kueue;
-#[allow(dead_code, reason = "the model does not read these views yet")]
+#[allow(dead_code, reason = "some fields are for the model, which does not read them yet")]
 pub mod meta;
 pub mod status;
 
@@ -15,7 +15,7 @@ use crate::model::kinds::{Kind, group_of};
 use crate::policy::snapshot_builder::InputKind;
 use crate::policy::{budget, compile, exception};
 
-/// Enough of a resource to find it on an API server.
+/// The names with which a resource is addressed on an API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Resource {
     pub api_version: &'static str,
@@ -48,8 +48,9 @@ pub const VALIDATING: Resource = Resource::new(
     "ValidatingWebhookConfiguration",
     "validatingwebhookconfigurations",
 );
-/// Ours, by name. The API server calls mutating ones in the order of their names, and ours must come
-/// before Kueue's, which suspends only a job that already has its queue label.
+/// The names of gpugate's webhook configurations. The API server calls mutating webhooks in the order
+/// of their names, and ours must come before Kueue's, which suspends only a job that already has
+/// its queue label.
 pub const REGISTRATIONS: [(Resource, &str); 2] =
     [(MUTATING, "00-gpugate"), (VALIDATING, "gpugate")];
 
@@ -62,7 +63,7 @@ impl Resource {
         group_of(self.api_version)
     }
 
-    /// Whether an object of this group and kind is one of these, in any version.
+    /// Whether an object of this group and kind belongs to this resource, in any version.
     pub fn is(&self, group: &str, kind: &str) -> bool {
         self.kind == kind && self.group() == group
     }
@@ -113,7 +114,7 @@ mod tests {
     use crate::model::kinds::KINDS;
 
     #[test]
-    fn the_chart_sends_every_kind_and_every_accelerator() {
+    fn the_chart_routes_every_kind_and_accelerator_to_the_webhook() {
         let sent = read_yaml(&repo("charts/gpugate/files/kinds.yaml")).unwrap().remove(0);
         for kind in &KINDS {
             let covers = |row: &serde_json::Value| {
@@ -126,6 +127,8 @@ mod tests {
         let names =
             regex::Regex::new(&format!("^({})", names.lines().collect::<Vec<_>>().join("|")))
                 .unwrap();
-        Catalogue::default().names().for_each(|name| assert!(names.is_match(name), "{name}"));
+        for name in Catalogue::default().names() {
+            assert!(names.is_match(name), "{name}");
+        }
     }
 }

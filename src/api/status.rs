@@ -1,18 +1,18 @@
-//! What gpugate reports on its own kinds.
+//! The status of gpugate's own kinds.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::budget::balance::Balance;
 
-/// What gpugate makes of the policy.
+/// Whether the policy is valid, and whether it can be enforced in full.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyStatus {
-    /// Ready is False while the policy has a mistake, and then says which.
+    /// Ready is False while the policy is invalid. Its message names the errors.
     #[serde(default)]
     pub conditions: Vec<Condition>,
-    /// Ways in which the cluster keeps the policy from doing all that it says.
+    /// The parts of the cluster's configuration that keep the policy from being enforced in full.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -20,15 +20,15 @@ pub struct PolicyStatus {
 /// Whether the exception is in force.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExceptionStatus {
-    /// Active is False once it has expired, and while it has a mistake.
+    /// Active is False once the exception has expired, and while it is invalid.
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }
 
-/// Where the budget stands. While work runs, the figures are up to a minute old.
+/// The budget's balance. While work runs, the figures are up to a minute old.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BudgetStatus {
-    /// Ready is False while the budget cannot do what it says. Exhausted is True while nothing is
+    /// Ready is False while the budget cannot be enforced as written. Exhausted is True while nothing is
     /// left, or work waits for it.
     #[serde(default)]
     pub conditions: Vec<Condition>,

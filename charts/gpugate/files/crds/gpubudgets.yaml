@@ -174,12 +174,12 @@ spec:
               message: is needed with period Once, and only with it
               rule: (self.period == 'Once') == has(self.start)
           status:
-            description: Where the budget stands. While work runs, the figures are up to a minute old.
+            description: The budget's balance. While work runs, the figures are up to a minute old.
             properties:
               conditions:
                 description: >-
-                  Ready is False while the budget cannot do what it says. Exhausted is True while
-                  nothing is left, or work waits for it.
+                  Ready is False while the budget cannot be enforced as written. Exhausted is
+                  True while nothing is left, or work waits for it.
                 items:
                   properties:
                     lastTransitionTime:

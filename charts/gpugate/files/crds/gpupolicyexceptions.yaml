@@ -125,7 +125,7 @@ spec:
             description: Whether the exception is in force.
             properties:
               conditions:
-                description: Active is False once it has expired, and while it has a mistake.
+                description: Active is False once the exception has expired, and while it is invalid.
                 items:
                   properties:
                     lastTransitionTime:
