@@ -95,3 +95,21 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     assert_refused(&tenant.dry_run(&job)?, "malformed_policy");
     Ok(())
 }
+
+/// Only an apply names its field manager. For other writes the API server uses the user agent.
+#[test]
+fn the_objects_that_gpugate_creates_name_it_as_their_field_manager() -> Result<()> {
+    let env = super::TestEnv::shared();
+    env.gpugate.wait_until_deciding()?;
+    for path in [
+        "/api/v1/namespaces/gpugate-system/configmaps/gpugate-journal",
+        "/api/v1/namespaces/gpugate-system/secrets/gpugate-signing-key",
+        "/apis/coordination.k8s.io/v1/namespaces/gpugate-system/leases/gpugate",
+    ] {
+        let object = env.cluster.admin.get(path)?;
+        let entries = object.items("/metadata/managedFields");
+        let managers: Vec<&str> = entries.iter().map(|entry| entry.text("/manager")).collect();
+        assert_eq!(managers, ["gpugate"], "{path}");
+    }
+    Ok(())
+}
