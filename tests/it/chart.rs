@@ -1,4 +1,4 @@
-//! The chart and what goes with it, as far as no cluster is needed.
+//! The chart, the alerts, the dashboard and the CI files, tested without a cluster.
 
 use std::fs;
 use std::process::Command;
@@ -11,6 +11,7 @@ use xtask::{ValueExt, chart, debian, read_yaml, repo};
 
 use crate::{assert_contains, gpugate};
 
+/// Values that turn on every optional part of the chart.
 pub fn all_options() -> Value {
     json!({
         "tls": {"mode": "cert-manager", "clientCAConfigMap": "api-server-ca"},
@@ -22,7 +23,7 @@ pub fn all_options() -> Value {
 }
 
 #[test]
-fn the_plain_manifests_are_the_charts() -> Result<()> {
+fn the_plain_manifests_match_the_chart() -> Result<()> {
     let committed = fs::read_to_string(repo("manifests/gpugate.yaml"))?;
     assert!(
         committed == chart::plain()?,
@@ -40,35 +41,24 @@ fn every_mode_renders_the_same_twice_with_no_secret_bundle_or_hook() -> Result<(
     {
         let text = chart::text(&values)?;
         assert_eq!(text, chart::text(&values)?);
-        ["caBundle:", "helm.sh/hook", "\nkind: Secret"]
-            .iter()
-            .for_each(|word| assert!(!text.contains(word), "{word}"));
+        for word in ["caBundle:", "helm.sh/hook", "\nkind: Secret"] {
+            assert!(!text.contains(word), "{word}");
+        }
         let objects = chart::objects(&values)?;
         let of = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
         let rules: String = of("ClusterRole").map(|role| role["rules"].to_string()).collect();
-        ["secrets", "configmaps", "*"]
-            .iter()
-            .for_each(|word| assert!(!rules.contains(word), "{word}"));
+        assert_contains(&rules, "workloads");
+        for word in ["secrets", "configmaps", "*"] {
+            assert!(!rules.contains(word), "{word}");
+        }
 
         // The binary takes the settings and the flags that the chart gives it.
         let scratch = Scratch::new()?;
-        let settings = of("ConfigMap").find(|map| map.name() == "gpugate-settings").unwrap()["data"]["settings.yaml"].text("");
+        let settings = of("ConfigMap").find(|map| map.name() == "gpugate-settings").unwrap()["data"]["settings.yaml"].as_str().unwrap();
         let file = scratch.write("settings.yaml", settings)?;
-        assert_eq!(
-            gpugate(
-                &[
-                    "check",
-                    "examples/allowed",
-                    "-p",
-                    "examples",
-                    "--config",
-                    file.to_str().unwrap()
-                ],
-                ""
-            )
-            .code,
-            0
-        );
+        let check =
+            ["check", "examples/allowed", "-p", "examples", "--config", file.to_str().unwrap()];
+        assert_eq!(gpugate(&check, "").code, 0);
         let arguments =
             of("Deployment").next().unwrap().items("/spec/template/spec/containers/0/args");
         let output =
@@ -96,7 +86,11 @@ fn the_alerts_are_valid_and_each_has_a_runbook_entry() -> Result<()> {
     let file = repo("charts/gpugate/files/alerts.yaml");
     tools::run(Command::new(debian::promtool()?).args(["check", "rules"]).arg(&file))?;
     let runbook = fs::read_to_string(repo("docs/runbook.md"))?;
-    for alert in read_yaml(&file)?[0].items("/groups/0/rules") {
+    let groups = read_yaml(&file)?.remove(0);
+    let alerts: Vec<&Value> =
+        groups.items("/groups").iter().flat_map(|group| group.items("/rules")).collect();
+    assert!(!alerts.is_empty());
+    for alert in alerts {
         assert_contains(&runbook, &format!("\n### {}\n", alert.text("/alert")));
     }
     Ok(())
@@ -106,8 +100,10 @@ fn the_alerts_are_valid_and_each_has_a_runbook_entry() -> Result<()> {
 fn the_dashboards_queries_parse() -> Result<()> {
     let dashboard: Value =
         serde_json::from_slice(&fs::read(repo("charts/gpugate/files/dashboard.json"))?)?;
-    let rule = |panel: &Value| json!({"record": "query", "expr": panel.text("/targets/0/expr").replace("$__rate_interval", "5m")});
-    let rules: Vec<Value> = dashboard.items("/panels").iter().map(rule).collect();
+    let rule = |target: &Value| json!({"record": "query", "expr": target.text("/expr").replace("$__rate_interval", "5m")});
+    let targets = dashboard.items("/panels").iter().flat_map(|panel| panel.items("/targets"));
+    let rules: Vec<Value> = targets.map(rule).collect();
+    assert!(!rules.is_empty());
     let scratch = Scratch::new()?;
     let file = scratch
         .write("rules.json", json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;

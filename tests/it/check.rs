@@ -10,6 +10,7 @@ use xtask::{ValueExt, merged, samples};
 
 use crate::{CommandOutput, assert_contains, binary, gpugate, run, stream};
 
+/// A settings file and a file of policies and facts, for `check` to read.
 struct Files(Scratch);
 
 impl Files {
@@ -58,12 +59,12 @@ fn job() -> Value {
     samples::workload("Job", &json!({"name": "train"}), &samples::template("ghcr.io/acme/x", 1))
 }
 
-fn under(spec: Value) -> Files {
+fn with_policy(spec: Value) -> Files {
     Files::new(&Value::Null, &[samples::policy("default", &spec)])
 }
 
 #[test]
-fn the_examples_are_what_their_folders_say() {
+fn only_the_examples_in_the_refused_folder_are_refused() {
     let output = gpugate(&["check", "examples", "-o", "json"], "");
     assert_eq!((output.code, output.stderr.as_str()), (1, ""));
     let report = output.json();
@@ -103,9 +104,11 @@ fn a_finding_has_its_file_and_line_and_colour_only_on_request() {
 }
 
 #[test]
-fn a_name_cannot_write_to_the_terminal() {
+fn control_characters_in_a_name_are_escaped() {
     let job = merged(job(), &json!({"metadata": {"name": "a\u{1b}[2J\nb"}}));
-    assert_contains(&under(json!({})).check(&[], &[job]).stdout, r"a\u{1b}[2J\nb");
+    let printed = with_policy(json!({})).check(&[], &[job]).stdout;
+    assert_contains(&printed, r"a\u{1b}[2J\nb");
+    assert!(!printed.contains('\x1b'));
 }
 
 #[test]
@@ -116,8 +119,8 @@ fn without_a_policy_it_cannot_run() {
 }
 
 #[test]
-fn the_namespace_is_the_objects_then_the_flags_then_default() {
-    let files = under(json!({}));
+fn the_namespace_comes_from_the_object_then_the_flag_then_the_default() {
+    let files = with_policy(json!({}));
     let own = merged(job(), &json!({"metadata": {"namespace": "own"}}));
     let report = files.check(&["-ojson", "-n", "flag"], &[own, job()]).json();
     assert_eq!(
@@ -128,8 +131,8 @@ fn the_namespace_is_the_objects_then_the_flags_then_default() {
 }
 
 #[test]
-fn a_rule_without_its_facts_is_listed_and_fails_only_strict() {
-    let files = under(json!({"allowedFlavors": ["l4"], "queue": {"default": "gpu"}}));
+fn a_rule_that_lacks_facts_is_skipped_and_fails_only_with_strict() {
+    let files = with_policy(json!({"allowedFlavors": ["l4"], "queue": {"default": "gpu"}}));
     let output = files.check(&["-ojson"], &[job()]);
     let skip =
         json!({"policy": "default", "rule": "allowedFlavors", "needs": "LocalQueue default/gpu"});
@@ -140,7 +143,7 @@ fn a_rule_without_its_facts_is_listed_and_fails_only_strict() {
 
 #[test]
 fn a_selector_needs_its_namespace_which_may_come_with_the_job() {
-    let files = under(
+    let files = with_policy(
         json!({"requiredLabels": ["x"], "match": {"namespaceSelector": {"matchLabels": {"gpu": "yes"}}}}),
     );
     let alone = files.check(&["-ojson"], &[job()]).json();
@@ -152,12 +155,13 @@ fn a_selector_needs_its_namespace_which_may_come_with_the_job() {
 }
 
 #[test]
-fn a_warning_fails_only_strict() {
-    let files = under(json!({"mode": "Warn", "maxGPUsPerWorkload": 0}));
+fn a_warning_fails_only_with_strict() {
+    let files = with_policy(json!({"mode": "Warn", "maxGPUsPerWorkload": 0}));
     assert_eq!(
         [files.check(&[], &[job()]).code, files.check(&["--strict"], &[job()]).code],
         [0, 1]
     );
+    assert_contains(&files.check(&["--strict"], &[job()]).stdout, "over_workload_gpus");
 }
 
 #[test]
@@ -169,14 +173,17 @@ fn other_kinds_are_counted_and_those_with_pods_are_named() {
         json!({"tasks": [{"template": samples::template("x", 8)}]}),
     );
     let objects = [object("v1", "Service", json!({})), object("v1", "Service", json!({})), volcano];
-    let output = under(json!({})).check(&["-ojson"], &objects);
+    let output = with_policy(json!({})).check(&["-ojson"], &objects);
     let report = output.json();
     assert_eq!(
         (output.code, &report["results"], &report["passedOver"]),
         (0, &json!([]), &json!({"Service": 2}))
     );
     assert_eq!(report.text("/notChecked/0/source"), "<stdin>:3");
-    assert_contains(&under(json!({})).check(&[], &objects).stdout, "Job default/x: not checked");
+    assert_contains(
+        &with_policy(json!({})).check(&[], &objects).stdout,
+        "Job default/x: not checked",
+    );
 }
 
 #[test]
@@ -207,11 +214,11 @@ fn each_mistake_in_a_policy_names_its_line_and_field() {
 }
 
 #[test]
-fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
+fn github_and_junit_output_escape_names() {
     let name = "a<b>&\"\n::error::100%";
     let objects =
         [merged(job(), &json!({"metadata": {"name": name, "labels": {"team": name}}})), job()];
-    let files = under(json!({"labelValues": {"team": {"oneOf": ["x"]}}}));
+    let files = with_policy(json!({"labelValues": {"team": {"oneOf": ["x"]}}}));
 
     let github = files.check(&["-ogithub"], &objects);
     let commands: Vec<&str> =
@@ -235,7 +242,7 @@ fn ci_gets_annotations_and_junit_in_which_names_stay_text() {
 #[test]
 fn junit_has_an_element_for_a_skipped_rule_and_for_a_kind_that_is_not_judged() {
     let unknown = merged(job(), &json!({"apiVersion": "example.com/v1", "kind": "Trainer"}));
-    let files = under(json!({"userGPUQuota": {"*": 8}}));
+    let files = with_policy(json!({"userGPUQuota": {"*": 8}}));
     for (flags, elements, failures, skipped) in [
         (&["-ojunit"][..], ["system-out", "skipped"], "0", "1"),
         (&["-ojunit", "--strict"], ["failure", "failure"], "2", "0"),
@@ -254,7 +261,7 @@ fn junit_has_an_element_for_a_skipped_rule_and_for_a_kind_that_is_not_judged() {
 }
 
 #[test]
-fn what_helm_renders_is_read() -> Result<()> {
+fn the_output_of_helm_template_can_be_checked() -> Result<()> {
     let values = json!({"resources": {"limits": {"nvidia.com/gpu": 2}}});
     let output = gpugate(
         &["check", "-", "--policy", "examples/policy.yaml", "-ojson"],

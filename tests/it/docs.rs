@@ -1,4 +1,4 @@
-//! The reference names all that the product has, and nothing that it lacks.
+//! The docs describe every field, code, flag and metric that the product has, and no other.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,11 +15,12 @@ fn page(path: &str) -> String {
     fs::read_to_string(repo(path)).unwrap()
 }
 
-/// What the pattern's first group finds.
-fn all(pattern: &str, text: &str) -> BTreeSet<String> {
+/// Every text that the pattern's first group captures.
+fn captures(pattern: &str, text: &str) -> BTreeSet<String> {
     Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
 
+/// The names of all the fields in a schema, at any depth.
 fn fields(schema: &Value) -> BTreeSet<String> {
     let own = schema["properties"].as_object().into_iter().flatten();
     let below = [&schema["items"], &schema["additionalProperties"]]
@@ -33,7 +34,9 @@ fn fields(schema: &Value) -> BTreeSet<String> {
 
 /// The names in the first column of the tables in this text.
 fn rows(text: &str) -> BTreeSet<String> {
-    all(r"(?m)^\| (`[^|]*) \|", text).iter().flat_map(|cell| all("`([^`]+)`", cell)).collect()
+    let cells = captures(r"(?m)^\| (`[^|]*) \|", text);
+    assert!(!cells.is_empty(), "there is no table in:\n{text}");
+    cells.iter().flat_map(|cell| captures("`([^`]+)`", cell)).collect()
 }
 
 #[test]
@@ -61,10 +64,9 @@ fn every_field_and_setting_is_described() -> Result<()> {
         assert_eq!(rows(text), schema["properties"].as_object().unwrap().keys().cloned().collect());
     }
     let text = policies + &page("docs/budgets.md");
-    references
-        .iter()
-        .flat_map(|(schema, _)| fields(schema))
-        .for_each(|field| assert_contains(&text, &format!("`{field}`")));
+    for field in references.iter().flat_map(|(schema, _)| fields(schema)) {
+        assert_contains(&text, &format!("`{field}`"));
+    }
 
     let settings = page("docs/settings.md");
     let names = ["/properties", "/properties/settings/properties"]
@@ -88,7 +90,7 @@ fn every_code_is_described() {
     };
     assert_eq!(
         rows(page("docs/policies.md").split("## Finding codes").nth(1).unwrap()),
-        all(r"(\w+),", variants).iter().map(snake).collect()
+        captures(r"(\w+),", variants).iter().map(snake).collect()
     );
 }
 
@@ -99,50 +101,53 @@ fn every_command_and_flag_is_described() {
         gpugate(&command.split_whitespace().chain(["--help"]).collect::<Vec<_>>(), "").stdout
     };
     let below = |command: &str| {
-        all(r"(?m)^  ([a-z]+)  ", &help(command)).into_iter().filter(|name| name != "help")
+        captures(r"(?m)^  ([a-z]+)  ", &help(command)).into_iter().filter(|name| name != "help")
     };
     let commands = below("")
         .filter(|name| name != "evidence")
         .chain(below("evidence").map(|name| format!("evidence {name}")));
     let commands: BTreeSet<String> = commands.collect();
-    assert_eq!(all(r"(?m)^\| `([a-z]+(?: [a-z]+)?)", &reference), commands);
+    assert_eq!(captures(r"(?m)^\| `([a-z]+(?: [a-z]+)?)", &reference), commands);
     for command in commands {
         let row =
             reference.lines().find(|line| line.starts_with(&format!("| `{command}"))).unwrap();
-        let mut flags = all(r"(?m)^ +(?:-\w, )?(--[a-z-]+)", &help(&command));
+        let mut flags = captures(r"(?m)^ +(?:-\w, )?(--[a-z-]+)", &help(&command));
         flags.retain(|flag| {
             !["--help", "--output", "--kubeconfig", "--context", "--gpugate-namespace"]
                 .contains(&flag.as_str())
         });
-        assert_eq!(all("`(--[a-z-]+)", row), flags, "{command}");
+        assert_eq!(captures("`(--[a-z-]+)", row), flags, "{command}");
     }
 }
 
 #[test]
 fn every_metric_is_described() {
-    // From the source, because a metric with no series yet is not served.
+    // The names are read from the source, because a metric with no series yet is not served.
     let registered =
-        all(r#"(?:add\(\s*r,\s*|register\()"(\w+)""#, &page("src/telemetry/metrics.rs"));
+        captures(r#"(?:add\(\s*r,\s*|register\()"(\w+)""#, &page("src/telemetry/metrics.rs"));
     let described = rows(&page("docs/runbook.md"));
     let bare = |name: &String| name.replace("gpugate_", "").replace("_total", "");
     assert_eq!(described.iter().map(bare).collect::<BTreeSet<_>>(), registered);
 }
 
 #[test]
-fn every_link_leads_somewhere() -> Result<()> {
+fn every_relative_link_resolves() -> Result<()> {
     let pages = fs::read_dir(repo("docs"))?
         .map(|entry| entry.unwrap().path())
         .chain(["README.md", "certs/README.md"].map(repo));
+    let mut links = 0;
     for path in pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
-        for link in all(r"\]\(([^):]+)\)", &fs::read_to_string(&path)?) {
+        for link in captures(r"\]\(([^):]+)\)", &fs::read_to_string(&path)?) {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let target =
-                String::from_utf8_lossy(&fs::read(path.with_file_name(file)).unwrap_or_default())
-                    .to_lowercase();
+                String::from_utf8_lossy(&fs::read(target).unwrap_or_default()).to_lowercase();
             let has_anchor =
                 anchor.is_empty() || target.contains(&format!("# {}\n", anchor.replace('-', " ")));
             assert!(!target.is_empty() && has_anchor, "{} links to {link}", path.display());
+            links += 1;
         }
     }
+    assert!(links > 0);
     Ok(())
 }

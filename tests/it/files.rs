@@ -1,4 +1,4 @@
-//! Files as people save them, and files that are broken.
+//! How `gpugate check` reads files: encodings, YAML's corner cases, folders and broken input.
 
 use std::process::Command;
 
@@ -36,7 +36,7 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 }
 
 #[test]
-fn the_encoding_and_line_ends_change_nothing_not_even_line_numbers() {
+fn encodings_and_line_endings_change_neither_results_nor_line_numbers() {
     let clean = check(JOB).json();
     assert_eq!(
         (clean.at("/results/0/gpus"), clean.at("/results/0/findings/0/line")),
@@ -77,7 +77,7 @@ fn json_streams_and_lists_give_each_object_its_line() {
 
 /// Each of these is read by kubectl too, and `check` must give the same answer for kubectl's JSON.
 #[test]
-fn yaml_means_what_it_means_to_kubectl() {
+fn yaml_is_read_as_kubectl_reads_it() {
     let count = |text: &str| JOB.replace("parallelism: 2", text);
     let label = |value: &str| {
         JOB.replace("{team: a, cost-center: cc-1}", &format!("\n    cost-center: {value}"))
@@ -126,14 +126,15 @@ fn yaml_means_what_it_means_to_kubectl() {
                 .map(|result| (result["gpus"].clone(), result["patch"].clone()))
                 .collect::<Vec<_>>()
         });
-        assert!(!answers[0].is_empty());
+        assert!(answers[0][0].0.is_number() && answers[0][0].1.is_array(), "{text}");
         assert_eq!(answers[0], answers[1], "{text}");
     }
 }
 
 #[test]
 fn a_broken_file_gets_its_line_and_cause_and_exit_2() {
-    let laughs: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
+    let alias_bomb: String =
+        (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let broken: [(Vec<u8>, &str, &str); 13] = [
         (JOB.replace("  name: train", "\tname: train").into(), ":4: ", "invalid YAML"),
         (JOB.replace("quay.io/x/y", "*image").into(), ":13: ", "anchor"),
@@ -153,7 +154,7 @@ fn a_broken_file_gets_its_line_and_cause_and_exit_2() {
         (JOB.replace("kind: Job", "kind: job").into(), ":2: ", "is not a kind; write Job"),
         (JOB.replace("kind:", "Kind:").into(), ":1: ", "has no kind"),
         ("{\n\"kind\": \"Job\",\n".into(), ":3: ", "invalid JSON"),
-        (format!("a0: &a0 x\n{laughs}").into(), ":", "more than 16 MiB"),
+        (format!("a0: &a0 x\n{alias_bomb}").into(), ":", "more than 16 MiB"),
         (format!("a: {}{}", "[".repeat(150), "]".repeat(150)).into(), ":1: ", "100 levels"),
         (utf16(JOB, u16::to_le_bytes)[2..].to_vec(), ": ", "save it as UTF-8"),
     ];
@@ -166,7 +167,7 @@ fn a_broken_file_gets_its_line_and_cause_and_exit_2() {
 }
 
 #[test]
-fn a_folder_is_read_to_any_depth_and_one_broken_file_hides_nothing() {
+fn a_folder_is_read_recursively_and_a_broken_file_does_not_stop_the_rest() {
     let scratch = Scratch::new().unwrap();
     scratch.write("a/b/job.YML", format!("x: [\n---\n{JOB}")).unwrap();
     scratch.write("notes.txt", "not a manifest").unwrap();

@@ -1,4 +1,4 @@
-//! Promises about the tree that the compiler cannot keep.
+//! Rules about the source tree that the compiler cannot enforce.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,16 +25,21 @@ const LAYERS: [&str; 15] = [
 ];
 const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];
 
+/// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let files =
-        paths.filter(|path| !path.with_extension("").ends_with("tests")).flat_map(
-            |path| match path.is_dir() {
-                true => sources(&path),
-                false => vec![(path.clone(), fs::read_to_string(path).unwrap())],
-            },
-        );
-    files.collect()
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.with_extension("").ends_with("tests") {
+            continue;
+        }
+        if path.is_dir() {
+            files.extend(sources(&path));
+        } else {
+            files.push((path.clone(), fs::read_to_string(path).unwrap()));
+        }
+    }
+    files
 }
 
 #[test]
@@ -46,7 +51,11 @@ fn dependencies_run_one_way_and_the_core_does_no_io() {
     for (index, layer) in LAYERS.iter().enumerate() {
         let mut forbidden: Vec<String> =
             LAYERS[index + 1..].iter().map(|later| format!("crate::{later}")).collect();
-        forbidden.extend(impure.iter().filter(|_| PURE.contains(layer)).map(ToString::to_string));
+        if PURE.contains(layer) {
+            forbidden.extend(impure.map(str::to_owned));
+        }
+        // A grouped import would hide its modules from this search.
+        forbidden.push("crate::{".to_owned());
         for (path, text) in sources(&repo("src").join(layer)) {
             let used: Vec<&String> = forbidden.iter().filter(|word| text.contains(*word)).collect();
             assert!(used.is_empty(), "{} uses {used:?}", path.display());

@@ -1,4 +1,5 @@
-//! Too much of everything. Reviews that are too large or too deep are in `webhook`, and files in `files`.
+//! gpugate's limits on lists, patterns, memory and connections. Oversized reviews are tested in
+//! `webhook`, and oversized files in `files`.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -25,6 +26,7 @@ fn job(kind: &str) -> Value {
     )
 }
 
+/// Validates the object, and returns the message of the refusal, which is empty if it is allowed.
 fn refusal(server: &Gpugate, object: &Value) -> Result<String> {
     let answer = server.post("/validate", samples::review("alice", object, None).to_string())?.body;
     Ok(answer.text("/response/status/message").to_owned())
@@ -97,10 +99,10 @@ fn a_pattern_that_is_too_long_or_too_costly_is_refused() {
         (r"(\w{500}){500}".to_owned(), "exceeds size limit"),
     ] {
         let policy = samples::policy("p", &json!({"labelValues": {"team": {"pattern": pattern}}}));
-        assert_contains(
-            &gpugate(&["check", "examples/allowed", "-p-"], policy.to_string()).stderr,
-            cause,
-        );
+        let output = gpugate(&["check", "examples/allowed", "-p-"], policy.to_string());
+        assert_eq!(output.code, 2);
+        assert_contains(&output.stderr, "malformed_policy: ");
+        assert_contains(&output.stderr, cause);
     }
 }
 
@@ -126,26 +128,27 @@ fn large_reviews_are_shed_while_small_ones_and_probes_are_answered() -> Result<(
     };
     let mut slow = (0..4).map(stall).collect::<Result<Vec<_>>>()?;
     let large = merged(job("Job"), &json!({"padding": "x".repeat(100_000)}));
-    let says = |words: &str| {
+    let wait_for_refusal = |words: &str| {
         eventually(words, || {
             ensure!(refusal(&server, &large)?.contains(words));
             Ok(())
         })
     };
-    // Each stalled client has taken its room once its headers have been read.
+    // The server reserves memory for a stalled client's body once it has read the headers.
     std::thread::sleep(std::time::Duration::from_secs(1));
-    says("too many large ones are under way")?;
+    wait_for_refusal("too many large ones are under way")?;
     assert_contains(&refusal(&server, &job("Job"))?, "missing_required_label");
     assert_eq!(server.admin("/readyz")?.code, 200);
 
     let mut answer = Vec::new();
+    // The server closes the connection without TLS's closing message, which reads as an error.
     let _ = slow[0].read_to_end(&mut answer);
     assert_contains(&String::from_utf8(answer)?, "it arrived too slowly");
-    says("missing_required_label")
+    wait_for_refusal("missing_required_label")
 }
 
 #[test]
-fn a_connection_too_many_is_closed_and_silent_ones_do_not_stay() -> Result<()> {
+fn a_connection_over_the_limit_is_closed_and_idle_ones_time_out() -> Result<()> {
     let server = server()?;
     rlimit::increase_nofile_limit(8192)?;
     let mut silent = (0..2048).map(|_| connect(&server)).collect::<Result<Vec<_>>>()?;
@@ -153,7 +156,7 @@ fn a_connection_too_many_is_closed_and_silent_ones_do_not_stay() -> Result<()> {
     assert_eq!(server.admin("/readyz")?.code, 200);
     assert_eq!(silent[2047].read(&mut [0])?, 0);
     assert_contains(
-        &eventually("room", || refusal(&server, &job("Job")))?,
+        &eventually("a free connection", || refusal(&server, &job("Job")))?,
         "missing_required_label",
     );
     Ok(())

@@ -1,5 +1,6 @@
 //! Tests of the built binary. They are one crate so that it is linked once.
 #![expect(
+    clippy::expect_used,
     clippy::unwrap_used,
     clippy::indexing_slicing,
     reason = "a helper fails its test by panicking"
@@ -12,11 +13,12 @@ mod e2e;
 mod files;
 mod layout;
 mod limits;
-mod upstream;
+
+mod public_manifests;
 mod webhook;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -38,6 +40,7 @@ impl CommandOutput {
     }
 }
 
+/// Runs a command in the repository's root, with this input on its stdin.
 fn run(command: &mut Command, input: &[u8]) -> CommandOutput {
     command
         .current_dir(xtask::repo(""))
@@ -53,16 +56,23 @@ fn run(command: &mut Command, input: &[u8]) -> CommandOutput {
     CommandOutput { code: output.status.code().unwrap(), stdout, stderr }
 }
 
+/// The upstream folder, for a test in a `needs_upstream` module.
+fn upstream() -> PathBuf {
+    xtask::upstream().expect("this test needs the upstream folder; see docs/development.md")
+}
+
 fn gpugate(arguments: &[&str], input: impl AsRef<[u8]>) -> CommandOutput {
     run(Command::new(binary()).args(arguments), input.as_ref())
 }
 
 #[track_caller]
 fn assert_contains(text: &str, words: &str) {
+    // An absent JSON field reads as "", which every text contains.
+    assert!(!words.is_empty(), "nothing to look for in:\n{text}");
     assert!(text.contains(words), "{words:?} is not in:\n{text}");
 }
 
-/// Objects as one JSON stream.
+/// Writes the objects as JSON, one on each line.
 fn stream(objects: &[Value]) -> String {
     objects.iter().map(|object| format!("{object}\n")).collect()
 }

@@ -28,11 +28,12 @@ impl Server {
         })
     }
 
-    fn under(spec: Value) -> Self {
+    fn with_policy(spec: Value) -> Self {
         Self::start(&Value::Null, &[samples::policy("default", &spec)]).unwrap()
     }
 
-    fn ask(&self, path: &str, review: &Value) -> Result<Value> {
+    /// Posts a review, checks the envelope of the reply, and returns its `response`.
+    fn send_review(&self, path: &str, review: &Value) -> Result<Value> {
         let answer = self.gpugate.post(path, review.to_string())?.ok()?;
         ensure!(
             answer["response"]["uid"] == review["request"]["uid"]
@@ -44,7 +45,7 @@ impl Server {
 
 impl EntryPoint for Server {
     fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult> {
-        let mutation = self.ask("/mutate", &samples::review(user, object, old))?;
+        let mutation = self.send_review("/mutate", &samples::review(user, object, old))?;
         ensure!(mutation["allowed"] == true, "{mutation}");
         let patch: Patch = match mutation["patch"].as_str() {
             Some(encoded) => serde_json::from_slice(&BASE64_STANDARD.decode(encoded)?)?,
@@ -52,19 +53,20 @@ impl EntryPoint for Server {
         };
         let mut object = object.clone();
         json_patch::patch(&mut object, &patch)?;
-        let response = self.ask("/validate", &samples::review(user, &object, old))?;
+        let response = self.send_review("/validate", &samples::review(user, &object, old))?;
 
         let warnings: Vec<&str> =
             response.items("/warnings").iter().map(|warning| warning.text("")).collect();
         let mut findings = Vec::new();
-        for noted in response.text("/auditAnnotations/findings").split_terminator(',') {
-            let [_, code, action] = noted.split(':').collect::<Vec<_>>().try_into().unwrap();
-            ensure!((action == "Warn") <= warnings.concat().contains(code), "{response}");
-            ensure!(
-                (action == "Deny") <= response.text("/status/message").contains(code),
-                "{response}"
-            );
-            ensure!(action != "Audit" || warnings.is_empty(), "{response}");
+        for finding in response.text("/auditAnnotations/findings").split_terminator(',') {
+            let [_, code, action] = finding.split(':').collect::<Vec<_>>().try_into().unwrap();
+            let is_shown_as_it_should_be = match action {
+                "Warn" | "Waived" => warnings.concat().contains(code),
+                "Deny" => response.text("/status/message").contains(code),
+                "Audit" => warnings.is_empty(),
+                _ => false,
+            };
+            ensure!(is_shown_as_it_should_be, "{finding}: {response}");
             findings.push(format!("{action} {code}"));
         }
         let text = format!(
@@ -117,33 +119,31 @@ fn a_refusal_reads_as_documented_and_its_id_finds_the_log_line() -> Result<()> {
     );
     let status = json!({"code": 403, "reason": "Forbidden", "message": expected});
     assert_eq!(answer["response"]["status"], status);
-    let line = eventually("the log line", || {
-        server.logged("review").pop().ok_or(anyhow::anyhow!("none"))
-    })?;
+    let line = server.wait_for_log("review")?;
     assert_eq!((line.text("/decision_id"), &line["allowed"], id.len()), (id, &json!(false), 32));
     Ok(())
 }
 
 #[test]
 fn a_patch_is_base64_and_a_no_op_has_neither_patch_field() -> Result<()> {
-    let server = Server::under(json!({"queue": {"default": "gpu"}}));
-    let patched = server.ask("/mutate", &review(1))?;
+    let server = Server::with_policy(json!({"queue": {"default": "gpu"}}));
+    let patched = server.send_review("/mutate", &review(1))?;
     assert_eq!(patched["patchType"], "JSONPatch");
     let patch: Value = serde_json::from_slice(&BASE64_STANDARD.decode(patched.text("/patch"))?)?;
     assert_eq!(
         patch[1],
         json!({"op": "add", "path": "/metadata/labels/kueue.x-k8s.io~1queue-name", "value": "gpu"})
     );
-    let untouched = server.ask("/mutate", &review(0))?;
+    let untouched = server.send_review("/mutate", &review(0))?;
     assert_eq!(untouched, json!({"uid": untouched["uid"], "allowed": true}));
     Ok(())
 }
 
 #[test]
 fn a_review_that_cannot_be_read_is_refused_with_the_cause() -> Result<()> {
-    let server = Server::under(json!({}));
+    let server = Server::with_policy(json!({}));
     let changed = |patch: Value| merged(review(1), &patch).to_string().into_bytes();
-    // As the API server writes it, with the uid first.
+    // The uid comes first, as the API server writes it, so that it can be read from a broken body.
     let with = |rest: String| {
         format!(r#"{{"apiVersion":"admission.k8s.io/v1","request":{{"uid":"u1","object":{rest}"#)
             .into_bytes()
@@ -174,23 +174,23 @@ fn a_review_that_cannot_be_read_is_refused_with_the_cause() -> Result<()> {
     }
     let large =
         merged(review(1), &json!({"request": {"object": {"padding": "x".repeat(7 << 20)}}}));
-    assert_eq!(server.ask("/validate", &large)?["allowed"], true);
+    assert_eq!(server.send_review("/validate", &large)?["allowed"], true);
     Ok(())
 }
 
 #[test]
 fn an_object_that_cannot_be_counted_is_refused_yet_can_be_cleaned_up() -> Result<()> {
-    let server = Server::under(json!({}));
+    let server = Server::with_policy(json!({}));
     let job =
         merged(review(8)["request"]["object"].clone(), &json!({"spec": {"parallelism": u64::MAX}}));
-    let refusal = server.ask("/validate", &samples::review("alice", &job, None))?;
+    let refusal = server.send_review("/validate", &samples::review("alice", &job, None))?;
     assert_contains(
         refusal.text("/status/message"),
         "undecidable: spec.template asks for more GPUs than can be counted",
     );
     let old = merged(job.clone(), &json!({"metadata": {"finalizers": ["example.com/x"]}}));
     assert_eq!(
-        server.ask("/validate", &samples::review("alice", &job, Some(&old)))?["allowed"],
+        server.send_review("/validate", &samples::review("alice", &job, Some(&old)))?["allowed"],
         true
     );
     Ok(())
@@ -198,9 +198,10 @@ fn an_object_that_cannot_be_counted_is_refused_yet_can_be_cleaned_up() -> Result
 
 #[test]
 fn a_namespace_left_out_of_the_files_does_not_escape_a_selector() -> Result<()> {
-    let server =
-        Server::under(json!({"match": {"namespaceSelector": {"matchLabels": {"gpu": "yes"}}}}));
-    let refusal = server.ask("/validate", &review(1))?;
+    let server = Server::with_policy(
+        json!({"match": {"namespaceSelector": {"matchLabels": {"gpu": "yes"}}}}),
+    );
+    let refusal = server.send_review("/validate", &review(1))?;
     assert_contains(
         refusal.text("/status/message"),
         "undecidable: metadata cannot be judged: Namespace ml is not in",
@@ -210,38 +211,36 @@ fn a_namespace_left_out_of_the_files_does_not_escape_a_selector() -> Result<()> 
 
 #[test]
 fn a_changed_policy_file_takes_effect_and_a_broken_one_does_not() -> Result<()> {
-    let server = Server::under(json!({}));
+    let server = Server::with_policy(json!({}));
     let refuses = || {
         ensure!(
             server
-                .ask("/validate", &review(2))?
+                .send_review("/validate", &review(2))?
                 .text("/status/message")
                 .contains("over_workload_gpus")
         );
         Ok(())
     };
-    assert!(refuses().is_err());
+    assert_eq!(server.send_review("/validate", &review(2))?["allowed"], true);
     server.files.write(
         "given.json",
         samples::policy("default", &json!({"maxGPUsPerWorkload": 1})).to_string(),
     )?;
     eventually("the new policy", refuses)?;
     server.files.write("given.json", "{")?;
-    eventually("the complaint", || {
-        server.gpugate.logged("keeping the old policies").pop().ok_or(anyhow::anyhow!("none"))
-    })?;
+    server.gpugate.wait_for_log("keeping the old policies")?;
     refuses()
 }
 
 #[test]
 fn a_new_certificate_is_served_without_a_restart() -> Result<()> {
-    let (first, second) = (Server::under(json!({})), Server::under(json!({})));
+    let (first, second) = (Server::with_policy(json!({})), Server::with_policy(json!({})));
     assert_ne!(first.gpugate.ca()?, second.gpugate.ca()?);
     for name in ["tls/ca.crt", "tls/tls.crt", "tls/tls.key"] {
         fs::copy(second.gpugate.scratch.path(name), first.gpugate.scratch.path(name))?;
     }
     // The client now trusts only the second CA.
-    eventually("the new certificate", || first.ask("/validate", &review(1)).map(drop))
+    eventually("the new certificate", || first.send_review("/validate", &review(1)).map(drop))
 }
 
 #[test]
@@ -256,8 +255,8 @@ fn half_a_key_pair_is_an_error_and_is_not_overwritten() -> Result<()> {
 }
 
 #[test]
-fn sigterm_ends_it_cleanly() -> Result<()> {
-    let mut server = Server::under(json!({}));
+fn sigterm_stops_the_server_cleanly() -> Result<()> {
+    let mut server = Server::with_policy(json!({}));
     server.gpugate.process.signal("TERM")?;
     assert!(server.gpugate.process.wait()?.success());
     Ok(())

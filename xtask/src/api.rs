@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use ureq::Agent;
@@ -31,6 +31,7 @@ pub fn agent(ca: &str) -> Result<Agent> {
         .into())
 }
 
+/// An HTTP response. A body that is not JSON is kept as a JSON string.
 #[derive(Debug)]
 pub struct Reply {
     pub code: u16,
@@ -48,6 +49,7 @@ impl Reply {
         Ok(Self { code, body: serde_json::from_str(&text).unwrap_or(text.into()), warnings })
     }
 
+    /// Returns the body, or an error unless the status is a success.
     pub fn ok(self) -> Result<Value> {
         ensure!(
             self.code < 300,
@@ -59,6 +61,8 @@ impl Reply {
     }
 }
 
+/// A client with one user's identity. The `try_` methods return a refusal as a [`Reply`], and the
+/// others as an error.
 #[derive(Clone)]
 pub struct Api {
     agent: Agent,
@@ -81,12 +85,12 @@ impl Api {
         })
     }
 
-    /// The same server, with another user's name and rights.
+    /// A client that impersonates this user.
     pub fn as_user(&self, name: &str) -> Self {
         Self { impersonates: Some(name.to_owned()), ..self.clone() }
     }
 
-    /// As a service account's token that is bound to this pod.
+    /// A client that acts as if its service account token were bound to the pod with this UID.
     pub fn bound_to(&self, uid: &str) -> Self {
         Self { pod_uid: Some(uid.to_owned()), ..self.clone() }
     }
@@ -115,18 +119,11 @@ impl Api {
             "PATCH" => "application/merge-patch+json",
             _ => "application/json",
         };
-        self.forward(
-            method,
-            path,
-            &[("content-type", content)],
-            Some(body)
-                .filter(|body| !body.is_null())
-                .map(Value::to_string)
-                .unwrap_or_default()
-                .as_bytes(),
-        )
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        self.forward(method, path, &[("content-type", content)], body.as_bytes())
     }
 
+    /// Sends a raw request with this client's credentials.
     pub fn forward(
         &self,
         method: &str,
@@ -134,12 +131,13 @@ impl Api {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> Result<Response<ureq::Body>> {
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url))
             .header("authorization", format!("Bearer {}", self.token));
-        let mut request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         if let Some(user) = &self.impersonates {
             request = request.header("impersonate-user", user);
         }
@@ -159,12 +157,14 @@ impl Api {
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>> {
         let list = self.get(path)?;
-        // The items of a built-in kind leave these out.
-        let of = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
-        Ok(list.items("/items").iter().map(|item| crate::merged(item.clone(), &of)).collect())
+        let items =
+            list.at("/items").as_array().with_context(|| format!("{path} is not a list"))?;
+        // The items in a list of a built-in kind have no apiVersion or kind.
+        let type_meta = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
+        Ok(items.iter().map(|item| crate::merged(item.clone(), &type_meta)).collect())
     }
 
-    /// The object as it is stored now.
+    /// Gets the object as it is stored now.
     pub fn reread(&self, object: &Value) -> Result<Value> {
         self.get(&path_of(object))
     }
@@ -177,13 +177,13 @@ impl Api {
         self.try_create(object)?.ok()
     }
 
-    /// Server-side apply.
+    /// Applies the object server-side, and overrides conflicts.
     pub fn apply(&self, object: &Value) -> Result<Value> {
         self.send("PATCH", &format!("{}?fieldManager=test&force=true", path_of(object)), object)?
             .ok()
     }
 
-    /// A merge patch or, given a list, a JSON patch.
+    /// Sends a merge patch, or a JSON patch if `patch` is a list.
     pub fn try_patch(&self, object: &Value, patch: &Value) -> Result<Reply> {
         self.send("PATCH", &path_of(object), patch)
     }
@@ -196,7 +196,8 @@ impl Api {
         self.send("PATCH", &format!("{}/status", path_of(object)), &json!({"status": status}))?.ok()
     }
 
-    /// In the background, since no garbage collector runs to take off an `orphan` finalizer.
+    /// Deletes with background propagation, since no garbage collector runs to remove an `orphan`
+    /// finalizer.
     pub fn delete(&self, object: &Value) -> Result<Value> {
         self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Background"}))?.ok()
     }
@@ -231,6 +232,7 @@ pub fn plural(kind: &str) -> String {
     }
 }
 
+/// The URL path of the collection that holds this object.
 pub fn collection_of(object: &Value) -> String {
     let version = object.text("/apiVersion");
     let root = if version.contains('/') { "apis" } else { "api" };
@@ -241,6 +243,7 @@ pub fn collection_of(object: &Value) -> String {
     format!("/{root}/{version}/{within}{}", plural(object.text("/kind")))
 }
 
+/// The URL path of this object.
 pub fn path_of(object: &Value) -> String {
     format!("{}/{}", collection_of(object), object.name())
 }

@@ -17,7 +17,7 @@ pub const ENTER: &str = "\u{e007}";
 
 /// A running `gpugate ui`.
 pub struct Console {
-    /// With its token, and a slash at the end.
+    /// The console's URL, which includes its token and ends with a slash.
     pub url: String,
     _process: Process,
     _scratch: Scratch,
@@ -42,6 +42,7 @@ impl Console {
     }
 }
 
+/// One WebDriver session.
 pub struct Browser {
     session: String,
     _driver: Process,
@@ -70,8 +71,10 @@ impl Browser {
             "--remote-debugging-pipe",
             &profile,
         ];
-        // As root it starts in no other way.
-        flags.extend((std::fs::metadata(scratch.path(""))?.uid() == 0).then_some("--no-sandbox"));
+        // Chromium refuses to start as root with its sandbox on.
+        if std::fs::metadata(scratch.path(""))?.uid() == 0 {
+            flags.push("--no-sandbox");
+        }
         let options =
             json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
         let root = format!("http://127.0.0.1:{port}/session");
@@ -95,7 +98,7 @@ impl Browser {
         self.call("goog/cdp/execute", &json!({"cmd": method, "params": parameters}))
     }
 
-    /// A screen of this width, and `light` or `dark`.
+    /// Emulates a screen of this width, with the colour scheme `light` or `dark`.
     pub fn emulate(&self, width: u32, scheme: &str) -> Result<()> {
         self.devtools(
             "Emulation.setDeviceMetricsOverride",
@@ -138,12 +141,12 @@ impl Browser {
         .map(drop)
     }
 
-    /// What pages have put on the browser's console since this was last asked.
+    /// The messages that pages have logged to the browser's console since the last call.
     pub fn console_messages(&self) -> Result<Value> {
         self.call("se/log", &json!({"type": "browser"}))
     }
 
-    /// A PNG.
+    /// Takes a screenshot, as PNG.
     pub fn screenshot(&self) -> Result<Vec<u8>> {
         Ok(BASE64_STANDARD
             .decode(self.devtools("Page.captureScreenshot", &json!({}))?.text("/data"))?)

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{ValueExt, merged, read_yaml, repo, samples};
 
-/// One way into gpugate, set up with a case's policies, facts and settings.
+/// The engine, the webhooks or `check`, set up with a case's policies, facts and settings.
 pub trait EntryPoint {
     /// Mutates, then validates.
     fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult>;
@@ -19,13 +19,15 @@ pub trait EntryPoint {
 pub struct AdmissionResult {
     pub is_allowed: bool,
     pub patch: Patch,
-    /// As in "Deny missing_required_label".
+    /// Each finding's action and code, such as "Deny missing_required_label".
     pub findings: Vec<String>,
-    /// Every message and fix.
+    /// The messages and fixes of all findings.
     pub text: String,
+    /// The GPUs that were counted. The webhooks do not report this.
     pub gpus: Option<String>,
 }
 
+/// One row of the table.
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Case {
@@ -48,11 +50,11 @@ pub struct Case {
     pub settings: Value,
     user: Option<String>,
     #[serde(default)]
-    object: Shape,
+    object: ObjectChanges,
     /// The object as it was admitted before this update.
-    created: Option<Shape>,
+    created: Option<ObjectChanges>,
     /// The object as it was stored before there was a policy.
-    stored: Option<Shape>,
+    stored: Option<ObjectChanges>,
     #[serde(default)]
     findings: Vec<String>,
     #[serde(default)]
@@ -64,15 +66,15 @@ pub struct Case {
     untouched: bool,
 }
 
-/// Merge patches on a good object with one GPU.
+/// Describes an object as changes to a valid sample with one GPU.
 #[derive(Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-struct Shape {
+struct ObjectChanges {
     metadata: Value,
     labels: Value,
     annotations: Value,
     spec: Value,
-    /// An object in place of the sample.
+    /// A whole object to use in place of the sample.
     whole: Value,
     pod_labels: Value,
     pod: Value,
@@ -82,7 +84,7 @@ struct Shape {
     set: BTreeMap<String, Value>,
 }
 
-impl Shape {
+impl ObjectChanges {
     fn build(&self, kind: &str) -> Result<Value> {
         let limits = self.limits.clone().unwrap_or(json!({"nvidia.com/gpu": 1}));
         let image = self.image.as_deref().unwrap_or("ghcr.io/acme/train:1");
@@ -115,29 +117,29 @@ impl Shape {
     }
 }
 
-/// Runs every case that `open` takes through its entry_point, and reports all that fail.
-pub fn run<D: EntryPoint>(
-    takes: impl Fn(&Case) -> bool,
-    open: impl Fn(&Case, &[Value]) -> Result<D>,
+/// Runs each selected case through the entry point that `set_up` returns, and reports all failures.
+pub fn run<E: EntryPoint>(
+    is_selected: impl Fn(&Case) -> bool,
+    set_up: impl Fn(&Case, &[Value]) -> Result<E>,
 ) -> Result<()> {
     let facts = read_yaml(&repo("tests/cases/facts.yaml"))?;
     let (mut count, mut failures) = (0, Vec::new());
     for file in std::fs::read_dir(repo("tests/cases/table"))? {
-        let rows = read_yaml(&file?.path())?;
-        for row in rows.iter().flat_map(|document| document.items("")) {
+        let path = file?.path();
+        let documents = read_yaml(&path)?;
+        ensure!(documents.iter().all(Value::is_array), "{} is not a list of cases", path.display());
+        for row in documents.iter().flat_map(|document| document.items("")) {
             let case = Case::deserialize(row).with_context(|| row.text("/name").to_owned())?;
-            if !takes(&case) {
+            if !is_selected(&case) {
                 continue;
             }
-            let entry_point = open(&case, &[facts.clone(), case.policies()].concat())
+            let entry_point = set_up(&case, &[facts.clone(), case.given_objects()].concat())
                 .context(case.name.clone())?;
             for kind in case.kinds() {
                 count += 1;
-                failures.extend(
-                    case.verify(&entry_point, kind)
-                        .err()
-                        .map(|e| format!("{} ({kind}): {e:#}", case.name)),
-                );
+                if let Err(error) = case.verify(&entry_point, kind) {
+                    failures.push(format!("{} ({kind}): {error:#}", case.name));
+                }
             }
         }
     }
@@ -151,7 +153,7 @@ pub fn run<D: EntryPoint>(
 }
 
 impl Case {
-    /// Whether it needs what only a request has: a sender, or an object to replace.
+    /// Whether the case needs something that only an admission request has: a user or an old object.
     pub fn needs_request(&self) -> bool {
         self.user.is_some() || self.created.is_some() || self.stored.is_some()
     }
@@ -169,33 +171,37 @@ impl Case {
         }
     }
 
-    fn policies(&self) -> Vec<Value> {
-        let single = self.policies.is_empty().then(|| samples::policy("default", &self.policy));
-        let budget = self.budget.is_object().then(|| samples::budget("team", &self.budget));
-        self.policies
-            .iter()
-            .map(|(name, spec)| samples::policy(name, spec))
-            .chain(single)
-            .chain(budget)
-            .chain(
-                self.exception
-                    .is_object()
-                    .then(|| samples::exception("mine", "ml", &self.exception)),
-            )
-            .chain([samples::runtime()])
-            .chain(self.given.clone())
-            .collect()
+    /// The objects that the case adds to `facts.yaml`.
+    fn given_objects(&self) -> Vec<Value> {
+        let mut objects: Vec<Value> =
+            self.policies.iter().map(|(name, spec)| samples::policy(name, spec)).collect();
+        if objects.is_empty() {
+            objects.push(samples::policy("default", &self.policy));
+        }
+        if self.budget.is_object() {
+            objects.push(samples::budget("team", &self.budget));
+        }
+        if self.exception.is_object() {
+            objects.push(samples::exception("mine", "ml", &self.exception));
+        }
+        objects.push(samples::runtime());
+        objects.extend_from_slice(&self.given);
+        objects
     }
 
     fn verify(&self, entry_point: &impl EntryPoint, kind: &str) -> Result<()> {
+        // gpugate allows a kind that it does not know, so a misspelt one could pass unnoticed.
+        ensure!(samples::ALL_KINDS.contains(&kind), "there is no sample of this kind");
         let user = self.user.as_deref().unwrap_or("alice");
         let mut old = self
             .stored
             .as_ref()
             .or(self.created.as_ref())
-            .map(|shape| shape.build(kind))
+            .map(|changes| changes.build(kind))
             .transpose()?;
-        if let Some(old) = old.as_mut().filter(|_| self.created.is_some()) {
+        if self.created.is_some()
+            && let Some(old) = &mut old
+        {
             let first = entry_point.admit("alice", old, None)?;
             ensure!(first.is_allowed, "the first version was refused: {}", first.text);
             json_patch::patch(old, &first.patch)?;
@@ -218,7 +224,7 @@ impl Case {
         json_patch::patch(&mut object, &answer.patch)?;
         let template = samples::pods_of(&object);
         for (place, wanted) in &self.result {
-            let found = look_up(&object, &template, place);
+            let found = look_up(&object, &template, place)?;
             ensure!(found == wanted, "{place} is {found}");
         }
         let again = entry_point.admit(user, &object, old.as_ref())?.patch;
@@ -227,14 +233,23 @@ impl Case {
     }
 }
 
-fn look_up<'a>(object: &'a Value, template: &'a Value, place: &str) -> &'a Value {
+/// The value that a key of `result` names. A key that names no place is an error, because it would
+/// otherwise equal an expected null.
+fn look_up<'a>(object: &'a Value, template: &'a Value, place: &str) -> Result<&'a Value> {
+    ensure!(
+        template.is_object() || !place.starts_with("podLabel") && place != "terms",
+        "there is no pod template"
+    );
     let within = |map: &'a Value, key: &str| map.get(key).unwrap_or(&Value::Null);
-    match place.split_once(' ').unwrap_or((place, "")) {
+    Ok(match place.split_once(' ').unwrap_or((place, "")) {
         ("queue", _) => within(object.at("/metadata/labels"), samples::QUEUE),
         ("terms", _) => template.at("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms"),
         ("label", key) => within(object.at("/metadata/labels"), key),
         ("annotation", key) => within(object.at("/metadata/annotations"), key),
         ("podLabel", key) => within(template.at("/metadata/labels"), key),
-        _ => object.at(place),
-    }
+        _ => {
+let (parent, _) = place.rsplit_once('/').with_context(|| format!("unknown key {place:?}"))?;
+ensure!(!object.at(parent).is_null(), "{parent} does not exist");
+object.at(place)
+} })
 }

@@ -9,11 +9,11 @@ use crate::cluster::NAMESPACE;
 use crate::process::Scratch;
 use crate::{repo, tools};
 
-/// With folders of its own, so that it neither reads nor changes the caller's Helm set-up.
+/// A `helm` command with its own folders, so that it neither reads nor changes the user's Helm set-up.
 pub fn helm(scratch: &Scratch) -> Result<Command> {
     let mut helm = Command::new(tools::HELM.program("helm")?);
-    for home in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"] {
-        helm.env(home, scratch.path("helm"));
+    for variable in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"] {
+        helm.env(variable, scratch.path("helm"));
     }
     helm.env("KUBECONFIG", scratch.path("kubeconfig"))
         .current_dir(repo(""))
@@ -21,6 +21,7 @@ pub fn helm(scratch: &Scratch) -> Result<Command> {
     Ok(helm)
 }
 
+/// Renders the chart with these values, as YAML.
 pub fn text(values: &Value) -> Result<String> {
     let scratch = Scratch::new()?;
     let values = scratch.write("values.json", values.to_string())?;
@@ -28,6 +29,7 @@ pub fn text(values: &Value) -> Result<String> {
     tools::run(helm(&scratch)?.args(arguments).arg(values))
 }
 
+/// Renders the chart with these values, as objects.
 pub fn objects(values: &Value) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple(&text(values)?)?)
 }

@@ -18,6 +18,7 @@ use crate::{ValueExt, chart, crds, eventually, merged, read_yaml, repo};
 pub const NAMESPACE: &str = "gpugate-system";
 pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate";
 
+/// A running control plane. Dropping it stops the processes and removes their files.
 pub struct Cluster {
     pub admin: Api,
     pub pki: Pki,
@@ -26,14 +27,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// A control plane with gpugate's CRDs and rights, and nothing else.
+    /// Starts a control plane with gpugate's CRDs and RBAC, and nothing else.
     pub fn start() -> Result<Self> {
         let cluster = Self::bare(&[])?;
         cluster.install()?;
         Ok(cluster)
     }
 
-    /// `flags` are for kube-apiserver.
+    /// Starts a control plane with nothing installed. `flags` are passed to kube-apiserver.
     pub fn bare(flags: &[String]) -> Result<Self> {
         let scratch = Scratch::new()?;
         let pki = Pki::create(&scratch)?;
@@ -43,7 +44,7 @@ impl Cluster {
         Ok(Self { admin, pki, control_plane, scratch })
     }
 
-    /// The parts of the chart that a gpugate outside the cluster needs before it starts.
+    /// Applies the parts of the chart that a gpugate outside the cluster needs before it starts.
     pub fn install(&self) -> Result<()> {
         self.apply_file(&repo("manifests/namespace.yaml"))?;
         self.apply_chart(&json!({}), |kind| {
@@ -54,18 +55,21 @@ impl Cluster {
         })
     }
 
-    fn apply_chart(&self, values: &Value, takes: impl Fn(&str) -> bool) -> Result<()> {
-        let objects = chart::objects(values)?;
-        let mut taken = objects.iter().filter(|object| takes(object.text("/kind")));
-        taken.try_for_each(|object| self.admin.apply(object).map(drop))
+    fn apply_chart(&self, values: &Value, is_wanted_kind: impl Fn(&str) -> bool) -> Result<()> {
+        for object in chart::objects(values)? {
+            if is_wanted_kind(object.text("/kind")) {
+                self.admin.apply(&object)?;
+            }
+        }
+        Ok(())
     }
 
-    /// Kueue's and the operators'.
+    /// Installs the CRDs of Kueue, JobSet, LeaderWorkerSet and RayJob.
     pub fn install_third_party_crds(&self) -> Result<()> {
         crds::install(self)
     }
 
-    /// Kubernetes' own controllers for workloads, each under its usual service account.
+    /// Starts Kubernetes' own workload controllers, each under its usual service account.
     pub fn start_controllers(&self) -> Result<Process> {
         let mut manager = Command::new(KUBERNETES.program("kube-controller-manager")?);
         manager.arg("--kubeconfig").arg(self.kubeconfig()).args([
@@ -77,10 +81,12 @@ impl Cluster {
         Process::start(manager, &self.scratch.path("kube-controller-manager.log"))
     }
 
+    /// The administrator's kubeconfig.
     pub fn kubeconfig(&self) -> PathBuf {
         self.scratch.path("kubeconfig")
     }
 
+    /// Writes a kubeconfig that impersonates this user.
     pub fn kubeconfig_of(&self, user: &str) -> Result<PathBuf> {
         let name = format!("kubeconfig-{:08x}", fastrand::u32(..));
         self.scratch.write(&name, self.admin.as_user(user).kubeconfig("default"))
@@ -95,7 +101,10 @@ impl Cluster {
     }
 
     pub fn apply_file(&self, path: &Path) -> Result<()> {
-        read_yaml(path)?.iter().try_for_each(|object| self.admin.apply(object).map(drop))
+        for object in read_yaml(path)? {
+            self.admin.apply(&object)?;
+        }
+        Ok(())
     }
 
     /// The API server's audit records of the writes that this user has sent.
@@ -108,7 +117,7 @@ impl Cluster {
         Ok(records.filter(|record| record.text("/impersonatedUser/username") == user).collect())
     }
 
-    /// Lets a user do these things everywhere.
+    /// Grants a user these RBAC rules cluster-wide, and waits until the first one is in effect.
     pub fn grant(&self, user: &str, rules: &Value) -> Result<()> {
         let object = |kind: &str, rest: Value| {
             let metadata = json!({"name": format!("test-{}", user.replace(':', "-"))});
@@ -134,39 +143,41 @@ impl Cluster {
         })
     }
 
-    /// gpugate with its service account's rights. It is not registered, and may not be ready.
+    /// Starts gpugate as its service account. Its webhooks are not registered, and it may not be ready.
     pub fn start_gpugate(&self, binary: &Path, settings: &Value) -> Result<Gpugate> {
         self.start_gpugate_with(binary, settings, |_, _| {})
     }
 
+    /// Like [`Self::start_gpugate`], but `customize` may add flags and variables.
     pub fn start_gpugate_with(
         &self,
         binary: &Path,
         settings: &Value,
-        more: impl FnOnce(&mut Command, &Scratch),
+        customize: impl FnOnce(&mut Command, &Scratch),
     ) -> Result<Gpugate> {
         let kubeconfig = self.kubeconfig_of(SERVICE_ACCOUNT)?;
         let settings = merged(json!({"certificates": {"overlap": "4s"}}), settings);
         Gpugate::start_with(binary, &settings, |command, scratch| {
-            more(command.arg("--kubeconfig").arg(kubeconfig), scratch)
+            customize(command.arg("--kubeconfig").arg(kubeconfig), scratch)
         })
     }
 
-    /// Applies the chart's registrations, pointed at this process.
+    /// Applies the chart's webhook configurations, pointed at this process.
     pub fn register(&self, gpugate: &Gpugate) -> Result<()> {
         gpugate.wait_until_ready()?;
         self.register_with(&json!({"webhook": {"url": gpugate.url()}}))
     }
 
-    /// With these values of the chart.
+    /// Applies the chart's webhook configurations, rendered with these values.
     pub fn register_with(&self, values: &Value) -> Result<()> {
         self.apply_chart(values, |kind| kind.ends_with("WebhookConfiguration"))?;
         self.wait_for_webhooks()
     }
 
-    /// Until gpugate has written the `caBundle`, and the API server has taken it up.
+    /// Waits until gpugate has written the `caBundle` and the API server calls the webhooks.
     pub fn wait_for_webhooks(&self) -> Result<()> {
-        // The API server takes the two configurations up in order, and tells of neither.
+        // The API server does not report when it has loaded a configuration. It loads the mutating
+        // one first, so both are in effect once the validating webhook refuses this policy.
         let probe = json!({
             "apiVersion": "gpugate.dev/v1alpha1",
             "kind": "GPUAdmissionPolicy",
@@ -179,13 +190,18 @@ impl Cluster {
                 &format!("{}?dryRun=All", collection_of(&probe)),
                 &probe,
             )?;
-            ensure!(reply.code == 403, "{reply:?}");
+            ensure!(reply.body.text("/message").contains("malformed_policy: "), "{reply:?}");
             Ok(())
         })
     }
 }
 
-/// A webhook configuration with each Service replaced by this URL.
+/// Names a core object in gpugate's namespace, to get, patch or delete it.
+pub fn own_object(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
+}
+
+/// Replaces each Service in a webhook configuration with this URL.
 pub fn with_webhook_url(mut configuration: Value, url: &str, ca: &str) -> Result<Value> {
     for webhook in
         configuration.get_mut("webhooks").and_then(Value::as_array_mut).context("no webhooks")?

@@ -20,8 +20,8 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub fn start(scratch: &Scratch, pki: &Pki, flags: &[String]) -> Result<Self> {
-        let local = || Ok::<_, anyhow::Error>(format!("http://127.0.0.1:{}", free_port()?));
-        let (clients, peers) = (local()?, local()?);
+        let local_url = || anyhow::Ok(format!("http://127.0.0.1:{}", free_port()?));
+        let (clients, peers) = (local_url()?, local_url()?);
         let mut etcd = Command::new(KUBERNETES.program("etcd")?);
         etcd.arg("--data-dir").arg(scratch.path("etcd")).args([
             format!("--listen-client-urls={clients}"),
@@ -58,7 +58,7 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.0.0.0/24",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--authorization-mode=RBAC",
-            // No controller manager runs to make each namespace's default account.
+            // No controller manager runs to make each namespace's default ServiceAccount.
             "--disable-admission-plugins=ServiceAccount",
         ]);
         let mut server = Process::start(server, &scratch.path("kube-apiserver.log"))?;

@@ -1,5 +1,5 @@
-//! The CRDs of Kueue and the operators: the real ones where they are at hand, else small ones of
-//! our own that accept any spec.
+//! Installs the CRDs of Kueue and the operators. Each is the real one if the upstream folder has it,
+//! and otherwise a minimal one that accepts any spec.
 
 use std::process::Command;
 
@@ -12,68 +12,85 @@ use crate::{eventually, tools, upstream};
 
 const KUEUE: &str = "kueue.x-k8s.io";
 
-/// Group, version, kind, and whether it is namespaced.
-const FOREIGN: [(&str, &str, &str, bool); 9] = [
-    (KUEUE, "v1beta2", "AdmissionCheck", false),
-    (KUEUE, "v1beta2", "ClusterQueue", false),
-    (KUEUE, "v1beta2", "LocalQueue", true),
-    (KUEUE, "v1beta2", "ResourceFlavor", false),
-    (KUEUE, "v1beta2", "Workload", true),
-    (KUEUE, "v1beta2", "WorkloadPriorityClass", false),
-    ("jobset.x-k8s.io", "v1alpha2", "JobSet", true),
-    ("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", true),
-    ("ray.io", "v1", "RayJob", true),
+struct Crd {
+    group: &'static str,
+    version: &'static str,
+    kind: &'static str,
+    scope: &'static str,
+}
+
+const fn namespaced(group: &'static str, version: &'static str, kind: &'static str) -> Crd {
+    Crd { group, version, kind, scope: "Namespaced" }
+}
+
+const fn cluster_scoped(group: &'static str, version: &'static str, kind: &'static str) -> Crd {
+    Crd { group, version, kind, scope: "Cluster" }
+}
+
+/// The CRDs that most tests need.
+const COMMON: [Crd; 9] = [
+    cluster_scoped(KUEUE, "v1beta2", "AdmissionCheck"),
+    cluster_scoped(KUEUE, "v1beta2", "ClusterQueue"),
+    namespaced(KUEUE, "v1beta2", "LocalQueue"),
+    cluster_scoped(KUEUE, "v1beta2", "ResourceFlavor"),
+    namespaced(KUEUE, "v1beta2", "Workload"),
+    cluster_scoped(KUEUE, "v1beta2", "WorkloadPriorityClass"),
+    namespaced("jobset.x-k8s.io", "v1alpha2", "JobSet"),
+    namespaced("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet"),
+    namespaced("ray.io", "v1", "RayJob"),
 ];
 
-/// Those of the remaining kinds. They are large, and slow an API server's start.
-const MORE: [(&str, &str, &str, bool); 14] = [
-    ("ray.io", "v1", "RayCluster", true),
-    ("ray.io", "v1", "RayService", true),
-    ("ray.io", "v1", "RayCronJob", true),
-    ("kubeflow.org", "v1", "PyTorchJob", true),
-    ("kubeflow.org", "v1", "TFJob", true),
-    ("kubeflow.org", "v1", "XGBoostJob", true),
-    ("kubeflow.org", "v1", "PaddleJob", true),
-    ("kubeflow.org", "v1", "JAXJob", true),
-    ("kubeflow.org", "v2beta1", "MPIJob", true),
-    ("trainer.kubeflow.org", "v1alpha1", "TrainJob", true),
-    ("trainer.kubeflow.org", "v1alpha1", "TrainingRuntime", true),
-    ("trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime", false),
-    ("workload.codeflare.dev", "v1beta2", "AppWrapper", true),
-    ("sparkoperator.k8s.io", "v1beta2", "SparkApplication", true),
+/// The CRDs of the remaining kinds. They are large, and slow an API server's start.
+const REMAINING: [Crd; 14] = [
+    namespaced("ray.io", "v1", "RayCluster"),
+    namespaced("ray.io", "v1", "RayService"),
+    namespaced("ray.io", "v1", "RayCronJob"),
+    namespaced("kubeflow.org", "v1", "PyTorchJob"),
+    namespaced("kubeflow.org", "v1", "TFJob"),
+    namespaced("kubeflow.org", "v1", "XGBoostJob"),
+    namespaced("kubeflow.org", "v1", "PaddleJob"),
+    namespaced("kubeflow.org", "v1", "JAXJob"),
+    namespaced("kubeflow.org", "v2beta1", "MPIJob"),
+    namespaced("trainer.kubeflow.org", "v1alpha1", "TrainJob"),
+    namespaced("trainer.kubeflow.org", "v1alpha1", "TrainingRuntime"),
+    cluster_scoped("trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime"),
+    namespaced("workload.codeflare.dev", "v1beta2", "AppWrapper"),
+    namespaced("sparkoperator.k8s.io", "v1beta2", "SparkApplication"),
 ];
 
 pub fn install(cluster: &Cluster) -> Result<()> {
-    install_these(cluster, &FOREIGN)
+    install_these(cluster, &COMMON)
 }
 
 pub fn install_remaining(cluster: &Cluster) -> Result<()> {
-    install_these(cluster, &MORE)
+    install_these(cluster, &REMAINING)
 }
 
-fn install_these(cluster: &Cluster, kinds: &[(&str, &str, &str, bool)]) -> Result<()> {
-    for (group, version, kind, is_namespaced) in kinds {
-        let real =
-            upstream().map(|folder| folder.join(format!("crds/{group}_{}.yaml", plural(kind))));
-        match real.filter(|file| file.exists()) {
-            Some(file) => apply(cluster.kubectl()?, &file)?,
-            None => drop(cluster.admin.apply(&small(group, version, kind, *is_namespaced))?),
+fn install_these(cluster: &Cluster, crds: &[Crd]) -> Result<()> {
+    for crd in crds {
+        let name = format!("crds/{}_{}.yaml", crd.group, plural(crd.kind));
+        if let Some(file) = upstream().map(|folder| folder.join(name)).filter(|file| file.exists())
+        {
+            apply(cluster.kubectl()?, &file)?;
+        } else {
+            cluster.admin.apply(&minimal(crd))?;
         }
     }
-    kinds.iter().try_for_each(|(group, version, kind, _)| {
+    for Crd { group, version, kind, .. } in crds {
         eventually(kind, || {
-            cluster.admin.get(&format!("/apis/{group}/{version}/{}", plural(kind))).map(drop)
-        })
-    })
+            cluster.admin.get(&format!("/apis/{group}/{version}/{}", plural(kind)))
+        })?;
+    }
+    Ok(())
 }
 
-/// Server-side: the real CRDs are too large for kubectl's last-applied annotation.
+/// Applies a CRD server-side, because the real ones are too large for the last-applied annotation.
 pub fn apply(mut kubectl: Command, file: &std::path::Path) -> Result<()> {
     tools::run(kubectl.args(["apply", "--server-side", "--validate=false", "-f"]).arg(file))
         .map(drop)
 }
 
-fn small(group: &str, version: &str, kind: &str, is_namespaced: bool) -> Value {
+fn minimal(&Crd { group, version, kind, scope }: &Crd) -> Value {
     let open = |properties: Value| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
     // Several writers share these lists, and each applies only its own entry.
     let keyed = |key: &str| {
@@ -96,7 +113,7 @@ fn small(group: &str, version: &str, kind: &str, is_namespaced: bool) -> Value {
         },
         "spec": {
             "group": group,
-            "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
+            "scope": scope,
             "names": {"kind": kind, "plural": plural(kind)},
             "versions": [{
                 "name": version,

@@ -1,4 +1,4 @@
-//! The two programs that conda-forge lacks: from PATH, else from Debian's packages.
+//! Finds the two programs that conda-forge lacks on PATH, or gets them from Debian's packages.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use crate::repo;
 use crate::tools::{find, path_folders, run};
 
-/// Unpacked and not installed, because its package would start a Prometheus.
+/// Finds promtool. Its package is only unpacked, because installing it would start a Prometheus.
 pub fn promtool() -> Result<PathBuf> {
     let folder = repo(".tools/promtool");
     let places = [path_folders(), vec![folder.join("usr/bin")]].concat();
-    obtain("promtool", &places, || {
+    find_or_install("promtool", &places, || {
         fs::create_dir_all(&folder)?;
         let download =
             |package| run(Command::new("apt-get").args(["download", package]).current_dir(&folder));
@@ -24,9 +24,9 @@ pub fn promtool() -> Result<PathBuf> {
     })
 }
 
-/// It finds the Chromium that belongs to it.
+/// Finds chromedriver, which locates the matching Chromium by itself.
 pub fn chromedriver() -> Result<PathBuf> {
-    obtain("chromedriver", &path_folders(), || {
+    find_or_install("chromedriver", &path_folders(), || {
         apt(&[
             "install",
             "--yes",
@@ -38,7 +38,7 @@ pub fn chromedriver() -> Result<PathBuf> {
     })
 }
 
-fn obtain(
+fn find_or_install(
     program: &str,
     places: &[PathBuf],
     install: impl FnOnce() -> Result<String>,
@@ -48,14 +48,14 @@ fn obtain(
     lock.lock()?;
     if find(program, places).is_none() {
         eprintln!("Installing {program} with apt-get …");
-        // The lists that are there may do.
+        // If the update fails, the existing package lists may still be good enough.
         let _ = apt(&["update"]);
         install().with_context(|| format!("this needs {program}; put it on PATH"))?;
     }
     find(program, places).with_context(|| format!("{program} is not in {places:?}"))
 }
 
-/// Never asks for a password.
+/// Runs `apt-get` as root, and never asks for a password.
 fn apt(arguments: &[&str]) -> Result<String> {
     let script = r#"[ "$(id -u)" = 0 ] || sudo="sudo -n"; exec $sudo env DEBIAN_FRONTEND=noninteractive apt-get "$@""#;
     run(Command::new("sh").args(["-c", script, "sh"]).args(arguments))

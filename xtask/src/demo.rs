@@ -2,9 +2,9 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::browser::{Browser, Console};
 use xtask::cluster::Cluster;
@@ -13,17 +13,22 @@ use xtask::kueue::Kueue;
 use xtask::tools::{self, KUBERNETES};
 use xtask::{ValueExt, eventually, merged, repo, samples};
 
+/// Each refused example's file, its finding code, and the heading that introduces it.
 const REFUSALS: [(&str, &str, &str); 5] = [
     (
         "label-and-registry",
         "missing_required_label",
         "A refusal gives every reason, each with its fix.",
     ),
-    ("wrong-labels", "label_mismatch", "Nobody bills another team."),
+    ("wrong-labels", "label_mismatch", "A job cannot be charged to another team."),
     ("lookalike-registry", "disallowed_image_registry", "Registries match by whole segments."),
     ("flavor", "disallowed_flavor", "Hardware is judged by the flavors that Kueue could assign."),
     ("too-many-gpus", "over_workload_gpus", "GPUs are counted over all pods."),
 ];
+
+/// kubectl's exit codes.
+const SUCCESS: i32 = 0;
+const REFUSED: i32 = 1;
 
 pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> {
     let (interrupt, interrupted) = std::sync::mpsc::channel();
@@ -41,8 +46,8 @@ pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> 
     ]))?;
 
     tour(&cluster)?;
-    furnish(&cluster)?;
-    heading("Each job that waits has a layer, a reason and a next step.");
+    add_nodes_and_jobs(&cluster)?;
+    heading("For a job that is stuck, `why` says what stops it and what to do next.");
     for (job, expected) in [("sweep-c", "over_team_quota"), ("embed", "CrashLoopBackOff")] {
         let why = || {
             Command::new(binary)
@@ -59,7 +64,9 @@ pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> 
     }
     let console = Console::start(binary, &cluster.kubeconfig())?;
     println!("The console is at {}", console.url);
-    screenshots.map(|folder| photograph(&console, folder)).transpose()?;
+    if let Some(folder) = screenshots {
+        save_screenshots(&console, folder)?;
+    }
     if exit {
         return Ok(());
     }
@@ -80,14 +87,14 @@ pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> 
 }
 
 fn tour(cluster: &Cluster) -> Result<()> {
-    let show = |arguments: &str, expected: &str| show(cluster, arguments, expected);
+    let show = |arguments: &str, expected: &str| show(cluster, arguments, SUCCESS, expected);
     heading("An administrator sets up Kueue's queues, one policy and one budget.");
     show(
         "apply -f examples/cluster.yaml -f examples/policy.yaml -f examples/budget.yaml",
         "default created",
     )?;
     eventually("the policy", || {
-        let answer =
+        let (_, answer) =
             kubectl(cluster, "apply --dry-run=server -f examples/refused/too-many-gpus.yaml")?;
         ensure!(answer.contains("over_workload_gpus"), "{answer}");
         Ok(())
@@ -100,24 +107,24 @@ fn tour(cluster: &Cluster) -> Result<()> {
 
     for (file, code, point) in REFUSALS {
         heading(point);
-        show(&format!("apply -f examples/refused/{file}.yaml"), code)?;
+        self::show(cluster, &format!("apply -f examples/refused/{file}.yaml"), REFUSED, code)?;
     }
     hold_and_release(cluster)
 }
 
 fn hold_and_release(cluster: &Cluster) -> Result<()> {
-    let show = |arguments: &str, expected: &str| show(cluster, arguments, expected);
+    let show = |arguments: &str, expected: &str| show(cluster, arguments, SUCCESS, expected);
     // Kueue and the check act after `apply` has returned.
     let show_soon = |arguments: &str, expected: &str| {
         eventually(expected, || {
-            let output = kubectl(cluster, arguments)?;
+            let (_, output) = kubectl(cluster, arguments)?;
             ensure!(output.contains(expected), "{output}");
             Ok(())
         })?;
         show(arguments, expected)
     };
     heading(
-        "A team may have 64 GPUs at once. A job that would pass that waits, and keeps no quota.",
+        "A team may have 64 GPUs at once. A job that would exceed that waits, and reserves no quota.",
     );
     show("apply -f examples/held", "sweep-b created")?;
     show_soon("events --for=job/sweep-b --types=Warning", "over_team_quota")?;
@@ -128,11 +135,19 @@ fn hold_and_release(cluster: &Cluster) -> Result<()> {
         "false",
     )?;
     heading("Each run reserves its hours and its cost from the team's budget.");
+    eventually("the budget to reserve hours and cost", || {
+        let budget = cluster.admin.reread(&samples::budget("vision", &json!({})))?;
+        for unit in ["gpuHours", "cost"] {
+            let reserved: f64 = budget.text(&format!("/status/{unit}/reserved")).parse()?;
+            ensure!(reserved > 0.0, "{}", budget.at("/status"));
+        }
+        Ok(())
+    })?;
     show("get gpubudgets", "USD")
 }
 
-/// Nodes, and jobs in every state, for the console to show.
-fn furnish(cluster: &Cluster) -> Result<()> {
+/// Creates Nodes, and jobs in every state, for the console to show.
+fn add_nodes_and_jobs(cluster: &Cluster) -> Result<()> {
     heading("With no kubelet here, the demo writes Nodes and pod statuses itself.");
     let api = &cluster.admin;
     for index in 0..12 {
@@ -143,11 +158,11 @@ fn furnish(cluster: &Cluster) -> Result<()> {
             8,
         )?;
     }
-    let listed = kubectl(cluster, "get jobs,jobsets,rayjobs,leaderworkersets -ojson")?;
-    for (index, job) in
-        serde_json::from_str::<serde_json::Value>(&listed)?.items("/items").iter().enumerate()
-    {
-        kubelet::pod(api, job, &PodState::Running(&format!("gpu-{}", index + 1)))?;
+    let (_, listed) = kubectl(cluster, "get jobs,jobsets,rayjobs,leaderworkersets -ojson")?;
+    let listed: serde_json::Value = serde_json::from_str(&listed)?;
+    ensure!(!listed.items("/items").is_empty(), "the tour left no jobs");
+    for (index, job) in listed.items("/items").iter().enumerate() {
+        kubelet::pod(api, job, &PodState::Running { node: &format!("gpu-{}", index + 1) })?;
     }
     api.create(&samples::namespace("ml-speech", &json!({"team": "speech"})))?;
     api.create(&samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]))?;
@@ -158,9 +173,14 @@ fn furnish(cluster: &Cluster) -> Result<()> {
     ))?;
     let no_node = "0/12 nodes are available: 4 Insufficient nvidia.com/gpu, 8 node(s) didn't match Pod's node affinity/selector.";
     let jobs = [
-        ("ml-vision", "embed", 1, Some(PodState::Crashing("gpu-0", "CUDA out of memory"))),
-        ("ml-speech", "transcribe", 8, Some(PodState::Running("gpu-8"))),
-        ("ml-speech", "align", 6, Some(PodState::Unschedulable(no_node))),
+        (
+            "ml-vision",
+            "embed",
+            1,
+            Some(PodState::Crashing { node: "gpu-0", message: "CUDA out of memory" }),
+        ),
+        ("ml-speech", "transcribe", 8, Some(PodState::Running { node: "gpu-8" })),
+        ("ml-speech", "align", 6, Some(PodState::Unschedulable { message: no_node })),
         ("ml-speech", "distil", 8, None),
         ("ml-vision", "sweep-c", 32, None),
     ];
@@ -175,7 +195,8 @@ fn furnish(cluster: &Cluster) -> Result<()> {
         let job = api.create(&merged(job, &json!({"spec": {"parallelism": gpus.div_ceil(8)}})))?;
         if let Some(state) = state {
             eventually("the job to start", || {
-                (api.reread(&job)?.at("/spec/suspend") == false).then_some(()).context("suspended")
+                ensure!(api.reread(&job)?.at("/spec/suspend") == false, "it is suspended");
+                Ok(())
             })?;
             kubelet::pod(api, &job, &state)?;
         }
@@ -183,7 +204,7 @@ fn furnish(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn photograph(console: &Console, folder: &Path) -> Result<()> {
+fn save_screenshots(console: &Console, folder: &Path) -> Result<()> {
     let browser = Browser::start()?;
     std::fs::create_dir_all(folder)?;
     for view in
@@ -206,21 +227,25 @@ fn heading(text: &str) {
     println!("\n# {text}");
 }
 
-/// Prints a command and its output. A tour that no longer shows what it claims fails.
-fn show(cluster: &Cluster, arguments: &str, expected: &str) -> Result<()> {
+/// Prints a kubectl command and its output. Fails unless it exits with this code and prints the
+/// expected text, so that the tour cannot claim what did not happen.
+fn show(cluster: &Cluster, arguments: &str, exit_code: i32, expected: &str) -> Result<()> {
     let quote = |word: &str| {
         if word.contains(['\\', '[', '{']) { format!("'{word}'") } else { word.to_owned() }
     };
     println!("$ kubectl {}", arguments.split(' ').map(quote).collect::<Vec<_>>().join(" "));
-    let output = kubectl(cluster, arguments)?;
+    let (status, output) = kubectl(cluster, arguments)?;
     std::io::stdout().write_all(output.as_bytes())?;
-    ensure!(output.contains(expected), "the output should have held {expected:?}");
+    ensure!(status.code() == Some(exit_code), "kubectl ended with {status}");
+    ensure!(output.contains(expected), "the output lacks {expected:?}");
     Ok(())
 }
 
-fn kubectl(cluster: &Cluster, arguments: &str) -> Result<String> {
+/// Returns kubectl's exit status, and its stderr followed by its stdout.
+fn kubectl(cluster: &Cluster, arguments: &str) -> Result<(ExitStatus, String)> {
     let mut kubectl = cluster.kubectl()?;
     let output =
         kubectl.args(arguments.split(' ')).current_dir(repo("")).stdin(Stdio::null()).output()?;
-    Ok(String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned())
+    let text = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    Ok((output.status, text))
 }

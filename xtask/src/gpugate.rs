@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::api::{Reply, agent};
-use crate::eventually;
 use crate::process::{Process, Scratch, free_port};
+use crate::{ValueExt, eventually};
 
 pub struct Gpugate {
     pub process: Process,
@@ -19,27 +19,28 @@ pub struct Gpugate {
 }
 
 impl Gpugate {
-    /// With a fresh certificate in a folder of its own. Returns once it listens.
+    /// Starts gpugate with a new certificate in its own folder, and returns once it listens.
     pub fn start(binary: &Path, settings: &Value, arguments: &[&OsStr]) -> Result<Self> {
         Self::start_with(binary, settings, |command, scratch| {
             command.args(arguments).arg("--tls-dir").arg(scratch.path("tls"));
         })
     }
 
+    /// Starts gpugate on free ports, with the flags and variables that `customize` adds.
     pub fn start_with(
         binary: &Path,
         settings: &Value,
-        more: impl FnOnce(&mut Command, &Scratch),
+        customize: impl FnOnce(&mut Command, &Scratch),
     ) -> Result<Self> {
         let (scratch, port, admin_port) = (Scratch::new()?, free_port()?, free_port()?);
         let mut command = Command::new(binary);
-        // The caller's own collector is no place for a test's traces.
+        // A test's traces must not go to a collector that the user has configured.
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"))
         {
             command.env_remove(name);
         }
-        more(command.arg("serve").env("NO_PROXY", "127.0.0.1"), &scratch);
+        customize(command.arg("serve").env("NO_PROXY", "127.0.0.1"), &scratch);
         command.arg(format!("--listen=127.0.0.1:{port}"));
         command.env("GPUGATE_ADMIN_LISTEN", format!("127.0.0.1:{admin_port}"));
         command.arg("--config").arg(scratch.write("settings.json", settings.to_string())?);
@@ -49,7 +50,7 @@ impl Gpugate {
         Ok(gpugate)
     }
 
-    /// `kill -9`, and a new process on the same ports.
+    /// Kills the process, starts a new one on the same ports, and waits until it is ready.
     pub fn restart(&mut self) -> Result<()> {
         self.process.restart()?;
         self.wait_until_live()?;
@@ -73,8 +74,7 @@ impl Gpugate {
     /// Waits until it holds the lease, has read the journal and answers the check.
     pub fn wait_until_deciding(&self) -> Result<()> {
         eventually("gpugate to decide", || {
-            let metrics = self.admin("/metrics")?.body.to_string();
-            ensure!(metrics.contains("gpugate_deciding 1"), "{}", self.process.tail());
+            ensure!(self.metrics()?.contains("gpugate_deciding 1"), "{}", self.process.tail());
             Ok(())
         })
     }
@@ -83,12 +83,18 @@ impl Gpugate {
         format!("https://127.0.0.1:{}", self.port)
     }
 
+    /// The CA certificate of a process that [`Self::start`] started.
     pub fn ca(&self) -> Result<String> {
         Ok(std::fs::read_to_string(self.scratch.path("tls/ca.crt"))?)
     }
 
+    /// Gets a path from the admin port, which serves the probes and the metrics.
     pub fn admin(&self, path: &str) -> Result<Reply> {
         probe(self.admin_port, path)
+    }
+
+    pub fn metrics(&self) -> Result<String> {
+        Ok(self.admin("/metrics")?.ok()?.text("").to_owned())
     }
 
     /// Posts to a webhook as the API server would.
@@ -102,6 +108,13 @@ impl Gpugate {
         let log = self.process.log();
         let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         lines.filter(|line| line.get("message").is_some_and(|text| text == message)).collect()
+    }
+
+    /// Waits until the log has a line with this message, and returns the latest such line.
+    pub fn wait_for_log(&self, message: &str) -> Result<Value> {
+        eventually(&format!("the log line {message:?}"), || {
+            self.logged(message).pop().context("it is not logged")
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The least HTTPS server that an API server will talk to, on loopback.
+//! A minimal HTTPS server on loopback, for webhooks and aggregated APIs that the tests mock.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -29,7 +29,7 @@ pub fn config(pki: &Pki) -> Result<Arc<ServerConfig>> {
 }
 
 impl Server {
-    /// `answer` is given each request's first line and its body.
+    /// Starts a server that replies 200 with what `answer` makes of a request's first line and body.
     pub fn start(
         pki: &Pki,
         answer: impl Fn(&str, &[u8]) -> Value + Send + Sync + 'static,
@@ -39,9 +39,10 @@ impl Server {
         let server = Self { port: listener.local_addr()?.port(), is_stopped: Arc::default() };
         let is_stopped = Arc::clone(&server.is_stopped);
         std::thread::spawn(move || {
-            for stream in
-                listener.incoming().flatten().take_while(|_| !is_stopped.load(Ordering::Relaxed))
-            {
+            for stream in listener.incoming().flatten() {
+                if is_stopped.load(Ordering::Relaxed) {
+                    break;
+                }
                 let (config, answer, is_stopped) =
                     (Arc::clone(&config), Arc::clone(&answer), Arc::clone(&is_stopped));
                 std::thread::spawn(move || -> Result<()> {
@@ -69,12 +70,12 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.is_stopped.store(true, Ordering::Relaxed);
-        // Wakes the thread that accepts.
+        // A connection wakes the accepting thread, so that it sees the flag.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }
 
-/// The head and the body of a request or a response.
+/// Reads the head and the body of one HTTP request or response.
 pub fn read_message(stream: &mut BufReader<impl Read>) -> Result<(String, Vec<u8>)> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {

@@ -13,6 +13,7 @@ pub mod gpugate;
 pub mod https;
 pub mod kubelet;
 pub mod kueue;
+pub mod needs;
 pub mod pki;
 pub mod process;
 pub mod proxy;
@@ -34,24 +35,27 @@ pub fn repo(path: &str) -> PathBuf {
     here.parent().unwrap_or(here).join(path)
 }
 
-/// Other projects' CRDs and manifests, if `GPUGATE_UPSTREAM` or `../shared/upstream` has them.
+/// The folder with other projects' CRDs and manifests: `GPUGATE_UPSTREAM`, or else
+/// `../shared/upstream`. Returns `None` if it does not exist.
 pub fn upstream() -> Option<PathBuf> {
     let folder =
         std::env::var_os("GPUGATE_UPSTREAM").map_or(repo("../shared/upstream"), PathBuf::from);
     folder.join("crds").is_dir().then_some(folder)
 }
 
+/// Reads every document of a YAML file.
 pub fn read_yaml(path: &Path) -> Result<Vec<Value>> {
     let read =
         || Ok::<_, anyhow::Error>(serde_saphyr::from_multiple(&std::fs::read_to_string(path)?)?);
     read().with_context(|| path.display().to_string())
 }
 
-/// Tries until it succeeds. The limit only ends a test that hangs, and measures nothing.
+/// Retries `attempt` until it succeeds. The time limit only ends a test that hangs, and is no
+/// measure of speed. An attempt that fails with [`process::Exited`] is not retried.
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
     let patience = std::env::var("GPUGATE_TEST_PATIENCE").map_or(Ok(180), |text| text.parse())?;
-    let (deadline, mut pause) =
-        (Instant::now() + Duration::from_secs(patience), Duration::from_millis(10));
+    let deadline = Instant::now() + Duration::from_secs(patience);
+    let mut pause = Duration::from_millis(10);
     loop {
         match attempt() {
             Ok(value) => return Ok(value),
@@ -64,7 +68,8 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Resu
     }
 }
 
-/// Reading JSON where whatever is absent may as well be empty.
+/// Reads JSON by pointer. An absent value reads as null, `""` or an empty list, so a check that
+/// passes on those must first show that the value is there.
 pub trait ValueExt {
     fn at(&self, pointer: &str) -> &Value;
 
@@ -76,6 +81,7 @@ pub trait ValueExt {
         self.at(pointer).as_array().map_or(&[], Vec::as_slice)
     }
 
+    /// The status condition of this type.
     fn condition(&self, kind: &str) -> &Value {
         self.items("/status/conditions")
             .iter()
@@ -83,7 +89,7 @@ pub trait ValueExt {
             .unwrap_or(&Value::Null)
     }
 
-    /// Whether this condition is True.
+    /// Whether the status condition of this type is True.
     fn is(&self, kind: &str) -> bool {
         self.condition(kind).text("/status") == "True"
     }
@@ -107,7 +113,7 @@ impl ValueExt for Value {
     }
 }
 
-/// `base` with a JSON merge patch applied.
+/// Applies a JSON merge patch to `base`. A null patch changes nothing.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
     if !patch.is_null() {
         json_patch::merge(&mut base, patch);

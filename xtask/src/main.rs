@@ -22,7 +22,7 @@ enum Task {
         #[arg(long, value_name = "FOLDER")]
         screenshots: Option<PathBuf>,
     },
-    /// Run every test, first installing what they need
+    /// Install what the tests need, run every test that can run here, and list the rest as ignored
     Test {
         /// Passed to `cargo test`, such as part of a test's name
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -33,7 +33,7 @@ enum Task {
         /// Only these parts; see docs/performance.md
         parts: Vec<String>,
     },
-    /// Run two replicas under load and faults, then check every promise
+    /// Run two replicas under load and faults, and check every invariant
     Chaos {
         #[arg(long)]
         seed: u64,
@@ -57,35 +57,21 @@ fn main() -> Result<()> {
             tools::KUBERNETES.ensure()?;
             demo::run(&build()?, exit, screenshots.as_deref())
         }
-        Task::Test { arguments } => {
-            tools::KUBERNETES.ensure()?;
-            match xtask::upstream() {
-                Some(folder) => eprintln!(
-                    "Testing with the real CRDs and public manifests in {}.",
-                    folder.display()
-                ),
-                None => eprintln!(
-                    "No upstream folder: using small CRDs of our own, and not testing on public manifests."
-                ),
-            }
-            finish(cargo().args(["test", "--workspace", "--locked"]).args(arguments))
-        }
+        Task::Test { arguments } => test(&arguments),
         Task::Bench { parts } => {
-            finish(cargo().args(["bench", "--locked", "--bench=compare", "--"]).args(parts))
+            run_visibly(cargo().args(["bench", "--locked", "--bench=compare", "--"]).args(parts))
         }
         Task::Chaos { seed, rounds } => {
-            let violations = xtask::chaos::run(
-                &build()?,
-                &xtask::chaos::Plan { seed, rounds, plants_bugs: false },
-            )?;
-            ensure!(violations.is_empty(), "promises were broken:\n{}", violations.join("\n"));
-            println!("Every promise held.");
+            let plan = xtask::chaos::Plan { seed, rounds, plants_bugs: false };
+            let violations = xtask::chaos::run(&build()?, &plan)?;
+            ensure!(violations.is_empty(), "invariants were violated:\n{}", violations.join("\n"));
+            println!("Every invariant held.");
             Ok(())
         }
         Task::Upgrade { record: true } => xtask::upgrade::record(),
         Task::Upgrade { record: false } => xtask::upgrade::run(&build()?),
         Task::Generate => {
-            finish(
+            run_visibly(
                 cargo()
                     .args(["test", "--workspace", "--lib", "api::crd"])
                     .env("GPUGATE_GENERATE", "1"),
@@ -95,7 +81,33 @@ fn main() -> Result<()> {
     }
 }
 
-fn finish(command: &mut Command) -> Result<()> {
+fn test(arguments: &[String]) -> Result<()> {
+    const TEST: [&str; 3] = ["test", "--workspace", "--locked"];
+    tools::KUBERNETES.ensure()?;
+    match xtask::upstream() {
+        Some(folder) => eprintln!("Testing with the real CRDs in {}.", folder.display()),
+        None => eprintln!("There is no upstream folder, so the tests use minimal CRDs."),
+    }
+    let unmet = xtask::needs::unmet();
+    let mut runnable = cargo();
+    runnable.args(TEST).args(arguments);
+    if !arguments.iter().any(|argument| argument == "--") {
+        runnable.arg("--");
+    }
+    runnable.arg("--include-ignored");
+    for filter in &unmet {
+        runnable.args(["--skip", filter]);
+    }
+    run_visibly(&mut runnable)?;
+
+    // The test runner counts skipped tests as filtered out. This call runs nothing, and makes it
+    // print each of them as ignored, with the reason.
+    eprintln!("These tests cannot run here:");
+    run_visibly(cargo().args(TEST).args(["--tests", "--"]).args(unmet))
+}
+
+/// Runs a command with its output on the terminal, and fails if the command does.
+fn run_visibly(command: &mut Command) -> Result<()> {
     ensure!(command.status()?.success(), "{:?} failed", command.get_args().collect::<Vec<_>>());
     Ok(())
 }

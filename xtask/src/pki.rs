@@ -11,7 +11,7 @@ use rustls::crypto::CryptoProvider;
 use crate::process::Scratch;
 
 pub struct Pki {
-    /// Holds `ca.crt`, `tls.crt` and `tls.key`.
+    /// The folder with `ca.crt`, `tls.crt`, `tls.key` and `tls.pub`.
     pub folder: PathBuf,
     pub ca: String,
 }

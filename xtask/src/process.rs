@@ -1,4 +1,4 @@
-//! Processes and folders that never outlive us, however we end.
+//! Child processes and temporary folders that are cleaned up even if this process is killed.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -12,14 +12,15 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
-/// A shell that runs a command if we die. It waits on a pipe, which even SIGKILL closes.
+/// A shell that runs a clean-up command if this process dies. It waits on a pipe, which even SIGKILL
+/// closes. Dropping the watchdog ends the shell without running the command.
 struct Watchdog(Child);
 
 impl Watchdog {
     fn start(command: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
         let mut shell = Command::new("sh");
         shell.arg("-c").arg(format!("read dismissed || {{ {command}; }}")).arg(argument);
-        // In a group of its own, so that Ctrl-C does not end it before its work.
+        // The shell gets its own process group, so that Ctrl-C does not end it before it cleans up.
         shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self(shell.spawn()?))
     }
@@ -34,6 +35,7 @@ impl Drop for Watchdog {
     }
 }
 
+/// A temporary folder.
 pub struct Scratch {
     folder: tempfile::TempDir,
     _watchdog: Watchdog,
@@ -52,13 +54,15 @@ impl Scratch {
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
         let path = self.path(name);
-        path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent)?;
+        }
         fs::write(&path, content)?;
         Ok(path)
     }
 }
 
-/// A process ended that should be running, so waiting for it is pointless.
+/// The error for a process that has exited but should be running. Waiting for it is pointless.
 #[derive(Debug)]
 pub struct Exited(String);
 
@@ -70,6 +74,7 @@ impl std::fmt::Display for Exited {
 
 impl std::error::Error for Exited {}
 
+/// A child process that writes to a log file, and is killed when it is dropped.
 pub struct Process {
     command: Command,
     child: Child,
@@ -84,18 +89,18 @@ impl Process {
         let child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let mut process = Self { command, child, log: log.to_owned(), watchdog: None };
-        process.guard()?;
+        process.start_watchdog()?;
         Ok(process)
     }
 
-    /// `kill -9`, and the same command again.
+    /// Kills the process with SIGKILL, and runs the same command again.
     pub fn restart(&mut self) -> Result<()> {
         self.kill();
         self.child = self.command.spawn()?;
-        self.guard()
+        self.start_watchdog()
     }
 
-    fn guard(&mut self) -> Result<()> {
+    fn start_watchdog(&mut self) -> Result<()> {
         self.watchdog = Some(Watchdog::start(r#"kill -9 "$0""#, self.id().to_string())?);
         Ok(())
     }
@@ -108,6 +113,7 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// The last lines of the log.
     pub fn tail(&self) -> String {
         let log = self.log();
         log.lines().skip(log.lines().count().saturating_sub(15)).collect::<Vec<_>>().join("\n")
@@ -116,7 +122,7 @@ impl Process {
     pub fn ensure_running(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         self.watchdog = None;
-        Err(Exited(format!("{} ends with {status}:\n{}", self.log.display(), self.tail())).into())
+        Err(Exited(format!("{} exited with {status}:\n{}", self.log.display(), self.tail())).into())
     }
 
     /// Sends a signal by name: `TERM`, `STOP`, `CONT`.
@@ -130,7 +136,7 @@ impl Process {
 
     pub fn wait(&mut self) -> Result<ExitStatus> {
         let status = self.child.wait()?;
-        // Its id is free now, and may soon be another process's.
+        // The PID is free now, and the watchdog must not kill another process that gets it.
         self.watchdog = None;
         Ok(status)
     }

@@ -1,4 +1,4 @@
-//! What a Service does: each new connection goes to one of the replicas that were last seen ready.
+//! A TCP proxy that acts as a Service: each new connection goes to a replica that was last seen ready.
 
 use std::io::copy;
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -35,12 +35,13 @@ impl Service {
         let (probed, routed) = (Arc::downgrade(&endpoints), Arc::downgrade(&endpoints));
         thread::spawn(move || follow_readiness(&probed));
         thread::spawn(move || {
-            for (caller, endpoints) in
-                listener.incoming().flatten().map_while(|caller| Some((caller, routed.upgrade()?)))
-            {
+            for caller in listener.incoming().flatten() {
+                let Some(endpoints) = routed.upgrade() else { break };
                 let ready: Vec<u16> =
                     lock(&endpoints).iter().filter(|e| e.is_ready).map(|e| e.port).collect();
-                fastrand::choice(ready).map(|port| thread::spawn(move || join(&caller, port)));
+                if let Some(port) = fastrand::choice(ready) {
+                    thread::spawn(move || forward(&caller, port));
+                }
             }
         });
         Ok(Self { url, endpoints })
@@ -54,6 +55,7 @@ impl Service {
         });
     }
 
+    /// How many replicas are ready.
     pub fn ready(&self) -> usize {
         lock(&self.endpoints).iter().filter(|endpoint| endpoint.is_ready).count()
     }
@@ -64,18 +66,21 @@ fn follow_readiness(endpoints: &Weak<Endpoints>) {
         let ports: Vec<u16> = lock(&endpoints).iter().map(|endpoint| endpoint.admin_port).collect();
         let is_ready = |port| probe(port, "/readyz").is_ok_and(|reply| reply.code == 200);
         let answers: Vec<bool> = ports.into_iter().map(is_ready).collect();
-        lock(&endpoints)
-            .iter_mut()
-            .zip(answers)
-            .for_each(|(endpoint, is_ready)| endpoint.is_ready = is_ready);
+        for (endpoint, is_ready) in lock(&endpoints).iter_mut().zip(answers) {
+            endpoint.is_ready = is_ready;
+        }
         thread::sleep(Duration::from_millis(200));
     }
 }
 
-fn join(caller: &TcpStream, port: u16) -> std::io::Result<()> {
+/// Copies bytes both ways between the caller and a replica, until both sides close.
+fn forward(caller: &TcpStream, port: u16) -> std::io::Result<()> {
     let replica = TcpStream::connect(("127.0.0.1", port))?;
     let pipe = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = (to.set_nodelay(true), copy(&mut from, &mut to), to.shutdown(Shutdown::Write));
+        // Either side may hang up at any moment, and the other must then see the connection close.
+        let _ = to.set_nodelay(true);
+        let _ = copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Write);
     };
     thread::scope(|scope| {
         scope.spawn(|| pipe(caller, &replica));

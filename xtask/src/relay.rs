@@ -1,4 +1,5 @@
-//! Plain HTTP on loopback in front of the API server, where a call can be changed or answered.
+//! A plain HTTP proxy on loopback in front of the API server. Its handler may forward a request,
+//! change the response, or answer by itself.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -12,16 +13,18 @@ use crate::https::read_message;
 
 pub struct Request {
     pub method: String,
-    /// With the query.
+    /// The path, including the query string.
     pub path: String,
     pub body: Vec<u8>,
     head: String,
 }
 
 pub enum Response {
+    /// A status code and a complete body.
     Body(u16, String),
     /// A watch's events, each on a line.
     Stream(Box<dyn Iterator<Item = String>>),
+    /// Closes the connection with no reply.
     Disconnect,
 }
 
@@ -31,6 +34,7 @@ impl Response {
     }
 }
 
+/// A Kubernetes `Status` object for a failure.
 pub fn status(code: u16, reason: &str) -> Value {
     json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": "made up by the relay"})
 }
@@ -40,7 +44,7 @@ impl Request {
         self.path.contains("watch=true")
     }
 
-    /// What the API server makes of it.
+    /// Sends the request to the API server, and returns its response.
     pub fn forward(&self, api: &Api) -> Response {
         let headers = self.head.lines().filter_map(|line| line.split_once(": "));
         let headers: Vec<_> =
@@ -49,17 +53,16 @@ impl Request {
             return Response::Disconnect;
         };
         let (code, reader) = (response.status().as_u16(), response.into_body().into_reader());
-        match self.is_watch() && code == 200 {
-            true => {
-                Response::Stream(Box::new(BufReader::new(reader).lines().map_while(Result::ok)))
-            }
-            false => std::io::read_to_string(reader)
-                .map_or(Response::Disconnect, |body| Response::Body(code, body)),
+        if self.is_watch() && code == 200 {
+            Response::Stream(Box::new(BufReader::new(reader).lines().map_while(Result::ok)))
+        } else {
+            std::io::read_to_string(reader)
+                .map_or(Response::Disconnect, |body| Response::Body(code, body))
         }
     }
 }
 
-/// Returns a kubeconfig that leads to it. It lives as long as this process.
+/// Starts a relay that runs until this process ends, and returns a kubeconfig that points at it.
 pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Result<String> {
     let (listener, answer) = (TcpListener::bind("127.0.0.1:0")?, Arc::new(answer));
     let config = json!({
@@ -70,13 +73,13 @@ pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> R
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let answer = Arc::clone(&answer);
-            std::thread::spawn(move || converse(stream, &*answer));
+            std::thread::spawn(move || serve_connection(stream, &*answer));
         }
     });
     Ok(config.to_string())
 }
 
-fn converse(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) -> Result<()> {
+fn serve_connection(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     loop {
@@ -89,9 +92,12 @@ fn converse(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) -> Result<
                 "HTTP/1.1 {code} -\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
                 body.len()
             ))?,
-            Response::Stream(mut lines) => {
+            Response::Stream(lines) => {
                 send("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n".to_owned())?;
-                return Ok(lines.try_for_each(|line| send(line + "\n"))?);
+                for line in lines {
+                    send(line + "\n")?;
+                }
+                return Ok(());
             }
             Response::Disconnect => return Ok(()),
         }

@@ -35,12 +35,12 @@ pub const OPA: Bundle = Bundle { name: "opa", programs: &["opa"], packages: &["o
 const PYTHON: Bundle =
     Bundle { name: "python", programs: &["python3.12"], packages: &["python=3.12"] };
 
-/// The FinOps Foundation's validator, which is on PyPI alone. Returns the command and its package's folder.
+/// The FinOps Foundation's validator, which only PyPI has. Returns the program and its package folder.
 pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
     let environment = repo(".tools/focus");
     let program = environment.join("bin/focus-validator");
     if !program.exists() {
-        // Never the one on PATH, which may be a version manager's stub.
+        // The Python on PATH is not used, because it may be a version manager's stub.
         let python = find("python3.12", &PYTHON.install()?).context("python3.12 is missing")?;
         run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&environment))?;
         run(Command::new(environment.join("bin/pip")).args([
@@ -48,7 +48,7 @@ pub fn focus_validator() -> Result<(PathBuf, PathBuf)> {
             "--quiet",
             "--no-compile",
             "focus-validator==2.2.1",
-            // Later ones need a NumPy that the validator rules out.
+            // Later versions of pyarrow need a NumPy that the validator rules out.
             "pyarrow<22",
         ]))?;
     }
@@ -68,7 +68,8 @@ pub fn faketime_env() -> Result<Vec<(&'static str, String)>> {
 }
 
 impl Bundle {
-    /// From `KUBEBUILDER_ASSETS` or PATH if they have the whole bundle, else from `.tools/`.
+    /// Finds a program in `KUBEBUILDER_ASSETS` or on PATH, if those have the whole bundle. Otherwise
+    /// it installs the bundle into `.tools/`.
     pub fn program(&self, name: &str) -> Result<PathBuf> {
         let mut folders: Vec<PathBuf> =
             std::env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
@@ -79,10 +80,15 @@ impl Bundle {
         find(name, &folders).with_context(|| format!("{name} is not in {folders:?}"))
     }
 
+    /// Installs the bundle now, unless all its programs are found.
     pub fn ensure(&self) -> Result<()> {
-        self.programs.iter().try_for_each(|program| self.program(program).map(drop))
+        for program in self.programs {
+            self.program(program)?;
+        }
+        Ok(())
     }
 
+    /// Installs the bundle once, and returns the folders that may hold its programs.
     fn install(&self) -> Result<Vec<PathBuf>> {
         let prefix = repo(".tools").join(self.name);
         let folders = vec![prefix.join("bin"), prefix.join(".pixi/envs/default/bin")];
@@ -108,7 +114,7 @@ impl Bundle {
             self.programs.join(", "),
             prefix.display()
         );
-        // What an interrupted attempt left.
+        // An interrupted attempt may have left a partial install.
         let _ = fs::remove_dir_all(&prefix);
         if installer.ends_with("pixi") {
             run(Command::new(&installer).args(["init", "--channel", "conda-forge"]).arg(&prefix))?;
@@ -138,23 +144,23 @@ pub(crate) fn find(program: &str, folders: &[PathBuf]) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(program)).find(|path| Path::is_file(path))
 }
 
-/// Cargo, in the repository.
+/// A `cargo` command that runs in the repository's root.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(repo(""));
-    // Cargo describes the program that it runs in these. Build scripts that watch them would run
-    // again, and everything above them would be rebuilt.
+    // Cargo sets these variables for the program that it runs. If they were passed on, build scripts
+    // that watch them would run again, and all that depends on those would be rebuilt.
     for (name, _) in std::env::vars_os() {
-        let is_ours =
+        let is_set_by_cargo =
             |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-        if name.to_str().is_some_and(is_ours) {
+        if name.to_str().is_some_and(is_set_by_cargo) {
             cargo.env_remove(name);
         }
     }
     cargo
 }
 
-/// Runs a command to its end, and returns its output or fails with it.
+/// Runs a command and returns its stdout. If the command fails, the error holds all its output.
 pub fn run(command: &mut Command) -> Result<String> {
     let output =
         command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;

@@ -23,9 +23,13 @@ fn each_kind_is_allowed_and_queued_and_a_dry_run_agrees() -> Result<()> {
                 (stored.label(QUEUE), stored.annotation("gpugate.dev/submitter")),
                 ("gpu", "admin")
             );
-            // Only if our webhook output before Kueue's. An LWS has its pods gated instead.
-            assert!(kind == "LeaderWorkerSet" || stored["spec"]["suspend"] == true, "{stored}");
+            // Kueue holds the job back only if gpugate's webhook added the queue before Kueue's ran.
             let template = samples::pods_of(&stored);
+            if kind == "LeaderWorkerSet" {
+                assert_ne!(template.annotation("kueue.x-k8s.io/pod-suspending-parent"), "");
+            } else {
+                assert_eq!(stored["spec"]["suspend"], true, "{stored}");
+            }
             assert_eq!(template.label("team"), "allowed");
             assert_contains(
                 &template["spec"]["affinity"].to_string(),
@@ -72,12 +76,13 @@ fn each_kind_is_refused_for_each_rule_and_nothing_is_stored() -> Result<()> {
 #[test]
 fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
     let tenant = Tenant::new(&TestEnv::shared().cluster, "gitops", rules())?;
-    // A queue that nothing drains, so that Kueue does not edit the objects under the test.
+    // This queue has no ClusterQueue, so Kueue admits nothing and leaves the objects unchanged.
     tenant.api.create(&samples::local_queue("gitops", "idle", "absent"))?;
     tenant.set_policy(merged(rules(), &json!({"queue": {"default": "idle"}})))?;
     for kind in KINDS {
         let file = tenant.workload(kind, "same", 1);
         let first = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
+        assert_eq!(samples::pods_of(&first).label("team"), "gitops");
         let second = tenant.kubectl(&["apply", "-f-", "-ojson"], &file).json();
 
         assert_eq!(
@@ -102,7 +107,7 @@ fn applying_or_replacing_the_same_file_changes_nothing() -> Result<()> {
 }
 
 #[test]
-fn work_older_than_the_policy_can_be_tended_but_not_made_worse() -> Result<()> {
+fn work_older_than_the_policy_can_be_updated_and_deleted_but_not_made_worse() -> Result<()> {
     let tenant = Tenant::new(&TestEnv::shared().cluster, "old", json!({"mode": "Audit"}))?;
     let finalized =
         json!({"metadata": {"labels": null, "finalizers": ["example.com/a", "example.com/b"]}});
@@ -112,9 +117,10 @@ fn work_older_than_the_policy_can_be_tended_but_not_made_worse() -> Result<()> {
         .create(&labelled(tenant.workload("LeaderWorkerSet", "old", 1), json!({"team": null})))?;
     tenant.set_policy(rules())?;
 
-    let noted = tenant.api.try_patch(&set, &json!({"metadata": {"annotations": {"note": "x"}}}))?;
-    assert_contains(&noted.warnings.concat(), "missing_required_label");
-    assert_eq!(noted.ok()?["spec"], set["spec"]);
+    let annotated =
+        tenant.api.try_patch(&set, &json!({"metadata": {"annotations": {"note": "x"}}}))?;
+    assert_contains(&annotated.warnings.concat(), "missing_required_label");
+    assert_eq!(annotated.ok()?["spec"], set["spec"]);
     let image = "/spec/leaderWorkerTemplate/workerTemplate/spec/containers/0/image";
     let swap = json!([{"op": "replace", "path": image, "value": "quay.io/other/x"}]);
     assert_refused(&tenant.api.try_patch(&set, &swap)?, "disallowed_image_registry");

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use xtask::api::path_of;
 use xtask::cluster::NAMESPACE;
 use xtask::{ValueExt, eventually, merged, samples, tools};
 
@@ -17,26 +18,27 @@ fn hours(hours: u32) -> Value {
 }
 
 impl Tenant<'_> {
-    /// One that never resets, so that no midnight can fall into a test. Returns once gpugate has seen it.
+    /// Applies a budget for the tenant's namespace, and waits until gpugate has seen it. The budget
+    /// never resets, so a test can run across midnight.
     pub fn set_budget(&self, spec: Value) -> Result<Value> {
         let own =
             json!({"scope": {"namespaces": [self.name]}, "period": "Once", "start": "2020-01-01"});
         let budget = self.api.apply(&samples::budget(&self.name, &merged(own, &spec)))?;
-        self.budget_when(|now| {
+        self.wait_for_budget(|now| {
             now.condition("Ready")["observedGeneration"] == budget["metadata"]["generation"]
         })
     }
 
-    fn budget_when(&self, is_so: impl Fn(&Value) -> bool) -> Result<Value> {
+    fn wait_for_budget(&self, is_wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         eventually("the budget's status", || {
             let budget = self.api.reread(&samples::budget(&self.name, &Value::Null))?;
-            ensure!(is_so(&budget), "{}", budget["status"]);
+            ensure!(is_wanted(&budget), "{}", budget["status"]);
             Ok(budget)
         })
     }
 }
 
-/// The seconds from its admission to this condition.
+/// The seconds from the Workload's admission to the condition `end`.
 fn seconds_until(workload: &Value, end: &str) -> i64 {
     let at = |kind| {
         workload
@@ -49,7 +51,7 @@ fn seconds_until(workload: &Value, end: &str) -> i64 {
     at(end) - at("Admitted")
 }
 
-/// A job's line of the usage report, once its runs have ended.
+/// Waits until the job's runs have ended, and returns its row of the usage report.
 fn charged(env: &TestEnv, job: &Value) -> Result<Value> {
     let name = format!("{}/Job/{}", job.text("/metadata/namespace"), job.name());
     eventually("the charge", || {
@@ -77,13 +79,13 @@ fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
     assert_contains(&reply.warnings.concat(), "budget_threshold: spec would reserve 8 GPU-hours");
     let first = reply.ok()?;
     tenant.running(&first)?;
-    tenant.budget_when(|budget| budget.at("/status/gpuHours/remaining") == "2")?;
+    tenant.wait_for_budget(|budget| budget.at("/status/gpuHours/remaining") == "2")?;
     let reply = tenant.api.try_create(&job("second", 4, 1))?;
     assert_contains(&reply.warnings.concat(), "has 2 of 10 left. It will wait");
     let second = reply.ok()?;
     let held = decision(&tenant.held(&second, "budget_exhausted")?);
     assert_eq!(["/used", "/asked", "/limit"].map(|key| held.text(key)), ["8", "4", "10"]);
-    tenant.budget_when(|budget| budget.is("Exhausted") && budget.at("/status/held") == 1)?;
+    tenant.wait_for_budget(|budget| budget.is("Exhausted") && budget.at("/status/held") == 1)?;
 
     let listed = tenant.kubectl(&["get", "gpubudgets", "spender"], &Value::Null).stdout;
     let words: Vec<&str> = listed.split_whitespace().collect();
@@ -92,11 +94,8 @@ fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
     let events = tenant.kubectl(&["events", "--for=gpubudget/spender"], &Value::Null).stdout;
     assert_contains(&events, "80% is spent or reserved");
     assert_contains(&events, "Work is waiting for this budget");
-    let metrics = env.gpugate.admin("/metrics")?.body;
-    assert_contains(
-        metrics.text(""),
-        "gpugate_budget_threshold_reached_percent{budget=\"spender\"} 80",
-    );
+    let metrics = env.gpugate.metrics()?;
+    assert_contains(&metrics, "gpugate_budget_threshold_reached_percent{budget=\"spender\"} 80");
 
     tenant.set_budget(
         json!({"gpuHours": 10, "cost": "1000", "grants": [{"name": "paper", "gpuHours": 2.5}]}),
@@ -116,7 +115,7 @@ fn a_budget_runs_out_holds_is_topped_up_and_resumes() -> Result<()> {
 }
 
 #[test]
-fn a_budget_that_says_stop_holds_running_work() -> Result<()> {
+fn a_budget_with_on_exhausted_stop_holds_running_work() -> Result<()> {
     let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "stopped", 64, json!({}))?;
     tenant.set_budget(json!({"gpuHours": 100, "onExhausted": "Stop"}))?;
     let job = tenant.submit("endless", 8, Value::Null)?;
@@ -157,7 +156,7 @@ fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
 }
 
 #[test]
-fn charges_survive_a_kill_a_deletion_unseen_and_a_restore() -> Result<()> {
+fn charges_survive_a_crash_a_deletion_during_it_and_a_restore_from_backup() -> Result<()> {
     let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
     let spec = json!({"labelValues": {"team": {"pattern": ".*"}}});
     let tenant = Tenant::with_quota(&env.cluster, "books", 64, spec)?;
@@ -172,7 +171,7 @@ fn charges_survive_a_kill_a_deletion_unseen_and_a_restore() -> Result<()> {
     eventually("its Workload to go", || {
         // Kueue's finalizer would keep it until Kueue had seen the deletion.
         tenant.api.try_patch(&began[1], &json!({"metadata": {"finalizers": null}}))?;
-        ensure!(tenant.api.delete(&began[1]).is_err());
+        ensure!(tenant.api.send("DELETE", &path_of(&began[1]), &Value::Null)?.code == 404);
         Ok(())
     })?;
     env.gpugate.restart()?;
@@ -196,7 +195,7 @@ fn charges_survive_a_kill_a_deletion_unseen_and_a_restore() -> Result<()> {
     assert_contains(&report(&env, "table"), "are estimated");
     focus_is_valid(&env, &report(&env, "focus"))?;
 
-    // As docs/budgets.md has it.
+    // Back up and restore the journal as docs/budgets.md describes.
     let kubectl = |arguments: &[&str]| {
         tools::run(env.cluster.kubectl()?.args(["-n", NAMESPACE]).args(arguments))
     };
@@ -217,7 +216,7 @@ fn focus_is_valid(env: &TestEnv, csv: &str) -> Result<()> {
     let (validator, package) = tools::focus_validator()?;
     let file = env.cluster.scratch.write("focus.csv", csv)?;
     let mut command = Command::new("sh");
-    // It finds its currency list from the working folder.
+    // The validator looks for its currency list relative to the working folder.
     command
         .args(["-c", r#"cd "$0" && exec "$@""#])
         .arg(package)
@@ -234,7 +233,8 @@ fn focus_is_valid(env: &TestEnv, csv: &str) -> Result<()> {
         applies,
     ]);
     let output = run(&mut command, b"");
-    // It tests both "null without an invoice" and "not null with one" on every row, and one must fail.
+    // The validator tests both "null without an invoice" and "not null with one" on every row,
+    // so one of the two must fail.
     let failed: Vec<&str> = output
         .stdout
         .lines()

@@ -1,21 +1,66 @@
 //! 200 eight-GPU jobs at once, against a team cap of 64, over two ClusterQueues.
 
-use std::sync::atomic::Ordering;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::gpugate::Gpugate;
 use xtask::samples::{self, QUEUE};
 use xtask::{ValueExt, eventually};
 
-use super::workloads::{is_held, is_running};
+use super::workloads::{assigned_gpus, check_state, is_held, is_running};
 use super::{Tenant, TestEnv};
 use crate::binary;
 
-/// `strike` hits the leader in the middle of the burst, and `recover` follows once the other leads.
+/// Follows every change to a tenant's Workloads, to find the most GPUs that were allowed at once.
+struct PeakWatcher {
+    peak: Arc<AtomicU64>,
+    thread: JoinHandle<()>,
+}
+
+impl PeakWatcher {
+    fn start(tenant: &Tenant<'_>) -> Result<Self> {
+        let events = tenant
+            .api
+            .watch(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{}/workloads", tenant.name))?;
+        let peak = Arc::new(AtomicU64::new(0));
+        let shared = Arc::clone(&peak);
+        let thread = std::thread::spawn(move || {
+            let mut allowed: HashMap<String, u64> = HashMap::new();
+            for event in events {
+                let workload = &event["object"];
+                let is_allowed = event["type"] != "DELETED"
+                    && (check_state(workload) == "Ready" || workload.is("Admitted"))
+                    && !workload.is("Evicted")
+                    && !workload.is("Finished");
+                let gpus = if is_allowed { assigned_gpus(workload) } else { 0 };
+                allowed.insert(workload.name().to_owned(), gpus);
+                shared.fetch_max(allowed.values().sum(), Ordering::Relaxed);
+            }
+        });
+        Ok(Self { peak, thread })
+    }
+
+    fn peak(&self) -> u64 {
+        assert!(!self.thread.is_finished(), "the watch ended, and may have missed the peak");
+        self.peak.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(PartialEq)]
+enum Webhooks {
+    Registered,
+    Absent,
+}
+
+/// `disrupt` acts on the leader in the middle of the burst. `recover` acts on it once every job is
+/// running or held.
 fn burst(
-    is_gated: bool,
-    strike: fn(&mut Gpugate) -> Result<()>,
+    webhooks: Webhooks,
+    disrupt: fn(&mut Gpugate) -> Result<()>,
     recover: fn(&mut Gpugate) -> Result<()>,
 ) -> Result<()> {
     let settings = json!({"leaseDuration": "8s"});
@@ -24,10 +69,10 @@ fn burst(
         Tenant::with_quota(&env.cluster, "burst", 64, json!({"teamGPUQuota": {"burst": 64}}))?;
     tenant.add_queue("other", samples::cluster_queue("burst-other", &["l4"], 128, &["gpugate"]))?;
     let follower = env.cluster.start_gpugate(binary(), &settings)?;
-    if is_gated {
+    if webhooks == Webhooks::Registered {
         env.cluster.register(&follower)?;
     }
-    let peak = tenant.watch_peak()?;
+    let watcher = PeakWatcher::start(&tenant)?;
 
     std::thread::scope(|scope| {
         let tenant = &tenant;
@@ -45,8 +90,8 @@ fn burst(
                 })
             })
             .collect();
-        eventually("a first decision", || env.gpugate.logged("decision").pop().context("none"))?;
-        strike(&mut env.gpugate)?;
+        env.gpugate.wait_for_log("decision")?;
+        disrupt(&mut env.gpugate)?;
         senders.into_iter().try_for_each(|sender| sender.join().unwrap())
     })?;
 
@@ -73,7 +118,7 @@ fn burst(
         ))?;
         running = settled(finished)?;
     }
-    assert_eq!(peak.load(Ordering::Relaxed), 64);
+    assert_eq!(watcher.peak(), 64);
 
     assert_eq!(env.run(&["evidence", "verify"]).code, 0);
     let replayed = env.run(&["evidence", "replay", "-ojson"]).json();
@@ -86,26 +131,24 @@ fn burst(
 
 #[test]
 fn exactly_eight_run() -> Result<()> {
-    burst(true, |_| Ok(()), |_| Ok(()))
+    burst(Webhooks::Registered, |_| Ok(()), |_| Ok(()))
 }
 
 #[test]
-fn also_when_the_leader_is_killed() -> Result<()> {
+fn exactly_eight_run_when_the_leader_is_killed() -> Result<()> {
     let kill = |leader: &mut Gpugate| {
         leader.process.kill();
         Ok(())
     };
-    burst(true, kill, Gpugate::restart)
+    burst(Webhooks::Registered, kill, Gpugate::restart)
 }
 
-/// With no gate, so that every job takes quota and the cap rests on the check alone.
+/// No webhook gates the jobs, so every job reserves quota and only the check enforces the cap.
 #[test]
-fn also_when_the_leader_is_frozen_past_its_lease_and_woken() -> Result<()> {
+fn exactly_eight_run_when_the_leader_is_frozen_past_its_lease() -> Result<()> {
     let wake = |leader: &mut Gpugate| {
         leader.process.signal("CONT")?;
-        eventually("it to notice", || {
-            leader.logged("lost the lease").pop().map(drop).context("not yet")
-        })
+        leader.wait_for_log("lost the lease").map(drop)
     };
-    burst(false, |leader| leader.process.signal("STOP"), wake)
+    burst(Webhooks::Absent, |leader| leader.process.signal("STOP"), wake)
 }

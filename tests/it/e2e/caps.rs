@@ -17,6 +17,7 @@ fn pods(count: u64) -> Value {
     json!({"spec": {"parallelism": count, "completions": 100}})
 }
 
+/// Turns preemption on in the tenant's queue, and returns a patch that gives a job a high priority.
 fn urgent(tenant: &Tenant<'_>, team: &str) -> Result<Value> {
     tenant.api.apply(&merged(
         samples::kueue("WorkloadPriorityClass", "urgent", &json!({})),
@@ -67,23 +68,24 @@ fn a_large_job_is_not_starved_by_small_ones_behind_it() -> Result<()> {
 fn a_high_priority_job_over_its_cap_evicts_nobody_even_without_its_gate() -> Result<()> {
     let tenant = Tenant::with_quota(
         &TestEnv::shared().cluster,
-        "bully",
+        "priority",
         4,
         json!({"teamGPUQuota": {"a": 4, "b": 4}}),
     )?;
     let high = urgent(&tenant, "a")?;
     let jobs = [tenant.submit("a1", 4, team("a"))?, tenant.submit("b1", 4, team("b"))?];
-    jobs.iter().try_for_each(|job| tenant.running(job).map(drop))?;
-    let bully = tenant.submit("a2", 4, high)?;
-    tenant.held(&bully, "over_team_quota")?;
-    tenant.api.patch(&bully, &json!({"metadata": {"annotations": {GATE: null}}}))?;
+    for job in &jobs {
+        tenant.running(job)?;
+    }
+    let over_cap = tenant.submit("a2", 4, high)?;
+    tenant.held(&over_cap, "over_team_quota")?;
+    tenant.api.patch(&over_cap, &json!({"metadata": {"annotations": {GATE: null}}}))?;
     settle();
-    tenant.held(&bully, "over_team_quota")?;
-    jobs.iter().try_for_each(|job| {
-        tenant
-            .wait(job, "never evicted", |w| is_running(w) && w.condition("Evicted").is_null())
-            .map(drop)
-    })
+    tenant.held(&over_cap, "over_team_quota")?;
+    for job in &jobs {
+        tenant.wait(job, "never evicted", |w| is_running(w) && w.condition("Evicted").is_null())?;
+    }
+    Ok(())
 }
 
 #[test]
@@ -110,11 +112,11 @@ fn a_preempted_job_is_judged_again_and_held_rather_than_rejected() -> Result<()>
 }
 
 #[test]
-fn attaching_the_check_evicts_nobody_and_counts_everybody() -> Result<()> {
+fn attaching_the_check_counts_running_jobs_and_evicts_none() -> Result<()> {
     let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "attach", json!({}))?;
     tenant.add_queue("gpu", samples::cluster_queue("attach", &["l4"], 64, &[]))?;
     let jobs = ["one", "two", "three"].map(|name| tenant.submit(name, 4, Value::Null).unwrap());
-    jobs.iter().try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
+    tenant.all_admitted(&jobs)?;
     tenant.set_rules(json!({"teamGPUQuota": {"attach": 8}, "allowedFlavors": ["a100", "l4"], "requiredLabels": ["team"]}))?;
     eventually("the policy's warning", || {
         let warnings =
@@ -132,15 +134,16 @@ fn attaching_the_check_evicts_nobody_and_counts_everybody() -> Result<()> {
     let late =
         eventually("the webhook to see the check", || tenant.submit("late", 1, Value::Null))?;
     assert_eq!(decision(&tenant.held(&late, "over_team_quota")?)["used"], "12");
-    jobs.iter().try_for_each(|job| {
-        tenant
-            .wait(job, "ready", |w| check_state(w) == "Ready" && w.condition("Evicted").is_null())
-            .map(drop)
-    })
+    for job in &jobs {
+        tenant.wait(job, "ready", |w| {
+            check_state(w) == "Ready" && w.condition("Evicted").is_null()
+        })?;
+    }
+    Ok(())
 }
 
 #[test]
-fn each_kind_is_told_of_its_hold_on_its_own_object_and_resumes() -> Result<()> {
+fn each_kind_gets_an_event_when_held_and_then_resumes() -> Result<()> {
     let tenant = Tenant::with_quota(
         &TestEnv::shared().cluster,
         "kinds",
@@ -155,11 +158,14 @@ fn each_kind_is_told_of_its_hold_on_its_own_object_and_resumes() -> Result<()> {
         assert_contains(&tenant.event(job, "Held")?, "user \"admin\"");
     }
     tenant.set_rules(json!({"userGPUQuota": {"*": 6}}))?;
-    jobs.iter().try_for_each(|job| tenant.running(job).map(drop))
+    for job in &jobs {
+        tenant.running(job)?;
+    }
+    Ok(())
 }
 
 #[test]
-fn teams_that_nobody_has_named_share_one_allowance() -> Result<()> {
+fn teams_that_no_policy_or_namespace_names_share_one_cap() -> Result<()> {
     let spec = json!({"teamGPUQuota": {"*": 4}, "holdOnQuotaExhausted": false});
     let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "spelling", 64, spec)?;
     tenant.running(&tenant.submit("first", 4, team("mine"))?)?;
@@ -168,7 +174,7 @@ fn teams_that_nobody_has_named_share_one_allowance() -> Result<()> {
         decision(&tenant.rejected(&respelt, "over_team_quota")?).text("/message"),
         "unnamed teams share",
     );
-    // The examples' Namespace names this one.
+    // The examples' Namespace names the team `vision`, so that team has a cap of its own.
     tenant.running(&tenant.submit("third", 4, team("vision"))?).map(drop)
 }
 
@@ -232,7 +238,8 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
         let job = tenant.submit("grows", 1, elastic.clone())?;
         tenant.running(&job)?;
         grow(&tenant, &job, 4)?.ok()?;
-        assert_eq!(decision(&tenant.wait(&job, "grown", runs(4))?)["code"], Value::Null);
+        let grown = decision(&tenant.wait(&job, "grown", runs(4))?);
+        assert_eq!((grown.text("/decision"), &grown["code"]), ("ALLOW", &Value::Null));
         tenant.running(&tenant.submit("beside", 2, Value::Null)?)?;
 
         let reply = grow(&tenant, &job, 5)?;
@@ -240,7 +247,7 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
             assert_refused(&reply, "over_namespace_quota");
             assert_contains(reply.body.text("/message"), "used 6, asked 1, limit 6");
         } else {
-            // Holding it now would stop the pods that it has.
+            // The check allows the growth and reports it, because a hold would stop the running pods.
             assert_eq!(
                 decision(&tenant.wait(&job, "grown", runs(5))?)["code"],
                 "over_namespace_quota"
@@ -252,7 +259,7 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
 }
 
 #[test]
-fn a_held_job_cannot_slip_out() -> Result<()> {
+fn editing_a_held_job_does_not_release_it() -> Result<()> {
     let spec = json!({"teamGPUQuota": {"a": 4, "b": 4}, "runTime": {"default": "1h", "max": "2h", "enforce": true}});
     let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "escape", 64, spec)?;
     tenant.add_queue("side", samples::cluster_queue("escape-side", &["l4"], 64, &[]))?;
@@ -272,7 +279,7 @@ fn a_held_job_cannot_slip_out() -> Result<()> {
     assert_refused(&relabel(limit, "7201".into())?, "over_run_time");
     assert_refused(&tenant.api.try_patch(&job, &pods(5))?, "over_team_quota");
 
-    // It is judged at its new size, and Kueue puts back a suspension that its owner lifts.
+    // The job is judged again at its new size, and Kueue suspends it again if its owner resumes it.
     tenant.api.patch(&job, &merged(pods(3), &json!({"spec": {"suspend": false}})))?;
     let workload =
         tenant.wait(&job, "judged afresh", |w| is_held(w) && decision(w)["asked"] == "3")?;
@@ -281,7 +288,7 @@ fn a_held_job_cannot_slip_out() -> Result<()> {
     settle();
     tenant.held(&job, "over_team_quota")?;
 
-    // An administrator pauses it by taking our label off.
+    // An administrator pauses a held Workload by removing gpugate's label.
     tenant.api.patch(&workload, &json!({"metadata": {"labels": {"gpugate.dev/held": null}}}))?;
     tenant.finish(&filler)?;
     settle();
@@ -291,7 +298,7 @@ fn a_held_job_cannot_slip_out() -> Result<()> {
 }
 
 #[test]
-fn a_ready_that_we_did_not_write_does_not_outlive_its_quota() -> Result<()> {
+fn a_ready_check_on_a_workload_without_quota_is_reset_to_pending() -> Result<()> {
     let tenant = Tenant::with_quota(&TestEnv::without_webhooks().cluster, "stale", 0, json!({}))?;
     let job = tenant.submit("waits", 1, Value::Null)?;
     let workload = tenant.wait(&job, "given our entry", |w| check_state(w) == "Pending")?;
@@ -305,7 +312,7 @@ fn a_ready_that_we_did_not_write_does_not_outlive_its_quota() -> Result<()> {
 }
 
 #[test]
-fn a_bound_run_time_stops_the_job_and_frees_its_room() -> Result<()> {
+fn an_enforced_run_time_stops_the_job_and_frees_its_gpus() -> Result<()> {
     let tenant = Tenant::with_quota(
         &TestEnv::shared().cluster,
         "bound",
@@ -347,7 +354,7 @@ fn a_policy_of_gpu_admission_kueue_needs_only_its_api_version_changed() -> Resul
     tenant.wait_for_policy()?;
     let hours = |hours: &str| json!({"metadata": {"annotations": {"gpu-admission.justrunme.com/estimated-hours": hours}}});
     tenant.running(&tenant.submit("fits", 2, hours("2"))?)?;
-    tenant.rejected(&tenant.submit("dear", 2, hours("4"))?, "over_budget")?;
+    tenant.rejected(&tenant.submit("costly", 2, hours("4"))?, "over_budget")?;
     tenant.rejected(
         &tenant.submit("stranger", 1, merged(hours("1"), &team("other")))?,
         "team_not_in_quota_map",

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use xtask::cluster::{Cluster, NAMESPACE};
+use xtask::cluster::{Cluster, own_object};
 use xtask::gpugate::Gpugate;
 use xtask::pki::Pki;
 use xtask::process::Scratch;
@@ -30,10 +30,10 @@ fn under_load(cluster: &Cluster, events: impl FnOnce() -> Result<()>) -> Result<
             count += 1;
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
-        ensure!(count > 20);
+        ensure!(count > 20, "only {count} calls were made");
         Ok(())
     };
-    // The replica that reported on the policy may not be the only one.
+    // The policy's status shows only that the leader has seen it. The other replica needs a moment.
     super::workloads::settle();
     std::thread::scope(|scope| {
         let callers = [scope.spawn(|| apply(1, 201)), scope.spawn(|| apply(2, 403))];
@@ -43,6 +43,7 @@ fn under_load(cluster: &Cluster, events: impl FnOnce() -> Result<()>) -> Result<
     })
 }
 
+/// Waits until the replicas together have logged this message `more` times from now.
 fn until_logged(replicas: &[Gpugate], message: &str, more: usize) -> Result<()> {
     let count = || replicas.iter().map(|replica| replica.logged(message).len()).sum::<usize>();
     let wanted = count() + more;
@@ -52,6 +53,7 @@ fn until_logged(replicas: &[Gpugate], message: &str, more: usize) -> Result<()> 
     })
 }
 
+/// How many CA certificates the validating webhook's `caBundle` holds.
 fn authorities(cluster: &Cluster) -> Result<usize> {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let object = cluster
@@ -59,6 +61,14 @@ fn authorities(cluster: &Cluster) -> Result<usize> {
         .get("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/gpugate")?;
     let pem = BASE64_STANDARD.decode(object.text("/webhooks/0/clientConfig/caBundle"))?;
     Ok(String::from_utf8(pem)?.matches("BEGIN").count())
+}
+
+fn wait_for_authorities(cluster: &Cluster, wanted: usize) -> Result<()> {
+    eventually("the caBundle", || {
+        let count = authorities(cluster)?;
+        ensure!(count == wanted, "it has {count} certificates");
+        Ok(())
+    })
 }
 
 #[test]
@@ -75,7 +85,8 @@ fn rotations_a_lost_secret_and_a_rolling_restart_fail_no_call() -> Result<()> {
     };
     let ready = |count: usize| {
         eventually("readiness", || {
-            (service.ready() == count).then_some(()).ok_or(anyhow::anyhow!("not yet"))
+            ensure!(service.ready() == count);
+            Ok(())
         })
     };
     let mut replicas = std::thread::scope(|scope| {
@@ -85,7 +96,7 @@ fn rotations_a_lost_secret_and_a_rolling_restart_fail_no_call() -> Result<()> {
     cluster.register_with(&json!({"webhook": {"url": service.url}}))?;
     assert_eq!(authorities(&cluster)?, 1, "the replicas agree on one CA");
 
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "gpugate-ca", "namespace": NAMESPACE}});
+    let secret = own_object("Secret", "gpugate-ca");
     under_load(&cluster, || {
         until_logged(&replicas, "made a new certificate authority", 2)?;
         until_logged(&replicas, "serving a new certificate", 2)?;
@@ -93,7 +104,10 @@ fn rotations_a_lost_secret_and_a_rolling_restart_fail_no_call() -> Result<()> {
         until_logged(&replicas, "serving a new certificate", 2)?;
         cluster.admin.patch(&secret, &json!({"data": {"ca.key": "bm9uc2Vuc2U="}}))?;
         until_logged(&replicas, "serving a new certificate", 2)?;
-        assert_ne!(cluster.admin.reread(&secret)?["data"]["ca.key"], "bm9uc2Vuc2U=");
+        assert_ne!(
+            cluster.admin.reread(&secret)?["data"]["ca.key"].as_str().unwrap(),
+            "bm9uc2Vuc2U="
+        );
         for replica in &mut replicas {
             let mut old = std::mem::replace(replica, start()?);
             ready(3)?;
@@ -105,36 +119,34 @@ fn rotations_a_lost_secret_and_a_rolling_restart_fail_no_call() -> Result<()> {
     })
 }
 
-/// As a kubelet does it: the files are links into a folder, and the link to that folder is swapped.
+/// Mounts a Secret as a kubelet does: the files are links into a folder, and the link to that folder
+/// is swapped.
 fn mount(folder: &Scratch, version: &str, files: &Pki) -> Result<()> {
     for name in ["ca.crt", "tls.crt", "tls.key"] {
         folder.write(&format!("{version}/{name}"), fs::read(files.file(name))?)?;
-        let _ = symlink(format!("..data/{name}"), folder.path(name));
+        if !folder.path(name).is_symlink() {
+            symlink(format!("..data/{name}"), folder.path(name))?;
+        }
     }
     symlink(version, folder.path("..data_tmp"))?;
     Ok(fs::rename(folder.path("..data_tmp"), folder.path("..data"))?)
 }
 
 #[test]
-fn your_own_secret_is_reloaded_and_a_bad_one_keeps_the_old() -> Result<()> {
+fn a_mounted_secret_is_reloaded_and_a_broken_one_is_ignored() -> Result<()> {
     let (cluster, folder) = (Cluster::start()?, Scratch::new()?);
-    let homes = [Scratch::new()?, Scratch::new()?];
-    let [first, second] = homes.each_ref().map(|home| Pki::create(home).unwrap());
+    let scratches = [Scratch::new()?, Scratch::new()?];
+    let [first, second] = scratches.each_ref().map(|scratch_dir| Pki::create(scratch_dir).unwrap());
     mount(&folder, "..1", &first)?;
     let settings = json!({"certificates": {"overlap": "2s"}});
     let replica = [cluster.start_gpugate_with(binary(), &settings, |command, _| {
         command.arg("--inject-ca").arg("--tls-dir").arg(folder.path(""));
     })?];
     cluster.register(&replica[0])?;
-    let is_failing = |value: &str| {
+    let wait_for_failing_metric = |value: &str| {
         eventually("the metric", || {
-            ensure!(
-                replica[0]
-                    .admin("/metrics")?
-                    .body
-                    .text("")
-                    .contains(&format!("gpugate_certificate_renewal_failing {value}"))
-            );
+            let series = format!("gpugate_certificate_renewal_failing {value}");
+            ensure!(replica[0].metrics()?.contains(&series));
             Ok(())
         })
     };
@@ -142,15 +154,13 @@ fn your_own_secret_is_reloaded_and_a_bad_one_keeps_the_old() -> Result<()> {
         let key = fs::read(second.file("tls.key"))?;
         fs::copy(first.file("tls.key"), second.file("tls.key"))?;
         mount(&folder, "..2", &second)?;
-        is_failing("1")?;
+        wait_for_failing_metric("1")?;
         fs::write(second.file("tls.key"), key)?;
         mount(&folder, "..3", &second)?;
         until_logged(&replica, "serving a new certificate", 1)?;
-        is_failing("0")?;
+        wait_for_failing_metric("0")?;
         assert_eq!(authorities(&cluster)?, 2);
-        eventually("the old CA to be retired", || {
-            (authorities(&cluster)? == 1).then_some(()).ok_or(anyhow::anyhow!("not yet"))
-        })
+        wait_for_authorities(&cluster, 1)
     })?;
 
     // A GitOps tool that replaces the registration wipes the bundle.
@@ -163,24 +173,22 @@ fn your_own_secret_is_reloaded_and_a_bad_one_keeps_the_old() -> Result<()> {
             &json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]),
         )?
         .ok()?;
-    eventually("its repair", || {
-        (authorities(&cluster)? == 1).then_some(()).ok_or(anyhow::anyhow!("not yet"))
-    })
+    wait_for_authorities(&cluster, 1)
 }
 
 #[test]
 fn with_a_client_ca_only_the_api_server_is_answered() -> Result<()> {
-    let home = Scratch::new()?;
-    let client = Pki::create(&home)?;
+    let scratch_dir = Scratch::new()?;
+    let client = Pki::create(&scratch_dir)?;
     let user = json!({"name": "*", "user": {"client-certificate": client.file("tls.crt"), "client-key": client.file("tls.key")}});
-    let credentials = home.write(
+    let credentials = scratch_dir.write(
         "credentials.json",
         json!({"apiVersion": "v1", "kind": "Config", "users": [user]}).to_string(),
     )?;
     let plugin = |name: &str| json!({"name": name, "configuration": {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": credentials}});
     let plugins = ["MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"].map(plugin);
     let admission = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins});
-    let file = home.write("admission.json", admission.to_string())?;
+    let file = scratch_dir.write("admission.json", admission.to_string())?;
     let cluster = Cluster::bare(&[format!("--admission-control-config-file={}", file.display())])?;
     cluster.install()?;
     let gpugate = cluster.start_gpugate_with(binary(), &Value::Null, |command, scratch| {
@@ -191,13 +199,13 @@ fn with_a_client_ca_only_the_api_server_is_answered() -> Result<()> {
     cluster.register(&gpugate)?;
     let review = samples::review("mallory", &samples::policy("p", &json!({})), None);
     assert!(gpugate.post("/validate", review.to_string()).is_err());
-    let complaint = eventually("the log line", || {
+    let line_logged = eventually("the log line", || {
         gpugate
             .logged("TLS handshake failed")
             .into_iter()
             .find(|line| line.text("/error").contains("no cert"))
             .ok_or(anyhow::anyhow!("none"))
     })?;
-    assert_contains(complaint.text("/error"), "peer sent no certificates");
+    assert_contains(line_logged.text("/error"), "peer sent no certificates");
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! What controllers make. The operators are absent, so the tests write under their identities.
+//! Objects that controllers create. No operator runs, so the tests impersonate the operators.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::samples::{self, QUEUE};
 use xtask::{ValueExt, eventually, merged};
@@ -57,7 +57,7 @@ fn an_old_cronjobs_next_job_is_queued_with_warnings_and_a_new_one_is_judged() ->
     tenant.set_policy(rules())?;
     assert_refused(&tenant.api.try_create(&unlabelled("new"))?, "missing_required_label");
 
-    // Its rights are those that Kubernetes ships for it.
+    // The CronJob controller has only the permissions that Kubernetes ships for it.
     let controller = tenant.api.as_user("system:serviceaccount:kube-system:cronjob-controller");
     let reply = controller.try_create(&child_of(&tenant, &old, "old-1"))?;
     assert_contains(&reply.warnings.concat(), "missing_required_label");
@@ -90,7 +90,9 @@ fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
         let child = owned_by(labelled(tenant.workload(kind, name, 1), Value::Null), &owner);
         // Kueue's webhook looks for the owner in its cache.
         let reply = eventually("Kueue to see the owner", || {
-            Some(tenant.dry_run(&child)?).filter(|reply| reply.code != 404).context("404")
+            let reply = tenant.dry_run(&child)?;
+            ensure!(reply.code != 404, "{reply:?}");
+            Ok(reply)
         })?;
         assert_refused(&reply, "missing_required_label");
         owner = tenant.api.as_user(sender).create(&child)?;
@@ -123,7 +125,11 @@ fn a_spark_executor_passes_only_from_the_applications_own_driver() -> Result<()>
             .as_user(account)
             .bound_to(driver.text("/metadata/uid"))
             .try_create(&executor)?;
-        if passes { drop(reply.ok()?) } else { assert_refused(&reply, "missing_required_label") }
+        if passes {
+            reply.ok()?;
+        } else {
+            assert_refused(&reply, "missing_required_label");
+        }
     }
     Ok(())
 }

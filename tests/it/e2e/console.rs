@@ -11,19 +11,23 @@ use super::why::{MARKUP, jobs_in_every_state};
 use crate::{assert_contains, binary};
 
 const VIEWS: [&str; 6] =
-    ["workloads", "job?job=viewed/Job/homeless", "capacity", "budgets", "evidence", "queues"];
+    ["workloads", "job?job=viewed/Job/unplaced", "capacity", "budgets", "evidence", "queues"];
 
-struct Viewer<'a>(&'a Browser, Console);
+/// One user's console, and the browser that shows it.
+struct Viewer<'a> {
+    browser: &'a Browser,
+    console: Console,
+}
 
 impl Viewer<'_> {
-    /// Loads the view until what the selector finds has these words.
+    /// Reloads the view until the elements that the selector matches contain these words.
     fn sees(&self, view: &str, selector: &str, words: &str) -> Result<()> {
         eventually(words, || {
-            self.0.open(&format!("{}{view}", self.1.url))?;
+            self.browser.open(&format!("{}{view}", self.console.url))?;
             ensure!(
-                self.0.text(selector)?.contains(words),
+                self.browser.text(selector)?.contains(words),
                 "{view} shows:\n{}",
-                self.0.text("main")?
+                self.browser.text("main")?
             );
             Ok(())
         })
@@ -38,13 +42,14 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     kubelet::node(tenant.api, "node", "NVIDIA-L4", 8)?;
     drop(tenant);
     let browser = Browser::start()?;
-    let admin = Viewer(&browser, Console::start(binary(), &env.cluster.kubeconfig())?);
-    let tenant = Viewer(&browser, Console::start(binary(), &kubeconfig)?);
+    let admin =
+        Viewer { browser: &browser, console: Console::start(binary(), &env.cluster.kubeconfig())? };
+    let tenant = Viewer { browser: &browser, console: Console::start(binary(), &kubeconfig)? };
 
     let states = [
         ("Job/held", "Held by policy over_team_quota – –", "GPU policy"),
         ("RayJob/queued", "Waiting for quota", "Kueue"),
-        ("Job/homeless", "Admitted Unschedulable –", "Pod placement"),
+        ("Job/unplaced", "Admitted Unschedulable –", "Pod placement"),
         ("Job/crashes", "Admitted Placed Failing CrashLoopBackOff", "The application"),
         ("Job/runs", "Admitted Placed Running", "None"),
     ];
@@ -84,6 +89,7 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     admin.sees("evidence?q=job/held", "tbody", "HOLD over_team_quota")?;
     assert_contains(&browser.text(".notice.intact")?, "The chain is intact. 4 decisions");
     let id = browser.text("tbody code")?;
+    assert!(!id.is_empty());
     admin.sees(&format!("evidence?q={id}"), ".command", &format!("gpugate evidence show {id}"))?;
     admin.sees("queues?ns=viewed", "tbody tr", "gpu in viewed viewed viewed")?;
     assert_eq!(
@@ -93,10 +99,10 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
         json!([1, 3])
     );
 
-    markup_stays_text(&admin)?;
+    markup_is_escaped(&admin)?;
     the_keyboard_filters_and_drills_down(&admin)?;
     every_view_fits_and_can_be_read(&admin)?;
-    other_pages_cannot_read_it(&admin.1)?;
+    other_origins_cannot_read_the_console(&admin.console)?;
 
     env.cluster.control_plane.api_server.kill();
     admin.sees("workloads", ".notice.unreachable", "Stale: the cluster is unreachable")?;
@@ -104,7 +110,7 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     admin.sees("job?job=viewed/Job/held", ".notice.unreachable", "Cannot reach the API server")
 }
 
-fn markup_stays_text(admin: &Viewer<'_>) -> Result<()> {
+fn markup_is_escaped(admin: &Viewer<'_>) -> Result<()> {
     let typed = "%22%3E%3Cimg%20src=x%3E";
     for (view, words) in [
         (VIEWS[1].to_owned(), MARKUP),
@@ -112,17 +118,17 @@ fn markup_stays_text(admin: &Viewer<'_>) -> Result<()> {
         (format!("workloads?ns={typed}&q={typed}"), "\"><img src=x>"),
     ] {
         admin.sees(&view, "main", words)?;
-        assert_eq!(admin.0.eval("document.querySelectorAll('img, script').length")?, 0);
+        assert_eq!(admin.browser.eval("document.querySelectorAll('img, script').length")?, 0);
     }
     Ok(())
 }
 
 fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
-    let browser = admin.0;
-    let reach = |is_it: &str| {
+    let browser = admin.browser;
+    let tab_to = |condition: &str| {
         for _ in 0..60 {
             browser.press(TAB)?;
-            if browser.eval(&format!("(e => {is_it})(document.activeElement)"))? == true {
+            if browser.eval(&format!("(e => {condition})(document.activeElement)"))? == true {
                 ensure!(
                     browser.eval("getComputedStyle(document.activeElement).outlineStyle")?
                         == "solid",
@@ -131,9 +137,9 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
                 return Ok(());
             }
         }
-        anyhow::bail!("Tab never reaches {is_it}")
+        anyhow::bail!("Tab never reaches {condition}")
     };
-    let arrive = |address: &str| {
+    let wait_for_address = |address: &str| {
         eventually(address, || {
             let now = browser.eval("document.readyState == 'complete' && location.href")?;
             ensure!(now.text("").ends_with(address), "{now}");
@@ -141,24 +147,24 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
         })
     };
     admin.sees("workloads?ns=viewed&range=24h", "tbody", "queued")?;
-    reach("e.name == 'team'")?;
+    tab_to("e.name == 'team'")?;
     browser.press(&format!("other{ENTER}"))?;
-    arrive("workloads?ns=viewed&team=other&queue=&state=&range=24h")?;
+    wait_for_address("workloads?ns=viewed&team=other&queue=&state=&range=24h")?;
     assert_eq!(browser.text("tbody a")?, "queued");
     for (link, address) in [
         ("queued", "job?ns=viewed&team=other&range=24h&job=viewed%2FRayJob%2Fqueued"),
         ("← Workloads", "workloads?ns=viewed&team=other&range=24h"),
         ("Evidence", "evidence?ns=viewed&team=other&range=24h"),
     ] {
-        reach(&format!("e.innerText == '{link}'"))?;
+        tab_to(&format!("e.innerText == '{link}'"))?;
         browser.press(ENTER)?;
-        arrive(address)?;
+        wait_for_address(address)?;
     }
     Ok(())
 }
 
 fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
-    let (browser, mut backgrounds) = (admin.0, Vec::new());
+    let (browser, mut backgrounds) = (admin.browser, Vec::new());
     for (width, scheme) in [(1280, "light"), (390, "dark")] {
         browser.emulate(width, scheme)?;
         for view in VIEWS {
@@ -173,7 +179,7 @@ fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
         backgrounds.push(browser.eval("getComputedStyle(document.body).backgroundColor")?);
     }
     assert_ne!(backgrounds[0], backgrounds[1]);
-    // As if a minute had passed.
+    // The notice that the page is old appears through a CSS animation, which this skips to its end.
     let reveal = "(e => [getComputedStyle(e).visibility, e.getAnimations()[0].finish(), getComputedStyle(e).visibility])(document.querySelector('.later'))";
     assert_eq!(
         (browser.eval(reveal)?, browser.console_messages()?),
@@ -182,7 +188,7 @@ fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
     Ok(())
 }
 
-fn other_pages_cannot_read_it(console: &Console) -> Result<()> {
+fn other_origins_cannot_read_the_console(console: &Console) -> Result<()> {
     let (agent, csv) = (agent("")?, format!("{}usage.csv", console.url));
     assert_contains(
         Reply::read(agent.get(&csv).call()?)?.ok()?.text(""),

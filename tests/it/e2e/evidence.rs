@@ -4,18 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use xtask::cluster::{NAMESPACE, SERVICE_ACCOUNT};
+use xtask::cluster::{NAMESPACE, SERVICE_ACCOUNT, own_object};
 use xtask::{ValueExt, eventually, merged, samples};
 
-use super::workloads::{check_state, decision, is_held, settle};
+use super::workloads::{check_state, decision, decision_id, is_held, settle};
 use super::{Tenant, TestEnv};
-use crate::{assert_contains, gpugate, stream, upstream};
+use crate::{assert_contains, gpugate, stream};
 
-fn own(kind: &str, name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
-}
-
-/// A env whose journal has an ALLOW, a HOLD and a DENY.
+/// Gets an ALLOW, a HOLD and a DENY into the journal, and returns their Workloads.
 fn three_decisions(env: &TestEnv) -> Result<(Tenant<'_>, [Value; 3])> {
     let spec = json!({"version": "R&D <2> é", "namespaceGPUQuota": {"*": 2}, "allowedImageRegistries": ["ghcr.io/acme"]});
     let tenant = Tenant::with_quota(&env.cluster, "proof", 8, spec)?;
@@ -27,7 +23,8 @@ fn three_decisions(env: &TestEnv) -> Result<(Tenant<'_>, [Value; 3])> {
     Ok((tenant, [allowed, held, denied]))
 }
 
-/// Kueue asks no check about a job that requests nothing at all.
+/// A patch for a job with no GPU. It requests CPU, because Kueue runs no admission check for a job
+/// that requests nothing at all.
 fn cpu_only() -> Value {
     let container =
         json!({"name": "main", "image": "ghcr.io/acme/x", "resources": {"requests": {"cpu": "1"}}});
@@ -35,11 +32,9 @@ fn cpu_only() -> Value {
 }
 
 fn export(env: &TestEnv) -> Vec<Value> {
-    env.run(&["evidence", "export"])
-        .stdout
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    let output = env.run(&["evidence", "export"]);
+    assert_eq!(output.code, 0, "{output:?}");
+    output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn sha256(value: &Value, without: &[&str]) -> String {
@@ -53,16 +48,13 @@ fn sha256(value: &Value, without: &[&str]) -> String {
 }
 
 #[test]
-fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
+fn every_decision_can_be_read_verified_and_replayed() -> Result<()> {
     let env = TestEnv::start(&Value::Null)?;
     let (tenant, workloads) = three_decisions(&env)?;
     let listed = env.run(&["evidence", "list", "-n", "proof", "-ojson"]).json();
     let ids: Vec<&Value> =
         listed.items("/decisions").iter().map(|decision| &decision["id"]).collect();
-    assert_eq!(
-        json!(ids),
-        json!(workloads.each_ref().map(|workload| decision(workload)["id"].clone()))
-    );
+    assert_eq!(json!(ids), json!(workloads.each_ref().map(decision_id)));
     assert_contains(
         &env.run(&["evidence", "list", "job/held"]).stdout,
         "HOLD       over_namespace_quota",
@@ -96,14 +88,6 @@ fn every_decision_can_be_read_proven_and_replayed() -> Result<()> {
         1,
         "the policy is stored once"
     );
-    if let Some(folder) = upstream::folder("the test against the envelope's schema") {
-        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
-        compiler.enable_format_assertions();
-        let schema = compiler
-            .compile(folder.join("evidence/envelope.schema.json").to_str().unwrap(), &mut schemas)
-            .unwrap();
-        envelopes.iter().for_each(|envelope| schemas.validate(envelope, schema).unwrap());
-    }
 
     assert_contains(&env.run(&["evidence", "verify"]).stdout, "Intact: entries 1 to");
     assert_contains(
@@ -139,7 +123,9 @@ fn tampering_is_found(env: &TestEnv, lines: &[Value]) -> Result<()> {
         lines
     };
     let edit = |lines: &mut Vec<Value>| lines[at]["inputs"]["workload"]["name"] = "other".into();
-    let rehash = |lines: &mut Vec<Value>, through: usize| {
+    let without = |index: usize| [&lines[..index], &lines[index + 1..]].concat();
+    let edit_and_rehash = |lines: &mut Vec<Value>, through: usize| {
+        edit(lines);
         for index in at..through {
             lines[index]["prev"] = lines[index - 1]["hash"].clone();
             lines[index]["hash"] = sha256(&lines[index], &["hash", "signature"]).into();
@@ -147,39 +133,45 @@ fn tampering_is_found(env: &TestEnv, lines: &[Value]) -> Result<()> {
     };
     let (seq, end) = (at + 1, lines.len() - 1);
     let unsign = |lines: &mut Vec<Value>| {
-        lines[..end]
-            .iter_mut()
-            .for_each(|line| drop(line.as_object_mut().unwrap().remove("signature")))
+        for line in &mut lines[..end] {
+            line.as_object_mut().unwrap().remove("signature");
+        }
     };
-    let breaches = [
+    let tampered = [
         (changed(&edit), format!("line {seq}: entry {seq} has been edited")),
-        (
-            changed(&|l| drop(l.remove(at))),
-            format!("line {seq}: entry {} follows entry {at}", seq + 1),
-        ),
+        (without(at), format!("line {seq}: entry {} follows entry {at}", seq + 1)),
         (
             changed(&|l| l.swap(at, at + 1)),
             format!("line {seq}: entry {} follows entry {at}", seq + 1),
         ),
-        (changed(&|l| (edit(l), rehash(l, at + 1)).1), format!("does not follow from entry {seq}")),
+        (changed(&|l| edit_and_rehash(l, at + 1)), format!("does not follow from entry {seq}")),
         (
-            changed(&|l| (edit(l), rehash(l, end)).1),
+            changed(&|l| edit_and_rehash(l, end)),
             format!("one of entries 1 to {} has been changed and re-hashed", seq + 1),
         ),
-        (changed(&|l| (edit(l), rehash(l, end), unsign(l)).2), "the head does not fit".to_owned()),
-        (changed(&|l| drop(l.remove(0))), "starts at entry 1, and this export at 2".to_owned()),
-        (changed(&|l| drop(l.remove(end - 1))), format!("ends at entry {end}")),
-        (changed(&|l| drop(l.pop())), "it has been cut off".to_owned()),
+        (
+            changed(&|l| {
+                edit_and_rehash(l, end);
+                unsign(l);
+            }),
+            "the head does not fit".to_owned(),
+        ),
+        (without(0), "starts at entry 1, and this export at 2".to_owned()),
+        (without(end - 1), format!("ends at entry {end}")),
+        (without(end), "it has been cut off".to_owned()),
         (changed(&|l| l[end]["last"] = 1.into()), "the head has been changed".to_owned()),
     ];
-    for (lines, words) in breaches {
+    for (lines, words) in tampered {
         let output = verify(stream(&lines));
         assert_eq!(output.code, 1, "{words}");
         assert_contains(&output.stdout, &words);
     }
 
     let logged = env.gpugate.logged("journal head").remove(0);
-    assert_eq!(env.run(&["evidence", "verify", "--head", logged.text("/hash")]).code, 0);
+    assert_eq!(
+        env.run(&["evidence", "verify", "--head", logged["hash"].as_str().unwrap()]).code,
+        0
+    );
     assert_contains(
         &env.run(&["evidence", "verify", "--head", "sha256:00"]).stdout,
         "no entry has the hash",
@@ -188,10 +180,8 @@ fn tampering_is_found(env: &TestEnv, lines: &[Value]) -> Result<()> {
 }
 
 fn a_new_key_takes_over(env: &TestEnv, tenant: &Tenant<'_>) -> Result<()> {
-    tenant.api.delete(&own("Secret", "gpugate-signing-key"))?;
-    eventually("the new key", || {
-        env.gpugate.logged("signing with a new key").pop().context("none")
-    })?;
+    tenant.api.delete(&own_object("Secret", "gpugate-signing-key"))?;
+    env.gpugate.wait_for_log("signing with a new key")?;
     tenant.running(&tenant.submit("later", 0, cpu_only())?)?;
     assert_eq!(env.run(&["evidence", "verify", "-ojson"]).json().items("/keys").len(), 2);
     let old = env.cluster.scratch.path("keys.pem");
@@ -200,7 +190,7 @@ fn a_new_key_takes_over(env: &TestEnv, tenant: &Tenant<'_>) -> Result<()> {
         "not one of the trusted keys",
     );
 
-    // Reading and proving need no right to the Secret.
+    // Verifying the journal needs no permission to read the Secret.
     env.cluster.grant(
         "auditor",
         &json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"]}]),
@@ -213,35 +203,64 @@ fn a_new_key_takes_over(env: &TestEnv, tenant: &Tenant<'_>) -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_published_sample_is_intact_but_unsigned() {
-    let Some(folder) = upstream::folder("the test on the published envelope") else { return };
-    let sample = std::fs::read_to_string(folder.join("evidence/sample-envelope.json")).unwrap();
-    let output = gpugate(&["evidence", "verify", "-"], &sample);
-    assert_eq!(output.code, 0);
-    assert_contains(&output.stdout, "Intact but unsigned");
-    assert_contains(
-        &gpugate(&["evidence", "verify", "-"], sample.replace("team-a", "team-b")).stdout,
-        "has been edited",
-    );
+mod needs_upstream {
+    use super::*;
+    use crate::upstream;
+
+    #[test]
+    #[ignore = "needs the upstream folder; see docs/development.md"]
+    fn every_envelope_matches_the_published_schema() -> Result<()> {
+        let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+        compiler.enable_format_assertions();
+        let file = upstream().join("evidence/envelope.schema.json");
+        let schema = compiler.compile(file.to_str().unwrap(), &mut schemas).unwrap();
+
+        let env = TestEnv::start(&Value::Null)?;
+        three_decisions(&env)?;
+        let lines = export(&env);
+        let envelopes: Vec<&Value> = lines.iter().filter_map(|line| line.get("envelope")).collect();
+        assert_eq!(envelopes.len(), 3);
+        for envelope in envelopes {
+            schemas.validate(envelope, schema).unwrap();
+        }
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs the upstream folder; see docs/development.md"]
+    fn the_published_sample_is_intact_but_unsigned() {
+        let sample =
+            std::fs::read_to_string(upstream().join("evidence/sample-envelope.json")).unwrap();
+        let output = gpugate(&["evidence", "verify", "-"], &sample);
+        assert_eq!(output.code, 0);
+        assert_contains(&output.stdout, "Intact but unsigned");
+        assert_contains(
+            &gpugate(&["evidence", "verify", "-"], sample.replace("team-a", "team-b")).stdout,
+            "has been edited",
+        );
+    }
 }
 
 #[test]
 fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Result<()> {
     let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
     let (tenant, _) = three_decisions(&env)?;
-    // It can still create segments, but no head can name them.
+    // gpugate can still create segments, but it cannot update the head to name them.
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "gpugate", "namespace": NAMESPACE}});
     tenant.api.patch(
         &role,
         &json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "create"]}]),
     )?;
-    eventually("the right to go", || {
+    eventually("the permission to be revoked", || {
         ensure!(
             tenant
                 .api
                 .as_user(SERVICE_ACCOUNT)
-                .send("DELETE", &xtask::api::path_of(&own("ConfigMap", "none")), &Value::Null)?
+                .send(
+                    "DELETE",
+                    &xtask::api::path_of(&own_object("ConfigMap", "none")),
+                    &Value::Null
+                )?
                 .code
                 == 403
         );
@@ -253,9 +272,7 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
         1,
         json!({"spec": {"template": samples::template("quay.io/x/y", 1)}}),
     )?;
-    eventually("the failure", || {
-        env.gpugate.logged("cannot decide; Workloads wait").pop().context("none")
-    })?;
+    env.gpugate.wait_for_log("cannot decide; Workloads wait")?;
     settle();
     for job in [&good, &bad] {
         tenant.wait(job, "undecided", |w| {
@@ -264,17 +281,21 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
     }
     env.cluster.install()?;
     let ids = [tenant.running(&good)?, tenant.rejected(&bad, "disallowed_image_registry")?]
-        .map(|w| decision(&w).text("/id").to_owned());
-    let recorded: BTreeSet<String> =
-        export(&env).iter().map(|line| line.text("/envelope/trace_id").to_owned()).collect();
+        .map(|workload| decision_id(&workload));
+    let recorded: BTreeSet<String> = export(&env)
+        .iter()
+        .filter_map(|line| line.at("/envelope/trace_id").as_str().map(str::to_owned))
+        .collect();
     assert!(ids.iter().all(|id| recorded.contains(id)));
 
-    // A lost part is reported, never papered over.
+    // A lost part of a segment is reported, and stops the check until it is restored.
     let head: Value = serde_json::from_str(
-        tenant.api.reread(&own("ConfigMap", "gpugate-journal"))?["data"]["head.json"].text(""),
+        tenant.api.reread(&own_object("ConfigMap", "gpugate-journal"))?["data"]["head.json"]
+            .text(""),
     )?;
-    let part =
-        tenant.api.reread(&own("ConfigMap", &format!("{}-0", head.text("/segments/0/name"))))?;
+    let part = tenant
+        .api
+        .reread(&own_object("ConfigMap", &format!("{}-0", head.text("/segments/0/name"))))?;
     tenant.api.delete(&part)?;
     let output = env.run(&["evidence", "verify"]);
     assert_eq!(output.code, 1);
@@ -311,13 +332,12 @@ fn release_frees_held_and_gated_work_with_gpugate_down() -> Result<()> {
     tenant.wait(&gated, "made", |_| true)?;
 
     assert_contains(&env.run(&["release", "--dry-run"]).stdout, "Would release 3 objects");
+    settle();
     tenant.wait(&held, "still held", is_held)?;
     tenant.change_queue(json!({"admissionChecksStrategy": null}))?;
     let output = env.run(&["release"]);
     assert_eq!(output.code, 0, "{output:?}");
-    [held, gated]
-        .iter()
-        .try_for_each(|job| tenant.wait(job, "admitted", |w| w.is("Admitted")).map(drop))?;
+    tenant.all_admitted(&[held, gated])?;
     assert_eq!(env.run(&["release", "-ojson"]).json()["released"], json!([]));
     Ok(())
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use xtask::{ValueExt, eventually, merged, samples};
 
-use super::workloads::decision;
+use super::workloads::decision_id;
 use super::{Tenant, TestEnv, assert_refused, rules};
 use crate::assert_contains;
 
@@ -31,7 +31,7 @@ fn each_use_is_shown_and_expiry_stops_only_new_work() -> Result<()> {
     let reply = tenant.api.try_create(&job("first"))?;
     assert_contains(&reply.warnings.concat(), r#"Exception \"waived\" waives this until 2999"#);
     let first = reply.ok()?;
-    let id = decision(&tenant.running(&first)?).text("/id").to_owned();
+    let id = decision_id(&tenant.running(&first)?);
     assert_contains(&env.run(&["evidence", "show", &id]).stdout, "Exceptions: waived");
     assert!(env.gpugate.logged("review").iter().any(|line| line["exceptions"] == "waived"));
     let second = tenant.api.create(&job("second"))?;
@@ -44,7 +44,9 @@ fn each_use_is_shown_and_expiry_stops_only_new_work() -> Result<()> {
     assert_refused(&tenant.dry_run(&job("late"))?, "disallowed_image_registry");
     tenant.finish(&first)?;
     tenant.running(&second)?;
-    assert_eq!(env.run(&["evidence", "replay", "-ojson"]).json()["changed"], json!([]));
+    let replayed = env.run(&["evidence", "replay", "-ojson"]).json();
+    assert!(replayed["decisions"].as_u64() >= Some(3), "{replayed}");
+    assert_eq!(replayed["changed"], json!([]));
 
     let cap = samples::exception("cap", "waived", &json!({"codes": ["over_team_quota"]}));
     assert_contains(

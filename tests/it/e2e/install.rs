@@ -7,9 +7,9 @@ use xtask::cluster::Cluster;
 use xtask::samples::{self, QUEUE};
 use xtask::{ValueExt, chart, crds, eventually, merged, repo, tools};
 
-use super::workloads::is_running;
+use super::workloads::settle;
 use super::{Tenant, TestEnv, assert_refused, rules};
-use crate::{assert_contains, binary, upstream};
+use crate::{assert_contains, binary};
 
 fn helm(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
     tools::run(chart::helm(&cluster.scratch)?.args(arguments))
@@ -27,14 +27,17 @@ fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     let url = format!("--set=webhook.url={}", gpugate.url());
     helm(&cluster, &["upgrade", "zz-gate", "charts/gpugate", &url])?;
     cluster.wait_for_webhooks()?;
-    // The caBundle is not the chart's, so an upgrade or a rollback leaves it.
+    // The chart does not own the caBundle, so gpugate need not rewrite it after an upgrade or rollback.
+    settle();
     let writes = gpugate.logged("wrote the caBundle").len();
+    assert!(writes > 0);
     helm(
         &cluster,
         &["upgrade", "zz-gate", "charts/gpugate", &url, "--set=webhook.timeoutSeconds=12"],
     )?;
     helm(&cluster, &["rollback", "zz-gate"])?;
     cluster.wait_for_webhooks()?;
+    settle();
     assert_eq!(gpugate.logged("wrote the caBundle").len(), writes);
     assert_eq!(cluster.admin.reread(&older)?, older);
 
@@ -53,9 +56,7 @@ fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     assert_eq!(env.run(&["release", "--unregister", "--detach"]).code, 0);
     helm(&env.cluster, &["uninstall", "zz-gate"])?;
     let later = tenant.submit("later", 1, Value::Null)?;
-    [first, held, later]
-        .iter()
-        .try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
+    tenant.all_admitted(&[first, held, later])?;
     let left = tenant.kubectl(&["get", "-oname", "gpupolicy,admissionchecks,mutatingwebhookconfigurations,validatingwebhookconfigurations"], &Value::Null).stdout;
     assert_eq!(
         left.lines().filter(|line| !line.contains("/kueue-")).collect::<Vec<_>>(),
@@ -65,11 +66,11 @@ fn helm_installs_upgrades_and_uninstalls_and_strands_nothing() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
+/// Applies `manifests/` to a new cluster, and fails on any warning.
+fn install_plain_manifests() -> Result<Cluster> {
     let cluster = Cluster::bare(&[])?;
     cluster.install_third_party_crds()?;
-    // The namespace enforces the restricted Pod Security Standard, and would warn of a breach.
+    // The namespace enforces the restricted Pod Security Standard, and would warn of a violation.
     cluster.apply_file(&repo("manifests/namespace.yaml"))?;
     cluster.admin.patch(
         &samples::namespace("gpugate-system", &Value::Null),
@@ -79,31 +80,48 @@ fn the_plain_manifests_and_every_option_are_valid() -> Result<()> {
         cluster.kubectl()?.args(["apply", "--warnings-as-errors", "-k"]).arg(repo("manifests")),
     )?;
 
-    let Some(folder) = upstream::folder("the test against cert-manager's and Prometheus' CRDs")
-    else {
-        return Ok(());
-    };
-    let files = [
-        "cert-manager.io_issuers",
-        "cert-manager.io_certificates",
-        "monitoring.coreos.com_prometheusrules",
-        "monitoring.coreos.com_servicemonitors",
-    ];
-    files.iter().try_for_each(|file| {
-        crds::apply(cluster.kubectl()?, &folder.join(format!("crds/{file}.yaml")))
-    })?;
-    let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::all_options())?)?;
-    let applied = eventually("the CRDs", || {
-        tools::run(cluster.kubectl()?.args(["apply", "--validate=strict", "-f"]).arg(&all))
-    })?;
-    ["certificate.cert-manager.io/gpugate ", "prometheusrule", "servicemonitor", "networkpolicy"]
-        .iter()
-        .for_each(|kind| assert_contains(&applied, kind));
-    Ok(())
+    Ok(cluster)
 }
 
 #[test]
-fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
+fn the_plain_manifests_are_valid() -> Result<()> {
+    install_plain_manifests().map(drop)
+}
+
+mod needs_upstream {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the upstream folder; see docs/development.md"]
+    fn every_chart_option_is_valid_against_the_real_crds() -> Result<()> {
+        let (folder, cluster) = (crate::upstream(), install_plain_manifests()?);
+        let files = [
+            "cert-manager.io_issuers",
+            "cert-manager.io_certificates",
+            "monitoring.coreos.com_prometheusrules",
+            "monitoring.coreos.com_servicemonitors",
+        ];
+        for file in files {
+            crds::apply(cluster.kubectl()?, &folder.join(format!("crds/{file}.yaml")))?;
+        }
+        let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::all_options())?)?;
+        let applied = eventually("the CRDs", || {
+            tools::run(cluster.kubectl()?.args(["apply", "--validate=strict", "-f"]).arg(&all))
+        })?;
+        for kind in [
+            "certificate.cert-manager.io/gpugate ",
+            "prometheusrule",
+            "servicemonitor",
+            "networkpolicy",
+        ] {
+            assert_contains(&applied, kind);
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn an_outage_blocks_only_new_gpu_work_and_release_unblocks_it() -> Result<()> {
     let cluster = Cluster::start()?;
     crds::install_remaining(&cluster)?;
     let mut env = TestEnv::on(cluster, |cluster| cluster.start_gpugate(binary(), &Value::Null))?;
@@ -123,19 +141,22 @@ fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     assert_refused(&tenant.dry_run(&tenant.workload("Job", "large", 5))?, "over_namespace_quota");
     env.gpugate.process.kill();
 
-    let is_sent = |reply: xtask::api::Reply| {
+    let needs_webhook = |reply: xtask::api::Reply| {
         reply.body.text("/message").contains(".gpugate.dev\": failed to call")
     };
     for kind in &samples::ALL_KINDS {
-        assert!(is_sent(tenant.dry_run(&tenant.workload(kind, "gpu", 1))?), "{kind}");
-        let may_ask = ["TrainJob", "AppWrapper"].contains(kind);
+        assert!(needs_webhook(tenant.dry_run(&tenant.workload(kind, "gpu", 1))?), "{kind}");
+        let may_hide_gpus = ["TrainJob", "AppWrapper"].contains(kind);
         let reply = tenant.dry_run(&tenant.workload(kind, "cpu", 0))?;
-        assert!(if may_ask { is_sent(reply) } else { reply.ok()?.name() == "cpu" }, "{kind}");
+        assert!(
+            if may_hide_gpus { needs_webhook(reply) } else { reply.ok()?.name() == "cpu" },
+            "{kind}"
+        );
     }
     for worse in
         [json!({"spec": {"replicas": 3}}), json!({"metadata": {"labels": {QUEUE: "other"}}})]
     {
-        assert!(is_sent(tenant.api.try_patch(&set, &worse)?));
+        assert!(needs_webhook(tenant.api.try_patch(&set, &worse)?));
     }
     tenant.api.patch(&set, &json!({"spec": {"replicas": 1}}))?;
     tenant.api.patch(&held, &json!({"spec": {"suspend": true}}))?;
@@ -155,7 +176,7 @@ fn an_outage_stops_only_new_gpu_work_and_one_command_ends_that() -> Result<()> {
     let output = env.run(&["release", "--unregister", "--detach"]);
     assert_eq!(output.code, 0, "{output:?}");
     let new = eventually("the webhook to be gone", || tenant.submit("new", 1, Value::Null))?;
-    [held, new].iter().try_for_each(|job| tenant.wait(job, "running", is_running).map(drop))?;
+    tenant.all_admitted(&[held, new])?;
     eventually("doctor to miss the registration", || {
         ensure!(env.run(&["doctor"]).stdout.contains("00-gpugate does not exist"));
         Ok(())

@@ -3,19 +3,30 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::path_of;
-use xtask::samples::{self, ALL_KINDS, GPU, QUEUE};
+use xtask::kueue::Kueue;
+use xtask::samples::{self, ALL_KINDS, KINDS, QUEUE};
 use xtask::{ValueExt, eventually, merged};
 
-use super::workloads::{decision, is_held, is_running};
+use super::workloads::{assigned_gpus, decision, is_held, is_running};
 use super::{Tenant, TestEnv, assert_refused, labelled, rules};
 use crate::assert_contains;
+
+/// The kinds for which the stand-in makes Workloads. It only suspends or gates the others.
+fn stand_in_kinds() -> Vec<&'static str> {
+    [KINDS.as_slice(), &["Pod", "Deployment"]].concat()
+}
+
+/// Whether the text holds a warning of gpugate's, which starts with a finding's code.
+fn has_finding(warnings: &str) -> bool {
+    regex::Regex::new(r"\b[a-z]+(_[a-z]+)+: ").unwrap().is_match(warnings)
+}
 
 fn strict() -> Value {
     merged(rules(), &json!({"queue": {"required": true}}))
 }
 
 #[test]
-fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> Result<()> {
+fn each_kind_is_validated_and_mutated_and_one_that_kueue_ignores_is_refused() -> Result<()> {
     let tenant = Tenant::new(&TestEnv::with_all_kinds().cluster, "all-kinds", strict())?;
     for kind in ALL_KINDS {
         let good = tenant.workload(kind, "good", 1);
@@ -32,11 +43,7 @@ fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> 
             assert_contains(reply.body.text("/message"), "Kueue has not taken this JAXJob up");
             continue;
         }
-        assert_eq!(
-            reply.warnings.iter().filter(|warning| warning.contains("GPU policy")).count(),
-            0,
-            "{reply:?}"
-        );
+        assert!(!has_finding(&reply.warnings.concat()), "{reply:?}");
         let stored = reply.ok().context(kind)?;
         let pods = samples::pods_of(&stored);
         assert_eq!(pods.label("team"), "all-kinds", "{kind}");
@@ -47,28 +54,49 @@ fn each_kind_is_judged_and_completed_and_one_that_kueue_ignores_is_noticed() -> 
 }
 
 #[test]
-fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it() -> Result<()> {
+fn the_common_kinds_are_held_queued_once_and_counted_as_kueue_counts_them() -> Result<()> {
+    hold_and_release("counted", &stand_in_kinds())
+}
+
+mod needs_real_kueue {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a real Kueue in KUEUE_BIN; see docs/development.md"]
+    fn the_other_kinds_are_held_queued_once_and_counted_as_kueue_counts_them() -> Result<()> {
+        assert!(matches!(TestEnv::with_all_kinds().kueue, Kueue::Real(_)), "KUEUE_BIN is not set");
+        // Kueue queues the jobs of a cron kind and not the kind itself, and JAXJob is not enabled.
+        let skipped = [stand_in_kinds(), vec!["CronJob", "RayCronJob", "JAXJob"]].concat();
+        let kinds: Vec<&str> =
+            ALL_KINDS.into_iter().filter(|kind| !skipped.contains(kind)).collect();
+        hold_and_release("counted-others", &kinds)
+    }
+}
+
+/// Submits a two-GPU object of each kind to a full cap, and then raises the cap. `name` is the
+/// tenant's namespace and team.
+fn hold_and_release(name: &str, kinds: &[&'static str]) -> Result<()> {
     let env = TestEnv::with_all_kinds();
-    let tenant = Tenant::with_quota(
-        &env.cluster,
-        "counted",
-        1000,
-        json!({"teamGPUQuota": {"*": 2, "counted": 2}}),
-    )?;
+    let tenant =
+        Tenant::with_quota(&env.cluster, name, 1000, json!({"teamGPUQuota": {"*": 2, name: 2}}))?;
     tenant.running(&tenant.submit("filler", 2, Value::Null)?)?;
-    let kinds: Vec<&str> = ALL_KINDS.into_iter().filter(|kind| env.kueue.queues(kind)).collect();
-    for kind in &kinds {
+
+    for kind in kinds {
         tenant
             .api
             .create(&tenant.workload(kind, &format!("the-{}", kind.to_lowercase()), 2))
             .context(*kind)?;
     }
-    let all = |what: &str, is_so: fn(&Value) -> bool| {
+    let all = |what: &str, is_wanted: fn(&Value) -> bool| {
         eventually(what, || {
             let mut workloads = tenant.workloads()?;
             workloads.retain(|workload| !workload.name().contains("filler"));
             let names = |wanted: bool| {
-                workloads.iter().filter(|w| is_so(w) == wanted).map(Value::name).collect::<Vec<_>>()
+                workloads
+                    .iter()
+                    .filter(|w| is_wanted(w) == wanted)
+                    .map(Value::name)
+                    .collect::<Vec<_>>()
             };
             ensure!(
                 names(true).len() == kinds.len() && names(false).is_empty(),
@@ -87,24 +115,21 @@ fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it
             workload.name()
         );
     }
-    for pod in tenant.api.list("/api/v1/namespaces/counted/pods")? {
-        assert!(
-            pod.name().starts_with("filler") || !pod.items("/spec/schedulingGates").is_empty(),
-            "{}",
-            pod.name()
-        );
+    let mut pods = tenant.api.list(&format!("/api/v1/namespaces/{name}/pods"))?;
+    pods.retain(|pod| !pod.name().starts_with("filler"));
+    // No operator runs, so only Kubernetes' own kinds get a pod, and a suspended Job gets none.
+    let with_pods = kinds.iter().filter(|kind| ["Pod", "Deployment", "StatefulSet"].contains(kind));
+    assert_eq!(pods.len(), with_pods.count());
+    for pod in pods {
+        assert!(!pod.items("/spec/schedulingGates").is_empty(), "{}", pod.name());
     }
 
-    tenant.set_rules(json!({"teamGPUQuota": {"counted": 100}}))?;
+    tenant.set_rules(json!({"teamGPUQuota": {name: 100}}))?;
     for workload in all("them all to run", is_running)? {
-        let sets = workload.items("/status/admission/podSetAssignments").iter();
-        let gpus: u64 =
-            sets.filter_map(|set| set["resourceUsage"][GPU].text("").parse::<u64>().ok()).sum();
-        assert_eq!(gpus, 2, "{}", workload.name());
+        assert_eq!(assigned_gpus(&workload), 2, "{}", workload.name());
     }
-    let listed =
-        env.run(&["evidence", "list", "-n", "counted", "--decision=ALLOW", "-ojson"]).json();
-    for kind in &kinds {
+    let listed = env.run(&["evidence", "list", "-n", name, "--decision=ALLOW", "-ojson"]).json();
+    for kind in kinds {
         let owner = format!("{kind}/the-{}", kind.to_lowercase());
         let own: Vec<_> = listed
             .items("/decisions")
@@ -113,11 +138,11 @@ fn each_kind_is_held_before_it_starts_queued_once_and_counted_as_kueue_counts_it
             .collect();
         assert_eq!(
             own.iter().map(|d| (d.text("/team"), &d["gpus"])).collect::<Vec<_>>(),
-            [("counted", &json!(2))],
+            [(name, &json!(2))],
             "{owner}"
         );
     }
-    eprintln!("Held, queued once and counted: {kinds:?}");
+
     Ok(())
 }
 
@@ -141,7 +166,7 @@ fn scaling_up_is_judged_and_scaling_down_passes() -> Result<()> {
         ["Deployment", "StatefulSet", "LeaderWorkerSet", "PyTorchJob"].map(|kind| {
             tenant.api.create(&tenant.workload(kind, &kind.to_lowercase(), 2)).unwrap()
         });
-    // Each new pod or group is a Workload of its own, and meets the caps at the check.
+    // Each new pod or group is a Workload of its own, so the check applies the caps to it.
     for object in [&deployment, &lws] {
         assert_eq!(scale(object, 3)?.warnings, [] as [String; 0]);
         scale(object, 0)?.ok()?;
@@ -169,8 +194,9 @@ fn kubectl_debug_is_judged_by_its_image_alone() -> Result<()> {
         &refused.stderr,
         "in 1 way:\n  1. disallowed_image_registry: spec.ephemeralContainers[0].image",
     );
+    assert!(has_finding(&refused.stderr));
     let allowed = debug("ghcr.io/acme/tools");
-    assert!(allowed.code == 0 && !allowed.stderr.contains("GPU policy"), "{allowed:?}");
+    assert!(allowed.code == 0 && !has_finding(&allowed.stderr), "{allowed:?}");
     Ok(())
 }
 

@@ -12,19 +12,18 @@ use super::{Tenant, assert_refused, rules};
 use crate::{assert_contains, binary};
 
 #[test]
-fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()> {
+fn gpugate_allows_nothing_until_its_caches_sync_and_starts_without_third_party_crds() -> Result<()>
+{
     let cluster = Cluster::start()?;
     let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "gpugate"}});
     cluster.admin.delete(&binding)?;
-    eventually("the rights to go", || {
+    eventually("the permissions to be revoked", || {
         let own = cluster.admin.as_user(xtask::cluster::SERVICE_ACCOUNT);
-        ensure!(own.get("/api/v1/namespaces").is_err());
+        ensure!(own.send("GET", "/api/v1/namespaces", &Value::Null)?.code == 403);
         Ok(())
     })?;
     let mut gpugate = cluster.start_gpugate(binary(), &Value::Null)?;
-    eventually("a failed list", || {
-        gpugate.logged("watch failed; trying again").pop().ok_or(anyhow::anyhow!("none"))
-    })?;
+    gpugate.wait_for_log("watch failed; trying again")?;
     assert_eq!(gpugate.admin("/readyz")?.code, 503);
     let kubeconfig = cluster.kubeconfig_of(xtask::cluster::SERVICE_ACCOUNT)?;
     let serving =
@@ -53,7 +52,7 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
     cluster.install_third_party_crds()?;
     cluster.apply_file(&repo("examples/cluster.yaml"))?;
     tenant.api.create(&samples::local_queue("early", "gpu", "gpus"))?;
-    // The queue is there now, and no Kueue to suspend the job.
+    // The queue exists now, but no Kueue runs to suspend the job.
     assert_contains(&tenant.dry_run(&job)?.warnings.concat(), "Kueue has not taken this Job up");
     let foreign = tenant.workload_of("RayJob", "ray", &samples::template("quay.io/x/y", 1));
     assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
@@ -81,15 +80,16 @@ fn it_allows_nothing_until_it_has_listed_and_needs_no_foreign_crd() -> Result<()
                 tenant.workload(kind, "system", 1),
                 &json!({"metadata": {"namespace": namespace}}),
             ))?;
-            // Our own namespace takes only restricted pods, which this one is not.
-            assert!(
-                reply.code == 201 || reply.body.text("/message").contains("violates PodSecurity"),
-                "{reply:?}"
-            );
+            if (namespace, kind) == ("gpugate-system", "Pod") {
+                // gpugate's namespace takes only restricted pods, which this one is not.
+                assert_contains(reply.body.text("/message"), "violates PodSecurity");
+            } else {
+                assert_eq!(reply.code, 201, "{reply:?}");
+            }
         }
     }
 
-    // Nothing can refuse a bad pattern now, so it is stored, and then it fails closed.
+    // With gpugate down, a policy with a bad pattern is stored. It fails closed once gpugate is back.
     tenant.api.apply(&tenant.policy(json!({"labelValues": {"team": {"pattern": "("}}})))?;
     gpugate.restart()?;
     assert_refused(&tenant.dry_run(&job)?, "malformed_policy");

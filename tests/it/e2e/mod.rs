@@ -44,12 +44,13 @@ struct TestEnv {
 }
 
 impl TestEnv {
-    /// The webhooks are not registered.
+    /// Starts an environment for one test. gpugate's webhooks are not registered.
     fn start(settings: &Value) -> Result<Self> {
         let cluster = Cluster::start()?;
         Self::on(cluster, |cluster| cluster.start_gpugate(binary(), settings))
     }
 
+    /// Adds Kueue, the examples' queues and the gpugate that `start` starts to this cluster.
     fn on(cluster: Cluster, start: impl FnOnce(&Cluster) -> Result<Gpugate>) -> Result<Self> {
         let kueue = Kueue::start(&cluster)?;
         for object in read_yaml(&repo("examples/cluster.yaml"))? {
@@ -60,7 +61,8 @@ impl TestEnv {
         Ok(Self { gpugate, kueue, cluster })
     }
 
-    /// One for all the tests that keep to their own namespace. Watchdogs end it with this process.
+    /// The environment that tests share if they keep to their own namespace. It is never dropped, so
+    /// its watchdogs stop it when this process ends.
     fn shared() -> &'static Self {
         static ENV: OnceLock<TestEnv> = OnceLock::new();
         ENV.get_or_init(|| {
@@ -70,13 +72,13 @@ impl TestEnv {
         })
     }
 
-    /// The same, for what only the check stands against.
+    /// A shared environment with no webhooks registered, so that only the AdmissionCheck enforces.
     fn without_webhooks() -> &'static Self {
         static ENV: OnceLock<TestEnv> = OnceLock::new();
         ENV.get_or_init(|| Self::start(&json!({"policyGracePeriod": "20s"})).unwrap())
     }
 
-    /// With the CRDs of every kind, and Kubernetes' own controllers.
+    /// A shared environment with the CRDs of every kind, and Kubernetes' own controllers.
     fn with_all_kinds() -> &'static Self {
         static ENV: OnceLock<(TestEnv, xtask::process::Process)> = OnceLock::new();
         let start = || -> Result<_> {
@@ -91,7 +93,7 @@ impl TestEnv {
         &ENV.get_or_init(|| start().unwrap()).0
     }
 
-    /// A gpugate command, with another user's rights.
+    /// Runs a gpugate command as this user.
     fn run_as(&self, user: &str, arguments: &[&str]) -> CommandOutput {
         run(
             Command::new(binary())
@@ -101,7 +103,7 @@ impl TestEnv {
         )
     }
 
-    /// A gpugate command, as the administrator.
+    /// Runs a gpugate command as the administrator.
     fn run(&self, arguments: &[&str]) -> CommandOutput {
         run(
             Command::new(binary()).args(arguments).env("KUBECONFIG", self.cluster.kubeconfig()),
@@ -118,7 +120,7 @@ struct Tenant<'a> {
 }
 
 impl<'a> Tenant<'a> {
-    /// With a LocalQueue `gpu` on the examples' ClusterQueue.
+    /// Creates a tenant with a LocalQueue `gpu` on the examples' ClusterQueue.
     fn new(cluster: &'a Cluster, name: &str, spec: Value) -> Result<Self> {
         let tenant = Self::without_queue(cluster, name, spec)?;
         tenant.api.create(&samples::local_queue(name, "gpu", "gpus"))?;
@@ -137,7 +139,7 @@ impl<'a> Tenant<'a> {
         samples::policy(&self.name, &merged(own, &spec))
     }
 
-    /// Returns once gpugate has seen it.
+    /// Replaces the tenant's policy, and waits until gpugate has seen it.
     fn set_policy(&self, spec: Value) -> Result<()> {
         self.api.apply(&self.policy(spec))?;
         self.wait_for_policy()
@@ -153,6 +155,7 @@ impl<'a> Tenant<'a> {
         })
     }
 
+    /// An object of this kind that has the tenant's team label and an allowed image.
     fn workload(&self, kind: &str, name: &str, gpus: u64) -> Value {
         self.workload_of(kind, name, &samples::template("ghcr.io/acme/train:1", gpus))
     }
@@ -166,6 +169,7 @@ impl<'a> Tenant<'a> {
         self.api.send("POST", &format!("{}?dryRun=All", collection_of(object)), object)
     }
 
+    /// Runs kubectl as the administrator, with the object on its stdin.
     fn kubectl(&self, arguments: &[&str], object: &Value) -> CommandOutput {
         run(self.cluster.kubectl().unwrap().args(arguments), object.to_string().as_bytes())
     }
@@ -189,6 +193,7 @@ fn assert_refused(reply: &Reply, code: &str) {
     assert_contains(reply.body.text("/message"), &format!("{code}: "));
 }
 
+/// A typical policy spec, which an object from [`Tenant::workload`] satisfies.
 fn rules() -> Value {
     json!({
         "requiredLabels": ["team"],

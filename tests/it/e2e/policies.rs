@@ -1,4 +1,4 @@
-//! GPUAdmissionPolicy as an administrator meets it.
+//! Applying, changing, listing and deleting a GPUAdmissionPolicy.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -9,6 +9,7 @@ use super::workloads::settle;
 use super::{Tenant, TestEnv, assert_refused, labelled, owned_by, rules};
 use crate::assert_contains;
 
+/// Waits until the app has exactly `count` pods, and returns them.
 fn pods(tenant: &Tenant<'_>, app: &str, count: usize) -> Result<Vec<Value>> {
     eventually("its pods", || {
         let pods = tenant
@@ -19,7 +20,7 @@ fn pods(tenant: &Tenant<'_>, app: &str, count: usize) -> Result<Vec<Value>> {
     })
 }
 
-/// Each row's `Kind/name` and codes.
+/// Each result of a report, as `Kind/name` followed by its finding codes.
 fn rows(report: &Value) -> Vec<String> {
     let row = |row: &Value| {
         let codes: Vec<&str> =
@@ -30,7 +31,7 @@ fn rows(report: &Value) -> Vec<String> {
 }
 
 #[test]
-fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
+fn enforcing_a_policy_leaves_running_work_alone_and_audit_reports_it() -> Result<()> {
     let env = TestEnv::with_all_kinds();
     let spec = merged(rules(), &json!({"namespaceGPUQuota": {"*": 8}}));
     let tenant =
@@ -62,7 +63,7 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
             .all(|pod| pod.name() != before[0].name() && pod.label(QUEUE).is_empty())
     );
 
-    // As if it had missed a turn, so that the next need not be waited for.
+    // Make the CronJob look as if it missed a run, so that it starts a Job at once.
     tenant.api.patch_status(&cron, &json!({"lastScheduleTime": format!("{:.0}", jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2))}))?;
     tenant.api.patch(&cron, &json!({"spec": {"suspend": false}}))?;
     let job = eventually("its Job", || {
@@ -92,7 +93,7 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
     );
     assert_contains(&env.run(&["audit", "-n", "rollout"]).stdout, "No team\nNAMESPACE");
 
-    // Nothing vouches for a bare ReplicaSet's next pod.
+    // A bare ReplicaSet has no owner that gpugate has judged, so its next pod is refused.
     tenant.api.delete(&pods(&tenant, "bare", 1)?[0])?;
     eventually("the refusal", || {
         let set = tenant.api.reread(&old("ReplicaSet", "bare", json!({})))?;
@@ -104,7 +105,7 @@ fn enforcing_breaks_nothing_that_runs_and_audit_names_it() -> Result<()> {
 }
 
 #[test]
-fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
+fn audit_and_check_try_a_policy_and_report_missing_permissions() -> Result<()> {
     let env = TestEnv::with_all_kinds();
     let tenant = Tenant::with_quota(&env.cluster, "looked-at", 8, json!({}))?;
     let job = tenant.submit("two", 2, Value::Null)?;
@@ -127,11 +128,11 @@ fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
         "viewer",
         &json!([{"apiGroups": ["gpugate.dev"], "resources": ["*"], "verbs": ["list"]}]),
     )?;
-    let blind = env.run_as("viewer", &["audit", "-n", "looked-at"]);
-    assert_eq!(blind.code, 2);
-    assert_contains(&blind.stdout, "you are not allowed to see jobs, pods");
+    let forbidden = env.run_as("viewer", &["audit", "-n", "looked-at"]);
+    assert_eq!(forbidden.code, 2);
+    assert_contains(&forbidden.stdout, "you are not allowed to see jobs, pods");
 
-    // Suspended at first, and then started by its owner, with no Kueue behind it.
+    // Kueue does not manage JAXJobs here, so the owner can create one suspended and then start it.
     let ignored = tenant.api.create(&merged(
         tenant.workload("JAXJob", "jax", 1),
         &json!({"spec": {"runPolicy": {"suspend": true}}}),
@@ -160,9 +161,9 @@ fn audit_and_check_try_a_policy_and_say_what_they_may_not_see() -> Result<()> {
         rows(&env.run(&["check", "--cluster", &stray, "-ojson"]).json()),
         ["Job/stray unknown_queue"]
     );
-    let blind = env.run_as("viewer", &["check", "--cluster", &stray, "-ojson"]);
-    assert_contains(&blind.stderr, "not allowed to see Namespace looked-at");
-    assert_eq!(blind.json().text("/results/0/skipped/0/needs"), "Namespace looked-at");
+    let forbidden = env.run_as("viewer", &["check", "--cluster", &stray, "-ojson"]);
+    assert_contains(&forbidden.stderr, "not allowed to see Namespace looked-at");
+    assert_eq!(forbidden.json().text("/results/0/skipped/0/needs"), "Namespace looked-at");
     Ok(())
 }
 

@@ -27,8 +27,13 @@ fn allow_golden() -> Result<()> {
     Ok(())
 }
 
-/// Refused at apply and, where the webhook is not registered, rejected by the check.
-fn refused_twice(name: &str, code: &str, job: impl Fn(&Tenant<'_>) -> Value) -> Result<()> {
+/// Asserts that the webhook refuses the job with this code, and that without the webhook the check
+/// rejects it with the same code.
+fn assert_webhook_and_check_refuse(
+    name: &str,
+    code: &str,
+    job: impl Fn(&Tenant<'_>) -> Value,
+) -> Result<()> {
     for (env, is_registered) in [(TestEnv::shared(), true), (TestEnv::without_webhooks(), false)] {
         let tenant = Tenant::new(&env.cluster, name, rules())?;
         let reply =
@@ -49,7 +54,7 @@ fn refused_twice(name: &str, code: &str, job: impl Fn(&Tenant<'_>) -> Value) -> 
 
 #[test]
 fn missing_labels() -> Result<()> {
-    refused_twice("unlabelled", "missing_required_label", |t| {
+    assert_webhook_and_check_refuse("unlabelled", "missing_required_label", |t| {
         labelled(t.workload("Job", "bad", 1), json!({"team": null}))
     })
 }
@@ -60,19 +65,21 @@ fn disallowed_flavor() -> Result<()> {
         samples::template("ghcr.io/acme/x", 1),
         &json!({"spec": {"nodeSelector": {MODEL: "NVIDIA-H100-80GB-HBM3"}}}),
     );
-    refused_twice("flavor", "disallowed_flavor", |t| t.workload_of("JobSet", "bad", &h100))
+    assert_webhook_and_check_refuse("flavor", "disallowed_flavor", |t| {
+        t.workload_of("JobSet", "bad", &h100)
+    })
 }
 
 #[test]
 fn bad_registry() -> Result<()> {
-    refused_twice("registry", "disallowed_image_registry", |t| {
+    assert_webhook_and_check_refuse("registry", "disallowed_image_registry", |t| {
         t.workload_of("RayJob", "bad", &samples::template("quay.io/other/x", 1))
     })
 }
 
 #[test]
 fn ghcr_evil_prefix() -> Result<()> {
-    refused_twice("prefix", "disallowed_image_registry", |t| {
+    assert_webhook_and_check_refuse("prefix", "disallowed_image_registry", |t| {
         t.workload_of("Job", "bad", &samples::template("ghcr.io/acme-evil/x", 1))
     })
 }
@@ -127,22 +134,22 @@ fn malformed_policy() -> Result<()> {
         tenant.api.reread(&tenant.policy(Value::Null))?.condition("Ready")["status"],
         "False"
     );
-    let patient = tenant.submit("patient", 1, Value::Null)?;
-    tenant.held(&patient, "malformed_policy")?;
+    let rescued = tenant.submit("rescued", 1, Value::Null)?;
+    tenant.held(&rescued, "malformed_policy")?;
     tenant.set_rules(Value::Null)?;
-    tenant.running(&patient)?;
+    tenant.running(&rescued)?;
 
     tenant.set_rules(broken)?;
-    let unlucky = tenant.submit("unlucky", 1, Value::Null)?;
+    let expired = tenant.submit("expired", 1, Value::Null)?;
     let rejects_at: jiff::Timestamp =
-        decision(&tenant.held(&unlucky, "malformed_policy")?).text("/rejectsAt").parse()?;
+        decision(&tenant.held(&expired, "malformed_policy")?).text("/rejectsAt").parse()?;
     assert!(
-        decision(&tenant.rejected(&unlucky, "malformed_policy")?)
+        decision(&tenant.rejected(&expired, "malformed_policy")?)
             .text("/time")
             .parse::<jiff::Timestamp>()?
             >= rejects_at
     );
-    tenant.running(&patient).map(drop)
+    tenant.running(&rescued).map(drop)
 }
 
 #[test]

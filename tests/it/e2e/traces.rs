@@ -17,14 +17,14 @@ use xtask::cluster::Cluster;
 use xtask::process::Scratch;
 use xtask::{ValueExt, eventually, repo};
 
-use super::workloads::decision;
+use super::workloads::decision_id;
 use super::{Tenant, TestEnv};
 use crate::{assert_contains, binary};
 
-/// Each with the name of the service that sent it.
+/// The spans received, each with the name of the service that sent it.
 type Spans = Arc<Mutex<Vec<(String, Span)>>>;
 
-/// gRPC for kube-apiserver, and HTTP for gpugate.
+/// Serves OTLP, over gRPC for kube-apiserver and over HTTP for gpugate.
 fn receive(listener: TcpListener, spans: Spans) -> Result<()> {
     let take = move |request: Request<Incoming>| {
         let spans = Arc::clone(&spans);
@@ -83,14 +83,14 @@ fn attribute(span: &Span, key: &str) -> String {
 
 #[test]
 fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<()> {
-    let (listener, spans, home) =
+    let (listener, spans, scratch_dir) =
         (TcpListener::bind("127.0.0.1:0")?, Spans::default(), Scratch::new()?);
     let (address, received) = (listener.local_addr()?, Arc::clone(&spans));
     std::thread::spawn(move || receive(listener, received));
     let tracing = json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "TracingConfiguration", "endpoint": address, "samplingRatePerMillion": 1_000_000});
     let cluster = Cluster::bare(&[format!(
         "--tracing-config-file={}",
-        home.write("tracing.json", tracing.to_string())?.display()
+        scratch_dir.write("tracing.json", tracing.to_string())?.display()
     )])?;
     cluster.install()?;
     let env = TestEnv::on(cluster, |cluster| {
@@ -101,13 +101,13 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         })
     })?;
     env.cluster.register(&env.gpugate)?;
-    let find = |what: &str, is_it: &dyn Fn(&Span) -> bool| {
+    let find = |what: &str, is_wanted: &dyn Fn(&Span) -> bool| {
         eventually(what, || {
             spans
                 .lock()
                 .unwrap()
                 .iter()
-                .find(|(_, span)| is_it(span))
+                .find(|(_, span)| is_wanted(span))
                 .cloned()
                 .context("not received")
         })
@@ -131,9 +131,9 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         ("decision", "DENY"),
         ("codes", "over_team_quota"),
     ];
-    wanted.iter().for_each(|(key, value)| {
-        assert_contains(&attribute(&review, &format!("gpugate.{key}")), value)
-    });
+    for (key, value) in wanted {
+        assert_contains(&attribute(&review, &format!("gpugate.{key}")), value);
+    }
     assert_contains(&attribute(&review, "k8s.namespace.name"), "traced");
     let (service, _) = find("its parent", &|span| {
         span.span_id == review.parent_span_id && span.trace_id == review.trace_id
@@ -144,6 +144,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         1
     );
     assert!(!env.gpugate.process.log().contains("hunter2"));
+    assert!(!format!("{review:?}").contains("hunter2"));
     let audited = eventually("the audit log", || {
         std::fs::read_to_string(env.cluster.scratch.path("audit.log"))?
             .lines()
@@ -156,46 +157,45 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
     let first = tenant.submit("first", 2, Value::Null)?;
     tenant.running(&first)?;
     let second = tenant.submit("second", 1, Value::Null)?;
-    let held = decision(&tenant.held(&second, "over_team_quota")?);
+    let held = decision_id(&tenant.held(&second, "over_team_quota")?);
     tenant.finish(&first)?;
-    let admitted = decision(&tenant.running(&second)?);
-    let is_seconds = |span: &Span, name: &str| {
+    let admitted = decision_id(&tenant.running(&second)?);
+    let is_of_second_job = |span: &Span, name: &str| {
         span.name == name && attribute(span, "gpugate.name").contains("second")
     };
     let (_, review) = find("its review", &|span| {
-        is_seconds(span, "validate")
+        is_of_second_job(span, "validate")
             && second.annotation("gpugate.dev/traceparent").contains(&hex(&span.trace_id))
     })?;
-    for (name, id) in [("hold", held.text("/id")), ("resume", ""), ("admit", admitted.text("/id"))]
-    {
-        let (_, span) = find(name, &|span| is_seconds(span, name))?;
-        assert!(
-            hex(&span.trace_id).contains(id) && span.links[0].trace_id == review.trace_id,
-            "{span:?}"
-        );
+    // A resume is not a decision, so it has no decision ID to be its trace ID.
+    for (name, id) in [("hold", Some(held)), ("resume", None), ("admit", Some(admitted))] {
+        let (_, span) = find(name, &|span| is_of_second_job(span, name))?;
+        assert_eq!(span.links[0].trace_id, review.trace_id, "{span:?}");
+        if let Some(id) = id {
+            assert_eq!(hex(&span.trace_id), id);
+        }
     }
 
-    // Whatever the alerts, the dashboard and the manual name is served.
+    // Every metric that the alerts or the dashboard use is served.
     tenant.set_budget(json!({"gpuHours": 1000}))?;
     let metrics = eventually("the budget's metrics", || {
-        let metrics = env.gpugate.admin("/metrics")?.body;
-        anyhow::ensure!(metrics.text("").contains("gpugate_budget_limit"));
+        let metrics = env.gpugate.metrics()?;
+        anyhow::ensure!(metrics.contains("gpugate_budget_limit"));
         Ok(metrics)
     })?;
     assert_contains(
-        metrics.text(""),
+        &metrics,
         "gpugate_decisions_total{decision=\"HOLD\",code=\"over_team_quota\"} 1",
     );
-    assert_contains(
-        metrics.text(""),
-        "gpugate_reviews_total{webhook=\"validate\",outcome=\"failed\"} 0",
-    );
+    assert_contains(&metrics, "gpugate_reviews_total{webhook=\"validate\",outcome=\"failed\"} 0");
     let files = ["charts/gpugate/files/alerts.yaml", "charts/gpugate/files/dashboard.json"]
         .map(|file| std::fs::read_to_string(repo(file)).unwrap());
-    for name in
-        regex::Regex::new("gpugate_[a-z_]+")?.find_iter(&files.concat()).map(|name| name.as_str())
-    {
-        assert_contains(metrics.text(""), name.trim_end_matches("_total"));
+    let pattern = regex::Regex::new("gpugate_[a-z_]+")?;
+    for file in &files {
+        assert!(pattern.is_match(file));
+        for name in pattern.find_iter(file) {
+            assert_contains(&metrics, name.as_str().trim_end_matches("_total"));
+        }
     }
     Ok(())
 }
@@ -218,9 +218,8 @@ fn a_collector_that_never_answers_holds_up_no_review() -> Result<()> {
         || gpugate.post("/validate", xtask::samples::review("alice", &job, None).to_string())?.ok();
     ask()?;
     let _hanging = silent.accept()?;
-    (0..30).try_for_each(|_| {
-        ask().map(|answer| {
-            assert_contains(answer.text("/response/status/message"), "over_workload_gpus")
-        })
-    })
+    for _ in 0..30 {
+        assert_contains(ask()?.text("/response/status/message"), "over_workload_gpus");
+    }
+    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::https::Server;
 use xtask::kubelet::{self, PodState};
@@ -14,7 +14,8 @@ use crate::{assert_contains, gpugate};
 pub const MARKUP: &str =
     "<img src=x onerror=\"document.title='owned'\"><script>document.title='owned'</script>";
 
-/// A namespace with one job in each state, and the kubeconfig of someone who can read only that.
+/// Creates a tenant with one job in each state. Also returns the kubeconfig of a user who can read
+/// only that namespace.
 pub fn jobs_in_every_state<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'a>, PathBuf)> {
     let tenant = Tenant::without_queue(
         &env.cluster,
@@ -24,9 +25,9 @@ pub fn jobs_in_every_state<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'
     tenant.add_queue("gpu", samples::cluster_queue(name, &["l4"], 6, &["gpugate"]))?;
     tenant.set_budget(json!({"gpuHours": 100}))?;
     let states = [
-        ("runs", PodState::Running("node")),
-        ("homeless", PodState::Unschedulable(MARKUP)),
-        ("crashes", PodState::Crashing("node", "\u{1b}[2Jout of memory")),
+        ("runs", PodState::Running { node: "node" }),
+        ("unplaced", PodState::Unschedulable { message: MARKUP }),
+        ("crashes", PodState::Crashing { node: "node", message: "\u{1b}[2Jout of memory" }),
     ];
     for (name, state) in states {
         let job = tenant.submit(name, 1, Value::Null)?;
@@ -56,7 +57,7 @@ pub fn jobs_in_every_state<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'
         json!({"roleRef": role, "subjects": [{"kind": "User", "name": name}]}),
     ))?;
     let own = tenant.api.as_user(name);
-    eventually("the tenant's rights", || own.get(&format!("/api/v1/namespaces/{name}/pods")))?;
+    eventually("the tenant's permissions", || own.get(&format!("/api/v1/namespaces/{name}/pods")))?;
     let kubeconfig =
         env.cluster.scratch.write(&format!("{name}.kubeconfig"), own.kubeconfig(name))?;
     Ok((tenant, kubeconfig))
@@ -76,11 +77,11 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
         ),
         ("rayjob/queued", "quota", "queued", "insufficient", "kubectl get workloads -n asker"),
         (
-            "jobs/homeless",
+            "jobs/unplaced",
             "placement",
             "unschedulable",
             "PodScheduled=False: Unschedulable, since 20",
-            "kubectl describe pod homeless-",
+            "kubectl describe pod unplaced-",
         ),
         (
             "Job/crashes",
@@ -133,7 +134,7 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
     let own = gpugate(&["why", "job/held", "--kubeconfig", kubeconfig.to_str().unwrap()], "");
     assert_contains(&own.stdout, "Not allowed   to see ClusterQueue asker");
 
-    // With no right to Workloads, Events still tell of a hold.
+    // A user who may not read Workloads still learns of a hold, from the job's Events.
     env.cluster.grant(
         "asker-jobs",
         &json!([{"apiGroups": ["*"], "resources": ["jobs", "events"], "verbs": ["get", "list"]}]),
@@ -142,9 +143,9 @@ fn each_layer_looks_different_to_an_administrator_and_a_tenant() -> Result<()> {
         env.run_as("asker-jobs", &["why", "job/held", "-nasker", "-ojson"]).json()["state"],
         "held"
     );
-    let blind = env.run_as("stranger", &["why", "job/held", "-nasker"]);
-    assert_eq!(blind.code, 2);
-    assert_contains(&blind.stdout, "You are not allowed to see enough");
+    let forbidden = env.run_as("stranger", &["why", "job/held", "-nasker"]);
+    assert_eq!(forbidden.code, 2);
+    assert_contains(&forbidden.stdout, "You are not allowed to see enough");
 
     let absent = env.run(&["why", "job/nothing", "-nasker"]);
     assert_eq!(absent.code, 2);
@@ -183,7 +184,7 @@ fn a_deployment_is_followed_through_its_pods_to_their_workloads() -> Result<()> 
     })
 }
 
-/// Kueue's visibility API is played by a mock behind the real aggregator.
+/// Kueue's visibility API is a mock behind the real aggregator.
 #[test]
 fn the_place_in_the_queue_is_shown_while_the_visibility_api_answers() -> Result<()> {
     const GROUP: &str = "visibility.kueue.x-k8s.io";
@@ -191,15 +192,22 @@ fn the_place_in_the_queue_is_shown_while_the_visibility_api_answers() -> Result<
     let tenant = Tenant::with_quota(&env.cluster, "line", 0, json!({}))?;
     let workload = tenant.wait(&tenant.submit("third", 1, Value::Null)?, "made", |_| true)?;
     let why = || env.run(&["why", "job/third", "-nline"]).stdout;
-    assert!(!why().contains("Place") && !why().contains("Unreachable"));
+    let wait_for_words = |words: &str| {
+        eventually(words, || {
+            let answer = why();
+            ensure!(answer.contains(words), "{answer}");
+            Ok(answer)
+        })
+    };
+    let without_api = wait_for_words("Waiting for quota")?;
+    assert!(!without_api.contains("Place") && !without_api.contains("Unreachable"));
 
     let pending = json!({"items": [{"metadata": {"name": workload.name()}, "positionInLocalQueue": 2, "positionInClusterQueue": 6}]});
     let mock = Server::start(&env.cluster.pki, move |request, _| {
-        match request.contains("/namespaces/line/localqueues/gpu/pendingworkloads") {
-            true => pending.clone(),
-            false => {
-                json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": format!("{GROUP}/v1beta2"), "resources": []})
-            }
+        if request.contains("/namespaces/line/localqueues/gpu/pendingworkloads") {
+            pending.clone()
+        } else {
+            json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": format!("{GROUP}/v1beta2"), "resources": []})
         }
     })?;
     let service = json!({"name": "visibility", "namespace": "default"});
@@ -209,11 +217,9 @@ fn the_place_in_the_queue_is_shown_while_the_visibility_api_answers() -> Result<
         "service": merged(service, &json!({"port": mock.port})),
     });
     tenant.api.create(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": format!("v1beta2.{GROUP}")}, "spec": spec}))?;
-    let says = |words: &str| {
-        eventually(words, || Some(why()).filter(|out| out.contains(words)).context(why()))
-    };
-    says("3 in its LocalQueue, 7 in the ClusterQueue")?;
+
+    assert_contains(&wait_for_words("3 in its LocalQueue, 7 in the ClusterQueue")?, "Place");
     drop(mock);
-    assert_contains(&says("Unreachable   Kueue's visibility API")?, "Waiting for quota");
+    assert_contains(&wait_for_words("Unreachable   Kueue's visibility API")?, "Waiting for quota");
     Ok(())
 }

@@ -1,21 +1,27 @@
-//! Watching what becomes of a job, and playing its absent controller.
+//! Helpers that submit jobs, wait for the states of their Workloads, and finish them.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::samples::{self, GPU};
-use xtask::{ValueExt, eventually, merged};
+use xtask::{ValueExt, eventually, kubelet, merged};
 
 use super::Tenant;
 
+/// gpugate's decision annotation on a Workload, or null if it has none.
 pub fn decision(workload: &Value) -> Value {
-    serde_json::from_str(workload.annotation("gpugate.dev/decision")).unwrap_or_default()
+    match workload.annotation("gpugate.dev/decision") {
+        "" => Value::Null,
+        text => serde_json::from_str(text).unwrap(),
+    }
 }
 
+pub fn decision_id(workload: &Value) -> String {
+    decision(workload)["id"].as_str().unwrap().to_owned()
+}
+
+/// The state of the Workload's first admission check.
 pub fn check_state(workload: &Value) -> &str {
     workload.text("/status/admissionChecks/0/state")
 }
@@ -30,13 +36,20 @@ pub fn is_held(workload: &Value) -> bool {
         && workload["spec"]["active"] == false
 }
 
-/// Long enough for a wrong write to show, if one were coming.
+/// The GPUs that Kueue has assigned to the Workload.
+pub fn assigned_gpus(workload: &Value) -> u64 {
+    let sets = workload.items("/status/admission/podSetAssignments").iter();
+    let counts = sets.filter_map(|set| set["resourceUsage"][GPU].as_str());
+    counts.map(|count| count.parse::<u64>().unwrap()).sum()
+}
+
+/// Sleeps long enough for a wrong write to show. Call it before asserting that nothing happened.
 pub fn settle() {
     std::thread::sleep(Duration::from_secs(3));
 }
 
 impl<'a> Tenant<'a> {
-    /// With a ClusterQueue of its own behind its LocalQueue `gpu`, which its policy makes the default.
+    /// Creates a tenant with its own ClusterQueue, behind a default LocalQueue named `gpu`.
     pub fn with_quota(
         cluster: &'a xtask::cluster::Cluster,
         name: &str,
@@ -63,6 +76,7 @@ impl<'a> Tenant<'a> {
         self.set_policy(merged(json!({"queue": {"default": "gpu"}}), &spec))
     }
 
+    /// Patches the spec of the tenant's ClusterQueue.
     pub fn change_queue(&self, spec: Value) -> Result<()> {
         self.api
             .patch(
@@ -72,6 +86,7 @@ impl<'a> Tenant<'a> {
             .map(drop)
     }
 
+    /// Creates a Job in the queue `gpu`, with this merge patch applied.
     pub fn submit(&self, name: &str, gpus: u64, patch: Value) -> Result<Value> {
         let job = merged(
             self.workload("Job", name, gpus),
@@ -84,8 +99,13 @@ impl<'a> Tenant<'a> {
         self.api.list(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{}/workloads", self.name))
     }
 
-    /// A Workload of this job, once one is as wanted.
-    pub fn wait(&self, job: &Value, what: &str, is_so: impl Fn(&Value) -> bool) -> Result<Value> {
+    /// Waits until one of the job's Workloads satisfies `is_wanted`, and returns it.
+    pub fn wait(
+        &self,
+        job: &Value,
+        what: &str,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Value> {
         eventually(&format!("{} to be {what}", job.name()), || {
             let mut own = self.workloads()?;
             own.retain(|workload| {
@@ -102,10 +122,11 @@ impl<'a> Tenant<'a> {
                     )
                 })
                 .collect::<String>();
-            own.into_iter().find(&is_so).context(seen)
+            own.into_iter().find(&is_wanted).context(seen)
         })
     }
 
+    /// Waits until the job is allowed, admitted and unsuspended, and returns its Workload.
     pub fn running(&self, job: &Value) -> Result<Value> {
         let workload = self.wait(job, "running", |w| {
             is_running(w) && check_state(w) == "Ready" && !decision(w).is_null()
@@ -116,11 +137,12 @@ impl<'a> Tenant<'a> {
         })
     }
 
-    /// Held for this reason, with no quota kept.
+    /// Waits until the job is held with this code and has no quota, and returns its Workload.
     pub fn held(&self, job: &Value, code: &str) -> Result<Value> {
         let workload = self
             .wait(job, "held", |w| is_held(w) && decision(w)["code"] == code && w.is("Evicted"))?;
         assert!(workload.text("/status/admissionChecks/0/message").starts_with(code));
+        // Kueue clears the reservation of a LeaderWorkerSet only once it has pods, and here it has none.
         if job["kind"] != "LeaderWorkerSet" {
             self.wait(job, "without quota", |w| is_held(w) && !w.is("QuotaReserved"))?;
             assert_eq!(self.api.reread(job)?["spec"]["suspend"], true);
@@ -128,6 +150,7 @@ impl<'a> Tenant<'a> {
         Ok(workload)
     }
 
+    /// Waits until the check has rejected the job with this code, and returns its Workload.
     pub fn rejected(&self, job: &Value, code: &str) -> Result<Value> {
         let workload = self.wait(job, "rejected", |w| {
             check_state(w) == "Rejected" && w.is("Evicted") && w["spec"]["active"] == false
@@ -141,7 +164,7 @@ impl<'a> Tenant<'a> {
         Ok(workload)
     }
 
-    /// The message of gpugate's Event on the job.
+    /// Waits for gpugate's Event with this reason on the job, and returns its message.
     pub fn event(&self, job: &Value, reason: &str) -> Result<String> {
         eventually(reason, || {
             let selector = format!(
@@ -156,44 +179,16 @@ impl<'a> Tenant<'a> {
         })
     }
 
-    /// As the Job controller would.
-    pub fn finish(&self, job: &Value) -> Result<()> {
-        let time = format!("{:.0}", jiff::Timestamp::now());
-        let conditions =
-            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
-        self.api
-            .patch_status(
-                job,
-                &json!({"startTime": time, "completionTime": time, "conditions": conditions}),
-            )
-            .map(drop)
+    /// Waits until Kueue has admitted each job, whether or not gpugate took part.
+    pub fn all_admitted(&self, jobs: &[Value]) -> Result<()> {
+        for job in jobs {
+            self.wait(job, "running", is_running)?;
+        }
+        Ok(())
     }
 
-    /// The most GPUs that have been cleared to run at once, over every change from now on.
-    pub fn watch_peak(&self) -> Result<Arc<AtomicU64>> {
-        let events = self
-            .api
-            .watch(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{}/workloads", self.name))?;
-        let peak = Arc::new(AtomicU64::new(0));
-        let seen = Arc::clone(&peak);
-        std::thread::spawn(move || {
-            let mut cleared: HashMap<String, u64> = HashMap::new();
-            for event in events {
-                let workload = &event["object"];
-                let counts = event["type"] != "DELETED"
-                    && (check_state(workload) == "Ready" || workload.is("Admitted"))
-                    && !workload.is("Evicted")
-                    && !workload.is("Finished");
-                let sets =
-                    workload.items("/status/admission/podSetAssignments").iter().filter(|_| counts);
-                cleared.insert(
-                    workload.name().to_owned(),
-                    sets.filter_map(|set| set["resourceUsage"][GPU].text("").parse::<u64>().ok())
-                        .sum(),
-                );
-                seen.fetch_max(cleared.values().sum(), Ordering::Relaxed);
-            }
-        });
-        Ok(peak)
+    /// Marks a Job as complete, as the Job controller would.
+    pub fn finish(&self, job: &Value) -> Result<()> {
+        kubelet::finish_job(self.api, job)
     }
 }

@@ -3,6 +3,8 @@
 mod real;
 mod stand_in;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
@@ -20,13 +22,19 @@ pub enum AdmissionGates {
     Off,
 }
 
+/// The real Kueue manager that `KUEUE_BIN` names, if it is set.
+pub fn real_binary() -> Option<PathBuf> {
+    std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// A running Kueue, which stops when it is dropped.
 pub enum Kueue {
     Real(Box<Process>),
     StandIn(stand_in::StandIn),
 }
 
 impl Kueue {
-    /// Installs the CRDs, starts it, and returns once its webhook suspends queued jobs.
+    /// Installs the CRDs, starts Kueue, and returns once its webhook suspends queued jobs.
     pub fn start(cluster: &Cluster) -> Result<Self> {
         Self::start_with(cluster, AdmissionGates::On)
     }
@@ -36,8 +44,8 @@ impl Kueue {
         cluster.install_third_party_crds()?;
         cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
         cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
-        let mut kueue = match std::env::var_os("KUEUE_BIN").filter(|path| !path.is_empty()) {
-            Some(binary) => Self::Real(real::start(cluster, binary.as_ref(), gates)?.into()),
+        let mut kueue = match real_binary() {
+            Some(binary) => Self::Real(real::start(cluster, &binary, gates)?.into()),
             None => Self::StandIn(stand_in::StandIn::start(cluster, gates)?),
         };
         let metadata =
@@ -55,16 +63,6 @@ impl Kueue {
             Ok(())
         })?;
         Ok(kueue)
-    }
-
-    /// Whether it makes Workloads for this kind. The stand-in only suspends or gates the others.
-    pub fn queues(&self, kind: &str) -> bool {
-        match self {
-            Self::Real(_) => !["JAXJob", "CronJob", "RayCronJob"].contains(&kind),
-            Self::StandIn(_) => {
-                samples::KINDS.contains(&kind) || ["Pod", "Deployment"].contains(&kind)
-            }
-        }
     }
 
     pub fn describe(&self) -> &'static str {

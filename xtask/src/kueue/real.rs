@@ -1,7 +1,7 @@
 //! A real Kueue manager beside the API server.
 //!
-//! Without its own certificate management it insists on a key pair in `/etc/kueue/metrics/certs`,
-//! even with metrics off. That is outside our scratch folder, so whoever sets `KUEUE_BIN` puts it there.
+//! With its own certificate management off, Kueue requires a key pair in `/etc/kueue/metrics/certs`,
+//! even with metrics off. That is outside the scratch folder, so whoever sets `KUEUE_BIN` provides it.
 
 use std::path::Path;
 use std::process::Command;
@@ -42,7 +42,7 @@ pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<
         "deployment",
         "statefulset",
     ];
-    // All but JAXJob, which stands for a kind that Kueue has not enabled.
+    // JAXJob is left out, so that the tests have a kind that Kueue has not enabled.
     if cluster.admin.get("/apis/kubeflow.org/v1").is_ok() {
         frameworks.extend([
             "ray.io/rayservice",
@@ -63,7 +63,7 @@ pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<
         "health": {"healthProbeBindAddress": format!("127.0.0.1:{}", free_port()?)},
         "metrics": {"bindAddress": "0"},
         "clientConnection": {"qps": 300, "burst": 500},
-    "leaderElection": {"leaderElect": false},
+        "leaderElection": {"leaderElect": false},
         "internalCertManagement": {"enable": false},
         "controller": {"groupKindConcurrency": {"Job.batch": 5, "Workload.kueue.x-k8s.io": 10}},
         "integrations": {"frameworks": frameworks},
@@ -76,7 +76,7 @@ pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<
         .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
     let process = Process::start(command, &cluster.scratch.path("kueue.log"))?;
 
-    // Last first: the caller knows that both are in force once the mutating one is.
+    // The mutating configuration is applied last, so both are in effect once the caller sees it work.
     for configuration in read_yaml(&upstream.join("kueue/webhooks.yaml"))?.into_iter().rev() {
         let name = json!({"metadata": {"name": format!("kueue-{}", configuration.name())}});
         let url = format!("https://127.0.0.1:{port}");

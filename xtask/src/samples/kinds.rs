@@ -1,4 +1,4 @@
-//! An object of each kind around one pod template, and the way back from it.
+//! Builds an object of each kind around a pod template, and reads that template back.
 
 use serde_json::{Value, json};
 
@@ -6,9 +6,10 @@ use super::{GPU, template as plain};
 use crate::{ValueExt, merged};
 
 /// An object of this kind whose only accelerated pod is one of `template`. It spells out the
-/// defaults that Kueue's webhook would otherwise write as invalid zeros, with no operator to set them.
+/// defaults that Kueue's webhook would otherwise write as invalid zeros, since no operator runs
+/// to set them.
 pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
-    let once = merged(json!({"spec": {"restartPolicy": "Never"}}), template);
+    let never_restarted = merged(json!({"spec": {"restartPolicy": "Never"}}), template);
     let ray = json!({
         "headGroupSpec": {"rayStartParams": {}, "template": plain("ghcr.io/acme/ray:1", 0)},
         "workerGroupSpecs": [{"groupName": "main", "replicas": 1, "rayStartParams": {}, "scaleStrategy": {}, "template": template}],
@@ -19,14 +20,14 @@ pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
     let (version, spec) = match kind {
         "Pod" => {
             let metadata = merged(metadata.clone(), template.at("/metadata"));
-            return json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": once.at("/spec")});
+            return json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": never_restarted.at("/spec")});
         }
-        "CronJob" => {
-            ("batch/v1", json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": once}}}))
-        }
+        "CronJob" => (
+            "batch/v1",
+            json!({"schedule": "@daily", "jobTemplate": {"spec": {"template": never_restarted}}}),
+        ),
         "JobSet" => {
-            let job =
-                json!({"name": "main", "replicas": 1, "template": {"spec": {"template": once}}});
+            let job = json!({"name": "main", "replicas": 1, "template": {"spec": {"template": never_restarted}}});
             ("jobset.x-k8s.io/v1alpha2", json!({"replicatedJobs": [job]}))
         }
         "RayJob" => ("ray.io/v1", ray_job),
@@ -78,12 +79,12 @@ pub fn workload(kind: &str, metadata: &Value, template: &Value) -> Value {
             });
             ("sparkoperator.k8s.io/v1beta2", spec)
         }
-        "Job" => ("batch/v1", json!({"template": once})),
+        "Job" => ("batch/v1", json!({"template": never_restarted})),
         _ => {
             let version = if kind == "MPIJob" { "kubeflow.org/v2beta1" } else { "kubeflow.org/v1" };
             (
                 version,
-                json!({"runPolicy": {}, replica_specs(kind): {"Worker": {"replicas": 1, "template": once}}}),
+                json!({"runPolicy": {}, replica_specs(kind): {"Worker": {"replicas": 1, "template": never_restarted}}}),
             )
         }
     };
@@ -102,7 +103,7 @@ pub fn runtime() -> Value {
     json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "ClusterTrainingRuntime", "metadata": {"name": "torch"}, "spec": spec})
 }
 
-/// What a [`workload`] now says of its accelerated pods, as a pod template.
+/// The template of the GPU pods in an object that [`workload`] built, with any later changes.
 pub fn pods_of(object: &Value) -> Value {
     let pointer = match object.text("/kind") {
         "Pod" => "",

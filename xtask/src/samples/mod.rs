@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 pub use self::kinds::{pods_of, runtime, workload};
 use crate::merged;
 
+/// The kinds that a test covers unless it names others.
 pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
 pub const ALL_KINDS: [&str; 20] = [
     "Job",
@@ -53,7 +54,7 @@ pub fn budget(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "gpugate.dev/v1alpha1", "kind": "GPUBudget", "metadata": {"name": name}, "spec": spec})
 }
 
-/// For these namespaces, and far from expiry unless `spec` says otherwise.
+/// An exception for this namespace. It is far from expiry unless `spec` says otherwise.
 pub fn exception(name: &str, namespace: &str, spec: &Value) -> Value {
     let spec = merged(
         json!({"namespaces": [namespace], "reason": "a test", "expires": "2999-01-01T00:00:00Z"}),
@@ -66,6 +67,7 @@ pub fn namespace(name: &str, labels: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
 }
 
+/// An object of one of Kueue's kinds.
 pub fn kueue(kind: &str, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
@@ -75,7 +77,7 @@ pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {
     merged(queue, &json!({"metadata": {"namespace": namespace}}))
 }
 
-/// With `gpus` of each flavor, ample CPU and memory, and these checks.
+/// A ClusterQueue with `gpus` of each flavor, ample CPU and memory, and these checks.
 pub fn cluster_queue(name: &str, flavors: &[&str], gpus: u64, checks: &[&str]) -> Value {
     let quota = |name: &str, amount: String| json!({"name": name, "nominalQuota": amount});
     let resources = [
@@ -94,7 +96,7 @@ pub fn cluster_queue(name: &str, flavors: &[&str], gpus: u64, checks: &[&str]) -
     kueue("ClusterQueue", name, &merged(spec, &json!({"admissionChecksStrategy": strategy})))
 }
 
-/// The review that an API server would send.
+/// The AdmissionReview that an API server would send.
 pub fn review(user: &str, object: &Value, old: Option<&Value>) -> Value {
     use crate::ValueExt;
     let (group, version) = object.text("/apiVersion").split_once('/').unwrap_or(("", "v1"));

@@ -13,7 +13,7 @@ use super::state::{ClusterState, Phase, decision};
 use super::stored::{self, StoredJournal};
 use crate::api::Api;
 use crate::samples::{self, MODEL, QUEUE};
-use crate::{ValueExt, eventually, kueue, merged};
+use crate::{ValueExt, eventually, kubelet, kueue, merged};
 
 /// The annotation in which a job notes when its last change of size was over.
 pub const RESIZED_AT: &str = "example.com/resized-at";
@@ -267,12 +267,7 @@ impl Scenario<'_> {
     }
 
     fn finish(&self, job: &Value) -> Result<()> {
-        // The Job controller would write this status.
-        let now = format!("{:.0}", Timestamp::now());
-        let conditions =
-            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
-        let status = json!({"startTime": now, "completionTime": now, "conditions": conditions});
-        self.api.patch_status(job, &status)?;
+        kubelet::finish_job(self.api, job)?;
         self.wait_for(job, Phase::Finished)?;
         Ok(())
     }

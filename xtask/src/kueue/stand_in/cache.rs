@@ -1,5 +1,5 @@
-//! A copy of the objects that Kueue reads, and writes that keep it current. A write that fails is
-//! simply made again on the next round.
+//! A cache of the objects that Kueue reads, kept current by watches and by the replies to its own
+//! writes. A write that fails is made again in the next round.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ const WATCHED: [&str; 11] = [
 pub struct Cache {
     api: Api,
     events: Receiver<Value>,
-    /// By kind, namespace and name.
+    /// The objects, by kind, namespace and name.
     objects: BTreeMap<[String; 3], Arc<Value>>,
 }
 
@@ -39,14 +39,13 @@ impl Cache {
         for path in WATCHED {
             let (api, sender, is_stopped) = (api.clone(), sender.clone(), Arc::clone(is_stopped));
             std::thread::spawn(move || {
+                let root = if path.starts_with("v1/") { "api" } else { "apis" };
                 while !is_stopped.load(Ordering::Relaxed) {
-                    api.watch(&format!(
-                        "/{}/{path}",
-                        if path.starts_with("v1/") { "api" } else { "apis" }
-                    ))
-                    .into_iter()
-                    .flatten()
-                    .for_each(|event| drop(sender.send(event)));
+                    for event in api.watch(&format!("/{root}/{path}")).into_iter().flatten() {
+                        if sender.send(event).is_err() {
+                            return;
+                        }
+                    }
                     std::thread::sleep(Duration::from_millis(200));
                 }
             });
@@ -54,13 +53,15 @@ impl Cache {
         Self { api, events, objects: BTreeMap::new() }
     }
 
-    /// Waits briefly for news, then takes all that there is.
+    /// Waits briefly for a watch event, then applies all that have arrived.
     pub fn catch_up(&mut self) {
         let first = self.events.recv_timeout(Duration::from_millis(500));
         for event in first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>() {
-            match event.text("/type") {
-                "DELETED" => drop(self.objects.remove(&key(event.at("/object")))),
-                _ => self.learn(event.at("/object").clone()),
+            let object = event.at("/object");
+            if event.text("/type") == "DELETED" {
+                self.objects.remove(&key(object));
+            } else {
+                self.store_if_newer(object.clone());
             }
         }
     }
@@ -78,7 +79,7 @@ impl Cache {
     }
 
     pub fn create(&mut self, object: &Value) {
-        self.keep(self.api.try_create(object));
+        self.store_reply(self.api.try_create(object));
     }
 
     pub fn delete(&mut self, object: &Value) {
@@ -86,27 +87,33 @@ impl Cache {
         self.objects.remove(&key(object));
     }
 
-    /// Only if the object is still as we saw it.
+    /// Patches the object, unless it has changed since it was cached. Returns whether that worked.
     pub fn patch(&mut self, object: &Value, mut patch: Value) -> bool {
         json_patch::merge(
             &mut patch,
             &json!({"metadata": {"resourceVersion": object.at("/metadata/resourceVersion")}}),
         );
-        self.keep(self.api.try_patch(object, &patch))
+        self.store_reply(self.api.try_patch(object, &patch))
     }
 
+    /// Replaces the status, unless the object has changed. Returns whether that worked.
     pub fn put_status(&mut self, object: &Value) -> bool {
-        self.keep(self.api.send("PUT", &format!("{}/status", path_of(object)), object))
+        self.store_reply(self.api.send("PUT", &format!("{}/status", path_of(object)), object))
     }
 
-    fn keep(&mut self, reply: anyhow::Result<Reply>) -> bool {
-        if let Some(invalid) = reply.as_ref().ok().filter(|reply| reply.code == 422) {
-            eprintln!("stand-in for Kueue: {}", invalid.body.text("/message"));
+    /// Caches the object that a write returned. Returns whether the write succeeded.
+    fn store_reply(&mut self, reply: anyhow::Result<Reply>) -> bool {
+        let Ok(reply) = reply else { return false };
+        // An invalid object is a bug in the stand-in, which no retry can fix.
+        if reply.code == 422 {
+            eprintln!("stand-in for Kueue: {}", reply.body.text("/message"));
         }
-        reply.and_then(Reply::ok).map(|object| self.learn(object)).is_ok()
+        let Ok(object) = reply.ok() else { return false };
+        self.store_if_newer(object);
+        true
     }
 
-    fn learn(&mut self, object: Value) {
+    fn store_if_newer(&mut self, object: Value) {
         let version = |object: &Value| object.text("/metadata/resourceVersion").parse::<u64>().ok();
         if self.objects.get(&key(&object)).is_none_or(|known| version(known) < version(&object)) {
             self.objects.insert(key(&object), Arc::new(object));

@@ -1,4 +1,4 @@
-//! Kueue's job reconcilers: a Workload for each queued job, and the job kept in step with it.
+//! Kueue's job reconcilers, which make a Workload for each queued job and keep the two in step.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -44,20 +44,20 @@ pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
             continue;
         }
         if job.text("/kind") == "LeaderWorkerSet" {
-            groups(cache, &job, &workloads);
+            reconcile_leader_worker_set(cache, &job, &workloads);
             continue;
         }
-        let made = workloads.len();
+        let next_index = workloads.len();
         workloads.retain(|workload| !workload.is("Finished"));
         match workloads.as_slice() {
             [] if job.is("Complete") => {}
-            [] => cache.create(&workload_for(cache, &job, made)),
-            [workload] => follow(cache, &job, workload, made),
-            // A larger slice is waiting for quota.
+            [] => cache.create(&workload_for(cache, &job, next_index)),
+            [workload] => sync_job(cache, &job, workload, next_index),
+            // An elastic job has two Workloads while the larger one waits for quota.
             _ => {}
         }
     }
-    // What the garbage collector would do.
+    // No garbage collector runs, so delete the Workloads whose owners are gone.
     for workload in by_owner.values().flatten() {
         let owner = workload.at("/metadata/ownerReferences/0");
         if cache
@@ -69,9 +69,10 @@ pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
     }
 }
 
-/// With no pods to stop, an evicted group never loses `QuotaReserved`.
-fn groups(cache: &mut Cache, job: &Value, workloads: &[Arc<Value>]) {
-    for index in workloads.len()..number(job, "/spec/replicas") as usize {
+/// Makes one Workload for each replica. No pods exist here, so an evicted one never loses
+/// `QuotaReserved`, just as in Kueue.
+fn reconcile_leader_worker_set(cache: &mut Cache, job: &Value, workloads: &[Arc<Value>]) {
+    for index in workloads.len()..count_at(job, "/spec/replicas") as usize {
         cache.create(&workload_for(cache, job, index));
     }
     for workload in workloads {
@@ -79,10 +80,11 @@ fn groups(cache: &mut Cache, job: &Value, workloads: &[Arc<Value>]) {
     }
 }
 
-fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
-    let wanted = workload_for(cache, job, made);
+/// Takes one step to bring a job and its Workload into agreement.
+fn sync_job(cache: &mut Cache, job: &Value, workload: &Value, next_index: usize) {
+    let wanted = workload_for(cache, job, next_index);
     let counts = |w: &Value| {
-        w.items("/spec/podSets").iter().map(|set| number(set, "/count")).collect::<Vec<_>>()
+        w.items("/spec/podSets").iter().map(|set| count_at(set, "/count")).collect::<Vec<_>>()
     };
     let limit = "/spec/maximumExecutionTimeSeconds";
     let (is_suspended, has_quota) = (
@@ -94,6 +96,8 @@ fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
     let is_growing = is_elastic && has_quota && !is_suspended && !workload.is("Evicted");
     let is_partial = !workload.at("/spec/podSets/0/minCount").is_null() && has_quota;
 
+    let has_changed = counts(&wanted) != counts(workload) || wanted.at(limit) != workload.at(limit);
+
     if job.is("Complete") {
         cache.put_status(&with_condition(
             workload.clone(),
@@ -102,9 +106,9 @@ fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
             "Succeeded",
             "Job finished",
         ));
-    } else if !is_partial
-        && (counts(&wanted) != counts(workload) || wanted.at(limit) != workload.at(limit))
-    {
+        return;
+    }
+    if has_changed && !is_partial {
         if !has_quota || (is_elastic && counts(&wanted) < counts(workload)) {
             cache.patch(workload, json!({"spec": {"podSets": wanted.at("/spec/podSets"), "maximumExecutionTimeSeconds": wanted.at(limit)}}));
         } else if is_elastic {
@@ -113,12 +117,19 @@ fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
         } else if is_suspended || cache.patch(job, json!({"spec": {"suspend": true}})) {
             cache.delete(workload);
         }
-    } else if copy_gate(cache, job, workload) || reclaim(cache, job, workload) {
-    } else if should_run == is_suspended && !is_growing {
-        match (job.text("/kind"), should_run) {
-            ("Pod", true) => drop(cache.patch(job, json!({"spec": {"schedulingGates": null}}))),
-            ("Pod", false) => cache.delete(job),
-            _ => drop(cache.patch(job, json!({"spec": {"suspend": !should_run}}))),
+        return;
+    }
+    if copy_gate(cache, job, workload) || report_reclaimable_pods(cache, job, workload) {
+        return;
+    }
+    if should_run == is_suspended && !is_growing {
+        if job.text("/kind") != "Pod" {
+            cache.patch(job, json!({"spec": {"suspend": !should_run}}));
+        } else if should_run {
+            cache.patch(job, json!({"spec": {"schedulingGates": null}}));
+        } else {
+            // A pod cannot be suspended.
+            cache.delete(job);
         }
     } else if workload.is("Evicted") && has_quota {
         release_quota(cache, workload);
@@ -128,7 +139,9 @@ fn follow(cache: &mut Cache, job: &Value, workload: &Value, made: usize) {
 /// Ends an eviction, once the pods have been stopped.
 pub fn release_quota(cache: &mut Cache, workload: &Value) {
     let reason = workload.condition("Evicted").text("/reason").to_owned();
-    let used = time_used(workload).filter(|_| !reason.ends_with("MaximumExecutionTimeExceeded"));
+    // Kueue forgets the time used when it stops a Workload for reaching its limit.
+    let used =
+        if reason.ends_with("MaximumExecutionTimeExceeded") { None } else { time_used(workload) };
     let mut cleared = with_status(
         workload.clone(),
         &json!({"admission": null, "accumulatedPastExecutionTimeSeconds": used}),
@@ -144,26 +157,30 @@ pub fn release_quota(cache: &mut Cache, workload: &Value) {
     ));
 }
 
+/// Copies the job's admission gates to its Workload. Returns whether the Workload changed.
 fn copy_gate(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
     let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
     job.annotation(GATE) != workload.annotation(GATE)
         && cache.patch(workload, json!({"metadata": {"annotations": {GATE: gates}}}))
 }
 
-fn reclaim(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
+/// Records the pods that a Job no longer needs. Returns whether the Workload changed.
+fn report_reclaimable_pods(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
     let Some(done) = job.at("/status/succeeded").as_u64() else { return false };
-    let spare = number(job, "/spec/parallelism")
-        .saturating_sub(number(job, "/spec/completions").saturating_sub(done));
+    let spare = count_at(job, "/spec/parallelism")
+        .saturating_sub(count_at(job, "/spec/completions").saturating_sub(done));
     let pods = json!([{"name": "main", "count": spare}]);
     spare > 0
         && *workload.at("/status/reclaimablePods") != pods
         && cache.put_status(&with_status(workload.clone(), &json!({"reclaimablePods": pods})))
 }
 
-fn number(object: &Value, pointer: &str) -> u64 {
+/// The count at this pointer, which defaults to 1.
+fn count_at(object: &Value, pointer: &str) -> u64 {
     object.at(pointer).as_u64().unwrap_or(1)
 }
 
+/// The Workload that Kueue would make for this job. `index` keeps the names of several apart.
 fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
     let kind = job.text("/kind");
     let name =
@@ -192,7 +209,7 @@ fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
 pub fn pod_sets(job: &Value) -> Vec<Value> {
     let set = |name: &str, count: u64, template: &Value| json!({"name": name, "count": count, "template": template});
     let at_once = |spec: &Value| {
-        number(spec, "/parallelism").min(spec.at("/completions").as_u64().unwrap_or(u64::MAX))
+        count_at(spec, "/parallelism").min(spec.at("/completions").as_u64().unwrap_or(u64::MAX))
     };
     let spec = job.at("/spec");
     match job.text("/kind") {
@@ -200,7 +217,7 @@ pub fn pod_sets(job: &Value) -> Vec<Value> {
             let entry = |e: &Value| {
                 set(
                     e.text("/name"),
-                    number(e, "/replicas") * at_once(e.at("/template/spec")),
+                    count_at(e, "/replicas") * at_once(e.at("/template/spec")),
                     e.at("/template/spec/template"),
                 )
             };
@@ -210,7 +227,7 @@ pub fn pod_sets(job: &Value) -> Vec<Value> {
             let head = spec.at("/rayClusterSpec/headGroupSpec/template");
             let groups = spec.items("/rayClusterSpec/workerGroupSpecs").iter();
             let workers = groups.map(|group| {
-                set(group.text("/groupName"), number(group, "/replicas"), group.at("/template"))
+                set(group.text("/groupName"), count_at(group, "/replicas"), group.at("/template"))
             });
             let submitter =
                 set("submitter", 1, &samples::template(head.text("/spec/containers/0/image"), 0));
@@ -223,14 +240,15 @@ pub fn pod_sets(job: &Value) -> Vec<Value> {
         )],
         "LeaderWorkerSet" => vec![set(
             "main",
-            number(spec, "/leaderWorkerTemplate/size"),
+            count_at(spec, "/leaderWorkerTemplate/size"),
             spec.at("/leaderWorkerTemplate/workerTemplate"),
         )],
         _ => {
-            let least = job.annotation("kueue.x-k8s.io/job-min-parallelism").parse::<u64>().ok();
+            let min_count =
+                job.annotation("kueue.x-k8s.io/job-min-parallelism").parse::<u64>().ok();
             vec![merged(
                 set("main", at_once(spec), spec.at("/template")),
-                &json!({"minCount": least}),
+                &json!({"minCount": min_count}),
             )]
         }
     }

@@ -1,7 +1,7 @@
 //! As much of Kueue as the tests need, against the real API server.
 //!
-//! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ,
-//! this is wrong.
+//! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ, the
+//! stand-in is wrong.
 
 mod cache;
 mod jobs;
@@ -29,10 +29,8 @@ impl StandIn {
     pub fn start(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
-        let (mut cache, stop) = (
-            Cache::start(cluster.admin.as_user(super::USER), &is_stopped),
-            Arc::clone(&is_stopped),
-        );
+        let mut cache = Cache::start(cluster.admin.as_user(super::USER), &is_stopped);
+        let stop = Arc::clone(&is_stopped);
         std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
                 cache.catch_up();
@@ -40,7 +38,7 @@ impl StandIn {
                 pod_groups::reconcile(&mut cache);
                 workloads::reconcile(&mut cache);
                 scheduler::schedule(&mut cache);
-                scheduler::report(&mut cache);
+                scheduler::report_reservations(&mut cache);
             }
         });
         Ok(Self { is_stopped, _webhook })

@@ -22,7 +22,7 @@ pub fn reconcile(cache: &mut Cache) {
     for workload in cache.all("Workload") {
         let key = (workload.text("/metadata/namespace").to_owned(), workload.name().to_owned());
         if is_group_workload(&workload) {
-            follow(cache, &groups.remove(&key).unwrap_or_default(), &workload);
+            sync_group(cache, &groups.remove(&key).unwrap_or_default(), &workload);
         }
     }
     for ((namespace, name), pods) in groups {
@@ -36,7 +36,7 @@ pub fn is_group_workload(workload: &Value) -> bool {
     workload.annotation("kueue.x-k8s.io/is-group-workload") == "true"
 }
 
-fn follow(cache: &mut Cache, pods: &[Arc<Value>], workload: &Value) {
+fn sync_group(cache: &mut Cache, pods: &[Arc<Value>], workload: &Value) {
     let (gated, started): (Vec<_>, Vec<_>) =
         pods.iter().partition(|pod| !pod.items("/spec/schedulingGates").is_empty());
     let limit = workload.at("/spec/maximumExecutionTimeSeconds").as_u64();

@@ -1,4 +1,5 @@
-//! Kueue's scheduler, for one resource: quota, flavors and preemption. It never asks a check.
+//! Kueue's scheduler, for one resource: quota, flavors and preemption. It reserves quota before
+//! any admission check has answered, as Kueue does.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use super::state::{check_in, evicted, is_active, with_condition, with_status};
 use crate::ValueExt;
 use crate::samples::{GATE, GPU};
 
+/// The ClusterQueue behind the Workload's LocalQueue.
 pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
     let local = cache.get(
         "LocalQueue",
@@ -19,6 +21,7 @@ pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
     cache.get("ClusterQueue", "", local.text("/spec/clusterQueue"))
 }
 
+/// Tries to reserve quota for each queued Workload, by priority and then by age.
 pub fn schedule(cache: &mut Cache) {
     let is_queued = |w: &Arc<Value>| {
         is_active(w)
@@ -50,23 +53,23 @@ pub fn schedule(cache: &mut Cache) {
                     .is_some_and(|check| check.is("Active"))
             });
         let is_refused = check_in(&workload, "Retry").or(check_in(&workload, "Rejected")).is_some();
-        if !(is_ready && !is_refused && reserve(cache, &queue, &workload))
-            && queue.text("/spec/queueingStrategy") == "StrictFIFO"
-        {
+        let is_reserved = is_ready && !is_refused && reserve(cache, &queue, &workload);
+        if !is_reserved && queue.text("/spec/queueingStrategy") == "StrictFIFO" {
             blocked.push(queue.name().to_owned());
         }
     }
 }
 
-/// What each ClusterQueue has reserved.
-pub fn report(cache: &mut Cache) {
+/// Writes each ClusterQueue's reserved quota to its status.
+pub fn report_reservations(cache: &mut Cache) {
     let workloads = cache.all("Workload");
     for queue in cache.all("ClusterQueue") {
         let reservation = |flavor: &Value| {
             let holders = workloads.iter().filter(|w| {
                 w.text("/status/admission/clusterQueue") == queue.name() && !w.is("Finished")
             });
-            let total: u64 = holders.map(|holder| held(holder, flavor.text("/name"))).sum();
+            let total: u64 =
+                holders.map(|holder| reserved_gpus(holder, flavor.text("/name"))).sum();
             json!({"name": flavor.at("/name"), "resources": [{"name": GPU, "total": total.to_string()}]})
         };
         let reserved: Value =
@@ -84,13 +87,14 @@ pub fn report(cache: &mut Cache) {
     }
 }
 
+/// Reserves quota on the first flavor that fits, or else preempts. Returns whether it reserved.
 fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
     let namespace = workload.text("/metadata/namespace");
     let replaced =
         workload.annotation("kueue.x-k8s.io/workload-slice-replacement-for").split_once('/');
     let replaced = replaced.and_then(|(_, name)| cache.get("Workload", namespace, name));
     let mut holders = cache.all("Workload");
-    // Quota is handed on at deactivation, well before the status says so.
+    // Kueue frees a Workload's quota when it is deactivated, well before its status says so.
     holders.retain(|w| {
         w.text("/status/admission/clusterQueue") == queue.name()
             && is_active(w)
@@ -99,12 +103,13 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
     });
 
     let sets = workload.items("/spec/podSets");
-    let most = sets.first().and_then(|set| set.at("/count").as_u64()).unwrap_or(0);
-    let least = workload.at("/spec/podSets/0/minCount").as_u64().unwrap_or(most);
+    let full_count = sets.first().and_then(|set| set.at("/count").as_u64()).unwrap_or(0);
+    let min_count = workload.at("/spec/podSets/0/minCount").as_u64().unwrap_or(full_count);
     for flavor in queue.items("/spec/resourceGroups/0/flavors") {
         let labels = cache.get("ResourceFlavor", "", flavor.text("/name")).unwrap_or_default();
         if !sets.iter().all(|set| {
-            per_pod(set) == 0 || suits(set.at("/template/spec"), labels.at("/spec/nodeLabels"))
+            gpus_per_pod(set) == 0
+                || matches_flavor(set.at("/template/spec"), labels.at("/spec/nodeLabels"))
         }) {
             continue;
         }
@@ -113,21 +118,26 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
             .iter()
             .find(|r| r.text("/name") == GPU)
             .map_or(0, |r| amount(r.at("/nominalQuota")));
-        let room = quota
-            .saturating_sub(holders.iter().map(|holder| held(holder, flavor.text("/name"))).sum());
+        let room = quota.saturating_sub(
+            holders.iter().map(|holder| reserved_gpus(holder, flavor.text("/name"))).sum(),
+        );
         let counts = |first: u64| {
             [first]
                 .into_iter()
                 .chain(sets.iter().skip(1).filter_map(|set| set.at("/count").as_u64()))
         };
         let fits = |first: &u64| {
-            sets.iter().zip(counts(*first)).map(|(set, count)| per_pod(set) * count).sum::<u64>()
+            sets.iter()
+                .zip(counts(*first))
+                .map(|(set, count)| gpus_per_pod(set) * count)
+                .sum::<u64>()
                 <= room
         };
-        let Some(first) = (least..=most).rev().find(fits) else { continue };
+        // Partial admission may shrink the first pod set.
+        let Some(first) = (min_count..=full_count).rev().find(fits) else { continue };
 
         let assign = |(set, count): (&Value, u64)| {
-            let usage = (per_pod(set) > 0).then(|| json!({"flavors": {GPU: flavor.at("/name")}, "resourceUsage": {GPU: (per_pod(set) * count).to_string()}}));
+            let usage = (gpus_per_pod(set) > 0).then(|| json!({"flavors": {GPU: flavor.at("/name")}, "resourceUsage": {GPU: (gpus_per_pod(set) * count).to_string()}}));
             crate::merged(json!({"name": set.at("/name"), "count": count}), &json!(usage))
         };
         let admission = json!({"clusterQueue": queue.name(), "podSetAssignments": sets.iter().zip(counts(first)).map(assign).collect::<Vec<_>>()});
@@ -187,7 +197,7 @@ fn amount(quantity: &Value) -> u64 {
     quantity.as_u64().or(quantity.text("").parse().ok()).unwrap_or(0)
 }
 
-fn per_pod(set: &Value) -> u64 {
+fn gpus_per_pod(set: &Value) -> u64 {
     set.items("/template/spec/containers")
         .iter()
         .filter_map(|c| c.at("/resources/limits").get(GPU))
@@ -195,15 +205,16 @@ fn per_pod(set: &Value) -> u64 {
         .sum()
 }
 
-fn held(workload: &Value, flavor: &str) -> u64 {
+fn reserved_gpus(workload: &Value, flavor: &str) -> u64 {
     let assigned = workload.items("/status/admission/podSetAssignments").iter();
     let on_flavor =
         assigned.filter(|set| set.at("/flavors").get(GPU).is_some_and(|name| name == flavor));
     on_flavor.filter_map(|set| set.at("/resourceUsage").get(GPU)).map(amount).sum()
 }
 
-/// Only keys that the flavor defines count.
-fn suits(pod: &Value, labels: &Value) -> bool {
+/// Whether the pod's node selector and affinity accept a flavor's labels. Like Kueue, this ignores
+/// keys that the flavor does not define.
+fn matches_flavor(pod: &Value, labels: &Value) -> bool {
     let meets = |wanted: &Value| {
         labels.get(wanted.text("/key")).is_none_or(|value| {
             wanted.items("/values").contains(value) == (wanted.text("/operator") == "In")

@@ -17,14 +17,15 @@ pub fn with_status(workload: Value, status: &Value) -> Value {
     merged(workload, &json!({"status": status}))
 }
 
+/// Sets a condition. Its transition time changes only if its status does.
 pub fn with_condition(
     workload: Value,
     kind: &str,
-    holds: bool,
+    is_true: bool,
     reason: &str,
     message: &str,
 ) -> Value {
-    let status = if holds { "True" } else { "False" };
+    let status = if is_true { "True" } else { "False" };
     let before = workload.condition(kind);
     let since = if before.text("/status") == status {
         before.text("/lastTransitionTime").to_owned()
@@ -38,11 +39,12 @@ pub fn with_condition(
     with_status(workload, &json!({"conditions": conditions}))
 }
 
+/// A new entry for `status.admissionChecks`.
 pub fn pending(name: &str) -> Value {
     json!({"name": name, "state": "Pending", "message": "", "lastTransitionTime": now()})
 }
 
-/// An eviction also puts every check back to Pending, and so loses its message.
+/// Marks the Workload as evicted. Like Kueue, this resets every check to Pending and drops its message.
 pub fn evicted(workload: Value, reason: &str, message: &str) -> Value {
     let checks: Vec<Value> = workload
         .items("/status/admissionChecks")
@@ -55,18 +57,18 @@ pub fn evicted(workload: Value, reason: &str, message: &str) -> Value {
     )
 }
 
+/// The first admission check that is in this state.
 pub fn check_in<'a>(workload: &'a Value, state: &str) -> Option<&'a Value> {
     workload.items("/status/admissionChecks").iter().find(|check| check.text("/state") == state)
 }
 
-/// Seconds that it has been admitted, over all its runs.
+/// The seconds for which the Workload has been admitted, over all its runs.
 pub fn time_used(workload: &Value) -> Option<i64> {
     let past = workload.at("/status/accumulatedPastExecutionTimeSeconds").as_i64();
-    let since = workload
-        .condition("Admitted")
-        .text("/lastTransitionTime")
-        .parse::<Timestamp>()
-        .ok()
-        .filter(|_| workload.is("Admitted"));
-    since.map(|since| Timestamp::now().as_second() - since.as_second() + past.unwrap_or(0)).or(past)
+    if !workload.is("Admitted") {
+        return past;
+    }
+    let since: Timestamp =
+        workload.condition("Admitted").text("/lastTransitionTime").parse().ok()?;
+    Some(Timestamp::now().as_second() - since.as_second() + past.unwrap_or(0))
 }

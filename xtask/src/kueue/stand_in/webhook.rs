@@ -12,7 +12,7 @@ pub fn start(cluster: &Cluster) -> Result<Server> {
     let server = Server::start(&cluster.pki, |_, body| {
         answer(&serde_json::from_slice(body).unwrap_or_default())
     })?;
-    // JAXJob stands for a kind that Kueue has not enabled.
+    // JAXJob is left out, so that the tests have a kind that Kueue has not enabled.
     let enabled =
         samples::ALL_KINDS.iter().filter(|kind| !kind.contains("Cron") && **kind != "JAXJob");
     let resources: Vec<String> = enabled.map(|kind| crate::api::plural(kind)).collect();
@@ -39,7 +39,7 @@ pub fn start(cluster: &Cluster) -> Result<Server> {
     Ok(server)
 }
 
-/// Kueue believes an ownerReference.
+/// Whether Kueue manages this object. It skips the child of a job, and trusts any ownerReference.
 pub fn is_queued(job: &Value) -> bool {
     let is_child = job.items("/metadata/ownerReferences").iter().any(|owner| {
         let kind = owner.text("/kind");
@@ -48,7 +48,8 @@ pub fn is_queued(job: &Value) -> bool {
     !job.label(samples::QUEUE).is_empty() && !is_child
 }
 
-fn kept_back(job: &Value) -> Value {
+/// The object's spec as Kueue stores it: suspended, or with its pods gated.
+fn suspended_spec(job: &Value) -> Value {
     let labels = json!({samples::QUEUE: job.label(samples::QUEUE)});
     let template = json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/pod-suspending-parent": job.text("/kind")}}});
     let spec = match job.text("/kind") {
@@ -66,8 +67,7 @@ fn kept_back(job: &Value) -> Value {
 }
 
 fn answer(review: &Value) -> Value {
-    let patch =
-        json!([{"op": "add", "path": "/spec", "value": kept_back(review.at("/request/object"))}]);
+    let patch = json!([{"op": "add", "path": "/spec", "value": suspended_spec(review.at("/request/object"))}]);
     let response = json!({
         "uid": review.at("/request/uid"),
         "allowed": true,

@@ -17,6 +17,7 @@ pub fn reconcile(cache: &mut Cache) {
     }
 }
 
+/// The Workload with its next status, or `None` if nothing is to change.
 fn next_status(cache: &Cache, workload: Value) -> Option<Value> {
     if !is_active(&workload) && !workload.is("Evicted") {
         let (reason, message) = match workload.condition("DeactivationTarget") {
@@ -32,7 +33,7 @@ fn next_status(cache: &Cache, workload: Value) -> Option<Value> {
             &message,
         ));
     }
-    // After any other deactivation, such as a rejection, it is not requeued.
+    // Kueue does not requeue a Workload after any other deactivation, such as a rejection.
     let requeued = workload.condition("Requeued");
     if is_active(&workload)
         && requeued.text("/status") == "False"

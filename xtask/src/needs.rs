@@ -1,0 +1,25 @@
+//! What some tests need and not every machine has.
+//!
+//! Such a test is marked `#[ignore = "needs …"]` and lives in a module that [`NEEDS`] names, so plain
+//! `cargo test` shows it as ignored. `cargo xtask test` runs it wherever its need is met. Nothing is
+//! compiled differently in the two cases.
+
+use crate::{kueue, upstream};
+
+struct Need {
+    /// A part of the full name of every test that has this need, and of no other test.
+    name_filter: &'static str,
+    is_met: fn() -> bool,
+}
+
+const NEEDS: [Need; 3] = [
+    Need { name_filter: "needs_upstream::", is_met: || upstream().is_some() },
+    Need { name_filter: "needs_real_kueue::", is_met: || kueue::real_binary().is_some() },
+    // This one only generates a benchmark's input, so `cargo xtask test` never runs it.
+    Need { name_filter: "::write_a_year", is_met: || false },
+];
+
+/// The name filters of the tests that cannot run on this machine.
+pub fn unmet() -> Vec<&'static str> {
+    NEEDS.iter().filter(|need| !(need.is_met)()).map(|need| need.name_filter).collect()
+}
