@@ -6,7 +6,7 @@ use xtask::chaos::{self, Plan};
 use crate::{assert_contains, binary};
 
 #[test]
-fn every_promise_holds_under_every_fault() -> Result<()> {
+fn every_invariant_holds_under_every_fault() -> Result<()> {
     assert_eq!(
         chaos::run(binary(), &Plan { seed: 840, rounds: 1, plants_bugs: false })?,
         [] as [String; 0]
@@ -18,8 +18,9 @@ fn every_promise_holds_under_every_fault() -> Result<()> {
 fn the_checker_finds_planted_bugs() -> Result<()> {
     let violations =
         chaos::run(binary(), &Plan { seed: 840, rounds: 0, plants_bugs: true })?.join("\n");
-    ["cap passed: team a", "budget passed", "bad job admitted", "wrong charge"]
-        .iter()
-        .for_each(|violation| assert_contains(&violations, violation));
+    for expected in ["cap exceeded: team a", "budget exceeded", "bad job admitted", "wrong charge"]
+    {
+        assert_contains(&violations, expected);
+    }
     Ok(())
 }

@@ -1,173 +1,301 @@
-//! The promises, tested on what the API server holds, with none of gpugate's code or arithmetic.
+//! The invariants of a chaos run. They use none of gpugate's code or arithmetic, and do no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::load::BAD_IMAGE;
-use super::{CAP, FRUGAL, RUN_TIME, TENANT};
-use crate::api::Api;
-use crate::{ValueExt, samples};
+use super::job::{Job, JobState};
+use super::scenario::{BUDGETED_TEAM, CAP, RUN_TIME, TEAMS, TENANT};
+use crate::ValueExt;
 
-pub type Command<'a> = dyn Fn(&[&str]) -> Result<(bool, String)> + 'a;
-
+/// Collects the violations that it finds in successive observations of the jobs.
 pub struct Checker {
-    api: Api,
-    /// In GPU-seconds.
+    /// The budget in GPU-seconds.
     budget: u64,
-    violations: BTreeSet<String>,
-    /// As last seen.
+    /// The jobs of the latest observation.
     jobs: Vec<Job>,
-    held: BTreeSet<String>,
+    ever_held: BTreeSet<String>,
+    violations: BTreeSet<String>,
 }
 
-struct Job {
-    name: String,
-    created: String,
-    team: String,
-    gpus: u64,
-    is_bad: bool,
-    /// Whether it may run now, or does.
-    is_cleared: bool,
-    is_rejected: bool,
-    /// The seconds that it ran, once it has finished.
-    ran: Option<u64>,
-}
-
-impl Job {
-    fn of(workload: &Value) -> Self {
-        let container = workload.at("/spec/podSets/0/template/spec/containers/0");
-        let state = workload.text("/status/admissionChecks/0/state");
-        let at = |kind| {
-            workload
-                .condition(kind)
-                .text("/lastTransitionTime")
-                .parse::<jiff::Timestamp>()
-                .map_or(0, |time| time.as_second())
-        };
-        Self {
-            name: workload.text("/metadata/ownerReferences/0/name").to_owned(),
-            created: workload.text("/metadata/creationTimestamp").to_owned(),
-            team: String::new(),
-            gpus: container
-                .at("/resources/limits")
-                .get(samples::GPU)
-                .and_then(|count| count.text("").parse().ok())
-                .unwrap_or(0),
-            is_bad: container.text("/image") == BAD_IMAGE,
-            is_cleared: (state == "Ready" || workload.is("Admitted")) && !workload.is("Finished"),
-            is_rejected: state == "Rejected",
-            ran: workload.is("Finished").then(|| at("Finished").abs_diff(at("Admitted"))),
-        }
-    }
+/// What gpugate's commands print as JSON at the end of a run.
+pub struct Reports {
+    /// From `usage --by=workload`.
+    pub usage: Value,
+    /// From `evidence verify`.
+    pub verify: Value,
+    /// From `evidence replay`.
+    pub replay: Value,
 }
 
 impl Checker {
-    pub fn new(api: Api, budget: u64) -> Self {
-        Self { api, budget, violations: BTreeSet::new(), jobs: Vec::new(), held: BTreeSet::new() }
+    pub fn new(budget: u64) -> Self {
+        Self { budget, jobs: Vec::new(), ever_held: BTreeSet::new(), violations: BTreeSet::new() }
     }
 
-    /// Tests one moment. Returns something that is still to happen, if anything is.
-    pub fn look(&mut self) -> Result<Option<String>> {
-        let workloads = self
-            .api
-            .list(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{TENANT}/workloads"))?;
-        let owners = self.api.list(&format!("/apis/batch/v1/namespaces/{TENANT}/jobs"))?;
-        let teams: BTreeMap<&str, &str> =
-            owners.iter().map(|job| (job.name(), job.label("team"))).collect();
-        self.held.extend(
-            workloads
-                .iter()
-                .filter(|workload| !workload.label("gpugate.dev/held").is_empty())
-                .map(|workload| workload.name().to_owned()),
-        );
-        self.jobs = workloads
-            .iter()
-            .map(Job::of)
-            .map(|job| Job {
-                team: teams.get(&*job.name).copied().unwrap_or_default().to_owned(),
-                ..job
-            })
-            .collect();
-
-        let of = |team: &'static str| self.jobs.iter().filter(move |job| job.team == team);
-        for team in ["a", "b", "c"].into_iter().filter(|team| {
-            of(team).filter(|job| job.is_cleared).map(|job| job.gpus).sum::<u64>() > CAP
-        }) {
-            self.violations.insert(format!("cap passed: team {team}"));
+    /// Checks the invariants that must hold at every moment.
+    pub fn observe(&mut self, jobs: Vec<Job>) {
+        self.jobs = jobs;
+        for team in TEAMS {
+            let is_counted = |job: &&Job| job.team == team && job.state == JobState::Allowed;
+            if self.jobs.iter().filter(is_counted).map(|job| job.gpus).sum::<u64>() > CAP {
+                self.violations.insert(format!("cap exceeded: team {team}"));
+            }
         }
-        let committed: u64 = of(FRUGAL.0)
-            .map(|job| job.gpus * job.ran.unwrap_or(if job.is_cleared { RUN_TIME } else { 0 }))
-            .sum();
-        self.violations.extend((committed > self.budget).then(|| "budget passed".to_owned()));
+        if self.spent_and_reserved() > self.budget {
+            self.violations.insert("budget exceeded".to_owned());
+        }
         for job in &self.jobs {
-            self.violations.extend(
-                (job.is_bad && (job.is_cleared || job.ran.is_some()))
-                    .then(|| format!("bad job admitted: {}", job.name)),
-            );
-            self.violations.extend(
-                (!job.is_bad && job.is_rejected)
-                    .then(|| format!("good job rejected: {}", job.name)),
-            );
+            match job.state {
+                JobState::Allowed | JobState::Finished { .. } if job.is_bad => {
+                    self.violations.insert(format!("bad job admitted: {}", job.name));
+                }
+                JobState::Rejected if !job.is_bad => {
+                    self.violations.insert(format!("good job rejected: {}", job.name));
+                }
+                JobState::Held => {
+                    self.ever_held.insert(job.name.clone());
+                }
+                _ => {}
+            }
         }
+    }
 
-        // Work may stay held only if it, or work no younger on the same budget, does not fit that.
-        let open = || self.jobs.iter().filter(|job| job.ran.is_none() && !job.is_rejected);
-        let is_short = |job: &&Job| {
-            job.team == FRUGAL.0 && !job.is_bad && committed + job.gpus * RUN_TIME > self.budget
+    /// The GPU-seconds that the budget must count now.
+    fn spent_and_reserved(&self) -> u64 {
+        let gpu_seconds = |job: &Job| match job.state {
+            JobState::Finished { seconds } => job.gpus * seconds,
+            JobState::Allowed => job.gpus * RUN_TIME,
+            _ => 0,
         };
-        let may_wait = |job: &&Job| {
-            job.team == FRUGAL.0
-                && !job.is_cleared
+        self.jobs.iter().filter(|job| job.team == BUDGETED_TEAM).map(gpu_seconds).sum()
+    }
+
+    /// A job that has yet to finish or be rejected. Once the load stops, none may remain.
+    pub fn outstanding_job(&self) -> Option<&Job> {
+        self.jobs.iter().find(|job| {
+            let has_ended = matches!(job.state, JobState::Finished { .. } | JobState::Rejected);
+            !has_ended && !self.may_wait_for_budget(job)
+        })
+    }
+
+    /// Whether the job, or one that is ahead of it, does not fit what is left of the budget.
+    fn may_wait_for_budget(&self, job: &Job) -> bool {
+        let is_waiting = |job: &Job| {
+            job.team == BUDGETED_TEAM
                 && !job.is_bad
-                && open().filter(is_short).any(|ahead| ahead.created <= job.created)
+                && matches!(job.state, JobState::Pending | JobState::Held)
         };
-        let lacking = (owners.len() > self.jobs.len()).then(|| "a job has no Workload".to_owned());
-        Ok(open()
-            .find(|job| !may_wait(job))
-            .map(|job| format!("{} of team {} has not finished", job.name, job.team))
-            .or(lacking))
+        let left = self.budget.saturating_sub(self.spent_and_reserved());
+        let blocks = |other: &Job| {
+            is_waiting(other) && other.created <= job.created && other.gpus * RUN_TIME > left
+        };
+        is_waiting(job) && self.jobs.iter().any(blocks)
     }
 
-    pub fn finish(mut self, gpugate: &Command<'_>) -> Result<Vec<String>> {
-        // The last ends may still be on their way into the journal.
-        let report = crate::eventually("the last charges", || {
-            let (_, said) =
-                gpugate(&["usage", "--from=2020-01", "--to=2999-01", "--by=workload", "-ojson"])?;
-            let report: Value = serde_json::from_str(&said).with_context(|| said.clone())?;
-            anyhow::ensure!(report.text("/total/runningGPUHours") == "0.0", "a run is still open");
-            Ok(report)
-        })?;
+    /// Checks gpugate's final reports against the latest observation.
+    pub fn check_reports(&mut self, reports: &Reports) {
+        self.check_charges(&reports.usage);
+        if reports.verify.at("/intact") != true {
+            self.violations.insert(format!("the journal does not verify: {}", reports.verify));
+        }
+        if !reports.replay.at("/changed").as_array().is_some_and(Vec::is_empty) {
+            self.violations.insert(format!("the journal does not replay: {}", reports.replay));
+        }
+        let (decided, recorded) =
+            (self.finished() + self.rejected(), reports.replay.at("/decisions"));
+        if recorded.as_u64().is_none_or(|recorded| recorded < decided as u64) {
+            self.violations
+                .insert(format!("decisions missing: {recorded} recorded for {decided} jobs"));
+        }
+    }
+
+    /// Each job's charge must equal its Workload's own times, and nothing else may be charged.
+    fn check_charges(&mut self, usage: &Value) {
+        let mut charges = BTreeMap::<&str, f64>::new();
+        for row in usage.items("/rows") {
+            match row.text("/gpuHours").parse::<f64>() {
+                Ok(hours) => *charges.entry(row.text("/workload")).or_default() += hours,
+                Err(_) => {
+                    self.violations.insert(format!("unreadable charge: {row}"));
+                }
+            }
+        }
         for job in &self.jobs {
-            let rows = report
-                .items("/rows")
-                .iter()
-                .filter(|row| row.text("/workload") == format!("{TENANT}/Job/{}", job.name));
-            let charged: f64 =
-                rows.filter_map(|row| row.text("/gpuHours").parse::<f64>().ok()).sum();
-            let (charged, used) =
-                ((charged * 3600.0).round() as u64, job.gpus * job.ran.unwrap_or(0));
-            self.violations.extend((charged != used).then(|| {
-                format!(
+            let hours = charges.remove(format!("{TENANT}/Job/{}", job.name).as_str());
+            let charged = (hours.unwrap_or(0.0) * 3600.0).round() as u64;
+            let used = match job.state {
+                JobState::Finished { seconds } => job.gpus * seconds,
+                _ => 0,
+            };
+            if charged != used {
+                self.violations.insert(format!(
                     "wrong charge: {} used {used} GPU-seconds, and was charged {charged}",
                     job.name
-                )
-            }));
+                ));
+            }
         }
-        for proof in ["verify", "replay"] {
-            let (holds, said) = gpugate(&["evidence", proof])?;
-            self.violations.extend((!holds).then(|| format!("evidence {proof} fails: {said}")));
+        for name in charges.keys() {
+            self.violations.insert(format!("charge for an unknown job: {name}"));
         }
-        let count = |is_so: fn(&Job) -> bool| self.jobs.iter().filter(|job| is_so(job)).count();
-        let (ran, rejected, held) =
-            (count(|job| job.ran.is_some()), count(|job| job.is_rejected), self.held.len());
-        eprintln!(
-            "Of {} jobs, {ran} ran, {held} were held for a time, and {rejected} were rejected.",
-            self.jobs.len()
+    }
+
+    fn finished(&self) -> usize {
+        self.jobs.iter().filter(|job| matches!(job.state, JobState::Finished { .. })).count()
+    }
+
+    fn rejected(&self) -> usize {
+        self.jobs.iter().filter(|job| job.state == JobState::Rejected).count()
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "Of {} jobs, {} ran, {} were held for a time, and {} were rejected.",
+            self.jobs.len(),
+            self.finished(),
+            self.ever_held.len(),
+            self.rejected(),
+        )
+    }
+
+    /// Every violation found. A load too weak to test the invariants is a violation too.
+    pub fn into_violations(mut self) -> Vec<String> {
+        let coverage = [
+            (self.finished(), "ran"),
+            (self.ever_held.len(), "was held"),
+            (self.rejected(), "was rejected"),
+        ];
+        for (count, outcome) in coverage {
+            if count == 0 {
+                self.violations.insert(format!("weak load: no job {outcome}"));
+            }
+        }
+        self.violations.into_iter().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::JobState::{Allowed, Finished, Held, NoWorkload, Pending, Rejected};
+    use super::*;
+    use crate::merged;
+
+    /// Enough for two GPUs to reserve their whole run time.
+    const BUDGET: u64 = 2 * RUN_TIME;
+    const NONE: [&str; 0] = [];
+
+    fn job(team: &str, gpus: u64, state: JobState) -> Job {
+        let (name, created) = (format!("{team}{gpus}"), jiff::Timestamp::UNIX_EPOCH);
+        Job { name, created, team: team.to_owned(), gpus, is_bad: false, state }
+    }
+
+    fn bad(state: JobState) -> Job {
+        Job { is_bad: true, ..job("b", 1, state) }
+    }
+
+    fn after(jobs: &[Job]) -> Checker {
+        let mut checker = Checker::new(BUDGET);
+        checker.observe(jobs.to_vec());
+        checker
+    }
+
+    fn violations(jobs: &[Job]) -> Vec<String> {
+        after(jobs).violations.into_iter().collect()
+    }
+
+    /// The violations of a correct run, once a merge patch has changed its reports.
+    fn with_reports(patch: Value) -> Vec<String> {
+        let mut checker = after(&[job("a", 2, Held)]);
+        checker.observe(vec![job("a", 2, Finished { seconds: 900 }), bad(Rejected)]);
+        let correct = json!({
+            "usage": {"rows": [{"workload": "chaos/Job/a2", "gpuHours": "0.5"}]},
+            "verify": {"intact": true},
+            "replay": {"decisions": 2, "changed": []},
+        });
+        let all = merged(correct, &patch);
+        let [usage, verify, replay] = ["usage", "verify", "replay"].map(|key| all[key].clone());
+        checker.check_reports(&Reports { usage, verify, replay });
+        checker.into_violations()
+    }
+
+    #[test]
+    fn one_gpu_over_a_cap_is_a_violation() {
+        let full = [job("a", CAP, Allowed), job("a", 1, Held), job("b", 1, Allowed)];
+        assert_eq!(violations(&full), NONE);
+        let over = [job("a", CAP, Allowed), job("a", 1, Allowed)];
+        assert_eq!(violations(&over), ["cap exceeded: team a"]);
+    }
+
+    #[test]
+    fn one_second_over_the_budget_is_a_violation() {
+        let spent = |seconds| [job("c", 1, Allowed), job("c", 1, Finished { seconds })];
+        assert_eq!(violations(&spent(RUN_TIME)), NONE);
+        assert_eq!(violations(&spent(RUN_TIME + 1)), ["budget exceeded"]);
+    }
+
+    #[test]
+    fn a_wrong_decision_is_a_violation() {
+        assert_eq!(violations(&[bad(Allowed)]), ["bad job admitted: b1"]);
+        assert_eq!(violations(&[bad(Finished { seconds: 0 })]), ["bad job admitted: b1"]);
+        assert_eq!(violations(&[job("a", 1, Rejected)]), ["good job rejected: a1"]);
+    }
+
+    #[test]
+    fn a_violation_is_remembered_after_it_ends() {
+        let mut checker = after(&[job("a", CAP + 1, Allowed)]);
+        checker.observe(Vec::new());
+        assert!(checker.into_violations().contains(&"cap exceeded: team a".to_owned()));
+    }
+
+    #[test]
+    fn a_job_that_fits_may_not_stay_unfinished() {
+        let stuck = [NoWorkload, Pending, Held, Allowed].map(|state| job("c", 2, state));
+        for job in stuck.into_iter().chain([job("a", 3, Held), bad(Pending)]) {
+            assert_eq!(after(std::slice::from_ref(&job)).outstanding_job(), Some(&job));
+        }
+    }
+
+    #[test]
+    fn a_job_may_wait_only_behind_one_that_does_not_fit_the_budget() {
+        let later = |job| Job { created: jiff::Timestamp::MAX, ..job };
+        let (large, small) = (job("c", 3, Held), job("c", 1, Held));
+        assert_eq!(after(&[large.clone(), later(small.clone())]).outstanding_job(), None);
+        assert_eq!(after(&[later(large), small.clone()]).outstanding_job(), Some(&small));
+    }
+
+    #[test]
+    fn each_error_in_the_reports_is_a_violation() {
+        assert_eq!(with_reports(Value::Null), NONE);
+        let row = |job, hours| json!({"workload": format!("chaos/Job/{job}"), "gpuHours": hours});
+        let usage = |rows: &[Value]| json!({"usage": {"rows": rows}});
+        let right = row("a2", "0.5");
+        let cases = [
+            (usage(&[]), "wrong charge: a2 used 1800 GPU-seconds, and was charged 0"),
+            (usage(&[row("a2", "0.5003")]), "wrong charge: a2 used 1800"),
+            (usage(&[right.clone(), right.clone()]), "wrong charge: a2 used 1800"),
+            (usage(&[right.clone(), row("b1", "1")]), "wrong charge: b1 used 0"),
+            (usage(&[right.clone(), row("other", "1")]), "charge for an unknown job"),
+            (usage(&[right.clone(), row("b1", "?")]), "unreadable charge"),
+            (json!({"verify": {"intact": false}}), "the journal does not verify"),
+            (json!({"verify": null}), "the journal does not verify"),
+            (json!({"replay": {"changed": [{}]}}), "the journal does not replay"),
+            (json!({"replay": {"changed": null}}), "the journal does not replay"),
+            (json!({"replay": {"decisions": 1}}), "decisions missing: 1 recorded for 2 jobs"),
+        ];
+        for (patch, expected) in cases {
+            let found = with_reports(patch);
+            assert!(found.len() == 1 && found[0].starts_with(expected), "{expected}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn a_load_that_tests_nothing_is_a_violation() {
+        let expected = ["ran", "was held", "was rejected"];
+        assert_eq!(
+            after(&[]).into_violations(),
+            expected.map(|outcome| format!("weak load: no job {outcome}"))
         );
-        self.violations
-            .extend((ran == 0 || held == 0).then(|| "the load tested nothing".to_owned()));
-        Ok(self.violations.into_iter().collect())
     }
 }

@@ -1,137 +1,178 @@
-//! Each fault, from its start to its repair.
+//! Each fault, from its start to its repair. A fault that has no effect fails the run.
 
+use std::io::Write;
+use std::net::TcpStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::harness::Harness;
 use super::injector::ApiFault;
-use super::{Harness, policy};
-use crate::cluster::NAMESPACE;
+use super::scenario::policy;
+use crate::cluster::{NAMESPACE, own_object};
 use crate::gpugate::Gpugate;
 use crate::{ValueExt, eventually, merged};
 
-/// Returns a promise that it saw broken.
-type Fault = fn(&mut Harness) -> Result<Option<String>>;
+type Fault = fn(&mut Harness) -> Result<()>;
 
 pub const FAULTS: [(&str, Fault); 17] = [
-    ("kill -9 of the leader", |harness| leader(harness)?.restart().map(|()| None)),
-    ("a freeze of the leader, past its lease", freeze),
-    ("a restart of the API server", |harness| restart(harness, false)),
-    ("a restart of etcd", |harness| restart(harness, true)),
-    ("dropped watches", |harness| trouble(harness, ApiFault::DroppedWatches)),
-    ("expired watches, and an undecodable object in the list", |harness| {
-        trouble(harness, ApiFault::ExpiredWatches)
+    ("kill -9 of the leader", |harness| leader_and_follower(harness)?.0.restart()),
+    ("a freeze of the leader, past its lease", freeze_leader),
+    ("a restart of the API server", |harness| {
+        harness.cluster.control_plane.api_server.restart()?;
+        wait_for_api_server(harness)
     }),
-    ("409", |harness| trouble(harness, ApiFault::Status(409))),
-    ("429", |harness| trouble(harness, ApiFault::Status(429))),
-    ("500", |harness| trouble(harness, ApiFault::Status(500))),
-    ("writes whose replies are lost", |harness| trouble(harness, ApiFault::LostReplies)),
-    ("the clock ten minutes ahead", |harness| step_clock(harness, "+600")),
-    ("the clock ten minutes behind", |harness| step_clock(harness, "-600")),
-    ("a right taken away", take_right),
-    ("a deleted signing key", |harness| delete(harness, &own("Secret", "gpugate-signing-key"))),
-    ("a deleted certificate authority", |harness| delete(harness, &own("Secret", "gpugate-ca"))),
-    ("a deleted policy", |harness| without(harness, &policy(), |_| Ok(None))),
-    ("a deleted journal segment", lose_segment),
+    ("a restart of etcd", |harness| {
+        harness.cluster.control_plane.etcd.restart()?;
+        wait_for_api_server(harness)
+    }),
+    ("dropped watches", |harness| inject(harness, ApiFault::DroppedWatches)),
+    ("expired watches, and an undecodable object in the list", |harness| {
+        inject(harness, ApiFault::ExpiredWatches)
+    }),
+    ("409", |harness| inject(harness, ApiFault::Status(409))),
+    ("429", |harness| inject(harness, ApiFault::Status(429))),
+    ("500", |harness| inject(harness, ApiFault::Status(500))),
+    ("writes whose replies are lost", |harness| inject(harness, ApiFault::LostReplies)),
+    ("the clock ten minutes ahead", |harness| step_clock(harness, 600)),
+    ("the clock ten minutes behind", |harness| step_clock(harness, -600)),
+    ("a deleted role binding", revoke_permissions),
+    ("a deleted signing key", |harness| delete_secret(harness, "gpugate-signing-key")),
+    ("a deleted certificate authority", |harness| delete_secret(harness, "gpugate-ca")),
+    ("a deleted policy", |harness| while_deleted(harness, &policy(), |_| Ok(()))),
+    ("a deleted journal segment", delete_segment),
 ];
 
-fn own(kind: &str, name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": NAMESPACE}})
+fn ensure_leads(replica: &Gpugate) -> Result<()> {
+    ensure!(replica.metrics()?.contains("gpugate_leader 1"), "it does not lead");
+    Ok(())
 }
 
-fn leader(harness: &mut Harness) -> Result<&mut Gpugate> {
-    let leads = |replica: &Gpugate| {
-        replica
-            .admin("/metrics")
-            .is_ok_and(|reply| reply.body.text("").contains("gpugate_leader 1"))
-    };
-    let place = eventually("a leader", || harness.replicas.iter().position(leads).context("none"))?;
-    harness.replicas.get_mut(place).context("no such replica")
+fn leader_and_follower(harness: &mut Harness) -> Result<(&mut Gpugate, &mut Gpugate)> {
+    let [first, second] = &mut harness.replicas;
+    let first_leads = eventually("a leader", || match ensure_leads(first) {
+        Ok(()) => Ok(true),
+        Err(_) => ensure_leads(second).map(|()| false),
+    })?;
+    Ok(if first_leads { (first, second) } else { (second, first) })
 }
 
-fn freeze(harness: &mut Harness) -> Result<Option<String>> {
-    let leader = leader(harness)?;
+fn freeze_leader(harness: &mut Harness) -> Result<()> {
+    let (leader, follower) = leader_and_follower(harness)?;
     leader.process.signal("STOP")?;
     std::thread::sleep(Duration::from_secs(7));
-    leader.process.signal("CONT").map(|()| None)
+    let takeover = eventually("the other replica to lead", || ensure_leads(follower));
+    leader.process.signal("CONT")?;
+    takeover
 }
 
-fn restart(harness: &mut Harness, is_etcd: bool) -> Result<Option<String>> {
-    let plane = &mut harness.cluster.control_plane;
-    if is_etcd { &mut plane.etcd } else { &mut plane.api_server }.restart()?;
-    eventually("the API server", || plane.admin.get("/readyz")).map(|_| None)
+fn wait_for_api_server(harness: &Harness) -> Result<()> {
+    eventually("the API server", || harness.cluster.admin.get("/readyz"))?;
+    Ok(())
 }
 
-fn trouble(harness: &mut Harness, trouble: ApiFault) -> Result<Option<String>> {
-    harness.injector.set(trouble);
+fn inject(harness: &mut Harness, fault: ApiFault) -> Result<()> {
+    let hits_before = harness.injector.hits();
+    harness.injector.set(Some(fault));
     harness.pause();
-    harness.injector.set(ApiFault::None);
-    Ok(None)
+    let outcome = eventually("the fault to hit a call", || {
+        ensure!(harness.injector.hits() > hits_before, "no call was hit");
+        Ok(())
+    });
+    harness.injector.set(None);
+    outcome
 }
 
-fn step_clock(harness: &mut Harness, offset: &str) -> Result<Option<String>> {
-    let set = |harness: &Harness, offset| {
-        anyhow::Ok(std::fs::rename(
-            harness.cluster.scratch.write("clock.new", offset)?,
-            harness.cluster.scratch.path("clock"),
-        )?)
-    };
-    set(harness, offset)?;
+fn step_clock(harness: &mut Harness, offset: i64) -> Result<()> {
+    harness.set_clock_offset(offset)?;
+    for replica in &harness.replicas {
+        eventually("the replica's clock to step", || {
+            let seen = clock_offset(replica)?;
+            ensure!((seen - offset).abs() < 60, "its clock is off by {seen} s");
+            Ok(())
+        })?;
+    }
     harness.pause();
-    set(harness, "+0").map(|()| None)
+    harness.set_clock_offset(0)
 }
 
-fn take_right(harness: &mut Harness) -> Result<Option<String>> {
+/// How many seconds the replica's clock is ahead, by the timestamp of a log line that this provokes.
+fn clock_offset(replica: &Gpugate) -> Result<i64> {
+    // The replica logs a failed handshake when it is sent plain text.
+    TcpStream::connect(("127.0.0.1", replica.port))?.write_all(b"not TLS\n")?;
+    let line = replica.logged("TLS handshake failed").pop().context("nothing is logged")?;
+    Ok(line.text("/timestamp").parse::<Timestamp>()?.as_second() - Timestamp::now().as_second())
+}
+
+fn revoke_permissions(harness: &mut Harness) -> Result<()> {
     let (kind, namespace) =
         if harness.random.bool() { ("RoleBinding", NAMESPACE) } else { ("ClusterRoleBinding", "") };
     let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "gpugate", "namespace": namespace}});
-    without(harness, &binding, |_| Ok(None))
+    while_deleted(harness, &binding, |_| Ok(()))
 }
 
-fn delete(harness: &mut Harness, object: &Value) -> Result<Option<String>> {
-    eventually("the deletion", || harness.cluster.admin.delete(object)).map(|_| None)
+fn delete_secret(harness: &Harness, name: &str) -> Result<()> {
+    eventually("the deletion", || harness.cluster.admin.delete(&own_object("Secret", name)))?;
+    Ok(())
 }
 
-/// Deletes the object, looks, and puts it back.
-fn without(
+/// Deletes the object, calls `inspect`, and restores the object after a pause.
+fn while_deleted<T>(
     harness: &mut Harness,
     object: &Value,
-    look: impl FnOnce(&Harness) -> Result<Option<String>>,
-) -> Result<Option<String>> {
-    let copy = harness.cluster.admin.reread(object)?;
+    inspect: impl FnOnce(&Harness) -> Result<T>,
+) -> Result<T> {
+    let server_fields =
+        json!({"metadata": {"resourceVersion": null, "uid": null, "managedFields": null}});
+    let copy = merged(harness.cluster.admin.reread(object)?, &server_fields);
     harness.cluster.admin.delete(object)?;
-    let violation = look(harness)?;
+    let found = inspect(harness);
     harness.pause();
-    let copy = merged(
-        copy,
-        &json!({"metadata": {"resourceVersion": null, "uid": null, "managedFields": null}}),
-    );
-    eventually("its return", || harness.cluster.admin.apply(&copy)).map(|_| violation)
+    eventually("the object to be restored", || harness.cluster.admin.apply(&copy))?;
+    found
 }
 
-fn lose_segment(harness: &mut Harness) -> Result<Option<String>> {
-    let head = |harness: &Harness| {
-        anyhow::Ok(
-            harness
-                .cluster
-                .admin
-                .reread(&own("ConfigMap", "gpugate-journal"))?
-                .text("/data/head.json")
-                .to_owned(),
-        )
+/// Deletes the oldest segment of the journal. `evidence verify` must report it.
+fn delete_segment(harness: &mut Harness) -> Result<()> {
+    let head = |harness: &Harness| -> Result<String> {
+        let map = harness.cluster.admin.reread(&own_object("ConfigMap", "gpugate-journal"))?;
+        Ok(map.text("/data/head.json").to_owned())
     };
-    // Compaction can take the one that was picked.
-    eventually("a segment to lose", || {
-        let name =
-            serde_json::from_str::<Value>(&head(harness)?)?.text("/segments/0/name").to_owned();
-        without(harness, &own("ConfigMap", &format!("{name}-0")), |harness| {
-            let (is_intact, said) = harness.command(&["evidence", "verify"])?;
-            // A leader that has the segment in memory may have folded it into an archive meanwhile.
-            let is_reported =
-                (!is_intact && said.contains(&name)) || !head(harness)?.contains(&name);
-            Ok((!is_reported)
-                .then(|| format!("papered over: with {name} lost, verify says {said}")))
+    // A leader that has the segment in memory can compact it into an archive at any moment. Nothing is
+    // lost then, so that attempt proves nothing and another is made.
+    let violation = eventually("a segment to delete", || {
+        let parsed: Value = serde_json::from_str(&head(harness)?)?;
+        let name = parsed.at("/segments/0/name").as_str().context("there is no segment")?;
+        while_deleted(harness, &own_object("ConfigMap", &format!("{name}-0")), |harness| {
+            let violation = unreported_loss(name, &harness.report(&["evidence", "verify"])?);
+            ensure!(violation.is_none() || head(harness)?.contains(name), "{name} was compacted");
+            Ok(violation)
         })
-    })
+    })?;
+    harness.violations.extend(violation);
+    Ok(())
+}
+
+/// A violation, unless the report of `evidence verify` names the lost segment as its problem.
+fn unreported_loss(segment: &str, verify: &Value) -> Option<String> {
+    if verify.at("/intact") == false && verify.text("/problem").contains(segment) {
+        return None;
+    }
+    Some(format!("loss not reported: with {segment} deleted, verify says {verify}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_segment_must_be_named_by_verify() {
+        let broken = |problem| json!({"intact": false, "problem": problem});
+        assert_eq!(unreported_loss("segment-7", &broken("segment-7-0 is missing")), None);
+        for report in [json!({"intact": true}), broken("something else"), json!({})] {
+            assert!(unreported_loss("segment-7", &report).is_some(), "{report}");
+        }
+    }
 }

@@ -1,5 +1,6 @@
-//! What the relay does to the replicas' calls.
+//! Injects faults into the replicas' calls to the API server, as they pass through the relay.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Value, json};
@@ -8,104 +9,132 @@ use crate::api::Api;
 use crate::relay::{self, Request, Response};
 use crate::{ValueExt, merged};
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum ApiFault {
-    #[default]
-    None,
-    /// Half of all calls get this status, and never reach the API server. A 409 is for writes alone.
+    /// Half of all calls get this status and never reach the API server. Only writes get a 409.
     Status(u16),
-    /// Half of all writes land, and their answers do not.
+    /// Half of all writes are stored, but the connection closes before the reply.
     LostReplies,
+    /// Each watch ends at its next event.
     DroppedWatches,
-    /// Each watch's version is too old, and the list that follows holds an object that cannot be read.
+    /// Each watch ends with 410 Gone, and the list that follows holds an undecodable object.
     ExpiredWatches,
 }
 
 pub struct FaultInjector {
-    trouble: Mutex<ApiFault>,
+    fault: Mutex<Option<ApiFault>>,
+    hits: AtomicU64,
     plants_bugs: bool,
 }
 
 impl FaultInjector {
     pub fn new(plants_bugs: bool) -> Self {
-        Self { trouble: Mutex::default(), plants_bugs }
+        Self { fault: Mutex::default(), hits: AtomicU64::new(0), plants_bugs }
     }
 
-    pub fn set(&self, trouble: ApiFault) {
-        *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) = trouble;
+    pub fn set(&self, fault: Option<ApiFault>) {
+        *self.fault.lock().unwrap_or_else(PoisonError::into_inner) = fault;
     }
 
-    fn now(&self) -> ApiFault {
-        *self.trouble.lock().unwrap_or_else(PoisonError::into_inner)
+    fn active_fault(&self) -> Option<ApiFault> {
+        *self.fault.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn answer(self: &Arc<Self>, call: &Request, api: &Api) -> Response {
-        let (is_hit, is_write) = (fastrand::bool(), call.method != "GET");
-        match self.now() {
-            ApiFault::Status(code) if is_hit && (is_write || code != 409) => {
-                return Response::failure(code, "MadeUp");
+    /// How many calls have suffered a fault. An expired watch counts when its list is corrupted.
+    pub fn hits(&self) -> u64 {
+        self.hits.load(Ordering::Relaxed)
+    }
+
+    fn count_hit(&self) {
+        self.hits.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Forwards the request to the API server, subject to the active fault.
+    pub fn respond(self: &Arc<Self>, request: &Request, api: &Api) -> Response {
+        let (is_chosen, is_write) = (fastrand::bool(), request.method != "GET");
+        match self.active_fault() {
+            Some(ApiFault::Status(code)) if is_chosen && (is_write || code != 409) => {
+                self.count_hit();
+                return Response::failure(code, "Injected");
             }
-            ApiFault::LostReplies if is_hit && is_write => {
-                call.forward(api);
+            Some(ApiFault::LostReplies) if is_chosen && is_write => {
+                self.count_hit();
+                request.forward(api);
                 return Response::Disconnect;
             }
             _ => {}
         }
-        match call.forward(api) {
-            Response::Body(200, body) if !is_write => Response::Body(200, self.list(call, body)),
-            Response::Stream(lines) => {
-                let (injector, mut has_ended) = (Arc::clone(self), false);
-                Response::Stream(Box::new(lines.map_while(move |line| match injector.now() {
-                    _ if has_ended => None,
-                    ApiFault::DroppedWatches => None,
-                    ApiFault::ExpiredWatches => {
-                        has_ended = true;
-                        Some(
-                            json!({"type": "ERROR", "object": relay::status(410, "Expired")})
-                                .to_string(),
-                        )
-                    }
-                    _ => Some(injector.misread(line, "/object")),
-                })))
+        match request.forward(api) {
+            Response::Body(200, body) if !is_write => {
+                Response::Body(200, self.alter_list(request, body))
             }
+            Response::Stream(events) => Response::Stream(Box::new(self.alter_watch(events))),
             other => other,
         }
     }
 
-    fn list(&self, call: &Request, body: String) -> String {
-        let garbage = r#""items":[{"metadata":{"name":"garbage","namespace":"chaos","labels":7},"spec":"?","status":[]},{"#;
-        match self.now() == ApiFault::ExpiredWatches && !call.path.contains("gpugate") {
-            true => body.replacen(r#""items":[{"#, garbage, 1),
-            false => self.misread(body, "/items/0"),
+    fn alter_watch<Events: Iterator<Item = String>>(
+        self: &Arc<Self>,
+        events: Events,
+    ) -> impl Iterator<Item = String> + use<Events> {
+        let injector = Arc::clone(self);
+        let mut has_expired = false;
+        events.map_while(move |event| match injector.active_fault() {
+            _ if has_expired => None,
+            Some(ApiFault::DroppedWatches) => {
+                injector.count_hit();
+                None
+            }
+            Some(ApiFault::ExpiredWatches) => {
+                has_expired = true;
+                Some(json!({"type": "ERROR", "object": relay::status(410, "Expired")}).to_string())
+            }
+            _ => Some(injector.plant_bugs(event, "/object")),
+        })
+    }
+
+    fn alter_list(&self, request: &Request, body: String) -> String {
+        const FIRST_ITEM: &str = r#""items":[{"#;
+        const AFTER_GARBAGE: &str = r#""items":[{"metadata":{"name":"garbage","namespace":"chaos","labels":7},"spec":"?","status":[]},{"#;
+        // gpugate's own kinds are spared, because an undecodable policy rightly refuses all work.
+        let is_corrupted = self.active_fault() == Some(ApiFault::ExpiredWatches)
+            && !request.path.contains("gpugate")
+            && body.contains(FIRST_ITEM);
+        if is_corrupted {
+            self.count_hit();
+            body.replacen(FIRST_ITEM, AFTER_GARBAGE, 1)
+        } else {
+            self.plant_bugs(body, "/items/0")
         }
     }
 
-    /// The planted bugs, in the object at this pointer.
-    fn misread(&self, text: String, pointer: &str) -> String {
-        let Some(mut whole) =
-            serde_json::from_str::<Value>(&text).ok().filter(|_| self.plants_bugs)
-        else {
+    /// If this run plants bugs, falsifies the object at this pointer, so that gpugate acts wrongly.
+    fn plant_bugs(&self, text: String, pointer: &str) -> String {
+        if !self.plants_bugs {
             return text;
-        };
-        let Some(object) = whole.pointer_mut(pointer) else { return text };
+        }
+        let Ok(mut message) = serde_json::from_str::<Value>(&text) else { return text };
+        let Some(object) = message.pointer_mut(pointer) else { return text };
         let patch = match object.text("/kind") {
             "GPUAdmissionPolicy" => {
                 json!({"spec": {"teamGPUQuota": {"a": 99}, "allowedImageRegistries": null}})
             }
             "GPUBudget" => json!({"spec": {"gpuHours": 99}}),
             "Workload" if object.is("Finished") => {
-                let never = |condition: &Value| match condition.text("/type") {
+                let backdate = |condition: &Value| match condition.text("/type") {
                     "Finished" => merged(
                         condition.clone(),
                         &json!({"lastTransitionTime": "2020-01-01T00:00:00Z"}),
                     ),
                     _ => condition.clone(),
                 };
-                json!({"status": {"conditions": object.items("/status/conditions").iter().map(never).collect::<Value>()}})
+                let conditions: Value =
+                    object.items("/status/conditions").iter().map(backdate).collect();
+                json!({"status": {"conditions": conditions}})
             }
             _ => Value::Null,
         };
         *object = merged(object.take(), &patch);
-        whole.to_string()
+        message.to_string()
     }
 }

@@ -1,0 +1,44 @@
+//! The teams, limits and queues of a chaos run.
+
+use serde_json::{Value, json};
+
+use crate::samples;
+
+/// The name of the namespace, and of its policy, budget and ClusterQueue.
+pub const TENANT: &str = "chaos";
+pub const TEAMS: [&str; 3] = ["a", "b", "c"];
+/// The GPUs that each team may have at once.
+pub const CAP: u64 = 8;
+/// The only team that has a budget.
+pub const BUDGETED_TEAM: &str = "c";
+/// The GPU-seconds that the budget gets for each round of faults.
+pub const BUDGET_PER_ROUND: u64 = 1440;
+/// Every job's maximum run time in seconds, which its budget reserves. No job runs that long.
+pub const RUN_TIME: u64 = 300;
+pub const GOOD_IMAGE: &str = "ghcr.io/acme/train:1";
+/// An image from a registry that the policy does not allow.
+pub const BAD_IMAGE: &str = "ghcr.io/acme-evil/x";
+
+pub fn policy() -> Value {
+    let caps: Value = TEAMS.into_iter().map(|team| (team, CAP)).collect();
+    let rules = json!({"allowedImageRegistries": ["ghcr.io/acme"], "teamGPUQuota": caps, "defaultGPUHourPrice": "2"});
+    samples::policy(TENANT, &rules)
+}
+
+/// Everything to create before the load starts. `budget` is in GPU-seconds.
+pub fn objects(budget: u64) -> [Value; 7] {
+    let budget = json!({"scope": {"team": BUDGETED_TEAM}, "period": "Once", "start": "2020-01-01", "gpuHours": budget as f64 / 3600.0});
+    // The check names the policy, so deleting the policy stops the queue and does not lift the rules.
+    let parameters =
+        json!({"apiGroup": "gpugate.dev", "kind": "GPUAdmissionPolicy", "name": TENANT});
+    let check = json!({"controllerName": "gpugate.dev/admission-check", "parameters": parameters});
+    [
+        samples::namespace(TENANT, &Value::Null),
+        policy(),
+        samples::budget(TENANT, &budget),
+        samples::kueue("ResourceFlavor", "l4", &json!({})),
+        samples::kueue("AdmissionCheck", "gpugate", &check),
+        samples::cluster_queue(TENANT, &["l4"], 100, &["gpugate"]),
+        samples::local_queue(TENANT, "gpu", TENANT),
+    ]
+}
