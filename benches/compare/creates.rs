@@ -5,140 +5,161 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use xtask::api::collection_of;
+use xtask::api::{Api, collection_of};
 use xtask::cluster::Cluster;
 use xtask::{ValueExt, chart, eventually, merged, read_yaml, samples};
 
-use crate::contenders::{Contender, peer, rules};
+use crate::contenders::{Contender, Expected, Server, peer_file, policy};
 use crate::load::Load;
 use crate::measure::{self, Rounds};
 use crate::reviews;
 
-fn only(namespace: &str) -> Value {
-    json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}, "matchExpressions": null})
+const ROUND: Duration = Duration::from_secs(2);
+
+/// What guards one namespace.
+#[derive(Clone, Copy)]
+enum Guard {
+    Nothing,
+    /// A ValidatingAdmissionPolicy.
+    BuiltIn,
+    Validating(Server),
+    /// A mutating and a validating webhook.
+    Both(Server),
+    /// Both of gpugate's webhooks, given a Job that has gpugate's changes already.
+    BothWithNothingToPatch,
 }
 
-/// The chart's webhooks for Jobs, with their match conditions.
-fn register(
-    cluster: &Cluster,
-    namespace: &str,
-    contender: &Contender,
-    mutates: bool,
-) -> Result<()> {
-    let is_wanted = |object: &&Value| {
-        object.text("/kind") == "ValidatingWebhookConfiguration"
-            || (mutates && object.text("/kind") == "MutatingWebhookConfiguration")
-    };
-    for configuration in chart::objects(&json!({}))?.iter().filter(is_wanted) {
-        let webhook = configuration.at("/webhooks/0");
-        let path =
-            if contender.name == "OPA" { "/" } else { webhook.text("/clientConfig/service/path") };
-        let client = json!({"service": null, "url": format!("https://127.0.0.1:{}{path}", contender.port), "caBundle": BASE64_STANDARD.encode(&contender.ca)});
-        let webhook = merged(
-            webhook.clone(),
-            &json!({"clientConfig": client, "namespaceSelector": only(namespace)}),
-        );
-        cluster.admin.create(&merged(
-            configuration.clone(),
-            &json!({"metadata": {"name": namespace}, "webhooks": [webhook]}),
-        ))?;
+/// The rows of the table, by namespace.
+const ROWS: [(&str, Guard); 8] = [
+    ("none", Guard::Nothing),
+    ("floor", Guard::Validating(Server::Floor)),
+    ("gpugate", Guard::Validating(Server::Gpugate)),
+    ("built-in", Guard::BuiltIn),
+    ("opa", Guard::Validating(Server::Opa)),
+    ("floor-both", Guard::Both(Server::Floor)),
+    ("gpugate-both", Guard::Both(Server::Gpugate)),
+    ("patched-both", Guard::BothWithNothingToPatch),
+];
+
+impl Guard {
+    fn refuses_a_bad_job(self) -> bool {
+        !matches!(self, Self::Nothing | Self::Validating(Server::Floor) | Self::Both(Server::Floor))
     }
-    Ok(())
 }
 
-/// The Job as gpugate would leave it. It then gets no patch, as none ever does from the floor.
-fn patched(gpugate: &Contender) -> Result<Value> {
-    let mut review = reviews::job();
-    let answer = gpugate.load("mutate", &review, true)?.once()?;
-    let patch: json_patch::Patch =
-        serde_json::from_slice(&BASE64_STANDARD.decode(answer.text("/response/patch"))?)?;
-    let mut job = review["request"]["object"].take();
-    json_patch::patch(&mut job, &patch)?;
-    Ok(job)
+/// One row's load, and the microseconds of CPU that each of its creates has cost.
+struct Row {
+    load: Load,
+    api_server_cpu: Rounds,
+    webhook_cpu: Rounds,
 }
 
 pub fn run() -> Result<()> {
     let cluster = Cluster::bare(&[])?;
-    let names = [
-        "none",
-        "floor",
-        "gpugate",
-        "built-in",
-        "opa",
-        "floor-both",
-        "gpugate-both",
-        "patched-both",
-    ];
-    let given =
-        [rules()?, names.map(|name| samples::namespace(name, &Value::Null)).into()].concat();
-    let (gpugate, opa, floor) =
-        (Contender::gpugate(&given)?, Contender::opa()?, Contender::floor()?);
-    for (name, contender) in [
-        ("floor", &floor),
-        ("gpugate", &gpugate),
-        ("opa", &opa),
-        ("floor-both", &floor),
-        ("gpugate-both", &gpugate),
-        ("patched-both", &gpugate),
-    ] {
-        register(&cluster, name, contender, name.ends_with("both"))?;
-    }
-    let [policy, binding] = &read_yaml(&peer("vap.yaml"))?[..] else { unreachable!() };
-    cluster.admin.create(policy)?;
-    cluster.admin.create(&merged(
-        binding.clone(),
-        &json!({"spec": {"matchResources": {"namespaceSelector": only("built-in")}}}),
-    ))?;
+    let api = &cluster.admin;
+    let mut objects = vec![policy()?, samples::namespace("ml", &Value::Null)];
+    objects.extend(ROWS.map(|(namespace, _)| samples::namespace(namespace, &Value::Null)));
+    let contenders = [Contender::gpugate(&objects)?, Contender::opa()?, Contender::floor()?];
 
-    let (api, mut loads) = (&cluster.admin, Vec::new());
-    for name in names {
-        api.create(&samples::namespace(name, &Value::Null))?;
-        let job = match name {
-            "patched-both" => patched(&gpugate)?,
-            _ => reviews::job()["request"]["object"].take(),
-        };
-        let job = merged(job, &json!({"metadata": {"namespace": name, "managedFields": null}}));
-        let path = format!("{}?dryRun=All", collection_of(&job));
-        eventually(name, || {
-            let reply = api.send("POST", &path, &reviews::refused(&job))?;
-            ensure!(
-                (reply.code == 201) == (name == "none" || name.starts_with("floor"))
-                    && reply.code < 500,
-                "{reply:?}"
-            );
-            Ok(())
-        })?;
-        loads.push(Load::new(
-            &api.ca,
-            api.url.rsplit(':').next().unwrap().parse()?,
-            &path,
-            &api.token,
-            &job,
-        )?);
-    }
-    // Who spends the CPU says why one contender is slower than another.
-    let spent = || {
-        let webhooks = [&gpugate, &opa, &floor].map(|contender| measure::cpu(&contender.process));
-        [measure::cpu(&cluster.control_plane.api_server), webhooks.iter().sum()]
-    };
-    let mut costs = names.map(|_| [Rounds::default(), Rounds::default()]);
-    let rates = Rounds::alternate(10, names.len(), |index| {
-        let before = spent();
-        let count = loads[index].run(8, Duration::from_secs(2), None)?.len() as f64;
-        for ((cost, after), before) in costs[index].iter_mut().zip(spent()).zip(before) {
-            cost.0.push((after - before) / count);
-        }
-        Ok(count / 2.0)
+    let mut rows = ROWS.map(|(namespace, guard)| Row {
+        load: prepare(api, namespace, guard, &contenders).unwrap(),
+        api_server_cpu: Rounds::default(),
+        webhook_cpu: Rounds::default(),
+    });
+    // The split of CPU time between the API server and the webhook explains a slow row.
+    let api_server_cpu = || measure::cpu(&cluster.control_plane.api_server);
+    let webhook_cpu =
+        || contenders.iter().map(|contender| measure::cpu(&contender.process)).sum::<f64>();
+    let rates = Rounds::alternate(10, rows.each_mut(), |row| {
+        let (api_server_before, webhook_before) = (api_server_cpu(), webhook_cpu());
+        let creates = row.load.run(8, ROUND, None)?.len() as f64;
+        row.api_server_cpu.0.push((api_server_cpu() - api_server_before) / creates);
+        row.webhook_cpu.0.push((webhook_cpu() - webhook_before) / creates);
+        Ok(creates / ROUND.as_secs_f64())
     })?;
+
     println!("| Registered | Creates/s | API server, µs | Webhook, µs |\n|---|---|---|---|");
-    for ((name, rate), [server, webhook]) in names.iter().zip(&rates).zip(&costs) {
-        println!("| {name} | {rate} | {server} | {webhook} |");
+    for (((name, _), rate), row) in ROWS.iter().zip(&rates).zip(&rows) {
+        println!("| {name} | {rate} | {} | {} |", row.api_server_cpu, row.webhook_cpu);
     }
+    let [_, floor, gpugate, _, _, floor_both, gpugate_both, patched_both] = &rates;
     println!(
         "gpugate ÷ floor: validating {:.2}, both webhooks {:.2}, both with nothing to patch {:.2}",
-        rates[2].over(&rates[1]),
-        rates[6].over(&rates[5]),
-        rates[7].over(&rates[5])
+        gpugate.divided_by(floor),
+        gpugate_both.divided_by(floor_both),
+        patched_both.divided_by(floor_both)
     );
+    Ok(())
+}
+
+/// Creates the namespace, puts its guard in force, and returns the load that creates a Job there.
+fn prepare(api: &Api, namespace: &str, guard: Guard, contenders: &[Contender]) -> Result<Load> {
+    const VALIDATING: &str = "ValidatingWebhookConfiguration";
+    const BOTH: [&str; 2] = ["MutatingWebhookConfiguration", VALIDATING];
+    let contender =
+        |server| contenders.iter().find(|contender| contender.server == server).unwrap();
+
+    api.create(&samples::namespace(namespace, &Value::Null))?;
+    let mut job = reviews::job()["request"]["object"].take();
+    match guard {
+        Guard::Nothing => {}
+        Guard::BuiltIn => bind_admission_policy(api, namespace)?,
+        Guard::Validating(server) => register(api, namespace, contender(server), &[VALIDATING])?,
+        Guard::Both(server) => register(api, namespace, contender(server), &BOTH)?,
+        Guard::BothWithNothingToPatch => {
+            let gpugate = contender(Server::Gpugate);
+            register(api, namespace, gpugate, &BOTH)?;
+            let answer = gpugate.load(&reviews::job(), Expected::Mutated)?.once()?;
+            let patch = BASE64_STANDARD.decode(answer.text("/response/patch"))?;
+            json_patch::patch(&mut job, &serde_json::from_slice::<json_patch::Patch>(&patch)?)?;
+        }
+    }
+
+    let job = merged(job, &json!({"metadata": {"namespace": namespace, "managedFields": null}}));
+    let path = format!("{}?dryRun=All", collection_of(&job));
+    eventually(&format!("the guard of {namespace}"), || {
+        let reply = api.send("POST", &path, &reviews::refused(&job))?;
+        let is_refused = reply.code != 201;
+        ensure!(is_refused == guard.refuses_a_bad_job() && reply.code < 500, "{reply:?}");
+        Ok(())
+    })?;
+    let port = api.url.rsplit(':').next().unwrap().parse()?;
+    Load::new(&api.ca, port, &path, Some(&api.token), &job)
+}
+
+/// A merge patch that makes a namespace selector match only this namespace.
+fn select_only(namespace: &str) -> Value {
+    json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}, "matchExpressions": null})
+}
+
+/// Registers a contender for Jobs in one namespace, with the chart's configurations of these kinds.
+/// They keep the chart's match conditions.
+fn register(api: &Api, namespace: &str, contender: &Contender, kinds: &[&str]) -> Result<()> {
+    let objects = chart::objects(&json!({}))?;
+    for configuration in objects.iter().filter(|object| kinds.contains(&object.text("/kind"))) {
+        let webhook = configuration.at("/webhooks/0");
+        let path = match contender.server {
+            Server::Opa => "/",
+            Server::Gpugate | Server::Floor => webhook.text("/clientConfig/service/path"),
+        };
+        let client = json!({
+            "service": null,
+            "url": format!("https://127.0.0.1:{}{path}", contender.port),
+            "caBundle": BASE64_STANDARD.encode(&contender.ca),
+        });
+        let changes = json!({"clientConfig": client, "namespaceSelector": select_only(namespace)});
+        let webhooks = [merged(webhook.clone(), &changes)];
+        let own = json!({"metadata": {"name": namespace}, "webhooks": webhooks});
+        api.create(&merged(configuration.clone(), &own))?;
+    }
+    Ok(())
+}
+
+fn bind_admission_policy(api: &Api, namespace: &str) -> Result<()> {
+    let objects = read_yaml(&peer_file("vap.yaml"))?;
+    let (policy, binding) = (&objects[0], objects[1].clone());
+    api.create(policy)?;
+    let resources = json!({"namespaceSelector": select_only(namespace)});
+    api.create(&merged(binding, &json!({"spec": {"matchResources": resources}})))?;
     Ok(())
 }

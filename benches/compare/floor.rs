@@ -1,4 +1,5 @@
-//! The least that a webhook can do on gpugate's stack: scan the JSON for the uid, and allow.
+//! The floor is the least that a webhook can do on gpugate's TLS and HTTP stack. It scans the JSON for
+//! the uid, and allows.
 
 use std::path::Path;
 

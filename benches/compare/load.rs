@@ -12,6 +12,7 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
 use xtask::https::read_message;
 
+/// A request that is ready to send, and the server to send it to.
 pub struct Load {
     tls: Arc<ClientConfig>,
     port: u16,
@@ -21,28 +22,21 @@ pub struct Load {
 type Connection = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
 impl Load {
-    pub fn new(ca: &str, port: u16, path: &str, token: &str, body: &Value) -> Result<Self> {
+    pub fn new(ca: &str, port: u16, path: &str, token: Option<&str>, body: &Value) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(ca.as_bytes())?)?;
         let tls = ClientConfig::builder_with_provider(xtask::pki::provider())
-            .with_safe_default_protocol_versions()?;
-        let (body, token) = (
-            body.to_string(),
-            if token.is_empty() {
-                String::new()
-            } else {
-                format!("authorization: Bearer {token}\r\n")
-            },
-        );
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let authorization =
+            token.map(|token| format!("authorization: Bearer {token}\r\n")).unwrap_or_default();
+        let body = body.to_string();
         let request = format!(
-            "POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\n{token}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            "POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\n{authorization}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
-        Ok(Self {
-            tls: tls.with_root_certificates(roots).with_no_client_auth().into(),
-            port,
-            request: request.into_bytes(),
-        })
+        Ok(Self { tls: tls.into(), port, request: request.into_bytes() })
     }
 
     fn connect(&self) -> Result<Connection> {
@@ -61,29 +55,36 @@ impl Load {
         Ok(body)
     }
 
+    /// Sends the request once, and returns the answer.
     pub fn once(&self) -> Result<Value> {
         Ok(serde_json::from_slice(&self.send(&mut self.connect()?)?)?)
     }
 
-    /// Each request's latency. At a `rate` for each second, that counts from when it was due, so
-    /// that a server which stalls is charged for all that it kept waiting.
+    /// Sends the request over several connections for `length`, and returns each request's latency.
+    ///
+    /// With no `rate`, each connection sends as fast as it can. With a rate in requests a second,
+    /// latency counts from when a request was due, so a stall also counts for the requests it delays.
     pub fn run(
         &self,
         connections: u32,
         length: Duration,
         rate: Option<u32>,
     ) -> Result<Vec<Duration>> {
-        let warm = |_| {
-            self.connect().and_then(|mut connection| self.send(&mut connection).map(|_| connection))
-        };
-        let (open, start) =
-            ((0..connections).map(warm).collect::<Result<Vec<_>>>()?, Instant::now());
-        let lane = |(first, mut connection): (u32, Connection)| {
+        let mut warm_connections = Vec::new();
+        for _ in 0..connections {
+            let mut connection = self.connect()?;
+            self.send(&mut connection)?;
+            warm_connections.push(connection);
+        }
+        let start = Instant::now();
+        // The requests are numbered, and the connections take them in turn.
+        let send_every_nth = |first: u32, mut connection: Connection| {
             let mut latencies = Vec::new();
-            for turn in (first..).step_by(connections as usize) {
-                let due = rate.map_or_else(Instant::now, |rate| {
-                    start + Duration::from_secs(turn.into()) / rate
-                });
+            for number in (first..).step_by(connections as usize) {
+                let due = match rate {
+                    Some(rate) => start + Duration::from_secs(number.into()) / rate,
+                    None => Instant::now(),
+                };
                 if due >= start + length {
                     break;
                 }
@@ -94,12 +95,15 @@ impl Load {
             anyhow::Ok(latencies)
         };
         std::thread::scope(|scope| {
-            let lanes: Vec<_> = (0..).zip(open).map(|own| scope.spawn(move || lane(own))).collect();
-            Ok(lanes
-                .into_iter()
-                .map(|lane| lane.join().unwrap())
-                .collect::<Result<Vec<_>>>()?
-                .concat())
+            let mut threads = Vec::new();
+            for (first, connection) in (0..).zip(warm_connections) {
+                threads.push(scope.spawn(move || send_every_nth(first, connection)));
+            }
+            let mut latencies = Vec::new();
+            for thread in threads {
+                latencies.extend(thread.join().unwrap()?);
+            }
+            Ok(latencies)
         })
     }
 }

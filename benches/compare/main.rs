@@ -1,4 +1,5 @@
-//! `cargo xtask bench`. Each part compares within one run; docs/performance.md has the method.
+//! `cargo xtask bench`. Each part compares its contenders within one run. docs/performance.md has
+//! the method.
 
 #![expect(
     clippy::unwrap_used,
@@ -6,7 +7,9 @@
     reason = "a benchmark that cannot run panics"
 )]
 
-mod check;
+mod against_release;
+mod burst;
+mod cluster;
 mod contenders;
 mod creates;
 mod crowd;
@@ -15,13 +18,17 @@ mod load;
 mod measure;
 mod reviews;
 mod webhook;
+mod workloads;
 mod year;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use clap::Parser;
 
 type Part = fn() -> Result<()>;
+/// A part that is given the release's binary.
+type ReleasePart = fn(&Path) -> Result<()>;
 
 const PARTS: [(&str, Part); 10] = [
     ("cpu", webhook::cpu),
@@ -31,29 +38,61 @@ const PARTS: [(&str, Part); 10] = [
     ("memory", webhook::memory),
     ("creates", creates::run),
     ("crowd", crowd::run),
-    ("burst", check::burst),
-    ("cluster", check::cluster),
+    ("burst", burst::run),
+    ("cluster", cluster::run),
     ("year", year::run),
 ];
 
+const RELEASE_PARTS: [(&str, ReleasePart); 2] =
+    [("cpu", against_release::cpu), ("crowd", against_release::crowd)];
+
+#[derive(Parser)]
+struct Options {
+    /// Only these parts
+    parts: Vec<String>,
+    /// Compare with this binary of the release, not with the peers
+    #[arg(long, value_name = "FILE")]
+    release_binary: Option<PathBuf>,
+    /// Measure nothing, and serve as the floor on this port
+    #[arg(long, hide = true, requires = "tls_dir")]
+    floor_port: Option<u16>,
+    /// The folder with the floor's certificate
+    #[arg(long, hide = true)]
+    tls_dir: Option<PathBuf>,
+    /// `cargo bench` passes this
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
+/// This tree's gpugate.
 fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_gpugate"))
 }
 
 fn main() -> Result<()> {
-    let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    if let [command, port, folder] = words.as_slice()
-        && command == "floor"
-    {
-        return floor::serve(port.parse()?, folder.as_ref());
+    let options = Options::parse();
+    if let (Some(port), Some(folder)) = (options.floor_port, &options.tls_dir) {
+        return floor::serve(port, folder);
     }
-    let names = PARTS.map(|(name, _)| name);
-    ensure!(words.iter().all(|word| names.contains(&word.as_str())), "the parts are {names:?}");
-    for (name, part) in
-        PARTS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name))
-    {
-        println!("\n## {name}");
-        part()?;
+    match &options.release_binary {
+        Some(release) => run_parts(&RELEASE_PARTS, &options.parts, |part| part(release)),
+        None => run_parts(&PARTS, &options.parts, |part| part()),
+    }
+}
+
+/// Runs the wanted parts, or all of them if none is named.
+fn run_parts<P>(
+    parts: &[(&str, P)],
+    wanted: &[String],
+    run: impl Fn(&P) -> Result<()>,
+) -> Result<()> {
+    let names: Vec<&str> = parts.iter().map(|(name, _)| *name).collect();
+    ensure!(wanted.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n## {name}");
+            run(part)?;
+        }
     }
     Ok(())
 }

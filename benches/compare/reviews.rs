@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use xtask::{ValueExt, merged, samples};
 
-use crate::contenders::peer;
+use crate::contenders::peer_file;
 
+/// The CREATE of a small Job.
 pub fn job() -> Value {
-    serde_json::from_slice(&std::fs::read(peer("review-job.json")).unwrap()).unwrap()
+    serde_json::from_slice(&std::fs::read(peer_file("review-job.json")).unwrap()).unwrap()
 }
 
 /// The Job's template, with this many environment variables.
@@ -19,14 +20,21 @@ fn template(variables: usize) -> Value {
     template
 }
 
-/// An object of this kind with `count` of the parts in the list at `pointer`.
-fn with_parts(kind: &str, (pointer, name): (&str, &str), count: usize, variables: usize) -> Value {
+/// The CREATE of an object of this kind. The list at `pointer` gets `count` copies of its first item,
+/// which differ in the field `name_field`.
+fn with_parts(
+    kind: &str,
+    pointer: &str,
+    name_field: &str,
+    count: usize,
+    variables: usize,
+) -> Value {
     let mut review = job();
     let mut object =
         samples::workload(kind, review.at("/request/object/metadata"), &template(variables));
     let parts = object.pointer_mut(pointer).unwrap();
     *parts = (0..count)
-        .map(|index| merged(parts[0].clone(), &json!({name: format!("part-{index}")})))
+        .map(|index| merged(parts[0].clone(), &json!({name_field: format!("part-{index}")})))
         .collect();
     review["request"]["kind"] = samples::review("", &object, None)["request"]["kind"].take();
     review["request"]["object"] = object;
@@ -34,18 +42,21 @@ fn with_parts(kind: &str, (pointer, name): (&str, &str), count: usize, variables
 }
 
 pub fn job_set() -> Value {
-    with_parts("JobSet", ("/spec/replicatedJobs", "name"), 4, 15)
+    with_parts("JobSet", "/spec/replicatedJobs", "name", 4, 15)
 }
 
+/// A RayJob with this many worker groups, each with this many environment variables.
 pub fn ray_job(groups: usize, variables: usize) -> Value {
-    with_parts("RayJob", ("/spec/rayClusterSpec/workerGroupSpecs", "groupName"), groups, variables)
+    with_parts("RayJob", "/spec/rayClusterSpec/workerGroupSpecs", "groupName", groups, variables)
 }
 
+/// An UPDATE that scales the Job up.
 pub fn update() -> Value {
     let change = json!({"operation": "UPDATE", "oldObject": job().at("/request/object"), "object": {"spec": {"parallelism": 2, "completions": 2}}});
     merged(job(), &json!({"request": change}))
 }
 
+/// The same review or object, with its images from a registry that the policy forbids.
 pub fn refused(review: &Value) -> Value {
     serde_json::from_str(&review.to_string().replace("ghcr.io/acme/", "ghcr.io/evil/")).unwrap()
 }

@@ -1,68 +1,65 @@
 //! A year of 100,000 runs a month: the journal's size, a restart over it, and a month's report.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use xtask::cluster::NAMESPACE;
+use xtask::cluster::{Cluster, NAMESPACE};
 use xtask::{ValueExt, merged, samples, tools};
 
-use crate::binary;
-use crate::check::{furnished, metric};
-use crate::measure::Rounds;
+use crate::measure::{self, Rounds};
+use crate::{binary, workloads};
 
 pub fn run() -> Result<()> {
-    let cluster = furnished(0)?;
-    // Only the library's own tests can run the desk and the journal with a clock of their own.
-    let file = cluster.scratch.path("year.json");
-    tools::run(
-        tools::cargo()
-            .args(["test", "--release", "--lib", "--", "--ignored", "write_a_year"])
-            .env("GPUGATE_YEAR", &file),
-    )?;
-    let objects: Vec<Value> = serde_json::from_slice(&std::fs::read(file)?)?;
-    let mut bytes = 0;
-    for object in &objects {
-        bytes +=
-            object["binaryData"]["gz"].text("").len() * 3 / 4 + object["data"].to_string().len();
-        cluster.admin.create(&merged(
-            object.clone(),
-            &json!({"metadata": {"namespace": NAMESPACE, "resourceVersion": null}}),
-        ))?;
-    }
-    println!("{} ConfigMaps hold {:.0} MiB", objects.len(), bytes as f64 / f64::from(1 << 20));
+    let cluster = workloads::start_cluster(0)?;
+    store_a_years_journal(&cluster)?;
+    // This budget covers the whole year, so a starting leader has to read every usage record.
+    let spec = json!({"period": "Once", "start": "2020-01-01", "gpuHours": 1e9});
+    cluster.admin.create(&samples::budget("all", &spec))?;
 
-    // A yearly budget has to read every row.
-    cluster.admin.create(&samples::budget(
-        "all",
-        &json!({"period": "Once", "start": "2020-01-01", "gpuHours": 1e9}),
-    ))?;
-    let month = (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * 60))
-        .strftime("--month=%Y-%m")
-        .to_string();
-    let times = Rounds::alternate(3, 2, |index| {
-        let start = Instant::now();
-        if index == 1 {
-            let report = tools::run(
-                Command::new(binary())
-                    .args(["usage", &month, "-ojson"])
-                    .env("KUBECONFIG", cluster.kubeconfig()),
-            )?;
-            ensure!(
-                serde_json::from_str::<Value>(&report)?["total"]["runs"].as_u64() > Some(90_000),
-                "{report}"
-            );
-            return Ok(start.elapsed().as_secs_f64());
-        }
-        let mut gpugate = cluster.start_gpugate(binary(), &Value::Null)?;
-        while metric(&gpugate, "gpugate_deciding") == 0.0 {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        let took = start.elapsed().as_secs_f64();
-        gpugate.process.signal("TERM")?;
-        gpugate.process.wait().map(|_| took)
-    })?;
-    println!("s: from a start to deciding {:.2}, a month's report {:.2}", times[0], times[1]);
+    let [restart, report] =
+        Rounds::alternate_between(3, [&|| time_restart(&cluster), &|| time_report(&cluster)])?;
+    println!("s: from a start to deciding {restart:.2}, a month's report {report:.2}");
     Ok(())
+}
+
+fn store_a_years_journal(cluster: &Cluster) -> Result<()> {
+    // A unit test writes the journal, because only the library can run on a simulated clock.
+    let file = cluster.scratch.path("year.json");
+    let test = ["test", "--release", "--lib", "--", "--ignored", "write_a_year"];
+    tools::run(tools::cargo().args(test).env("GPUGATE_YEAR", &file))?;
+
+    let config_maps: Vec<Value> = serde_json::from_slice(&std::fs::read(file)?)?;
+    let metadata = json!({"metadata": {"namespace": NAMESPACE, "resourceVersion": null}});
+    let mut bytes = 0;
+    for config_map in &config_maps {
+        let base64_length = config_map.text("/binaryData/gz").len();
+        bytes += base64_length * 3 / 4 + config_map["data"].to_string().len();
+        cluster.admin.create(&merged(config_map.clone(), &metadata))?;
+    }
+    println!("{} ConfigMaps hold {:.0} MiB", config_maps.len(), bytes as f64 / f64::from(1 << 20));
+    Ok(())
+}
+
+fn time_restart(cluster: &Cluster) -> Result<f64> {
+    let start = Instant::now();
+    let gpugate = cluster.start_gpugate(binary(), &Value::Null)?;
+    measure::wait_for_gauge(&gpugate, "gpugate_deciding");
+    let seconds = start.elapsed().as_secs_f64();
+    gpugate.shut_down()?;
+    Ok(seconds)
+}
+
+fn time_report(cluster: &Cluster) -> Result<f64> {
+    let two_months_ago = Timestamp::now() - SignedDuration::from_hours(24 * 60);
+    let month = two_months_ago.strftime("--month=%Y-%m").to_string();
+    let mut usage = Command::new(binary());
+    usage.args(["usage", &month, "-ojson"]).env("KUBECONFIG", cluster.kubeconfig());
+
+    let start = Instant::now();
+    let report: Value = serde_json::from_str(&tools::run(&mut usage)?)?;
+    ensure!(report["total"]["runs"].as_u64() > Some(90_000), "{report}");
+    Ok(start.elapsed().as_secs_f64())
 }

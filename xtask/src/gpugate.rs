@@ -57,6 +57,14 @@ impl Gpugate {
         self.wait_until_ready()
     }
 
+    /// Stops it as the kubelet would, so that it gives up its lease.
+    pub fn shut_down(mut self) -> Result<()> {
+        self.process.signal("TERM")?;
+        let status = self.process.wait()?;
+        ensure!(status.success(), "gpugate ended with {status}:\n{}", self.process.tail());
+        Ok(())
+    }
+
     fn wait_until_live(&mut self) -> Result<()> {
         eventually("gpugate to listen", || {
             self.process.ensure_running()?;

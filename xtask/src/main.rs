@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::tools::{self, cargo};
-use xtask::{ValueExt, repo};
+use xtask::{ValueExt, release, repo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -32,6 +32,9 @@ enum Task {
     Bench {
         /// Only these parts; see docs/performance.md
         parts: Vec<String>,
+        /// Measure beside the last release instead. The parts are cpu and crowd
+        #[arg(long)]
+        against_release: bool,
     },
     /// Run two replicas under load and faults, and check every invariant
     Chaos {
@@ -58,8 +61,13 @@ fn main() -> Result<()> {
             demo::run(&build()?, exit, screenshots.as_deref())
         }
         Task::Test { arguments } => test(&arguments),
-        Task::Bench { parts } => {
-            run_visibly(cargo().args(["bench", "--locked", "--bench=compare", "--"]).args(parts))
+        Task::Bench { parts, against_release } => {
+            let mut bench = cargo();
+            bench.args(["bench", "--locked", "--bench=compare", "--"]).args(parts);
+            if against_release {
+                bench.arg("--release-binary").arg(release::binary(release::Profile::Optimized)?);
+            }
+            run_visibly(&mut bench)
         }
         Task::Chaos { seed, rounds } => {
             let plan = xtask::chaos::Plan { seed, rounds, plants_bugs: false };

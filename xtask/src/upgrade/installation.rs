@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, NAMESPACE};
@@ -67,10 +67,7 @@ impl Installation {
     /// Does what the Deployment's rolling update does: the old replica stops once the new one is ready.
     fn replace_replica(&mut self, version: &Version) -> Result<()> {
         let new = start_replica(&self.cluster, &self.service, version)?;
-        let mut old = std::mem::replace(&mut self.replica, new);
-        old.process.signal("TERM")?;
-        let status = old.process.wait()?;
-        ensure!(status.success(), "the old replica ended with {status}:\n{}", old.process.tail());
+        std::mem::replace(&mut self.replica, new).shut_down()?;
         self.wait_until_in_service()
     }
 
