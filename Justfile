@@ -8,13 +8,17 @@ demo *flags:
 test *filter:
     cargo xtask test {{filter}}
 
-# Measure gpugate beside its peers
+# Measure gpugate beside its peers, or with --against-release beside the last release
 bench *parts:
     cargo xtask bench {{parts}}
 
 # Run under load and faults, then check every promise
 chaos seed:
     cargo xtask chaos --seed {{seed}}
+
+# Upgrade from the last release to this tree, and roll back
+upgrade *flags:
+    cargo xtask upgrade {{flags}}
 
 # Check formatting and lints, as CI does
 lint:
