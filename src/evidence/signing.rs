@@ -87,3 +87,20 @@ impl Signature {
 pub fn to_pem(label: &str, der: &[u8]) -> String {
     pem::encode_config(&Pem::new(label, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Signer;
+
+    /// The expected text is what `openssl pkey` prints for the same seed.
+    #[test]
+    fn a_public_key_is_written_as_openssl_writes_it() {
+        let signer = Signer::from_pem(Signer::pem_from(&[7; 32]).as_bytes()).unwrap();
+        assert_eq!(
+            signer.public_key().pem(),
+            "-----BEGIN PUBLIC KEY-----\n\
+             MCowBQYDK2VwAyEA6kpsY+KcUgq+9VB7Ey7F+ZVHdq6+vnuSQh7qaRRG0iw=\n\
+             -----END PUBLIC KEY-----\n"
+        );
+    }
+}
