@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
+use crate::limits::at_apply;
 use crate::model::calendar::Zone;
 use crate::model::duration::Seconds;
 use crate::model::image::{Image, Registry};
@@ -15,7 +16,7 @@ use crate::policy::budget::Budget;
 use crate::policy::compile::Policy;
 use crate::policy::engine::{self, Submission};
 use crate::policy::exception::Exception;
-use crate::policy::snapshot::{Snapshot, Source};
+use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::webhook::review::{Request, salvage_uid};
 
 static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
@@ -24,7 +25,7 @@ static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
         "allowedGPUModels": ["L4"], "queue": {"default": "gpu"}, "maxCostPerWorkload": "5", "defaultGPUHourPrice": "1",
         "runTime": {"default": "1h", "enforce": true}, "teamGPUQuota": {"*": 8},
     });
-    let mut snapshot = Snapshot::new(Source::Files, Arc::default());
+    let mut snapshot = Snapshot::new(FactSource::Files, Arc::default());
     snapshot.set_policies([Arc::new(Policy::compile("p", &spec))]);
     snapshot.set_budgets([Arc::new(Budget::compile("b", &json!({"gpuHours": 10})))]);
     snapshot
@@ -67,7 +68,7 @@ fn judge(object: &Json<'_>, old: Option<&Json<'_>>) {
             "{patch} does not apply to a {}",
             kind.name
         );
-        engine::validate(&SNAPSHOT, &submission).refusal("it", "0");
+        at_apply::validate(&SNAPSHOT, &submission).refusal("it", "0");
     }
 }
 

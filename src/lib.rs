@@ -13,9 +13,11 @@ mod evidence;
 pub mod fuzz;
 mod journal;
 mod ledger;
+mod limits;
 mod manifest;
 mod model;
 mod policy;
+mod reconcile;
 mod telemetry;
 #[cfg(test)]
 mod testing;

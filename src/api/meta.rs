@@ -6,8 +6,12 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_path_to_error::Segment;
 
+use crate::model::field::{Field, Malformed};
+use crate::model::json::Json;
 use crate::model::labels::Labels;
+use crate::model::path::FieldPath;
 use crate::model::quantity;
 use crate::model::time::Time;
 
@@ -18,6 +22,27 @@ pub type DecodeError = serde_path_to_error::Error<serde_json::Error>;
 pub fn decode<T: DeserializeOwned>(mut object: Value) -> Result<T, DecodeError> {
     remove_nulls(&mut object);
     serde_path_to_error::deserialize(object)
+}
+
+/// Returns the error in the words that are used for a workload's fields, where those have any for it.
+pub fn explain(error: &DecodeError, object: &Value) -> Malformed {
+    let mut field = FieldPath::default();
+    for segment in error.path() {
+        match segment {
+            Segment::Seq { index } => field.push(&index.to_string()),
+            Segment::Map { key } => field.push(key),
+            Segment::Enum { .. } | Segment::Unknown => {}
+        }
+    }
+    let cause = error.inner().to_string();
+    let value = Json::of(object.pointer(field.pointer()).unwrap_or(&Value::Null));
+    let wanted = match cause.rsplit_once(", expected ").map(|(_, wanted)| wanted) {
+        Some("a string") => "a string",
+        Some("a sequence") => "a list",
+        Some(wanted) if wanted == "a map" || wanted.starts_with("struct ") => "a map",
+        _ => return Malformed { field, problem: format!("cannot be read: {cause}") },
+    };
+    Field::located(&value, &field).expected(wanted)
 }
 
 fn remove_nulls(value: &mut Value) {
@@ -149,8 +174,8 @@ impl Quantity {
 mod tests {
     use serde_json::json;
 
-    use super::decode;
-    use crate::api::kueue::{ClusterQueue, Workload};
+    use super::{decode, explain};
+    use crate::api::kueue::{ClusterQueue, ResourceFlavor, Workload};
 
     #[test]
     fn null_absent_and_unknown_fields_are_tolerated() {
@@ -178,5 +203,17 @@ mod tests {
     fn a_field_of_the_wrong_type_is_named() {
         let error = decode::<Workload>(json!({"spec": {"podSets": [{"count": "two"}]}}));
         assert_eq!(error.unwrap_err().path().to_string(), "spec.podSets[0].count");
+
+        let problems = [json!({"a.io/gpu": true}), json!(["a"])].map(|labels| {
+            let flavor = json!({"spec": {"nodeLabels": labels}});
+            explain(&decode::<ResourceFlavor>(flavor.clone()).unwrap_err(), &flavor).to_string()
+        });
+        assert_eq!(
+            problems,
+            [
+                r#"spec.nodeLabels["a.io/gpu"] must be a string, not the boolean true; put it in quotes"#,
+                "spec.nodeLabels must be a map, not a list",
+            ]
+        );
     }
 }

@@ -3,16 +3,15 @@
 pub mod builtin;
 #[cfg(test)]
 mod crd;
-#[allow(dead_code, reason = "some fields are for the model, which does not read them yet")]
 pub mod kueue;
-#[allow(dead_code, reason = "some fields are for the model, which does not read them yet")]
 pub mod meta;
+pub mod snapshot_builder;
 pub mod status;
 
+use self::snapshot_builder::InputKind;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kinds::{Kind, group_of};
-use crate::policy::snapshot_builder::InputKind;
 use crate::policy::{budget, compile, exception};
 
 /// The names with which a resource is addressed on an API server.

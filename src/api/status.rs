@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::budget::balance::Balance;
+use crate::policy::budget::status::PrintedBalance;
 
 /// Whether the policy is valid, and whether it can be enforced in full.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,7 +33,7 @@ pub struct BudgetStatus {
     #[serde(default)]
     pub conditions: Vec<Condition>,
     #[serde(flatten)]
-    pub balance: Balance,
+    pub balance: PrintedBalance,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -16,7 +16,7 @@ use crate::cluster::client::NamespacedClient;
 use crate::controller;
 use crate::manifest::{self, load};
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
+use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::telemetry::{log, probes, trace};
 use crate::tls;
 use crate::tls::inject::CaInjector;
@@ -213,7 +213,7 @@ fn termination() -> std::io::Result<impl Future<Output = ()>> {
 
 fn read_files(paths: &[PathBuf], settings: &Arc<Settings>) -> anyhow::Result<Snapshot> {
     let (mut snapshot, mut errors) =
-        (Snapshot::new(Source::ServedFiles, Arc::clone(settings)), Vec::new());
+        (Snapshot::new(FactSource::ServedFiles, Arc::clone(settings)), Vec::new());
     let documents = load::readable(manifest::read(paths), &mut errors);
     load::add_rules(&mut snapshot, &documents, &mut errors);
     load::add_facts(&mut snapshot, &documents, "default", &mut errors);

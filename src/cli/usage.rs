@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use super::output::{self, DIM};
 use super::{ExitStatus, InstallationArgs};
 use crate::cluster::now;
-use crate::ledger::report::By;
+use crate::ledger::report::GroupBy;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::prose::quoted;
 use crate::model::time::Time;
@@ -32,7 +32,7 @@ pub struct Options {
     /// What to add up by: team, namespace, user, flavor, day, workload, price, or a required label's
     /// key. Several are joined by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "team")]
-    by: Vec<By>,
+    by: Vec<GroupBy>,
     /// Only this namespace's use
     #[arg(short, long)]
     namespace: Option<String>,

@@ -10,10 +10,10 @@ use tokio::task::JoinSet;
 use super::client::{ApiError, Client};
 use super::watch::{Change, follow};
 use crate::api::Resource;
+use crate::api::snapshot_builder::{Changed, InputKind, SnapshotBuilder};
 use crate::model::facts::Need;
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
-use crate::policy::snapshot_builder::{Changed, InputKind, SnapshotBuilder};
+use crate::policy::snapshot::{FactSource, Snapshot};
 
 /// Holds the latest snapshot, which readers take without a lock.
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Cache {
     ) {
         let updater = Arc::new(Mutex::new(Updater {
             cache: Arc::clone(self),
-            builder: SnapshotBuilder::new(Snapshot::new(Source::Cluster, settings)),
+            builder: SnapshotBuilder::new(Snapshot::new(FactSource::Cluster, settings)),
             unlisted: InputKind::listed().collect(),
         }));
         for kind in InputKind::listed() {
@@ -134,7 +134,7 @@ pub async fn with_live(
             Some(object) => {
                 builder.put(InputKind::Fact(need.kind), &need.key, &object).map_err(unreadable)?;
             }
-            None => builder.put_absent(need).map_err(unreadable)?,
+            None => builder.put_absent(need),
         }
     }
     Ok(builder.build())

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::cache::with_live;
 use super::client::{ApiError, Client, key_of};
 use crate::api::Resource;
+use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::manifest;
 use crate::model::facts::Need;
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
-use crate::policy::snapshot_builder::{InputKind, SnapshotBuilder};
+use crate::policy::snapshot::{FactSource, Snapshot};
 
 const SETTINGS: &str = "gpugate-settings";
 
@@ -47,7 +47,7 @@ impl ClusterReader {
     pub fn new(client: Client, settings: Arc<Settings>) -> Self {
         Self {
             client,
-            snapshot: Snapshot::new(Source::Files, settings),
+            snapshot: Snapshot::new(FactSource::Files, settings),
             forbidden: Vec::new(),
             tried: Vec::new(),
         }

@@ -12,8 +12,9 @@ use super::widgets::{
     Column, command, job_link, notice, or_dash, percent_of, table, table_or_notice,
 };
 use crate::model::prose::shell_word;
-use crate::views::admission::BudgetState;
-use crate::views::budgets::{self, BudgetSummary, BudgetsView, SelectedBudget, TopSpenders};
+use crate::views::budgets::{
+    self, BudgetState, BudgetSummary, BudgetsView, SelectedBudget, TopSpenders,
+};
 use crate::views::cache::ViewCache;
 
 const BUDGET_COLUMNS: [Column; 6] = [
@@ -22,7 +23,7 @@ const BUDGET_COLUMNS: [Column; 6] = [
     Column::measured("Spent"),
     Column::reserved("Promised"),
     Column::number("Remaining"),
-    Column::text("Outlook"),
+    Column::text("State"),
 ];
 const SPENDER_COLUMNS: [Column; 4] = [
     Column::text("Job"),
@@ -89,6 +90,7 @@ fn budget_cells(budget: &BudgetSummary, query: &PageQuery) -> [Markup; 6] {
         @match &budget.state {
             BudgetState::Malformed => span.state.bad { "Malformed" },
             BudgetState::Holding(count) => span.state.held { (count) " held" },
+            BudgetState::NothingLeft => span.state.held { "Nothing left" },
             BudgetState::RunsOut(date) => span.state.waiting { "Runs out " (date) },
             BudgetState::HasRoom => span.state.good { "Has room" },
         }

@@ -7,8 +7,8 @@ use super::page::Page;
 use super::query::PageQuery;
 use super::widgets::{Column, ago, command, job_link, notice, or_dash, page_links, table, text};
 use crate::cluster::now;
-use crate::ledger::decision::Outcome;
 use crate::model::prose::{counted, joined, shell_word};
+use crate::reconcile::decision::Outcome;
 use crate::views::cache::ViewCache;
 use crate::views::decisions::{DecisionSummary, DecisionsView};
 

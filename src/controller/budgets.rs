@@ -9,11 +9,11 @@ use crate::api::BUDGETS;
 use crate::api::status::BudgetStatus;
 use crate::cluster::client::Client;
 use crate::evidence::digest;
-use crate::model::amount::Amount;
-use crate::policy::advice;
+use crate::model::balance::Balance;
 use crate::policy::budget::Budget;
-use crate::policy::budget::balance::Balance;
+use crate::policy::budget::status::PrintedBalance;
 use crate::policy::snapshot::Snapshot;
+use crate::policy::warnings;
 
 /// Sends the Events that a new balance calls for, and returns the status to write. Returns None if the
 /// status is up to date.
@@ -33,11 +33,11 @@ pub async fn report(
         return None;
     }
     let uid = &object.metadata.uid;
-    let limit = balance.summary.as_ref().map(|summary| &summary.limit);
+    let limit = balance.with_units(balance.limit);
     for Alert { reason, headline } in alerts(budget, &current.balance, balance) {
         // The id makes each alert appear once for each period and limit, even if refunds take the
         // budget back under a threshold and it passes it again.
-        let id = digest::of(&json!([uid, headline, balance.period_start, limit]));
+        let id = digest::of(&json!([uid, headline, balance.period.start, limit]));
         let message = format!("{headline} {}", describe(balance));
         let notice = Notice {
             id: digest::short(&id),
@@ -57,13 +57,13 @@ struct Alert {
 }
 
 /// The thresholds that were passed between two balances, and whether work has begun to wait.
-fn alerts(budget: &Budget, old: &Balance, new: &Balance) -> Vec<Alert> {
+fn alerts(budget: &Budget, old: &PrintedBalance, new: &Balance) -> Vec<Alert> {
     // A new period starts from nothing.
-    let blank = Balance::default();
-    let old = if old.period_start == new.period_start { old } else { &blank };
+    let blank = PrintedBalance::default();
+    let old = if old.period_start == Some(new.period.start) { old } else { &blank };
     let mut alerts = Vec::new();
     // An invalid budget's status shows no figures, so it has no thresholds to pass.
-    let thresholds = if budget.mistakes.is_empty() { budget.thresholds() } else { &[] };
+    let thresholds = if budget.errors.is_empty() { budget.thresholds() } else { &[] };
     for &percent in thresholds {
         if old.threshold_reached < Some(percent) && Some(percent) <= new.threshold_reached {
             let headline = format!("{percent}% is spent or reserved.");
@@ -83,17 +83,15 @@ fn status(
     balance: &Balance,
     object: &Observed,
 ) -> BudgetStatus {
-    if let Some(error) = budget.mistakes.first() {
+    if let Some(error) = budget.errors.first() {
         let ready = object.condition("Ready", False, "MalformedBudget", error.to_string());
-        return BudgetStatus { conditions: vec![ready], balance: Balance::default() };
+        return BudgetStatus { conditions: vec![ready], balance: PrintedBalance::default() };
     }
-    let ready = match advice::budget_fault(snapshot, budget) {
+    let ready = match warnings::budget_fault(snapshot, budget) {
         Some(fault) => object.condition("Ready", False, "LabelNotRecorded", fault),
         None => object.condition("Ready", True, "Valid", "The budget is in force".to_owned()),
     };
-    let mut remaining =
-        budget.measures.iter().filter_map(|m| m.parse(&balance.figures(*m)?.remaining));
-    let (status, reason, message) = if remaining.any(|left| left == Amount::ZERO) {
+    let (status, reason, message) = if balance.is_exhausted() {
         (True, "NothingLeft", "All of the limit is spent or reserved")
     } else if balance.held > 0 {
         (True, "WorkIsWaiting", "What is left is less than waiting work needs")
@@ -101,14 +99,18 @@ fn status(
         (False, "HasRoom", "New work can start")
     };
     let exhausted = object.condition("Exhausted", status, reason, message.to_owned());
-    BudgetStatus { conditions: vec![ready, exhausted], balance: balance.clone() }
+    BudgetStatus { conditions: vec![ready, exhausted], balance: PrintedBalance::of(balance) }
 }
 
 /// Says what is left, when it will run out, and when it resets.
 fn describe(balance: &Balance) -> String {
-    let figures = balance.summary.iter().map(|s| format!("Left: {} of {}.", s.remaining, s.limit));
+    let left = format!(
+        "Left: {} of {}.",
+        balance.with_units(balance.remaining),
+        balance.with_units(balance.limit)
+    );
     let runs_out =
         balance.projected_exhaustion.map(|time| format!("At this pace it runs out at {time}."));
-    let resets = balance.period_end.map(|time| format!("It resets at {time}."));
-    figures.chain(runs_out).chain(resets).collect::<Vec<_>>().join(" ")
+    let resets = balance.resets_at().map(|time| format!("It resets at {time}."));
+    [left].into_iter().chain(runs_out).chain(resets).collect::<Vec<_>>().join(" ")
 }

@@ -2,12 +2,12 @@
 
 use crate::cluster::client::{ApiError, Client};
 use crate::cluster::owners;
-use crate::ledger::desk::OwnerRead;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Facts;
 use crate::model::kinds::Context;
 use crate::model::workload::{Owner, Workload};
 use crate::policy::pod_group;
+use crate::reconcile::plan::OwnerRead;
 
 /// Reads the metadata of the job behind the Workload at `key`. For a Deployment's pod, that job is the
 /// Deployment. Only a pod group has several `references`.

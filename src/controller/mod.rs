@@ -1,8 +1,8 @@
 //! The AdmissionCheck's controller. Every replica runs it, and the one that holds the lease decides.
 
-mod announce;
 mod budgets;
 mod conditions;
+mod decision_log;
 mod events;
 pub mod gates;
 mod job_reads;

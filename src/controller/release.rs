@@ -8,18 +8,16 @@ use serde_json::{Value, json};
 
 use super::gates::{our_gates, ungate_job};
 use super::writes;
-use crate::api::kueue::{AdmissionCheck, ClusterQueue};
+use crate::api::kueue::{self, AdmissionCheck, ClusterQueue};
 use crate::api::meta::{MetadataOnly, decode};
 use crate::api::{REGISTRATIONS, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, NamespacedClient, key_of};
 use crate::cluster::reader;
-use crate::ledger::desk::{Step, Write};
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::FactKind;
-use crate::model::field::Field;
-use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
+use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 
 const ATTEMPTS_PER_WORKLOAD: u64 = 10;
 
@@ -164,19 +162,18 @@ async fn release_workload(client: &Client, catalogue: &Catalogue, key: &str) -> 
     let mut last_obstacle = String::new();
     for attempt in 1..=ATTEMPTS_PER_WORKLOAD {
         let Some(object) = client.get(WORKLOADS, key).await? else { return Ok(()) };
-        let workload = KueueWorkload::read(&Field::root(&Json::of(&object)), catalogue)?;
+        let workload = decode::<kueue::Workload>(object.clone())?.to_model(catalogue);
         if workload.admission.is_some() && !workload.is_active {
             last_obstacle =
-                "Kueue still shows quota for it, and would count that twice; try again \
-                             once it has pods"
+                "Kueue still shows quota for it, and would count that twice; try again once it has pods"
                     .to_owned();
         } else {
-            let step = Step::Release {
+            let change = WorkloadChange::Release {
                 checks: checks_to_reset(client, &workload).await?,
                 is_held: workload.is_held(),
                 gates: our_gates(&object).map(str::to_owned),
             };
-            match writes::apply(client, catalogue, &Write::to(&workload, step)).await {
+            match writes::apply(client, catalogue, &WorkloadWrite::to(&workload, change)).await {
                 Ok(_) => return Ok(()),
                 Err(error) if error.has_code(409) => last_obstacle = error.to_string(),
                 Err(error) => return Err(error.into()),

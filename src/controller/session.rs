@@ -1,7 +1,8 @@
 //! One term as leader: watch, plan, make the plan durable, then act on it.
 //!
-//! Any failure of the journal ends the term with nothing acted on. The next one starts from what the
-//! API server has, exactly as after a crash, so there is one way to recover and it is always in use.
+//! Any failure of the journal ends the term before the plan is acted on. The next term starts from what
+//! the API server has, exactly as after a crash. So there is only one way to recover, and every start
+//! exercises it.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
@@ -13,38 +14,45 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::announce::{self, Spans};
+use super::decision_log::{self, DecisionLog};
 use super::status::LeaderStatus;
 use super::{gates, job_reads, writes};
 use crate::api::WORKLOADS;
+use crate::api::kueue;
+use crate::api::meta::decode;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{Client, NamespacedClient};
 use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
-use crate::ledger::desk::{Desk, OwnerRead, Plan, Record, Step, Write};
-use crate::model::field::Field;
-use crate::model::json::Json;
+use crate::limits::budget::accounts::Refresh;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::Owner;
 use crate::policy::settings::Settings;
+use crate::reconcile::plan::OwnerRead;
+use crate::reconcile::reconciler::Reconciler;
+use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 use crate::telemetry::metrics::METRICS;
 
-/// Calls to the API server at once.
-const MOST_CALLS: usize = 16;
-const KEY_CHECK: Duration = Duration::from_secs(10);
-/// Balances that only time has moved are written once in this many seconds.
-const ALL_BALANCES: i64 = 60;
+const MAX_CONCURRENT_CALLS: usize = 16;
+const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the balances that have changed only with the passing of time are written.
+const BALANCE_REFRESH_SECONDS: i64 = 60;
 
-enum News {
-    Workload(Box<KueueWorkload>),
-    Deleted(Box<KueueWorkload>),
-    Listed(HashSet<String>),
-    Owner(String, OwnerRead),
-    Written(Box<Write>, Option<String>),
-    GateChecked { key: String, has_failed: bool },
+/// What the watch and the calls to the API server report. A string is a Workload's `namespace/name`.
+enum Event {
+    WorkloadChanged(Box<KueueWorkload>),
+    WorkloadDeleted(Box<KueueWorkload>),
+    ListEnded(HashSet<String>),
+    OwnerRead(String, OwnerRead),
+    /// Holds the version that the write made, or None if it failed.
+    WriteEnded(Box<WorkloadWrite>, Option<String>),
+    GateChecked {
+        key: String,
+        has_failed: bool,
+    },
 }
 
 pub async fn run(
@@ -55,69 +63,76 @@ pub async fn run(
     let mut changes = cache.subscribe();
     let snapshot = cache.listed().await;
     let settings = Arc::clone(&snapshot.settings);
-    let (mut writer, book) =
+    let (mut writer, ledger) =
         Writer::take_over(cluster.clone(), keys::signer(cluster).await?, &settings.currency)
             .await?;
-    let mut desk = Desk::new(snapshot, book);
+    let mut reconciler = Reconciler::new(snapshot, ledger);
 
     // The list starts only now, so it shows every Workload at least as new as any earlier leader
     // decided on. With an older view we might free GPUs that its Ready is about to hand out.
-    let (sender, mut news) = unbounded_channel();
+    let (sender, mut events) = unbounded_channel();
     let mut calls = Calls {
         client: cluster.client.clone(),
-        news: sender.clone(),
-        slots: Semaphore::new(MOST_CALLS).into(),
+        events: sender.clone(),
+        slots: Semaphore::new(MAX_CONCURRENT_CALLS).into(),
         tasks: JoinSet::new(),
     };
     calls.tasks.spawn(watch_workloads(cluster.client.clone(), Arc::clone(&settings), sender));
     tracing::info!(term = writer.journal.head.term, "deciding");
 
-    let [mut tick, mut key_check] = [Duration::from_secs(1), KEY_CHECK].map(interval);
-    [&mut tick, &mut key_check]
-        .into_iter()
-        .for_each(|timer| timer.set_missed_tick_behavior(MissedTickBehavior::Delay));
+    let [mut tick, mut key_check] = [Duration::from_secs(1), KEY_CHECK_INTERVAL].map(interval);
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    key_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut batch, mut reported) = (Vec::new(), Time::default());
     loop {
         tokio::select! {
-            _ = news.recv_many(&mut batch, 10_000) => {}
-            _ = changes.changed() => desk.set_snapshot(cache.listed().await),
+            _ = events.recv_many(&mut batch, 10_000) => {}
+            _ = changes.changed() => reconciler.set_snapshot(cache.listed().await),
             _ = tick.tick() => {}
             _ = key_check.tick() => rotate_key(cluster, &mut writer).await,
         }
         let now = now();
-        batch.drain(..).for_each(|news| tell(&mut desk, news, now));
-
-        let mut spans = Spans::default();
-        let Plan { records, rows, writes, owners, stray_gates, needs, history } =
-            desk.plan(now, &mut || spans.new_id());
-        calls.read_owners(owners, &settings);
-        if !records.is_empty() {
-            writer.append(&records, &rows, desk.book(), now).await?;
-            records.iter().filter_map(Record::decision).for_each(|decided| spans.announce(decided));
+        for event in batch.drain(..) {
+            deliver(event, &mut reconciler, now);
         }
-        calls.write(writes, &settings);
-        calls.remove_stray_gates(stray_gates, &settings);
-        if let Some(since) = history {
-            writer.journal.usage(cluster, since, Time::NEVER, |row| desk.recall(&row)).await?;
-            desk.recalled();
+
+        let mut log = DecisionLog::default();
+        let plan = reconciler.plan(now, &mut || log.new_id());
+        calls.read_owners(&plan.owners_to_read, &settings);
+        if !plan.records.is_empty() {
+            writer.append(&plan.records, &plan.usage, reconciler.ledger(), now).await?;
+            for decision in plan.decisions() {
+                log.report(decision);
+            }
+        }
+        calls.write(plan.writes, &settings);
+        calls.remove_stray_gates(plan.stray_gates, &settings);
+        if let Some(since) = plan.history_needed_from {
+            writer
+                .journal
+                .usage(cluster, since, Time::NEVER, |record| reconciler.load_history(&record))
+                .await?;
+            reconciler.finish_loading_history();
             tick.reset_immediately();
         } else if now != reported {
-            let is_all = now.0 / ALL_BALANCES != reported.0 / ALL_BALANCES;
-            let balances = desk.balances(is_all, now);
+            let is_refresh_due =
+                now.0 / BALANCE_REFRESH_SECONDS != reported.0 / BALANCE_REFRESH_SECONDS;
+            let balances = reconciler
+                .take_balances(if is_refresh_due { Refresh::All } else { Refresh::Changed }, now);
             leader_status.send_if_modified(|leader_status| leader_status.update(balances));
             METRICS.deciding.set(1);
-            METRICS.held.set(desk.held_count().try_into().unwrap_or(i64::MAX));
+            METRICS.held.set(reconciler.held_count().try_into().unwrap_or(i64::MAX));
             METRICS.journal_bytes.set(writer.journal.bytes().try_into().unwrap_or(i64::MAX));
             reported = now;
         }
         if writer.is_due(now) {
-            desk.tidy(now);
-            writer.shorten(desk.book(), &settings.retention, now).await?;
+            reconciler.forget_old(now);
+            writer.shorten(reconciler.ledger(), &settings.retention, now).await?;
         }
-        if !needs.is_empty() {
-            match with_live(&cluster.client, desk.snapshot(), &needs).await {
-                Ok(fuller) => {
-                    desk.set_snapshot(Arc::new(fuller));
+        if !plan.needs.is_empty() {
+            match with_live(&cluster.client, reconciler.snapshot(), &plan.needs).await {
+                Ok(extended) => {
+                    reconciler.set_snapshot(Arc::new(extended));
                     tick.reset_immediately();
                 }
                 Err(error) => {
@@ -129,35 +144,37 @@ pub async fn run(
     }
 }
 
-fn tell(desk: &mut Desk, news: News, now: Time) {
-    match news {
-        News::Workload(workload) => desk.observe(*workload, now),
-        News::Deleted(workload) => desk.deleted(&workload, now),
-        News::Listed(keys) => desk.listed(&keys, now),
-        News::Owner(key, read) => desk.owner_read(&key, read, now),
-        News::Written(write, version) => desk.written(&write, version, now),
-        News::GateChecked { key, has_failed: true } => desk.ungating_failed(&key, now),
-        News::GateChecked { has_failed: false, .. } => {}
+fn deliver(event: Event, reconciler: &mut Reconciler, now: Time) {
+    match event {
+        Event::WorkloadChanged(workload) => reconciler.workload_changed(*workload, now),
+        Event::WorkloadDeleted(workload) => reconciler.workload_deleted(&workload, now),
+        Event::ListEnded(keys) => reconciler.list_ended(&keys, now),
+        Event::OwnerRead(key, read) => reconciler.owner_was_read(&key, read, now),
+        Event::WriteEnded(write, version) => reconciler.write_ended(&write, version, now),
+        Event::GateChecked { key, has_failed: true } => reconciler.ungating_failed(&key, now),
+        Event::GateChecked { has_failed: false, .. } => {}
     }
 }
 
-async fn watch_workloads(client: Client, settings: Arc<Settings>, news: UnboundedSender<News>) {
-    let read = |key: &str, object: &serde_json::Value| {
-        let read = KueueWorkload::read(&Field::root(&Json::of(object)), &settings.accelerators);
-        read.inspect_err(
-            |error| tracing::error!(workload = key, %error, "cannot read this Workload; it waits"),
-        )
-        .ok()
-        .map(Box::new)
+async fn watch_workloads(client: Client, settings: Arc<Settings>, events: UnboundedSender<Event>) {
+    let read = |key: &str, object| match decode::<kueue::Workload>(object) {
+        Ok(workload) => Some(Box::new(workload.to_model(&settings.accelerators))),
+        Err(error) => {
+            tracing::error!(workload = key, %error, "cannot read this Workload; it waits");
+            None
+        }
     };
     follow(client, WORKLOADS, |change| {
-        let next = match change {
-            Change::Put(key, object) => read(&key, &object).map(News::Workload),
-            Change::Gone(key, object) => read(&key, &object).map(News::Deleted),
-            Change::Listed(keys) => Some(News::Listed(keys)),
-            Change::Absent => Some(News::Listed(HashSet::new())),
+        let event = match change {
+            Change::Put(key, object) => read(&key, object).map(Event::WorkloadChanged),
+            Change::Gone(key, object) => read(&key, object).map(Event::WorkloadDeleted),
+            Change::Listed(keys) => Some(Event::ListEnded(keys)),
+            Change::Absent => Some(Event::ListEnded(HashSet::new())),
         };
-        next.map(|next| news.send(next));
+        if let Some(event) = event {
+            // A send fails only when the term has ended.
+            let _ = events.send(event);
+        }
     })
     .await;
 }
@@ -178,41 +195,41 @@ async fn rotate_key(cluster: &NamespacedClient, writer: &mut Writer<NamespacedCl
     }
 }
 
-/// Calls under way. Dropping this stops them.
+/// The calls to the API server that are under way. Dropping this cancels them.
 struct Calls {
     client: Client,
-    news: UnboundedSender<News>,
+    events: UnboundedSender<Event>,
     slots: Arc<Semaphore>,
     tasks: JoinSet<()>,
 }
 
 impl Calls {
-    fn read_owners(&mut self, owners: Vec<(String, Vec<Owner>)>, settings: &Arc<Settings>) {
-        for (key, owners) in owners {
+    fn read_owners(&mut self, owners: &[(String, Vec<Owner>)], settings: &Arc<Settings>) {
+        for (key, owners) in owners.iter().cloned() {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
                 let read =
                     job_reads::read_owner(&client, &key, &owners, &settings.accelerators).await;
-                News::Owner(key, read)
+                Event::OwnerRead(key, read)
             });
         }
     }
 
-    fn write(&mut self, writes: Vec<Write>, settings: &Arc<Settings>) {
+    fn write(&mut self, writes: Vec<WorkloadWrite>, settings: &Arc<Settings>) {
         for write in writes {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let is_resume = matches!(write.step, Step::Release { is_held: true, .. });
-                let mut span = is_resume.then(|| announce::resume(&write));
+                let is_resume = matches!(write.change, WorkloadChange::Release { is_held: true, .. });
+                let mut span = is_resume.then(|| decision_log::resume_span(&write));
                 let outcome = writes::apply(&client, &settings.accelerators, &write).await;
                 if let Err(error) = &outcome {
-                    span.iter_mut().for_each(|span| span.fail(&error.to_string()));
+                    if let Some(span) = &mut span { span.fail(&error.to_string()); }
                     // A conflict only means that the Workload has moved on, and is looked at again.
                     if !error.has_code(409) && !error.has_code(404) {
                         tracing::warn!(workload = write.key, %error, "cannot write to this Workload");
                     }
                 }
-News::Written(write.into(), outcome.ok())
+Event::WriteEnded(write.into(), outcome.ok())
             });
         }
     }
@@ -227,17 +244,17 @@ News::Written(write.into(), outcome.ok())
                     Ok(false) => {}
                     Err(error) => tracing::warn!(workload = key, %error, "cannot check the job's gate; trying again"),
                 }
-                News::GateChecked { key, has_failed: outcome.is_err() }
+                Event::GateChecked { key, has_failed: outcome.is_err() }
             });
         }
     }
 
-    fn spawn(&mut self, call: impl Future<Output = News> + Send + 'static) {
+    fn spawn(&mut self, call: impl Future<Output = Event> + Send + 'static) {
         while self.tasks.try_join_next().is_some() {}
-        let (slots, news) = (Arc::clone(&self.slots), self.news.clone());
+        let (slots, events) = (Arc::clone(&self.slots), self.events.clone());
         self.tasks.spawn(async move {
             let _slot = slots.acquire().await;
-            let _ = news.send(call.await);
+            let _ = events.send(call.await);
         });
     }
 }

@@ -16,12 +16,12 @@ use crate::cluster::cache::Cache;
 use crate::cluster::client::Client;
 use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
-use crate::ledger::desk::check_fault;
+use crate::model::balance::Balance;
 use crate::model::facts::FactKind;
-use crate::policy::advice;
 use crate::policy::budget::Budget;
-use crate::policy::budget::balance::Balance;
 use crate::policy::snapshot::Snapshot;
+use crate::policy::warnings;
+use crate::reconcile::checks::parameters_error;
 use crate::telemetry::metrics::METRICS;
 
 /// How soon a status write that failed is tried again.
@@ -166,13 +166,10 @@ impl StatusWriter {
         }
         if self.written.is_empty() || !Arc::ptr_eq(&self.leader.balances, &leader.balances) {
             let balances = snapshot.budgets().iter().filter_map(|b| leader.balances.get(&b.name));
-            METRICS.set_budgets(
-                balances.map(|latest| (&*latest.budget.name, &latest.balance)),
-                &snapshot.settings.currency,
-            );
+            METRICS.set_budgets(balances.map(|latest| (&*latest.budget.name, &latest.balance)));
         }
-        let policies = snapshot.policies().iter().map(|policy| &policy.mistakes);
-        let budgets = snapshot.budgets().iter().map(|budget| &budget.mistakes);
+        let policies = snapshot.policies().iter().map(|policy| &policy.errors);
+        let budgets = snapshot.budgets().iter().map(|budget| &budget.errors);
         let malformed = policies.chain(budgets).map(|errors| i64::from(!errors.is_empty())).sum();
         METRICS.malformed.set(malformed);
         (self.snapshot, self.leader) = (snapshot, leader);
@@ -219,8 +216,8 @@ fn check_status(
     damage: Option<&str>,
 ) -> Option<Value> {
     let check = snapshot.facts.checks.get(name).ok().flatten().filter(|check| check.is_ours)?;
-    let (status, reason, message) = match (check_fault(snapshot, check), damage) {
-        (Some(fault), _) => (False, "MalformedPolicy", fault),
+    let (status, reason, message) = match (parameters_error(snapshot, check), damage) {
+        (Some(error), _) => (False, "MalformedPolicy", error),
         (None, Some(damage)) => (False, "JournalDamaged", damage.to_owned()),
         (None, None) => (True, "Active", "gpugate answers this check".to_owned()),
     };
@@ -231,12 +228,12 @@ fn check_status(
 /// The status to write to a policy. None if it is up to date.
 fn policy_status(snapshot: &Snapshot, name: &str, object: &Observed) -> Option<Value> {
     let policy = snapshot.policy(name).filter(|policy| object.has_spec(&policy.source))?;
-    let ready = match policy.mistakes.first() {
+    let ready = match policy.errors.first() {
         Some(error) => object.condition("Ready", False, "MalformedPolicy", error.to_string()),
         None => object.condition("Ready", True, "Valid", "The policy is in force".to_owned()),
     };
     let wanted =
-        PolicyStatus { conditions: vec![ready], warnings: advice::warnings(snapshot, policy) };
+        PolicyStatus { conditions: vec![ready], warnings: warnings::warnings(snapshot, policy) };
     (wanted != object.status()).then(|| json!(wanted))
 }
 
@@ -246,7 +243,7 @@ fn exception_status(snapshot: &Snapshot, name: &str, object: &Observed) -> Optio
         .exceptions
         .iter()
         .find(|exception| exception.name == name && object.has_spec(&exception.source))?;
-    let (status, reason, message) = match (exception.mistakes.first(), exception.spec.expires) {
+    let (status, reason, message) = match (exception.errors.first(), exception.spec.expires) {
         (Some(error), _) => (False, "Malformed", error.to_string()),
         (None, end) if end <= now() => {
             (False, "Expired", format!("It expired at {end}, and waives nothing for new work"))

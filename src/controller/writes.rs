@@ -1,6 +1,6 @@
-//! Carrying out a step on a Workload and its job.
+//! Carrying out a change on a Workload and its job.
 //!
-//! Each write to a Workload names the resourceVersion that the step was decided on. A write that
+//! Each write to a Workload names the resourceVersion that the change was decided on. A write that
 //! arrives late therefore fails, and cannot start a job on an outdated decision.
 
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -11,30 +11,32 @@ use super::gates::{ungate_owner, without_our_gate};
 use crate::api::WORKLOADS;
 use crate::cluster::client::{ApiError, Client, version_of};
 use crate::cluster::now;
-use crate::ledger::decision::Outcome;
-use crate::ledger::desk::{Step, Write};
-use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
 use crate::model::keys;
+use crate::reconcile::annotation::DecisionAnnotation;
+use crate::reconcile::decision::Outcome;
+use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 
-/// Makes the API calls for one step, and returns the Workload's resourceVersion afterwards.
+/// Makes the API calls for one change, and returns the Workload's resourceVersion afterwards.
 pub async fn apply(
     client: &Client,
     catalogue: &Catalogue,
-    write: &Write,
+    write: &WorkloadWrite,
 ) -> Result<String, ApiError> {
     let mut writer = WorkloadWriter { client, write, version: write.version.clone() };
-    match &write.step {
-        Step::Answer { note, annotates, checks } => {
+    match &write.change {
+        WorkloadChange::Answer { annotation, annotates, checks } => {
             if *annotates {
-                writer.annotate(note, &json!({})).await?;
+                writer.annotate(annotation, &json!({})).await?;
             }
-            writer.set_checks(checks, note.state(), &note.message()).await?;
+            writer.set_checks(checks, annotation.check_state(), &annotation.message()).await?;
         }
-        Step::Stop { note } => writer.annotate(note, &json!({"active": false})).await?,
-        Step::StopAtRunTime { run_time } => writer.stop_at_run_time(*run_time).await?,
-        Step::Release { checks, is_held, gates } => {
+        WorkloadChange::Deactivate { annotation } => {
+            writer.annotate(annotation, &json!({"active": false})).await?
+        }
+        WorkloadChange::StopAtRunTime { run_time } => writer.stop_at_run_time(*run_time).await?,
+        WorkloadChange::Release { checks, is_held, gates } => {
             writer.set_checks(checks, "Pending", "").await?;
             if *is_held {
                 writer.lift_hold().await?;
@@ -50,7 +52,7 @@ pub async fn apply(
 /// Writes to one Workload, and tracks its resourceVersion from one write to the next.
 struct WorkloadWriter<'a> {
     client: &'a Client,
-    write: &'a Write,
+    write: &'a WorkloadWrite,
     version: String,
 }
 
@@ -70,18 +72,23 @@ impl WorkloadWriter<'_> {
     ///
     /// The Event is sent first. If the patch then fails, the retry sends an Event of the same name,
     /// which is harmless. In the other order, a crash after the patch would lose the Event.
-    async fn annotate(&mut self, note: &Note, spec: &Value) -> Result<(), ApiError> {
-        let reason = match note.decision.outcome {
-            Outcome::Allow if note.decision.figures.is_some() => Some("OverLimit"),
+    async fn annotate(
+        &mut self,
+        annotation: &DecisionAnnotation,
+        spec: &Value,
+    ) -> Result<(), ApiError> {
+        let reason = match annotation.decision.outcome {
+            Outcome::Allow if annotation.decision.figures.is_some() => Some("OverLimit"),
             Outcome::Allow => None,
             Outcome::Hold => Some("Held"),
             Outcome::Deny => Some("Rejected"),
         };
         if let Some(reason) = reason {
-            self.send_event(&note.id, EventType::Warning, reason, &note.message()).await;
+            self.send_event(&annotation.id, EventType::Warning, reason, &annotation.message())
+                .await;
         }
-        let labels = json!({keys::HELD: note.is(Outcome::Hold).then_some("true")});
-        let annotations = json!({keys::DECISION: json!(note).to_string()});
+        let labels = json!({keys::HELD: annotation.is(Outcome::Hold).then_some("true")});
+        let annotations = json!({keys::DECISION: json!(annotation).to_string()});
         self.patch(
             json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
         )

@@ -5,41 +5,47 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::digest;
-use crate::ledger::decision::Outcome;
-use crate::ledger::desk::Decided;
+use super::format1::{self, StoredAs};
 use crate::policy::compile::Policy;
+use crate::reconcile::decision::Outcome;
+use crate::reconcile::plan::DecisionRecord;
 
 const OWN_DIGEST: &str = "envelope_sha256";
 
-pub fn of(decided: &Decided, inputs_digest: &str) -> Value {
-    let Decided { key, note, inputs, demand, .. } = decided;
-    let (decision, workload) = (&note.decision, &inputs.workload);
-    let mut policies: Vec<&Arc<Policy>> = decided.policies.iter().collect();
+pub fn of(record: &DecisionRecord, inputs_digest: &str) -> Value {
+    let DecisionRecord { key, annotation, inputs, demand, exceptions_used, .. } = record;
+    let (decision, workload): (format1::Decision, _) =
+        (annotation.decision.to_stored(), &inputs.workload);
+    let mut policies: Vec<&Arc<Policy>> = record.policies.iter().collect();
     policies.sort_by_key(|policy| &policy.name);
     let versions: Vec<&str> = policies
         .iter()
         .map(|policy| policy.source.get("version").and_then(Value::as_str).unwrap_or("unknown"))
         .collect();
-    let is_allowed = decision.outcome == Outcome::Allow;
+    let policy_version = versions.join(",");
+    let is_allowed = annotation.is(Outcome::Allow);
 
-    let flavors =
-        demand.shares.iter().map(|share| &share.flavor).filter(|flavor| !flavor.is_empty());
+    let flavors = demand
+        .allocations()
+        .iter()
+        .map(|allocation| &allocation.flavor)
+        .filter(|flavor| !flavor.is_empty());
     let gpus = demand.gpus().number();
     let found = json!({
-        "decision": decision.outcome,
+        "decision": decision.decision,
         "code": decision.code,
         "inputs_digest": inputs_digest,
         "namespace": workload.namespace,
         "workload": key.split_once('/').map(|(_, name)| name),
         "owner": format!("{}/{}", workload.kind, workload.name),
-        "team": demand.account.holder.team,
-        "submitter": demand.account.holder.user,
+        "team": demand.account.consumer.team,
+        "submitter": demand.account.consumer.user,
         // Verifiers write fractions differently, which would change the digest.
         "gpu_request": if gpus.is_u64() { json!(gpus) } else { json!(gpus.to_string()) },
         "flavors": flavors.collect::<Vec<_>>(),
         "policies": policies.iter().map(|policy| &policy.name).collect::<Vec<_>>(),
-        "exceptions": Some(&decided.waivers).filter(|names| !names.is_empty()),
-    "figures": decision.figures,
+        "exceptions": (!exceptions_used.is_empty()).then_some(exceptions_used),
+        "figures": decision.figures,
     });
     // A merge leaves out the nulls.
     let mut details = json!({});
@@ -47,20 +53,22 @@ pub fn of(decided: &Decided, inputs_digest: &str) -> Value {
 
     let mut envelope = json!({
         "schema_version": "1.0.0",
-        "policy_version": Some(versions.join(",")).filter(|joined| !joined.is_empty()).unwrap_or("none".to_owned()),
+        "policy_version": if policy_version.is_empty() { "none" } else { &policy_version },
         "policy_sha256": digest::of(&policies.iter().map(|policy| policy.source.clone()).collect()),
         "scenario_id": key,
         "verdict": if is_allowed { "ALLOW" } else { "BLOCK" },
         "acs_disposition": if is_allowed { "ALLOW" } else { "DENY" },
         "reason": decision.message,
-        "trace_id": note.id,
+        "trace_id": annotation.id,
         "commit_sha": option_env!("GPUGATE_COMMIT").filter(|commit| !commit.is_empty()).unwrap_or("unknown"),
-        "timestamp": note.time,
+        "timestamp": annotation.time,
         "details": details,
     });
     make_portable(&mut envelope);
     let own = digest::of(&envelope);
-    envelope.as_object_mut().map(|members| members.insert(OWN_DIGEST.to_owned(), own.into()));
+    if let Some(members) = envelope.as_object_mut() {
+        members.insert(OWN_DIGEST.to_owned(), own.into());
+    }
     envelope
 }
 
@@ -73,8 +81,8 @@ pub fn is_intact(envelope: &Value) -> bool {
         == Some(&digest::without(envelope, &[OWN_DIGEST]))
 }
 
-/// Go escapes `<`, `>` and `&`, and Python all that is not ASCII, so their verifiers would hash
-/// other bytes. The entry around the envelope has the text unchanged.
+/// Replaces the characters that JSON libraries write differently. Go escapes `<`, `>` and `&`, and Python
+/// all that is not ASCII, so their verifiers would hash other bytes. The entry around the envelope has the text unchanged.
 fn make_portable(value: &mut Value) {
     match value {
         Value::String(text) => {
@@ -87,8 +95,16 @@ fn make_portable(value: &mut Value) {
             };
             *text = text.replace('…', "...").chars().map(plain).collect();
         }
-        Value::Array(items) => items.iter_mut().for_each(make_portable),
-        Value::Object(members) => members.values_mut().for_each(make_portable),
+        Value::Array(items) => {
+            for item in items {
+                make_portable(item);
+            }
+        }
+        Value::Object(members) => {
+            for member in members.values_mut() {
+                make_portable(member);
+            }
+        }
         _ => {}
     }
 }

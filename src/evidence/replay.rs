@@ -1,62 +1,97 @@
-//! Deciding again from what the journal kept.
+//! Making a decision again from the inputs that the journal kept.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::entry::Recorded;
-use crate::ledger::decision::{self, Decision};
-
+use super::format1::{CapLoad, Inputs};
+use crate::limits::caps::CapFit;
+use crate::model::gpus::Gpus;
 use crate::policy::assess::assess;
-use crate::policy::caps::Caps;
+use crate::policy::caps::{Cap, CapResolver, Scope};
 use crate::policy::compile::Policy;
 use crate::policy::exception::Exception;
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
+use crate::policy::snapshot::{FactSource, Snapshot};
+use crate::reconcile::decision::{self, Decision, RunHistory};
 
 #[derive(Default)]
 pub struct Replayer {
+    /// The policies' specs, by digest.
     specs: HashMap<String, Value>,
+    /// The compiled policies, by name and digest.
     compiled: HashMap<(String, String), Arc<Policy>>,
     /// Policies to try. Each takes the place of the one with its name, or joins the others.
     trial: Vec<Arc<Policy>>,
 }
+
+/// The digest of a policy that a decision names, and that no earlier entry holds.
+#[derive(Debug)]
+pub struct MissingPolicy(pub String);
 
 impl Replayer {
     pub fn new(trial: Vec<Arc<Policy>>) -> Self {
         Self { trial, ..Self::default() }
     }
 
-    pub fn learn(&mut self, digest: String, spec: Value) {
+    pub fn add_policy(&mut self, digest: String, spec: Value) {
         self.specs.insert(digest, spec);
     }
 
-    /// The error is the digest of a policy that no earlier entry held.
-    pub fn decide(&mut self, recorded: &Recorded) -> Result<Decision, String> {
+    pub fn decide(&mut self, stored: &Inputs) -> Result<Decision, MissingPolicy> {
+        let mut inputs = stored.clone().without_caps();
+        let settings = Settings::recorded(inputs.model_labels, stored.currency.clone());
+        let mut snapshot = Snapshot::new(FactSource::Cluster, Arc::new(settings));
+        snapshot.set_policies(self.policies_for(stored)?);
+        let exceptions = inputs.exceptions.iter();
+        snapshot.exceptions =
+            exceptions.map(|(name, spec)| Arc::new(Exception::compile(name, spec))).collect();
+        snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace);
+
+        let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
+        // A spent budget stops running work without asking the caps.
+        if inputs.state.history != RunHistory::Overdrawn {
+            let caps = CapResolver::of(&snapshot).caps_for(&snapshot, &demand.account.consumer);
+            let fit_of = |cap| cap_fit(cap, demand.gpus(), &stored.loads, inputs.gpus_by_scope);
+            inputs.state.fit.caps = caps.into_iter().map(fit_of).collect();
+        }
+        Ok(decision::decide(&inputs.state, &verdict))
+    }
+
+    fn policies_for(&mut self, stored: &Inputs) -> Result<Vec<Arc<Policy>>, MissingPolicy> {
         let mut policies = self.trial.clone();
-        for (name, digest) in
-            recorded.policies.iter().filter(|(name, _)| self.trial.iter().all(|p| p.name != **name))
-        {
-            let spec = self.specs.get(digest).ok_or(digest)?;
+        for (name, digest) in &stored.policies {
+            if self.trial.iter().any(|policy| policy.name == *name) {
+                continue;
+            }
+            let spec = self.specs.get(digest).ok_or_else(|| MissingPolicy(digest.clone()))?;
             let compiled = self.compiled.entry((name.clone(), digest.clone()));
             policies.push(Arc::clone(
                 compiled.or_insert_with(|| Arc::new(Policy::compile(name, spec))),
             ));
         }
-        let inputs = &recorded.inputs;
-        let settings = Settings::recorded(inputs.model_labels.clone(), recorded.currency.clone());
-        let mut snapshot = Snapshot::new(Source::Cluster, Arc::new(settings));
-        snapshot.set_policies(policies);
-        snapshot.exceptions = inputs
-            .exceptions
-            .iter()
-            .map(|(name, spec)| Arc::new(Exception::compile(name, spec)))
-            .collect();
-        snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace.clone());
+        Ok(policies)
+    }
+}
 
-        let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
-        let caps = Caps::of(&snapshot).on(&snapshot, &demand.account.holder);
-        Ok(decision::decide(&inputs.situation, &verdict, demand.gpus(), &caps))
+/// Returns how `asked` stood with the cap. A cap that a trial policy adds has no recorded load, so it
+/// gets the GPUs that the workload's namespace, team or submitter had in use.
+fn cap_fit(cap: Cap, asked: Gpus, loads: &[CapLoad], gpus_by_scope: [Gpus; 3]) -> CapFit {
+    for load in loads {
+        let id = load.cap_id();
+        if id.policy == cap.id.policy && id.scope == cap.id.scope {
+            // Under a trial policy with a higher cap, the work ahead may not have had to wait.
+            let has_work_ahead = load.is_blocked && cap.limit <= load.limit;
+            return CapFit { cap: Cap { id, ..cap }, used: load.used, asked, has_work_ahead };
+        }
+    }
+    let in_scope =
+        Scope::ALL.into_iter().zip(gpus_by_scope).find(|(scope, _)| *scope == cap.id.scope);
+    CapFit {
+        cap,
+        used: in_scope.map_or(Gpus::ZERO, |(_, gpus)| gpus),
+        asked,
+        has_work_ahead: false,
     }
 }

@@ -5,9 +5,9 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
-use serde::{Deserialize, Serialize};
 
 use super::digest;
+use super::format1::{PublicKey, Signature};
 
 /// The DER that comes before the 32 bytes of a private and of a public key (RFC 8410).
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
@@ -40,11 +40,6 @@ impl Signer {
     }
 }
 
-/// A public key, stored as its 32 bytes in base64.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct PublicKey(String);
-
 impl PublicKey {
     /// Every Ed25519 public key in a PEM file. Anything else in the file is skipped.
     pub fn all_in(pem: &[u8]) -> Vec<Self> {
@@ -65,13 +60,6 @@ impl PublicKey {
     fn bytes(&self) -> Vec<u8> {
         BASE64_STANDARD.decode(&self.0).unwrap_or_default()
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Signature {
-    pub key: PublicKey,
-    value: String,
 }
 
 impl Signature {

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::entry::{GENESIS, SEAL, Tip};
-use super::head::Head;
-use super::signing::{PublicKey, Signature};
+use super::chain::{GENESIS, UNHASHED_KEYS};
+use super::format1::{Head, PublicKey, Signature, Tip};
 use super::{digest, envelope};
 
 #[derive(Debug, PartialEq, Serialize, thiserror::Error)]
@@ -22,7 +21,7 @@ pub struct Breach {
 pub struct Summary {
     pub entries: u64,
     pub decisions: u64,
-    /// Envelopes outside a chain. Each shows that it is intact, and not who made it.
+    /// Envelopes outside a chain. Such an envelope proves that it is intact, but not who made it.
     pub unsigned_envelopes: u64,
     pub first: Option<u64>,
     #[serde(flatten)]
@@ -33,9 +32,9 @@ pub struct Summary {
 /// Takes an export one line at a time.
 #[derive(Default)]
 pub struct Verifier {
-    /// None accepts any key, which shows only that the export agrees with itself.
+    /// With None, any key is accepted. That proves only that the export agrees with itself.
     trusted: Option<Vec<PublicKey>>,
-    /// A hash that must be in the chain, from a copy kept elsewhere.
+    /// A hash that must be in the chain, taken from a copy that was kept elsewhere. It is cleared once found.
     witness: Option<String>,
     summary: Summary,
     signed_through: u64,
@@ -91,7 +90,7 @@ impl Verifier {
             .get("seq")
             .and_then(Value::as_u64)
             .ok_or("this is neither a journal entry nor an envelope")?;
-        let hash = digest::without(entry, &SEAL);
+        let hash = digest::without(entry, &UNHASHED_KEYS);
         if hash != text("hash") {
             return Err(format!("entry {seq} has been edited: its hash does not fit"));
         }
@@ -167,7 +166,9 @@ impl Verifier {
 }
 
 fn intact(envelope: &Value, what: &str) -> Result<(), String> {
-    envelope::is_intact(envelope)
-        .then_some(())
-        .ok_or(format!("{what} has been edited: envelope_sha256 does not fit"))
+    if envelope::is_intact(envelope) {
+        Ok(())
+    } else {
+        Err(format!("{what} has been edited: envelope_sha256 does not fit"))
+    }
 }

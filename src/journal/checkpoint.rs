@@ -1,18 +1,12 @@
-//! The checkpoint that compaction writes: the ledger's state, and where older evidence and usage are.
-
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
+//! Compaction: moving entries and usage from the tail into a checkpoint's archives and blocks.
 
 use super::error::JournalError;
 use super::store::BlobStore;
-use super::usage::Block;
 use super::{blobs, codec};
-use crate::evidence::head::{Blob, Head};
-use crate::ledger::book::Book;
-use crate::ledger::run::Row;
+use crate::evidence::format1::{Blob, BlobRef, Checkpoint, Head, UsageBlock};
+use crate::ledger::run::UsageRecord;
+use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
-use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
 const DAY: u64 = 86_400;
@@ -20,36 +14,8 @@ const DAY: u64 = 86_400;
 /// Each expires as a whole, so data can outlive its retention by up to this span.
 const ARCHIVE_BYTES: usize = 512 << 10;
 const ARCHIVE_SPAN: Seconds = Seconds(7 * DAY);
-const BLOCK_ROWS: usize = 20_000;
+const BLOCK_RECORDS: usize = 20_000;
 const BLOCK_SPAN: Seconds = Seconds(31 * DAY);
-
-/// Everything that a reader needs besides the segments that were appended after it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub time: Time,
-    pub book: Book,
-    /// The digests of the policies in the newest archive. Each archive holds every policy that its
-    /// decisions need, so older archives can expire.
-    pub policies: BTreeSet<String>,
-    pub archives: Vec<BlobRef>,
-    pub usage: Vec<BlobRef>,
-}
-
-/// Where an evidence archive or a usage block is stored, and what it covers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BlobRef {
-    pub blob: Blob,
-    /// The number of entries or usage records in the blob.
-    pub count: u64,
-    /// The start of the time that they cover.
-    pub from: Time,
-    pub to: Time,
-    /// When the first of them was added.
-    pub opened: Time,
-    /// A full blob is never rewritten. The next compaction starts a new one.
-    pub is_full: bool,
-}
 
 impl Checkpoint {
     pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
@@ -86,19 +52,20 @@ impl Checkpoint {
         &mut self,
         store: &impl BlobStore,
         head: &Head,
-        rows: &[Row],
+        records: &[UsageRecord],
     ) -> Result<(), JournalError> {
-        if rows.is_empty() {
+        if records.is_empty() {
             return Ok(());
         }
         let open = self.usage.pop_if(|block| !block.is_full);
-        let mut block: Block = match &open {
+        let mut block: UsageBlock = match &open {
             Some(open) => codec::decode(&blobs::read(store, &open.blob).await?)?,
-            None => Block::default(),
+            None => UsageBlock::default(),
         };
-        block.extend(rows);
-        let ((from, to), opened) = (block.span(), open.map_or(self.time, |open| open.opened));
-        let is_full = block.len() >= BLOCK_ROWS || self.time.since(opened) >= BLOCK_SPAN;
+        block.extend(records);
+        let Window { start: from, end: to } = block.span();
+        let opened = open.map_or(self.time, |open| open.opened);
+        let is_full = block.len() >= BLOCK_RECORDS || self.time.since(opened) >= BLOCK_SPAN;
         let blob = blobs::write(store, "usage", head.term, &codec::encode(&block)?).await?;
         self.usage.push(BlobRef { blob, count: block.len() as u64, from, to, opened, is_full });
         Ok(())

@@ -10,7 +10,8 @@ use ring::rand::{SystemRandom, generate};
 use super::error::JournalError;
 use super::store::{HeadStore, KeyFiles};
 use crate::cluster::client::NamespacedClient;
-use crate::evidence::signing::{PublicKey, Signer};
+use crate::evidence::format1::PublicKey;
+use crate::evidence::signing::Signer;
 
 const SECRET: &str = "gpugate-signing-key";
 const FILE: &str = "key.pem";

@@ -15,7 +15,6 @@ pub mod reader;
 pub mod store;
 #[cfg(test)]
 pub mod tests;
-mod usage;
 pub mod writer;
 
 pub use error::JournalError;

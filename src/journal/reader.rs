@@ -2,23 +2,21 @@
 
 use serde_json::Value;
 
-use super::checkpoint::Checkpoint;
 use super::config_maps::{HEAD, PUBLIC_KEYS};
 use super::error::JournalError;
 use super::store::{BlobStore, HeadStore, Store};
-use super::usage::Block;
 use super::{blobs, codec, keys};
-use crate::evidence::entry::{Body, Entry};
-use crate::evidence::head::{Blob, Head};
-use crate::evidence::signing::PublicKey;
-use crate::ledger::book::Book;
-use crate::ledger::report::Report;
-use crate::ledger::run::Row;
+use crate::evidence::format1::{
+    Blob, Body, Checkpoint, Entry, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
+};
+use crate::ledger::event::LedgerEvent;
+use crate::ledger::report::UsageReport;
+use crate::ledger::run::UsageRecord;
+use crate::ledger::state::LedgerState;
+use crate::model::account::{Account, Consumer};
 use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
-use crate::policy::assess::Account;
-use crate::policy::caps::Holder;
 
 /// The journal as of one head.
 pub struct Journal {
@@ -27,12 +25,12 @@ pub struct Journal {
     pub signed_head: Value,
     /// The public keys whose signatures are accepted.
     pub trusted: Vec<PublicKey>,
-    pub book: Book,
+    pub ledger: LedgerState,
     pub(super) checkpoint: Checkpoint,
     /// The entries since the checkpoint, as JSON Lines.
     pub(super) tail: Vec<u8>,
     /// The usage of the runs that those entries ended.
-    pub(super) rows: Vec<Row>,
+    pub(super) tail_usage: Vec<UsageRecord>,
 }
 
 /// A head whose signature has been checked.
@@ -72,9 +70,9 @@ pub(super) async fn read_head(
 
 /// The GPUs in use. While an elastic job runs, the leader keeps them beside the head, so that a
 /// replica that has not loaded the ledger can judge a scale-up.
-pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Holder, Gpus)>, JournalError> {
+pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Consumer, Gpus)>, JournalError> {
     match store.read_head().await?.and_then(|head| head.value.in_use) {
-        Some(compressed) => codec::decode(&compressed),
+        Some(compressed) => Ok(StoredAs::from_stored(codec::decode::<GpusInUse>(&compressed)?)),
         None => Ok(Vec::new()),
     }
 }
@@ -102,21 +100,24 @@ impl Journal {
             Some(blob) => codec::decode(&blobs::read(store, blob).await?)?,
             None => Checkpoint::default(),
         };
-        let (mut book, mut rows) = (std::mem::take(&mut checkpoint.book), Vec::new());
+        let (mut ledger, mut tail_usage) =
+            (LedgerState::from_stored(std::mem::take(&mut checkpoint.ledger)), Vec::new());
         let mut tail = Vec::new();
         for segment in blobs::read_all(store, head.segments.clone()).await? {
             tail.extend(codec::decompress(&segment)?);
         }
         for line in tail.split_inclusive(|byte| *byte == b'\n') {
             match codec::from_json::<Entry>(line)?.body {
-                Body::Ledger(event) => rows.extend(book.apply(&event)),
+                Body::Ledger(event) => {
+                    tail_usage.extend(ledger.apply(&LedgerEvent::from_stored(event)))
+                }
                 Body::Policy { digest, .. } => {
                     checkpoint.policies.insert(digest);
                 }
                 Body::Decision(_) => {}
             }
         }
-        Ok(Self { head, signed_head, trusted, book, checkpoint, tail, rows })
+        Ok(Self { head, signed_head, trusted, ledger, checkpoint, tail, tail_usage })
     }
 
     /// Returns every entry that has not expired, then the head, as batches of JSON Lines. Each batch
@@ -141,19 +142,19 @@ impl Journal {
         store: &impl BlobStore,
         from: Time,
         to: Time,
-        mut take: impl FnMut(Row),
+        mut take: impl FnMut(UsageRecord),
     ) -> Result<(), JournalError> {
         let blocks =
             self.checkpoint.usage.iter().filter(|block| block.to > from && block.from < to);
         for compressed in
             blobs::read_all(store, blocks.map(|block| block.blob.clone()).collect()).await?
         {
-            for row in codec::decode::<Block>(&compressed)?.into_rows() {
-                take(row);
+            for record in codec::decode::<UsageBlock>(&compressed)?.into_records() {
+                take(record);
             }
         }
-        for row in &self.rows {
-            take(row.clone());
+        for record in &self.tail_usage {
+            take(record.clone());
         }
         Ok(())
     }
@@ -162,19 +163,19 @@ impl Journal {
     pub async fn report(
         &self,
         store: &impl BlobStore,
-        report: &mut Report,
+        report: &mut UsageReport,
         keep: impl Fn(&Account) -> bool,
         now: Time,
     ) -> Result<(), JournalError> {
         let Window { start, end } = report.window;
-        self.usage(store, start, end, |row| {
-            if keep(&row.account) {
-                report.add(&row, false)
+        self.usage(store, start, end, |record| {
+            if keep(&record.account) {
+                report.add_ended(&record);
             }
         })
         .await?;
-        for run in self.book.runs().filter(|run| keep(&run.account)) {
-            report.add(&run.row(run.latest_end(now), false), true);
+        for run in self.ledger.runs().filter(|run| keep(&run.account)) {
+            report.add_open(run, now);
         }
         Ok(())
     }

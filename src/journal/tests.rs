@@ -11,21 +11,24 @@ use super::reader::Journal;
 use super::store::BlobStore;
 use super::writer::Writer;
 
-use crate::evidence::entry::{Body, Entry};
+use crate::evidence::format1::{Body, Entry, StoredAs};
 use crate::evidence::replay::Replayer;
 use crate::evidence::signing::Signer;
 use crate::evidence::verify::{Summary, Verifier};
-use crate::ledger::report::{By, Report, Totals};
-use crate::ledger::tests::world::{Job, World};
+use crate::ledger::report::{GroupBy, Totals, UsageReport};
+use crate::limits::budget::accounts::Refresh;
 use crate::model::calendar::{Window, Zone};
 use crate::model::duration::Seconds;
 use crate::model::gpus::GpuTime;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
+use crate::reconcile::decision::Decision;
+use crate::reconcile::plan::JournalRecord;
+use crate::reconcile::tests::fake_cluster::{FakeCluster, Job};
 
-/// A leader over a [`World`], which restarts whenever a write fails.
+/// A leader over a [`FakeCluster`], which restarts whenever a write fails.
 pub struct Leader {
-    pub world: World,
+    pub cluster: FakeCluster,
     pub store: MemoryStore,
     pub retention: Retention,
     writer: Option<Writer<MemoryStore>>,
@@ -38,9 +41,9 @@ fn signer() -> Signer {
 }
 
 impl Leader {
-    pub fn new(world: World) -> Self {
+    pub fn new(cluster: FakeCluster) -> Self {
         Self {
-            world,
+            cluster,
             store: MemoryStore::default(),
             retention: Retention::default(),
             writer: None,
@@ -64,51 +67,59 @@ impl Leader {
 
     async fn pass(&mut self) -> Result<bool, JournalError> {
         if self.writer.is_none() {
-            let (writer, book) = Writer::take_over(self.store.clone(), signer(), "USD").await?;
+            let (writer, ledger) = Writer::take_over(self.store.clone(), signer(), "USD").await?;
             self.writer = Some(writer);
-            self.world.restart_from(book);
+            self.cluster.restart_from(ledger);
         }
-        let (writer, world) = (self.writer.as_mut().unwrap(), &mut self.world);
-        let mut plan = world.plan();
-        plan.records
-            .retain(|record| record.decision().is_none() || world.now >= self.evidence_from);
+        let (writer, cluster) = (self.writer.as_mut().unwrap(), &mut self.cluster);
+        let mut plan = cluster.plan();
+        plan.records.retain(|record| {
+            matches!(record, JournalRecord::Event(_)) || cluster.now >= self.evidence_from
+        });
         if !plan.records.is_empty() {
-            writer.append(&plan.records, &plan.rows, world.desk.book(), world.now).await?;
+            writer
+                .append(&plan.records, &plan.usage, cluster.reconciler.ledger(), cluster.now)
+                .await?;
         }
-        if let Some(since) = plan.history {
+        if let Some(since) = plan.history_needed_from {
             writer
                 .journal
-                .usage(&self.store, since, Time::NEVER, |row| world.desk.recall(&row))
+                .usage(&self.store, since, Time::NEVER, |record| {
+                    cluster.reconciler.load_history(&record)
+                })
                 .await?;
-            world.desk.recalled();
+            cluster.reconciler.finish_loading_history();
         }
-        if writer.is_due(world.now) {
-            world.desk.tidy(world.now);
-            writer.shorten(world.desk.book(), &self.retention, world.now).await?;
+        if writer.is_due(cluster.now) {
+            cluster.reconciler.forget_old(cluster.now);
+            writer.shorten(cluster.reconciler.ledger(), &self.retention, cluster.now).await?;
         }
-        Ok(world.act(&plan))
+        Ok(cluster.act(&plan))
     }
 
     /// Runs one job of two GPU-hours on each day.
     async fn work(&mut self, days: usize) {
         for _ in 0..days {
-            let name = format!("job-{}", self.world.now.0);
-            self.world.submit(&Job { name: &name, gpus: 2, limit: Some(7200), ..Job::ANY });
+            let name = format!("job-{}", self.cluster.now.0);
+            self.cluster.submit(&Job { name: &name, gpus: 2, limit: Some(7200), ..Job::ANY });
             self.settle().await;
-            self.world.now.0 += 3600;
-            self.world.finish(&name, self.world.now);
+            self.cluster.now.0 += 3600;
+            self.cluster.finish(&name, self.cluster.now);
             self.settle().await;
-            self.world.delete(&name);
-            self.world.now.0 += 23 * 3600;
+            self.cluster.delete(&name);
+            self.cluster.now.0 += 23 * 3600;
         }
     }
 
     /// Reads the journal as a command would, and returns its usage and the result of verifying it.
     async fn read(&self) -> (Totals, Summary) {
         let journal = Journal::open(&self.store).await.unwrap().unwrap();
-        let mut report =
-            Report::new(vec![By::Team], Window { start: Time(0), end: Time::NEVER }, Zone::UTC);
-        journal.report(&self.store, &mut report, |_| true, self.world.now).await.unwrap();
+        let mut report = UsageReport::new(
+            vec![GroupBy::Team],
+            Window { start: Time(0), end: Time::NEVER },
+            Zone::UTC,
+        );
+        journal.report(&self.store, &mut report, |_| true, self.cluster.now).await.unwrap();
         let mut verifier = Verifier::new(Some(journal.trusted.clone()), None);
         for batch in journal.export(&self.store).await.unwrap() {
             for value in serde_json::Deserializer::from_slice(&batch.unwrap()).into_iter() {
@@ -121,7 +132,7 @@ impl Leader {
 
 fn leader() -> Leader {
     let budget = samples::budget("b", &json!({"gpuHours": 1000}));
-    Leader::new(World::new("2027-03-01T00:00:00Z", &[budget]))
+    Leader::new(FakeCluster::new("2027-03-01T00:00:00Z", &[budget]))
 }
 
 #[tokio::test]
@@ -140,32 +151,25 @@ async fn a_crash_at_any_write_neither_loses_nor_doubles_a_charge() {
             (6 * GpuTime::HOUR.0, 3, 3),
             "{crash:?}"
         );
-        assert_eq!(
-            leader.world.desk.balances(true, leader.world.now)[0]
-                .1
-                .gpu_hours
-                .as_ref()
-                .unwrap()
-                .spent,
-            "6"
-        );
+        let balances = leader.cluster.reconciler.take_balances(Refresh::All, leader.cluster.now);
+        assert_eq!(balances[0].1.spent.time, 6 * GpuTime::HOUR.0);
     }
 }
 
 #[tokio::test]
 async fn among_many_open_runs_segments_are_merged_and_nothing_is_lost() {
-    let mut leader = Leader::new(World::new("2027-03-01T00:00:00Z", &[]));
+    let mut leader = Leader::new(FakeCluster::new("2027-03-01T00:00:00Z", &[]));
     let names: Vec<String> = (0..300).map(|index| format!("job-{index}")).collect();
     for name in &names {
-        leader.world.submit(&Job { name, gpus: 1, limit: Some(7200), ..Job::ANY });
+        leader.cluster.submit(&Job { name, gpus: 1, limit: Some(7200), ..Job::ANY });
     }
     leader.settle().await;
-    let (writer, book) = (leader.writer.as_mut().unwrap(), leader.world.desk.book());
-    writer.compact(book, &leader.retention, leader.world.now).await.unwrap();
+    let (writer, ledger) = (leader.writer.as_mut().unwrap(), leader.cluster.reconciler.ledger());
+    writer.compact(ledger, &leader.retention, leader.cluster.now).await.unwrap();
     let checkpoint = writer.journal.head.checkpoint.clone();
-    leader.world.now.0 += 3600;
+    leader.cluster.now.0 += 3600;
     for name in &names[..140] {
-        leader.world.finish(name, leader.world.now);
+        leader.cluster.finish(name, leader.cluster.now);
         leader.settle().await;
     }
     let head = &leader.writer.as_ref().unwrap().journal.head;
@@ -182,7 +186,7 @@ async fn a_segment_that_was_refused_with_a_conflict_is_not_taken_as_stored() {
     let mut leader = leader();
     leader.settle().await;
     leader.store.state().refuses_next_part = true;
-    leader.world.submit(&Job::ANY);
+    leader.cluster.submit(&Job::ANY);
     leader.settle().await;
     assert_eq!(leader.read().await.1.decisions, 1);
 }
@@ -192,9 +196,9 @@ async fn an_earlier_leader_cannot_write() {
     let mut old = leader();
     old.work(1).await;
     Writer::take_over(old.store.clone(), signer(), "USD").await.unwrap();
-    old.world.submit(&Job::ANY);
+    old.cluster.submit(&Job::ANY);
     assert!(matches!(old.pass().await, Err(JournalError::Fenced)));
-    assert!(!old.world.workloads["job"].is_running());
+    assert!(!old.cluster.workloads["job"].is_running());
 }
 
 #[tokio::test]
@@ -248,7 +252,7 @@ fn config_maps_are_written_with_the_names_labels_and_keys_of_format_1() {
 
 #[tokio::test]
 async fn a_journal_in_format_1_verifies_replays_and_can_be_appended_to() {
-    let mut leader = Leader::new(World::new("2027-01-15T00:00:00Z", &[]));
+    let mut leader = Leader::new(FakeCluster::new("2027-01-15T00:00:00Z", &[]));
     leader.store = MemoryStore::restore(format_1_backup());
     let (totals, summary) = leader.read().await;
     assert_eq!(
@@ -271,9 +275,14 @@ async fn a_journal_in_format_1_verifies_replays_and_can_be_appended_to() {
             .filter(|line| line["type"] != "head")
         {
             match serde_json::from_value::<Entry>(line).unwrap().body {
-                Body::Policy { digest, spec } => replayer.learn(digest, spec),
+                Body::Policy { digest, spec } => replayer.add_policy(digest, spec),
                 Body::Decision(evidence) => {
-                    assert!(replayer.decide(&evidence.inputs).unwrap().is_like(&evidence.decision))
+                    assert!(
+                        replayer
+                            .decide(&evidence.inputs)
+                            .unwrap()
+                            .has_same_reason(&Decision::from_stored(evidence.decision))
+                    )
                 }
                 Body::Ledger(_) => {}
             }
@@ -288,7 +297,7 @@ async fn a_journal_in_format_1_verifies_replays_and_can_be_appended_to() {
 async fn write_a_year() {
     const DAY: u64 = 86_400;
     let (end, mut random) = (crate::cluster::now(), fastrand::Rng::with_seed(840));
-    let mut leader = Leader::new(World::new(&end.minus(Seconds(366 * DAY)).to_string(), &[]));
+    let mut leader = Leader::new(FakeCluster::new(&end.minus(Seconds(366 * DAY)).to_string(), &[]));
     leader.evidence_from = end.minus(Seconds(98 * DAY));
     for hour in 0..365 * 24 {
         let names: Vec<String> =
@@ -296,7 +305,7 @@ async fn write_a_year() {
         for name in &names {
             let (team, flavor) =
                 (format!("team-{}", random.u8(..50)), ["a100", "l4"][random.usize(..2)]);
-            leader.world.submit(&Job {
+            leader.cluster.submit(&Job {
                 name,
                 team: &team,
                 flavor,
@@ -306,12 +315,12 @@ async fn write_a_year() {
             });
         }
         leader.settle().await;
-        leader.world.now.0 += 3600;
+        leader.cluster.now.0 += 3600;
         for name in &names {
-            leader.world.finish(name, leader.world.now.minus(Seconds(random.u64(..3500))));
-            leader.world.delete(name);
+            leader.cluster.finish(name, leader.cluster.now.minus(Seconds(random.u64(..3500))));
+            leader.cluster.delete(name);
         }
-        leader.world.started.clear();
+        leader.cluster.started.clear();
     }
     leader.settle().await;
     let mut rows = 0;

@@ -8,20 +8,19 @@ use std::collections::HashSet;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::checkpoint::Checkpoint;
 use super::error::JournalError;
 use super::reader::{self, Journal, VerifiedHead};
 use super::store::{HeadContent, Store};
 use super::{blobs, codec, keys};
-use crate::evidence::entry;
-use crate::evidence::head::Head;
+use crate::evidence::chain;
+use crate::evidence::format1::{Checkpoint, GpusInUse, Head, StoredAs};
 use crate::evidence::signing::Signer;
-use crate::ledger::book::Book;
-use crate::ledger::desk::Record;
-use crate::ledger::run::Row;
+use crate::ledger::run::UsageRecord;
+use crate::ledger::state::LedgerState;
 use crate::model::duration::Seconds;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
+use crate::reconcile::plan::JournalRecord;
 
 /// After this many appends, their segments are merged into one or compacted into a checkpoint.
 const MAX_SEGMENTS: usize = 64;
@@ -57,7 +56,7 @@ impl<S: Store> Writer<S> {
         store: S,
         signer: Signer,
         currency: &str,
-    ) -> Result<(Self, Book), JournalError> {
+    ) -> Result<(Self, LedgerState), JournalError> {
         let trusted = keys::publish(&store, &signer.public_key()).await?;
         let (head, signed, version) = match reader::read_head(&store, &trusted).await? {
             Some(VerifiedHead { head, signed, version }) => (head, signed, Some(version)),
@@ -70,34 +69,34 @@ impl<S: Store> Writer<S> {
             )));
         }
         let mut journal = Journal::load(&store, head, signed, trusted).await?;
-        let book = std::mem::take(&mut journal.book);
+        let ledger = std::mem::take(&mut journal.ledger);
         let head = Head {
             term: journal.head.term + 1,
             currency: currency.to_owned(),
             ..journal.head.clone()
         };
         let mut writer = Self { store, signer, journal, version, merged: Merged::default() };
-        writer.commit(head, &book).await?;
+        writer.commit(head, &ledger).await?;
         writer.delete_unused_parts().await;
-        Ok((writer, book))
+        Ok((writer, ledger))
     }
 
-    /// Makes the records durable, with one write for all of them. `book` has them applied already.
+    /// Makes the records durable, with one write for all of them. `ledger` has them applied already.
     pub async fn append(
         &mut self,
-        records: &[Record],
-        rows: &[Row],
-        book: &Book,
+        records: &[JournalRecord],
+        usage: &[UsageRecord],
+        ledger: &LedgerState,
         now: Time,
     ) -> Result<(), JournalError> {
         let mut head = self.journal.head.clone();
-        let bodies = entry::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
-        let lines = head.tip.extend(bodies, now, &self.signer);
+        let bodies = chain::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
+        let lines = chain::extend(&mut head.tip, bodies, now, &self.signer);
         head.segments
             .push(blobs::write(&self.store, "segment", head.term, &codec::compress(&lines)).await?);
-        self.commit(head, book).await?;
+        self.commit(head, ledger).await?;
         self.journal.tail.extend(lines);
-        self.journal.rows.extend_from_slice(rows);
+        self.journal.tail_usage.extend_from_slice(usage);
         Ok(())
     }
 
@@ -119,20 +118,20 @@ impl<S: Store> Writer<S> {
     /// choice keeps the cost per entry from growing with the number of open runs.
     pub async fn shorten(
         &mut self,
-        book: &Book,
+        ledger: &LedgerState,
         retention: &Retention,
         now: Time,
     ) -> Result<(), JournalError> {
         let Journal { head, tail, .. } = &self.journal;
-        if self.needs_checkpoint(now) || tail.len() >= book.runs().count() * TAIL_BYTES_PER_RUN {
-            return self.compact(book, retention, now).await;
+        if self.needs_checkpoint(now) || tail.len() >= ledger.runs().count() * TAIL_BYTES_PER_RUN {
+            return self.compact(ledger, retention, now).await;
         }
         let (mut head, lines) = (head.clone(), tail.get(self.merged.bytes..).unwrap_or_default());
         head.segments.truncate(self.merged.segments);
         head.segments
             .push(blobs::write(&self.store, "segment", head.term, &codec::compress(lines)).await?);
         self.merged = Merged { segments: head.segments.len(), bytes: tail.len() };
-        self.commit(head, book).await?;
+        self.commit(head, ledger).await?;
         self.delete_unused_parts().await;
         Ok(())
     }
@@ -140,34 +139,38 @@ impl<S: Store> Writer<S> {
     /// Replaces the segments with a checkpoint, an archive and a usage block, and expires old data.
     pub(super) async fn compact(
         &mut self,
-        book: &Book,
+        ledger: &LedgerState,
         retention: &Retention,
         now: Time,
     ) -> Result<(), JournalError> {
         let mut head = self.journal.head.clone();
         let mut checkpoint =
-            Checkpoint { time: now, book: book.clone(), ..self.journal.checkpoint.clone() };
+            Checkpoint { time: now, ledger: ledger.to_stored(), ..self.journal.checkpoint.clone() };
         checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
-        checkpoint.add_usage(&self.store, &head, &self.journal.rows).await?;
+        checkpoint.add_usage(&self.store, &head, &self.journal.tail_usage).await?;
         head.first += checkpoint.expire(retention);
         let compressed = codec::encode(&checkpoint)?;
         head.checkpoint =
             Some(blobs::write(&self.store, "checkpoint", head.term, &compressed).await?);
         head.segments.clear();
-        self.commit(head, book).await?;
-        self.journal.checkpoint = Checkpoint { book: Book::default(), ..checkpoint };
-        (self.journal.tail, self.journal.rows, self.merged) = Default::default();
+        self.commit(head, ledger).await?;
+        self.journal.checkpoint = Checkpoint { ledger: Default::default(), ..checkpoint };
+        (self.journal.tail, self.journal.tail_usage, self.merged) = Default::default();
         self.delete_unused_parts().await;
         Ok(())
     }
 
     /// Signs and stores a new head. The blobs that it names count as written from here on.
-    async fn commit(&mut self, head: Head, book: &Book) -> Result<(), JournalError> {
+    async fn commit(&mut self, head: Head, ledger: &LedgerState) -> Result<(), JournalError> {
         let signed = head.signed(&self.signer);
         let mut content = HeadContent { signed: signed.to_string(), in_use: None };
-        if book.runs().any(|run| run.is_elastic) {
-            let in_use: Vec<_> = book.in_use().into_iter().collect();
-            content.in_use = Some(codec::encode(&serde_json::json!(in_use))?);
+        if ledger.runs().any(|run| run.is_elastic) {
+            let in_use: GpusInUse = ledger
+                .gpus_in_use()
+                .into_iter()
+                .map(|(consumer, gpus)| (consumer.to_stored(), gpus))
+                .collect();
+            content.in_use = Some(codec::encode(&in_use)?);
         }
         self.version = match self.store.write_head(content, self.version.as_deref()).await {
             Ok(version) => Some(version),

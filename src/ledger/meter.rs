@@ -1,121 +1,179 @@
-//! Reading a run's start, size and end off its Workload.
+//! Metering: reading a run's start, size and end from its Workload.
 //!
-//! Times come from the Workload's own conditions, so that a delay in seeing them costs nobody.
+//! Times come from the Workload's own conditions, so a delay in seeing them changes no charge.
 
 use std::collections::BTreeMap;
 
-use super::book::Event;
+use super::event::LedgerEvent;
 use super::run::Run;
+use crate::model::account::{Allocation, total_gpus};
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
-use crate::policy::assess::Share;
 
-/// How long a replaced elastic slice, whose pods run on, keeps its GPUs for its successor.
-const HANDOVER: Seconds = Seconds(30);
+/// The pods of a replaced elastic slice run on, so its run stays open this long for the new slice.
+const SLICE_HANDOVER: Seconds = Seconds(30);
 
-pub fn is_replaced(workload: &KueueWorkload) -> bool {
-    workload.finished.as_ref().is_some_and(|(_, reason)| reason == "WorkloadSliceReplaced")
+/// How the leader learned that a Workload no longer exists.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deletion {
+    /// The watch reported the deletion as it happened.
+    Seen,
+    /// The Workload was absent from a list, or another has taken its name.
+    Missed,
 }
 
-/// What has happened to an open run, going by its Workload as it is now.
-pub fn read(run: &Run, workload: &KueueWorkload, catalogue: &Catalogue, now: Time) -> Vec<Event> {
-    let uid = || run.uid.clone();
-    let ran = workload
-        .ran_before
-        .unwrap_or_default()
-        .0
-        .checked_sub(run.ran_before.0)
-        .filter(|more| *more > 0)
-        .map(Seconds);
-    let evicted = workload.evicted.as_ref().map(|(at, _)| *at);
-    // It was stopped and requeued with nobody watching, and any admission on it now is a later one.
-    let is_over = ran.is_some() || (run.began.is_some() && workload.admitted != run.began);
-    let shares = live_shares(run, workload, catalogue);
+/// When a run began or ended.
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Time,
+    is_estimated: bool,
+}
 
-    let (end, is_estimated) = match (&workload.finished, evicted) {
-        (_, Some(at)) => (Some(at), false),
-        _ if is_over => (
-            Some(ran.map_or(run.latest_end(now), |ran| run.began.unwrap_or(run.allowed).plus(ran))),
-            true,
-        ),
-        (Some((at, _)), _) if is_replaced(workload) && now < at.plus(HANDOVER) => (None, false),
-        (Some((at, _)), _) => (Some(*at), false),
-        _ if workload.admission.is_none() || (shares.is_none() && run.began.is_none()) => {
-            (Some(now), false)
-        }
-        _ => (None, false),
+impl Reading {
+    fn exact(at: Time) -> Option<Self> {
+        Some(Self { at, is_estimated: false })
+    }
+
+    fn estimated(at: Time) -> Option<Self> {
+        Some(Self { at, is_estimated: true })
+    }
+}
+
+/// Returns the events that bring an open run up to date with its Workload.
+pub fn read(
+    run: &Run,
+    workload: &KueueWorkload,
+    catalogue: &Catalogue,
+    now: Time,
+) -> Vec<LedgerEvent> {
+    let allocations = live_allocations(run, workload, catalogue);
+    // A run that has yet to begin ends if Kueue gives the Workload other GPUs than were allowed.
+    let has_lost_quota =
+        workload.admission.is_none() || (allocations.is_none() && run.began_at.is_none());
+    let end = match end_of(run, workload, now) {
+        None if has_lost_quota && workload.finished.is_none() => Reading::exact(now),
+        end => end,
     };
+    let start = new_start(run, workload, end);
 
     let mut events = Vec::new();
-    // Reaching the time limit clears Kueue's count of earlier runs, so only the reason tells.
-    let timed_out = workload
-        .evicted
-        .as_ref()
-        .is_some_and(|(_, reason)| reason.contains("MaximumExecutionTime"));
-    let began = match (workload.admitted.filter(|_| !is_over), end) {
-        _ if run.began.is_some() => None,
-        (Some(at), _) => Some((at, false)),
-        (None, Some(end)) if timed_out || ran.is_some() => Some((
-            ran.filter(|_| !timed_out).map_or(run.allowed, |ran| end.minus(ran).max(run.allowed)),
-            true,
-        )),
-        _ => None,
-    };
-    events.extend(began.map(|(at, _)| Event::Begin { uid: uid(), at }));
-    match (end, shares) {
-        (Some(at), _) => {
-            let is_done = workload
-                .finished
-                .as_ref()
-                .is_some_and(|(_, reason)| reason == "Succeeded" || reason == "Failed");
-            let is_estimated = is_estimated || began.is_some_and(|(_, is_guess)| is_guess);
-            events.push(Event::End { uid: uid(), at, is_estimated, may_return: !is_done });
+    if let Some(start) = start {
+        events.push(LedgerEvent::Begin { uid: run.uid.clone(), at: start.at });
+    }
+    match (end, allocations) {
+        (Some(end), _) => events.push(LedgerEvent::End {
+            uid: run.uid.clone(),
+            at: end.at,
+            is_estimated: end.is_estimated || start.is_some_and(|start| start.is_estimated),
+            may_return: !workload.has_completed(),
+        }),
+        // Kueue reclaims the last pods a moment before it finishes the Workload. That is no resize:
+        // the time of the finish ends the run.
+        (None, Some(allocations)) if allocations != run.allocations && !allocations.is_empty() => {
+            events.push(LedgerEvent::Resize { uid: run.uid.clone(), at: now, allocations });
         }
-        // The last pods are reclaimed a moment before the Workload finishes; its own time ends them.
-        (None, Some(shares)) if shares != run.shares && !shares.is_empty() => {
-            events.push(Event::Resize { uid: uid(), at: now, shares })
-        }
-        _ => {}
+        (None, _) => {}
     }
     events
 }
 
-/// The end of a run whose Workload is gone. Unseen, it is charged the most that it can have used.
-pub fn gone(run: &Run, now: Time, was_seen: bool) -> Vec<Event> {
-    let begin = (!was_seen && run.began.is_none())
-        .then(|| Event::Begin { uid: run.uid.clone(), at: run.allowed });
-    let at = if was_seen { now } else { run.latest_end(now) };
-    begin
-        .into_iter()
-        .chain([Event::End { uid: run.uid.clone(), at, is_estimated: !was_seen, may_return: true }])
-        .collect()
+/// Returns the events that end a run whose Workload is gone. If the deletion was missed, the run is
+/// charged the most that it can have used.
+pub fn deleted(run: &Run, deletion: Deletion, now: Time) -> Vec<LedgerEvent> {
+    let is_estimated = deletion == Deletion::Missed;
+    let mut events = Vec::new();
+    if is_estimated && run.began_at.is_none() {
+        events.push(LedgerEvent::Begin { uid: run.uid.clone(), at: run.allowed_at });
+    }
+    let at = if is_estimated { run.latest_end(now) } else { now };
+    events.push(LedgerEvent::End { uid: run.uid.clone(), at, is_estimated, may_return: true });
+    events
 }
 
-/// The run's shares with the pods that are left. None if the Workload now has a flavor or more GPUs
-/// than were allowed, which makes it another reservation.
-fn live_shares(run: &Run, workload: &KueueWorkload, catalogue: &Catalogue) -> Option<Vec<Share>> {
+/// Returns when the run ended, if the Workload's conditions show that it has.
+fn end_of(run: &Run, workload: &KueueWorkload, now: Time) -> Option<Reading> {
+    if let Some((at, _)) = workload.evicted {
+        return Reading::exact(at);
+    }
+    if was_requeued(run, workload) {
+        return Reading::estimated(match length_by_kueue(run, workload) {
+            Some(length) => run.began_at.unwrap_or(run.allowed_at).plus(length),
+            None => run.latest_end(now),
+        });
+    }
+    match workload.finished {
+        Some((at, _)) if workload.is_replaced_slice() && now < at.plus(SLICE_HANDOVER) => None,
+        Some((at, _)) => Reading::exact(at),
+        None => None,
+    }
+}
+
+/// Returns when the run began, if it has and the ledger does not know yet.
+fn new_start(run: &Run, workload: &KueueWorkload, end: Option<Reading>) -> Option<Reading> {
+    if run.began_at.is_some() {
+        return None;
+    }
+    if let Some(at) = workload.admitted
+        && !was_requeued(run, workload)
+    {
+        return Reading::exact(at);
+    }
+    // The run began and ended unseen. Reaching the time limit clears Kueue's count of earlier runs,
+    // so then only the reason for the eviction shows that it ran.
+    let end = end?;
+    if workload.has_timed_out() {
+        return Reading::estimated(run.allowed_at);
+    }
+    Reading::estimated(end.at.minus(length_by_kueue(run, workload)?).max(run.allowed_at))
+}
+
+/// Returns whether Kueue has stopped and requeued the Workload. Any admission that it shows now
+/// belongs to a later run.
+fn was_requeued(run: &Run, workload: &KueueWorkload) -> bool {
+    length_by_kueue(run, workload).is_some()
+        || (run.began_at.is_some() && workload.admitted != run.began_at)
+}
+
+/// Returns what Kueue has added to its count of the Workload's earlier runs since this one was
+/// allowed. It adds a run's length when it evicts the Workload.
+fn length_by_kueue(run: &Run, workload: &KueueWorkload) -> Option<Seconds> {
+    let total = workload.ran_before.unwrap_or_default();
+    (total > run.ran_before).then(|| Seconds(total.0 - run.ran_before.0))
+}
+
+/// Returns the run's allocations for the pods that are left. Returns None if the Workload has no
+/// quota, has a flavor that was not allowed, or has grown before the run began.
+fn live_allocations(
+    run: &Run,
+    workload: &KueueWorkload,
+    catalogue: &Catalogue,
+) -> Option<Vec<Allocation>> {
     let assignments = &workload.admission.as_ref()?.assignments;
     // A claim template can be replaced while its pods run, so claims are counted once, at the start.
     let has_claims = workload.pod_sets.iter().any(|set| !set.claims.is_empty());
-    if run.shares.is_empty() || workload.unreadable.is_some() || has_claims {
-        return Some(run.shares.clone());
+    if run.allocations.is_empty() || workload.unreadable.is_some() || has_claims {
+        return Some(run.allocations.clone());
     }
-    let mut live: BTreeMap<&str, Gpus> = BTreeMap::new();
+
+    let mut gpus_by_flavor: BTreeMap<&str, Gpus> = BTreeMap::new();
     for set in workload.live_pod_sets(assignments).iter().filter(|set| set.count > 0) {
         let assigned = assignments.iter().find(|assigned| assigned.name == set.name);
         for (resource, per_pod) in &set.accelerators {
-            let flavor = assigned
-                .and_then(|assigned| assigned.flavor_of(resource, catalogue))
-                .map_or("", String::as_str);
-            *live.entry(flavor).or_default() += per_pod.times(set.count)?;
+            let flavor = assigned.and_then(|assigned| assigned.flavor_of(resource, catalogue));
+            *gpus_by_flavor.entry(flavor.map_or("", String::as_str)).or_default() +=
+                per_pod.times(set.count)?;
         }
     }
-    let kept =
-        |share: &Share| Some(Share { gpus: live.remove(share.flavor.as_str())?, ..share.clone() });
-    let shares: Vec<Share> = run.shares.iter().filter_map(kept).collect();
-    let has_grown = shares.iter().map(|share| share.gpus).sum::<Gpus>() > run.gpus();
-    (live.is_empty() && (!has_grown || run.began.is_some())).then_some(shares)
+    let mut allocations = Vec::new();
+    for allocation in &run.allocations {
+        if let Some(gpus) = gpus_by_flavor.remove(allocation.flavor.as_str()) {
+            allocations.push(Allocation { gpus, ..allocation.clone() });
+        }
+    }
+    let has_other_flavor = !gpus_by_flavor.is_empty();
+    let has_grown_early = total_gpus(&allocations) > run.gpus() && run.began_at.is_none();
+    if has_other_flavor || has_grown_early { None } else { Some(allocations) }
 }

@@ -1,14 +1,14 @@
-//! Who is using what, and who may start next.
+//! The record of GPU use: which runs are open, and what the ended ones used.
 //!
-//! Pure: Workloads, policies and the time come in, and journal entries and writes to make go out.
+//! [`meter`] turns what a Workload shows into [`event`]s, and [`state`] applies them. The journal
+//! stores the same events, so a new leader arrives at the same state. [`report`] adds up the usage.
+//! The ledger knows nothing of limits or decisions, and does no I/O.
 
-pub mod book;
-pub mod budget;
-pub mod decision;
-pub mod desk;
-mod meter;
-pub mod note;
+pub mod event;
+pub mod grants;
+pub mod meter;
 pub mod report;
 pub mod run;
+pub mod state;
 #[cfg(test)]
 pub mod tests;

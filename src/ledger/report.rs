@@ -1,16 +1,18 @@
-//! Use over a stretch of time, added up by whatever a run records.
+//! Usage over a span of time, added up by any of the things that a run records.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use super::run::{Row, Stretch};
+use super::run::{Run, UsageInterval, UsageRecord};
 use crate::model::amount::Amount;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::labels;
+use crate::model::time::Time;
 
+/// One column of a report's key, as `usage --by` names it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum By {
+pub enum GroupBy {
     Team,
     Namespace,
     User,
@@ -19,36 +21,37 @@ pub enum By {
     Workload,
     Price,
     Label(String),
-    /// All of them, as a JSON object.
+    /// All recorded labels, as one JSON object.
     Labels,
 }
 
-const NAMED: [(&str, By); 8] = [
-    ("team", By::Team),
-    ("namespace", By::Namespace),
-    ("user", By::User),
-    ("flavor", By::Flavor),
-    ("day", By::Day),
-    ("workload", By::Workload),
-    ("price", By::Price),
-    ("labels", By::Labels),
+const NAMED: [(&str, GroupBy); 8] = [
+    ("team", GroupBy::Team),
+    ("namespace", GroupBy::Namespace),
+    ("user", GroupBy::User),
+    ("flavor", GroupBy::Flavor),
+    ("day", GroupBy::Day),
+    ("workload", GroupBy::Workload),
+    ("price", GroupBy::Price),
+    ("labels", GroupBy::Labels),
 ];
 
-impl FromStr for By {
+impl FromStr for GroupBy {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        let key = text.trim().strip_prefix("label:").unwrap_or(text.trim());
-        let label = labels::is_key(key).then(|| Self::Label(key.to_owned()));
-        named
-            .map(|(_, by)| by)
-            .or(label)
-            .ok_or("use team, namespace, user, flavor, day, workload, price or a label's key")
+        let text = text.trim();
+        if let Some((_, by)) = NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
+            return Ok(by);
+        }
+        match text.strip_prefix("label:").unwrap_or(text) {
+            key if labels::is_key(key) => Ok(Self::Label(key.to_owned())),
+            _ => Err("use team, namespace, user, flavor, day, workload, price or a label's key"),
+        }
     }
 }
 
-impl fmt::Display for By {
+impl fmt::Display for GroupBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Label(key) => write!(f, "label:{key}"),
@@ -61,31 +64,39 @@ impl fmt::Display for By {
 pub struct Totals {
     pub amount: Amount,
     pub runs: u64,
-    /// The parts of the amount that have no price, whose start or end was not seen, and that belong
-    /// to runs which have not ended.
+    /// The part of the amount that has no price.
     pub unpriced: Amount,
+    /// The part that belongs to runs whose start or end was not seen.
     pub estimated: Amount,
+    /// The part that belongs to runs which have not ended.
     pub running: Amount,
-    /// The number of the last run counted, since one run can have many stretches.
-    last: u64,
+    /// The number of the last run that was counted. One run can add many intervals.
+    last_run: u64,
 }
 
-/// None where a run has no such thing.
-pub type Key = Vec<Option<String>>;
+/// One value for each [`GroupBy`], or None where a run has no such value.
+pub type GroupKey = Vec<Option<String>>;
 
-pub struct Report {
-    pub by: Vec<By>,
+pub struct UsageReport {
+    pub by: Vec<GroupBy>,
     pub window: Window,
+    /// The zone whose midnights end the days.
     pub zone: Zone,
-    /// Only these flavors count. Empty for all.
+    /// If not empty, only these flavors count.
     pub flavors: Vec<String>,
-    pub lines: BTreeMap<Key, Totals>,
+    pub lines: BTreeMap<GroupKey, Totals>,
     pub total: Totals,
-    rows: u64,
+    runs_added: u64,
 }
 
-impl Report {
-    pub fn new(by: Vec<By>, window: Window, zone: Zone) -> Self {
+#[derive(Clone, Copy, PartialEq)]
+enum RunState {
+    Ended,
+    Open,
+}
+
+impl UsageReport {
+    pub fn new(by: Vec<GroupBy>, window: Window, zone: Zone) -> Self {
         Self {
             by,
             window,
@@ -93,49 +104,72 @@ impl Report {
             flavors: Vec::new(),
             lines: BTreeMap::new(),
             total: Totals::default(),
-            rows: 0,
+            runs_added: 0,
         }
     }
 
-    pub fn add(&mut self, row: &Row, is_running: bool) {
-        self.rows += 1;
-        let period = if self.by.contains(&By::Day) { Period::Daily } else { Period::Once };
-        for stretch in row
-            .stretches
-            .iter()
-            .filter(|s| self.flavors.is_empty() || self.flavors.contains(&s.share.flavor))
-        {
-            let mut rest = Window { start: stretch.from, end: stretch.to }.within(self.window);
+    pub fn add_ended(&mut self, record: &UsageRecord) {
+        self.add(record, RunState::Ended);
+    }
+
+    /// Adds what an open run has used so far.
+    pub fn add_open(&mut self, run: &Run, now: Time) {
+        self.add(&run.record_until(run.latest_end(now)), RunState::Open);
+    }
+
+    fn add(&mut self, record: &UsageRecord, state: RunState) {
+        self.runs_added += 1;
+        let period = if self.by.contains(&GroupBy::Day) { Period::Daily } else { Period::Once };
+        for interval in &record.intervals {
+            let allocation = &interval.allocation;
+            if !self.flavors.is_empty() && !self.flavors.contains(&allocation.flavor) {
+                continue;
+            }
+            let mut rest = Window { start: interval.from, end: interval.to }.within(self.window);
             while rest.start < rest.end {
                 let part = self.zone.window(period, rest.start).within(rest);
-                let amount = stretch.share.rate().times(part.length().0);
-                let only = |is_so: bool| if is_so { amount } else { Amount::ZERO };
-                let key = self.by.iter().map(|by| self.value(by, row, stretch, part)).collect();
+                let amount = allocation.rate().times(part.length().0);
+                let key = self.by.iter().map(|by| self.value(by, record, interval, part)).collect();
                 for totals in [self.lines.entry(key).or_default(), &mut self.total] {
                     totals.amount += amount;
-                    totals.unpriced += only(stretch.share.price.is_none());
-                    totals.estimated += only(row.is_estimated);
-                    totals.running += only(is_running);
-                    totals.runs +=
-                        u64::from(std::mem::replace(&mut totals.last, self.rows) != self.rows);
+                    if allocation.price.is_none() {
+                        totals.unpriced += amount;
+                    }
+                    if record.is_estimated {
+                        totals.estimated += amount;
+                    }
+                    if state == RunState::Open {
+                        totals.running += amount;
+                    }
+                    if totals.last_run != self.runs_added {
+                        totals.last_run = self.runs_added;
+                        totals.runs += 1;
+                    }
                 }
                 rest.start = part.end;
             }
         }
     }
 
-    fn value(&self, by: &By, row: &Row, stretch: &Stretch, part: Window) -> Option<String> {
-        let (holder, labels) = (&row.account.holder, &row.account.labels);
+    fn value(
+        &self,
+        by: &GroupBy,
+        record: &UsageRecord,
+        interval: &UsageInterval,
+        part: Window,
+    ) -> Option<String> {
+        let (consumer, labels) = (&record.account.consumer, &record.account.labels);
+        let allocation = &interval.allocation;
         match by {
-            By::Team => holder.team.clone(),
-            By::Namespace => Some(holder.namespace.clone()),
-            By::User => holder.user.clone(),
-            By::Flavor => Some(stretch.share.flavor.clone()).filter(|flavor| !flavor.is_empty()),
-            By::Day => Some(self.zone.date(part.start).to_string()),
-            By::Workload => Some(format!("{}/{}", holder.namespace, row.owner)),
-            By::Price => stretch.share.price.map(|price| price.to_string()),
-            By::Label(key) => labels.get(key).cloned(),
-            By::Labels => (!labels.is_empty()).then(|| serde_json::json!(labels).to_string()),
+            GroupBy::Team => consumer.team.clone(),
+            GroupBy::Namespace => Some(consumer.namespace.clone()),
+            GroupBy::User => consumer.user.clone(),
+            GroupBy::Flavor => (!allocation.flavor.is_empty()).then(|| allocation.flavor.clone()),
+            GroupBy::Day => Some(self.zone.date(part.start).to_string()),
+            GroupBy::Workload => Some(format!("{}/{}", consumer.namespace, record.owner)),
+            GroupBy::Price => allocation.price.map(|price| price.to_string()),
+            GroupBy::Label(key) => labels.get(key).cloned(),
+            GroupBy::Labels => (!labels.is_empty()).then(|| serde_json::json!(labels).to_string()),
         }
     }
 }

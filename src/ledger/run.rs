@@ -1,91 +1,106 @@
-//! One stay of a Workload on GPUs, from its ALLOW to its end. A preempted job has several.
+//! A run, and the usage that it leaves behind.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::model::account::{Account, Allocation, total_gpus};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
-use crate::policy::assess::{Account, Share};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// One stay of a Workload on GPUs, from its ALLOW to its end. A preempted job has several runs.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
-    /// The decision that allowed it.
-    pub decision: String,
-    /// The Kueue Workload's uid and name.
+    /// The id of the decision that allowed the run.
+    pub decision_id: String,
+    /// The Kueue Workload's uid.
     pub uid: String,
+    /// The Kueue Workload's name.
     pub workload: String,
-    /// The job's uid, and its `Kind/name`.
+    /// The job's uid.
     pub owner_uid: String,
+    /// The job, as `Kind/name`.
     pub owner: String,
     pub account: Account,
-    /// What it has now.
-    pub shares: Vec<Share>,
-    pub allowed: Time,
+    /// The GPUs that the run has now.
+    pub allocations: Vec<Allocation>,
+    pub allowed_at: Time,
     /// How long it expects to run. None for a service, and for a job that does not say.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_time: Option<Seconds>,
-    /// Whether it is stopped at that time: by Kueue or, for a pod group, by the leader.
-    pub is_bound: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// Whether it is stopped at its run time: by Kueue or, for a pod group, by the leader.
+    pub is_time_limited: bool,
     pub is_service: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_elastic: bool,
-    /// Kueue's count of the Workload's earlier runs, when this one was allowed.
+    /// The length of the Workload's earlier runs by Kueue's count, when this one was allowed.
     pub ran_before: Seconds,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub began: Option<Time>,
-    /// What it had before each change of size.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub past: Vec<Stretch>,
+    /// When Kueue admitted the Workload.
+    pub began_at: Option<Time>,
+    /// What the run used before each change of its size.
+    pub earlier_usage: Vec<UsageInterval>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stretch {
-    #[serde(flatten)]
-    pub share: Share,
+/// One allocation, held from one time to another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UsageInterval {
+    pub allocation: Allocation,
     pub from: Time,
     pub to: Time,
 }
 
-impl Run {
-    pub fn gpus(&self) -> Gpus {
-        self.shares.iter().map(|share| share.gpus).sum()
-    }
-
-    /// Its present shares, from when it got them until `to`. None before it has begun: waiting is free.
-    pub fn present(&self, to: Time) -> impl Iterator<Item = Stretch> {
-        let from = self.past.last().map(|last| last.to).or(self.began).filter(|from| *from < to);
-        from.into_iter().flat_map(move |from| {
-            self.shares.iter().map(move |share| Stretch { share: share.clone(), from, to })
-        })
-    }
-
-    /// What it has used up to `to`.
-    pub fn stretches(&self, to: Time) -> Vec<Stretch> {
-        self.past.iter().cloned().chain(self.present(to)).collect()
-    }
-
-    pub fn row(&self, to: Time, is_estimated: bool) -> Row {
-        let (account, owner) = (Arc::new(self.account.clone()), self.owner.clone());
-        Row { account, owner, stretches: self.stretches(to), is_estimated }
-    }
-
-    /// `now`, or when Kueue stopped it at the latest.
-    pub fn latest_end(&self, now: Time) -> Time {
-        let limit = self.run_time.filter(|_| self.is_bound);
-        limit.map_or(now, |limit| now.min(self.began.unwrap_or(self.allowed).plus(limit)))
-    }
+/// All that one run used.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UsageRecord {
+    pub account: Arc<Account>,
+    /// The job, as `Kind/name`.
+    pub owner: String,
+    pub intervals: Vec<UsageInterval>,
+    /// Whether the run's start or end was not seen, so that its length is an upper bound.
+    pub is_estimated: bool,
 }
 
-/// What one run used.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Row {
-    pub account: Arc<Account>,
-    pub owner: String,
-    pub stretches: Vec<Stretch>,
-    /// Whether its start or end was not seen, and so is a bound rather than a reading.
-    pub is_estimated: bool,
+impl Run {
+    pub fn gpus(&self) -> Gpus {
+        total_gpus(&self.allocations)
+    }
+
+    /// Returns the use of the present allocations, from when the run got them until `to`. There is
+    /// none before the run has begun, because waiting is free.
+    pub fn present_usage(&self, to: Time) -> Vec<UsageInterval> {
+        match self.earlier_usage.last().map(|last| last.to).or(self.began_at) {
+            Some(from) if from < to => self.intervals(from, to),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Returns the present allocations as if they were held from `from` to `to`.
+    pub fn intervals(&self, from: Time, to: Time) -> Vec<UsageInterval> {
+        let allocations = self.allocations.iter().cloned();
+        allocations.map(|allocation| UsageInterval { allocation, from, to }).collect()
+    }
+
+    /// Returns all that the run has used up to `to`.
+    pub fn usage_until(&self, to: Time) -> Vec<UsageInterval> {
+        self.earlier_usage.iter().cloned().chain(self.present_usage(to)).collect()
+    }
+
+    /// Returns the record that the run would leave if it ended at `to`.
+    pub fn record_until(&self, to: Time) -> UsageRecord {
+        UsageRecord {
+            account: Arc::new(self.account.clone()),
+            owner: self.owner.clone(),
+            intervals: self.usage_until(to),
+            is_estimated: false,
+        }
+    }
+
+    /// Returns when a run with a time limit is stopped. Until it has begun, the time is counted from
+    /// its ALLOW.
+    pub fn deadline(&self) -> Option<Time> {
+        let start = self.began_at.unwrap_or(self.allowed_at);
+        if self.is_time_limited { self.run_time.map(|limit| start.plus(limit)) } else { None }
+    }
+
+    /// Returns the latest time up to which the run can have lasted: `now`, or its deadline.
+    pub fn latest_end(&self, now: Time) -> Time {
+        self.deadline().map_or(now, |deadline| now.min(deadline))
+    }
 }

@@ -8,14 +8,14 @@ use super::document::Document;
 use super::error::ManifestError;
 use super::read::read_one;
 use crate::api::Resource;
+use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::model::facts::FactKind;
 use crate::model::field::Malformed;
 use crate::model::keys;
 use crate::model::path::FieldPath;
 use crate::policy::compile::Policy;
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
-use crate::policy::snapshot_builder::{InputKind, SnapshotBuilder};
+use crate::policy::snapshot::{FactSource, Snapshot};
 
 /// Reads the settings file. With no path, or an empty file, the settings are the defaults.
 pub fn settings(path: Option<&Path>) -> Result<Settings, ManifestError> {
@@ -37,7 +37,7 @@ pub fn add_rules(snapshot: &mut Snapshot, documents: &[Document], errors: &mut V
 
 /// Compiles only the policies among these documents.
 pub fn policies(documents: &[Document], errors: &mut Vec<ManifestError>) -> Vec<Arc<Policy>> {
-    let mut builder = SnapshotBuilder::new(Snapshot::new(Source::Files, Arc::default()));
+    let mut builder = SnapshotBuilder::new(Snapshot::new(FactSource::Files, Arc::default()));
     add_own_kind(&mut builder, InputKind::Policy, documents, errors);
     builder.build().policies().to_vec()
 }

@@ -38,6 +38,12 @@ impl Amount {
         Self { time: time.0, cost: u128::from(cost.0) * MICRO }
     }
 
+    /// Returns the cost, rounded up to a millionth. A cost too large to hold becomes the largest,
+    /// which is past every ceiling.
+    pub fn money(self) -> Money {
+        Money(u64::try_from(self.cost.div_ceil(MICRO)).unwrap_or(u64::MAX))
+    }
+
     pub fn times(self, count: u64) -> Self {
         self.map(|part| part.saturating_mul(count.into()))
     }
@@ -74,6 +80,20 @@ impl Measure {
             Self::Hours => GpuTime(amount.time).to_string(),
             Self::Cost => decimal::format(amount.cost, MICRO * 1_000_000, 2, 2),
         }
+    }
+
+    /// Returns whether [`Self::show`] rounds the amount to zero.
+    pub fn prints_as_zero(self, amount: Amount) -> bool {
+        let last_decimal = match self {
+            Self::Hours => GpuTime::HOUR.0 / 1000,
+            Self::Cost => MICRO * 10_000,
+        };
+        self.of(amount) < last_decimal / 2
+    }
+
+    /// Returns what [`Self::show`] prints as a number, for metrics.
+    pub fn approximately(self, amount: Amount) -> f64 {
+        self.show(amount).parse().unwrap_or(f64::NAN)
     }
 
     /// For a ledger, where many rows are added up again.

@@ -85,6 +85,11 @@ fn first_day(period: Period, date: Date) -> Option<(Date, Span)> {
 }
 
 impl Window {
+    /// Returns the end, or None for a window that never ends.
+    pub fn finite_end(self) -> Option<Time> {
+        (self.end != Time::NEVER).then_some(self.end)
+    }
+
     pub fn within(self, other: Self) -> Self {
         Self { start: self.start.max(other.start), end: self.end.min(other.end) }
     }

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::catalogue::{Catalogue, DEVICE_CLASS};
-use super::facts::{Fact, FactKind, Facts, Need};
+use super::facts::{FactKind, Facts, Need};
 use super::field::{Field, Read};
 use super::gpus::Gpus;
 use super::path::FieldPath;
@@ -14,8 +12,7 @@ use super::prose::quoted;
 use super::workload::{Obstacle, Unknown, Workload};
 
 /// One of a pod's `resourceClaims`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub field: FieldPath,
     pub name: String,
@@ -44,8 +41,8 @@ struct Choice {
     mig_profile: Option<String>,
 }
 
-impl Fact for Devices {
-    fn read(object: &Field<'_>) -> Read<Self> {
+impl Devices {
+    pub fn read(object: &Field<'_>) -> Read<Self> {
         let is_template = object.at("spec.spec")?.is_present();
         let requests =
             if is_template { "spec.spec.devices.requests" } else { "spec.devices.requests" };

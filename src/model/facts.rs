@@ -4,11 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::claims::Devices;
 use super::field::{Field, Read};
-use super::keys;
 use super::labels::Labels;
 use super::placement::Toleration;
 
@@ -71,10 +68,6 @@ impl fmt::Display for Need {
 /// `Ok(None)` is an object known not to exist.
 pub type Lookup<'a, T> = Result<Option<&'a T>, Need>;
 
-pub trait Fact: Clone + PartialEq {
-    fn read(object: &Field<'_>) -> Read<Self>;
-}
-
 /// Cheap to clone: a snapshot shares each table until that table changes.
 #[derive(Clone, Debug)]
 pub struct Table<T> {
@@ -82,7 +75,7 @@ pub struct Table<T> {
     known: Arc<HashMap<String, Option<Arc<T>>>>,
 }
 
-impl<T: Fact> Table<T> {
+impl<T: Clone + PartialEq> Table<T> {
     fn of(kind: FactKind) -> Self {
         Self { kind, known: Arc::default() }
     }
@@ -96,7 +89,7 @@ impl<T: Fact> Table<T> {
         self.known.iter().filter_map(|(key, fact)| Some((key.as_str(), fact.as_deref()?)))
     }
 
-    /// Records the object, or that there is none. True if that is news.
+    /// Records the object, or that there is none. Returns whether anything changed.
     pub fn set(&mut self, key: &str, fact: Option<T>) -> bool {
         // Queues change their status with every job; that must not copy the table.
         let changed = self.known.get(key).map(Option::as_deref) != Some(fact.as_ref());
@@ -109,16 +102,16 @@ impl<T: Fact> Table<T> {
 
 /// A table, whatever it holds.
 pub trait AnyTable {
-    /// Records the object, or that there is none. True if that is news.
-    fn learn(&mut self, key: &str, object: Option<&Field<'_>>) -> Read<bool>;
+    /// Records that there is no such object.
+    fn set_absent(&mut self, key: &str);
 
-    /// Makes unknown again whatever `keep` turns down.
+    /// Makes every object whose key fails `keep` unknown again.
     fn retain(&mut self, keep: &dyn Fn(&str) -> bool);
 }
 
-impl<T: Fact> AnyTable for Table<T> {
-    fn learn(&mut self, key: &str, object: Option<&Field<'_>>) -> Read<bool> {
-        Ok(self.set(key, object.map(T::read).transpose()?))
+impl<T: Clone + PartialEq> AnyTable for Table<T> {
+    fn set_absent(&mut self, key: &str) {
+        self.set(key, None);
     }
 
     fn retain(&mut self, keep: &dyn Fn(&str) -> bool) {
@@ -181,13 +174,13 @@ impl Facts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
 }
 
-impl Fact for Namespace {
-    fn read(object: &Field<'_>) -> Read<Self> {
+impl Namespace {
+    pub fn read(object: &Field<'_>) -> Read<Self> {
         Ok(Self { labels: object.labels("metadata.labels")? })
     }
 }
@@ -195,12 +188,6 @@ impl Fact for Namespace {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalQueue {
     pub cluster_queue: String,
-}
-
-impl Fact for LocalQueue {
-    fn read(object: &Field<'_>) -> Read<Self> {
-        Ok(Self { cluster_queue: object.string("spec.clusterQueue")? })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -222,34 +209,13 @@ pub struct AttachedCheck {
     pub on_flavors: Vec<String>,
 }
 
-impl Fact for ClusterQueue {
-    fn read(object: &Field<'_>) -> Read<Self> {
-        let groups = object.list("spec.resourceGroups", |group| {
-            Ok(ResourceGroup {
-                resources: group.strings("coveredResources")?,
-                flavors: group.list("flavors", |flavor| flavor.string("name"))?,
-            })
-        })?;
-        let checks = object.list("spec.admissionChecksStrategy.admissionChecks", |check| {
-            Ok(AttachedCheck {
-                name: check.string("name")?,
-                on_flavors: check.strings("onFlavors")?,
-            })
-        })?;
-        Ok(Self { groups, checks })
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Flavor {
     pub name: String,
     pub node_labels: Labels,
     /// Our annotations: its model and its price.
     pub annotations: Labels,
-    #[serde(skip)]
     pub taints: Vec<Taint>,
-    #[serde(skip)]
     pub tolerations: Vec<Toleration>,
 }
 
@@ -258,22 +224,6 @@ pub struct Taint {
     pub key: String,
     pub value: String,
     pub effect: String,
-}
-
-impl Fact for Flavor {
-    fn read(object: &Field<'_>) -> Read<Self> {
-        let taint = |taint: &Field<'_>| {
-            let (key, value) = (taint.string("key")?, taint.string("value")?);
-            Ok(Taint { key, value, effect: taint.string("effect")? })
-        };
-        Ok(Self {
-            name: object.string("metadata.name")?,
-            node_labels: object.labels("spec.nodeLabels")?,
-            annotations: object.labels_where("metadata.annotations", keys::is_read_annotation)?,
-            taints: object.list("spec.nodeTaints", taint)?,
-            tolerations: object.list("spec.tolerations", Toleration::read)?,
-        })
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -289,27 +239,12 @@ pub struct Parameters {
     pub name: String,
 }
 
-impl Fact for AdmissionCheck {
-    fn read(object: &Field<'_>) -> Read<Self> {
-        let given = object.at("spec.parameters")?;
-        let parameters = Parameters {
-            group: given.string("apiGroup")?,
-            kind: given.string("kind")?,
-            name: given.string("name")?,
-        };
-        Ok(Self {
-            is_ours: object.string("spec.controllerName")? == keys::CONTROLLER,
-            parameters: given.is_present().then_some(parameters),
-        })
-    }
-}
-
 /// The spec of what a TrainJob is made from.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Runtime(pub serde_json::Value);
 
-impl Fact for Runtime {
-    fn read(object: &Field<'_>) -> Read<Self> {
+impl Runtime {
+    pub fn read(object: &Field<'_>) -> Read<Self> {
         Ok(Self(object.at("spec")?.to_value()))
     }
 }

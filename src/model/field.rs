@@ -24,7 +24,15 @@ pub type Read<T> = Result<T, Malformed>;
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     value: &'a Json<'a>,
-    from: Option<(&'a Field<'a>, Step<'a>)>,
+    origin: Origin<'a>,
+}
+
+/// Where a field is in its object.
+#[derive(Clone, Copy)]
+enum Origin<'a> {
+    Root,
+    At(&'a FieldPath),
+    Below(&'a Field<'a>, Step<'a>),
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +44,12 @@ enum Step<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(value: &'a Json<'a>) -> Self {
-        Self { value, from: None }
+        Self { value, origin: Origin::Root }
+    }
+
+    /// Returns the field for a value that was taken from `path` in its object.
+    pub fn located(value: &'a Json<'a>, path: &'a FieldPath) -> Self {
+        Self { value, origin: Origin::At(path) }
     }
 
     /// Goes down by dot-separated names. Whatever is absent on the way gives an absent field.
@@ -183,7 +196,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn path(&self) -> FieldPath {
-        let Some((parent, step)) = self.from else { return FieldPath::default() };
+        let (parent, step) = match self.origin {
+            Origin::Root => return FieldPath::default(),
+            Origin::At(path) => return path.clone(),
+            Origin::Below(parent, step) => (parent, step),
+        };
         let mut path = parent.path();
         match step {
             Step::Names(names) => names.split(['.']).for_each(|name| path.push(name)),
@@ -198,10 +215,11 @@ impl<'a> Field<'a> {
     }
 
     fn child(&'a self, value: &'a Json<'a>, step: Step<'a>) -> Self {
-        Self { value, from: Some((self, step)) }
+        Self { value, origin: Origin::Below(self, step) }
     }
 
-    fn expected(&self, wanted: &str) -> Malformed {
+    /// Returns the error for a value that is not `wanted`, such as "a string".
+    pub fn expected(&self, wanted: &str) -> Malformed {
         let found = match self.value {
             Json::Null => "nothing".to_owned(),
             Json::Bool(flag) => format!("the boolean {flag}"),

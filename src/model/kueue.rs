@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::catalogue::Catalogue;
 use super::duration::Seconds;
-use super::field::{Field, Read};
 use super::gpus::Gpus;
 use super::keys;
 use super::labels::{self, Labels};
@@ -89,101 +88,6 @@ pub struct CheckEntry {
 }
 
 impl KueueWorkload {
-    pub fn read(object: &Field<'_>, catalogue: &Catalogue) -> Read<Self> {
-        let (metadata, spec, status) =
-            (object.at("metadata")?, object.at("spec")?, object.at("status")?);
-        let conditions = status.at("conditions")?;
-        let condition = |kind: &str| {
-            for condition in conditions.items()? {
-                if condition.string("type")? == kind && condition.string("status")? == "True" {
-                    let time = Time::read(&condition, "lastTransitionTime")?.unwrap_or_default();
-                    return Ok(Some((time, condition.string("reason")?)));
-                }
-            }
-            Ok(None)
-        };
-        // An LWS's Workloads have it as a plain owner, and its pods beside it.
-        let owners = Owner::read_all(object)?;
-        let reclaimed =
-            |entry: &Field<'_>| Ok((entry.string("name")?, entry.count("count")?.unwrap_or(0)));
-        let mut workload = Self {
-            namespace: metadata.string("namespace")?,
-            name: metadata.string("name")?,
-            uid: metadata.string("uid")?,
-            version: metadata.string("resourceVersion")?,
-            generation: metadata.count("generation")?.unwrap_or(0),
-            created: Time::read(&metadata, "creationTimestamp")?.unwrap_or_default(),
-            owner: owners
-                .iter()
-                .min_by_key(|owner| (!owner.is_controller, owner.kind == "Pod"))
-                .cloned(),
-            labels: metadata.labels("labels")?,
-            annotations: metadata.labels_where("annotations", keys::is_read_annotation)?,
-            queue: spec.string("queueName")?,
-            priority: spec
-                .at("priority")?
-                .scalar()?
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(0),
-            is_active: !spec.at("active")?.is_present() || spec.flag("active")?,
-            time_limit: spec.count("maximumExecutionTimeSeconds")?.map(Seconds),
-            admitted: condition("Admitted")?.map(|(time, _)| time),
-            evicted: condition("Evicted")?,
-            finished: condition("Finished")?,
-            reclaimable: status.list("reclaimablePods", reclaimed)?.into_iter().collect(),
-            ran_before: status.count("accumulatedPastExecutionTimeSeconds")?.map(Seconds),
-            checks: status.list("admissionChecks", |entry| {
-                let (name, state) = (entry.string("name")?, entry.string("state")?);
-                Ok(CheckEntry { name, state, message: entry.string("message")? })
-            })?,
-            ..Self::default()
-        };
-        if workload.annotations.contains_key(keys::IS_GROUP_WORKLOAD)
-            && owners.iter().all(|owner| owner.kind == "Pod")
-        {
-            workload.group_members = owners;
-        }
-        let admission = status.at("admission")?;
-        if condition("QuotaReserved")?.is_some() && admission.is_present() {
-            let cluster_queue = admission.string("clusterQueue")?;
-            workload.admission = Some(Admission { cluster_queue, assignments: Vec::new() });
-        }
-        workload.unreadable =
-            workload.read_pods(&spec, &admission, catalogue).err().map(|bad| bad.to_string());
-        Ok(workload)
-    }
-
-    fn read_pods(
-        &mut self,
-        spec: &Field<'_>,
-        admission: &Field<'_>,
-        catalogue: &Catalogue,
-    ) -> Read<()> {
-        for set in spec.at("podSets")?.items()? {
-            let (template, count) = (set.at("template")?, set.count("count")?.unwrap_or(1));
-            self.restarts_always |= template.string("spec.restartPolicy")? == "Always";
-            self.pod_sets.push(PodSet::read(&set.string("name")?, count, &template, catalogue)?);
-        }
-        self.pod_sets.shrink_to_fit();
-        let Some(reserved) = &mut self.admission else { return Ok(()) };
-        reserved.assignments = admission.list("podSetAssignments", |assigned| {
-            let name = assigned.string("name")?;
-            let set = self.pod_sets.iter().find(|set| set.name == name);
-            let wanted = set.map_or(0, |set| set.count);
-            let count = assigned.count("count")?.unwrap_or(wanted);
-            let mut flavors = assigned.labels("flavors")?;
-            flavors.retain(|resource, _| resource != "cpu" && resource != "memory");
-            let mut per_pod = pod::resources(&assigned.at("resourceUsage")?, catalogue)?;
-            per_pod.values_mut().for_each(|total| *total = total.among(count));
-            // Under another name, it is Kueue's word for what the pods ask for, and nothing more.
-            if let Some(set) = set.filter(|set| set.is_accelerated()) {
-                per_pod.retain(|resource, _| set.accelerators.contains_key(resource));
-            }
-            Ok(Assignment { name, count, wanted, flavors, per_pod })
-        })?;
-        Ok(())
-    }
-
     pub fn key(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
@@ -202,6 +106,33 @@ impl KueueWorkload {
             && self.admission.is_some()
             && self.evicted.is_none()
             && self.finished.is_none()
+    }
+
+    /// Returns whether the Workload has quota, and has not been deactivated.
+    pub fn has_active_quota(&self) -> bool {
+        self.admission.is_some() && self.is_active
+    }
+
+    /// Returns whether the job has succeeded or failed, and so will not run again.
+    pub fn has_completed(&self) -> bool {
+        self.finished
+            .as_ref()
+            .is_some_and(|(_, reason)| reason == "Succeeded" || reason == "Failed")
+    }
+
+    /// Returns whether this is an elastic slice that a newer one has replaced. Its pods run on.
+    pub fn is_replaced_slice(&self) -> bool {
+        self.finished.as_ref().is_some_and(|(_, reason)| reason == "WorkloadSliceReplaced")
+    }
+
+    /// Returns whether Kueue has evicted the Workload for reaching its time limit.
+    pub fn has_timed_out(&self) -> bool {
+        self.evicted.as_ref().is_some_and(|(_, reason)| reason.contains("MaximumExecutionTime"))
+    }
+
+    /// Returns whether the leader has deactivated this pod group at the end of its run time.
+    pub fn was_stopped_at_run_time(&self) -> bool {
+        !self.is_active && self.annotations.contains_key(keys::RUN_TIME_EXCEEDED)
     }
 
     /// Its pod sets with the pods that still count, under these assignments or none.

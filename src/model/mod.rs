@@ -2,7 +2,9 @@
 //!
 //! Pure: nothing here reads a clock, a file or the network.
 
+pub mod account;
 pub mod amount;
+pub mod balance;
 pub mod calendar;
 pub mod catalogue;
 pub mod claims;

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::facts::{Flavor, Taint};
 use super::field::{Field, Read};
 use super::labels::{Labels, Operator, Requirement};
@@ -12,15 +10,11 @@ use super::labels::{Labels, Operator, Requirement};
 pub const TERMS: &str =
     "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement {
-    #[serde(skip_serializing_if = "Labels::is_empty")]
     pub selector: Labels,
     /// Required node affinity: a node must meet every requirement of any one term.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub terms: Vec<Vec<Requirement>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
 }
 
@@ -84,12 +78,12 @@ fn requirement(field: &Field<'_>) -> Read<Requirement> {
     Ok(Requirement { key: field.string("key")?, operator, values: field.strings("values")? })
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Toleration {
-    key: String,
+    pub key: String,
     /// None for the operator `Exists`.
-    value: Option<String>,
-    effect: String,
+    pub value: Option<String>,
+    pub effect: String,
 }
 
 impl Toleration {

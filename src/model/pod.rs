@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::catalogue::Catalogue;
 use super::claims::Claim;
 use super::field::{Field, Malformed, Read};
@@ -14,21 +12,20 @@ use super::placement::Placement;
 use super::prose::quoted;
 use super::quantity;
 
+const TOO_MANY: &str = "asks for more GPUs than can be counted";
+
 /// Some pods made from one template.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodSet {
     /// Kueue's name for it, which stays the same when a list is reordered.
     pub name: String,
     pub count: u64,
     pub template: FieldPath,
-    #[serde(skip)]
     pub layout: Layout,
     pub labels: Labels,
     /// What one pod asks for, by resource name.
     pub accelerators: Accelerators,
     /// DRA claims that `accelerators` does not cover.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Claim>,
     pub images: Vec<ImageUse>,
     pub placement: Placement,
@@ -51,7 +48,7 @@ pub enum Layout {
 
 pub type Accelerators = BTreeMap<String, Gpus>;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ImageUse {
     pub field: FieldPath,
     pub image: String,
@@ -129,7 +126,7 @@ impl PodSet {
 }
 
 pub fn too_many(field: &Field<'_>) -> Malformed {
-    field.malformed("asks for more GPUs than can be counted")
+    field.malformed(TOO_MANY)
 }
 
 fn images(spec: &Field<'_>, containers: &str) -> Read<Vec<ImageUse>> {
@@ -181,14 +178,21 @@ pub fn resources(map: &Field<'_>, catalogue: &Catalogue) -> Read<Accelerators> {
     for (name, amount) in map.members()? {
         let Some(weight) = catalogue.weight(name) else { continue };
         let Some(text) = amount.scalar()? else { continue };
-        let count = quantity::whole(&text);
-        let count =
-            count.map_err(|error| amount.malformed(format!("{} {error}", quoted(&text))))?;
-        if count > 0 {
-            found.insert(name.to_owned(), weight.times(count).ok_or_else(|| too_many(&amount))?);
+        if let Some(gpus) = weigh(&text, weight).map_err(|problem| amount.malformed(problem))? {
+            found.insert(name.to_owned(), gpus);
         }
     }
     Ok(found)
+}
+
+/// Returns the GPUs that a quantity of a resource with this weight stands for, or None for a quantity
+/// of zero. The error completes a sentence about the quantity's field.
+pub fn weigh(quantity: &str, weight: Gpus) -> Result<Option<Gpus>, String> {
+    match quantity::whole(quantity) {
+        Ok(0) => Ok(None),
+        Ok(count) => weight.times(count).map(Some).ok_or_else(|| TOO_MANY.to_owned()),
+        Err(error) => Err(format!("{} {error}", quoted(quantity))),
+    }
 }
 
 pub fn add(total: &mut Accelerators, more: Accelerators) {

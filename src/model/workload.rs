@@ -1,7 +1,5 @@
 //! Any kind of job or service, reduced to pod sets. The rules see nothing else of an object.
 
-use serde::{Deserialize, Serialize};
-
 use super::duration::Seconds;
 use super::facts::Need;
 use super::field::{Field, Read};
@@ -12,8 +10,7 @@ use super::path::FieldPath;
 use super::pod::{ImageUse, PodSet};
 use super::time::Time;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
     pub kind: String,
     pub namespace: String,
@@ -29,27 +26,19 @@ pub struct Workload {
     /// How many Kueue Workloads it makes: an LWS makes one for each group.
     pub groups: u64,
     /// Images that an operator pulls from outside the pod templates.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_images: Vec<ImageUse>,
     /// A service runs until it is stopped, so it has no run time.
     pub is_service: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<(FieldPath, Seconds)>,
-    #[serde(skip)]
     pub controller: Option<Owner>,
-    #[serde(skip)]
     pub is_deleting: bool,
     /// Empty until it is stored.
-    #[serde(skip)]
     pub uid: String,
-    #[serde(skip)]
     pub created: Time,
     /// The GPUs of the ResourceClaims that it names. Each counts once, however many pods share it.
     pub shared: Gpus,
     /// What may add any number of GPUs to those counted.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknowns: Vec<Unknown>,
-    #[serde(skip)]
     pub queueing: Queueing,
 }
 
@@ -74,16 +63,14 @@ pub struct Queueing {
     pub obstacles: Vec<Obstacle>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Unknown {
     pub field: FieldPath,
     pub problem: String,
     pub fix: String,
     /// The fact that would settle it.
-    #[serde(skip)]
     pub need: Option<Need>,
     /// Whether it names an object that does not exist yet. Kueue reserves nothing until that does.
-    #[serde(skip)]
     pub is_awaited: bool,
 }
 

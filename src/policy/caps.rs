@@ -1,19 +1,21 @@
 //! Caps on GPUs at once: which of a policy's apply to whom.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::budget::spec::OnExhausted;
 use super::compile::{Allowed, Policy};
 use super::finding::Code;
 use super::snapshot::Snapshot;
+use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
 use crate::model::prose::quoted;
 
 pub const OTHERS: &str = "*";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Scope {
     Namespace,
@@ -21,17 +23,7 @@ pub enum Scope {
     User,
 }
 
-/// Whose GPUs a workload's are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Holder {
-    pub namespace: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub team: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-}
-
-/// What one quota map says of one holder.
+/// What one quota map says of one consumer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Allowance {
     Unlimited,
@@ -51,11 +43,11 @@ impl Allowance {
 impl Scope {
     pub const ALL: [Self; 3] = [Self::Namespace, Self::Team, Self::User];
 
-    pub fn name_in(self, holder: &Holder) -> Option<&str> {
+    pub fn name_in(self, consumer: &Consumer) -> Option<&str> {
         match self {
-            Self::Namespace => Some(&holder.namespace),
-            Self::Team => holder.team.as_deref(),
-            Self::User => holder.user.as_deref(),
+            Self::Namespace => Some(&consumer.namespace),
+            Self::Team => consumer.team.as_deref(),
+            Self::User => consumer.user.as_deref(),
         }
     }
 
@@ -109,12 +101,16 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(match self {
+            Self::Namespace => "namespace",
+            Self::Team => "team",
+            Self::User => "user",
+        })
     }
 }
 
 /// One pool of GPUs under one policy.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CapId {
     pub policy: String,
     pub scope: Scope,
@@ -135,21 +131,31 @@ impl fmt::Display for CapId {
 pub struct Cap {
     pub id: CapId,
     pub limit: Gpus,
-    /// False under Warn and Audit.
-    pub binds: bool,
-    /// Whether work over it waits, rather than being rejected.
-    pub holds: bool,
+    /// What becomes of work that does not fit: `Hold`, `Deny`, or `Warn` in Warn and Audit mode.
+    pub on_exhausted: OnExhausted,
 }
 
-/// The caps of one snapshot.
+impl Cap {
+    pub fn of(policy: &Policy, scope: Scope, name: &str, limit: Gpus) -> Self {
+        let on_exhausted = match policy.spec.hold_on_quota_exhausted {
+            _ if !policy.enforces() => OnExhausted::Warn,
+            Some(false) => OnExhausted::Deny,
+            Some(true) | None => OnExhausted::Hold,
+        };
+        let id = CapId { policy: policy.name.clone(), scope, name: name.to_owned() };
+        Self { id, limit, on_exhausted }
+    }
+}
+
+/// Finds the caps that apply to a consumer, under one snapshot.
 #[derive(Default)]
-pub struct Caps {
+pub struct CapResolver {
     /// Teams that an administrator has written down somewhere. Any other is the submitter's own
     /// word, and a new spelling must not bring a new allowance.
     named_teams: HashSet<String>,
 }
 
-impl Caps {
+impl CapResolver {
     pub fn of(snapshot: &Snapshot) -> Self {
         let mut named_teams = HashSet::new();
         let keys: HashSet<&str> =
@@ -167,41 +173,18 @@ impl Caps {
         Self { named_teams }
     }
 
-    /// The caps that this holder's GPUs count against.
-    pub fn on(&self, snapshot: &Snapshot, holder: &Holder) -> Vec<Cap> {
+    /// The caps that this consumer's GPUs count against.
+    pub fn caps_for(&self, snapshot: &Snapshot, consumer: &Consumer) -> Vec<Cap> {
         let mut caps = Vec::new();
-        for (policy, _) in snapshot.matching(&holder.namespace, true) {
+        for (policy, _) in snapshot.matching(&consumer.namespace, true) {
             for scope in Scope::ALL {
-                let name = scope.name_in(holder);
+                let name = scope.name_in(consumer);
                 let Some(limit) = scope.allowance(policy, name).limit() else { continue };
                 let name =
                     name.filter(|name| scope != Scope::Team || self.named_teams.contains(*name));
-                caps.push(Cap {
-                    id: CapId {
-                        policy: policy.name.clone(),
-                        scope,
-                        name: name.unwrap_or(OTHERS).to_owned(),
-                    },
-                    limit,
-                    binds: policy.enforces(),
-                    holds: policy.spec.hold_on_quota_exhausted != Some(false),
-                });
+                caps.push(Cap::of(policy, scope, name.unwrap_or(OTHERS), limit));
             }
         }
         caps
-    }
-
-    pub fn usage<'a>(
-        &self,
-        snapshot: &Snapshot,
-        in_use: impl IntoIterator<Item = (&'a Holder, Gpus)>,
-    ) -> HashMap<CapId, Gpus> {
-        let mut usage: HashMap<CapId, Gpus> = HashMap::new();
-        for (holder, gpus) in in_use {
-            for cap in self.on(snapshot, holder) {
-                *usage.entry(cap.id).or_default() += gpus;
-            }
-        }
-        usage
     }
 }

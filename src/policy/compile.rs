@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::mistakes::{Mistakes, decode, in_spec, salvage};
+use super::finding::Action;
 use super::spec::{LabelValues, Mode, PolicySpec};
+use super::validation::{ValidationErrors, decode, in_spec, salvage};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
@@ -25,7 +26,7 @@ pub struct Policy {
     pub source: Value,
     pub spec: PolicySpec,
     /// A policy with mistakes applies no rule, and refuses whatever it matches.
-    pub mistakes: Vec<Malformed>,
+    pub errors: Vec<Malformed>,
     pub label_values: BTreeMap<String, Allowed>,
     pub registries: Vec<Registry>,
     pub max_gpu_time: Option<GpuTime>,
@@ -55,11 +56,11 @@ impl Policy {
         let blank = Self { name: name.to_owned(), source: source.clone(), ..Self::default() };
         match decode::<PolicySpec>(source, FieldPath::of("spec")) {
             Ok(spec) => {
-                let mut mistakes = Mistakes::default();
+                let mut mistakes = ValidationErrors::default();
                 mistakes.check_names(&spec);
                 mistakes.compile(spec, blank)
             }
-            Err(mistake) => {
+            Err(error) => {
                 // Keep what says whom it binds, so that one broken policy stops no more than it
                 // was meant to govern.
                 let spec = PolicySpec {
@@ -68,13 +69,30 @@ impl Policy {
                     help_url: salvage(source, "helpURL"),
                     ..PolicySpec::default()
                 };
-                Self { spec, mistakes: vec![mistake], ..blank }
+                Self { spec, errors: vec![error], ..blank }
             }
         }
     }
 
     pub fn enforces(&self) -> bool {
         self.spec.mode == Mode::Enforce
+    }
+
+    /// Returns what the policy's mode does about a violation.
+    pub fn action(&self) -> Action {
+        match self.spec.mode {
+            Mode::Enforce => Action::Deny,
+            Mode::Warn => Action::Warn,
+            Mode::Audit => Action::Audit,
+        }
+    }
+
+    pub fn has_caps(&self) -> bool {
+        let PolicySpec { namespace_gpu_quota, team_gpu_quota, user_gpu_quota, .. } = &self.spec;
+        [namespace_gpu_quota, team_gpu_quota, user_gpu_quota]
+            .into_iter()
+            .flatten()
+            .any(|quota| !quota.is_empty())
     }
 
     pub fn required_labels(&self) -> &[String] {
@@ -98,7 +116,7 @@ impl Policy {
     }
 }
 
-impl Mistakes {
+impl ValidationErrors {
     fn compile(mut self, spec: PolicySpec, blank: Policy) -> Policy {
         let values = spec.label_values.iter().flatten();
         let label_values =
@@ -128,7 +146,7 @@ impl Mistakes {
 
         Policy {
             spec,
-            mistakes: self.0,
+            errors: self.0,
             label_values,
             registries,
             max_gpu_time,

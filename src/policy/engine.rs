@@ -4,18 +4,15 @@ use std::collections::HashSet;
 
 use json_patch::Patch;
 
-use super::assess::{self, Demand};
-use super::budget::forecast::{self, Arrival};
-use super::caps::Scope;
-use super::case::Case;
 use super::compile::Policy;
+use super::context::{EvalContext, Subject};
+use super::demand::Demand;
 use super::finding::{Action, Code, Finding, Skipped, Verdict};
 use super::mutate;
 use super::patch::Editor;
-use super::route::{Offer, Route};
-use super::rules::{self, Report, Violation};
-use super::snapshot::{Snapshot, Source};
-use super::spec::Mode;
+use super::route::Route;
+use super::rules::{self, RuleResults, Violation};
+use super::snapshot::{FactSource, Snapshot};
 use crate::model::facts::Need;
 use crate::model::field::Malformed;
 use crate::model::json::Json;
@@ -39,33 +36,6 @@ pub struct Submission<'a> {
     pub traceparent: Option<&'a str>,
 }
 
-/// What the rules are applied to.
-#[derive(Clone, Copy)]
-pub(super) struct Subject<'a> {
-    pub workload: &'a Workload,
-    pub old: Option<&'a Workload>,
-    pub submitter: Option<&'a str>,
-    /// Given at the check; at the webhook they follow from the queue.
-    pub offers: Option<&'a [Offer]>,
-    /// Exceptions apply as they did at this time.
-    pub submitted: Time,
-    /// Whether Kueue has had its chance to keep the workload back.
-    pub is_after_kueue: bool,
-}
-
-impl<'a> Subject<'a> {
-    pub fn stored(workload: &'a Workload, submitted: Time) -> Self {
-        Self {
-            workload,
-            old: None,
-            submitter: workload.submitter(),
-            offers: None,
-            submitted,
-            is_after_kueue: false,
-        }
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct Mutation {
     pub patch: Patch,
@@ -86,7 +56,14 @@ impl<'a> Submission<'a> {
         matches!(self.made_by, Some(Role::Schedule(_)))
     }
 
-    fn is_exempt(&self, snapshot: &Snapshot) -> bool {
+    /// Returns whether the update adds GPUs to an elastic job that is running.
+    pub fn is_elastic_growth(&self) -> bool {
+        self.old.is_some_and(|old| self.workload.elastic_growth(old).is_some())
+    }
+
+    /// Returns whether the request passes unjudged: a child, Kueue's own update, or an update of an
+    /// object that is being deleted.
+    pub fn is_exempt(&self, snapshot: &Snapshot) -> bool {
         let by_kueue = self.requester == Some(&snapshot.settings.kueue_username);
         self.is_child() || self.old.is_some_and(|old| by_kueue || old.is_deleting)
     }
@@ -107,7 +84,7 @@ impl<'a> Submission<'a> {
             submitter: self.submitter(snapshot),
             offers: None,
             submitted: self.now,
-            is_after_kueue: snapshot.source == Source::Cluster && self.old.is_none(),
+            is_after_kueue: snapshot.source == FactSource::Cluster && self.old.is_none(),
         }
     }
 
@@ -133,63 +110,57 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     }
     let matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
     let (mut needs, mut policies) = (Vec::new(), Vec::new());
-    for (policy, need) in matching.filter(|(p, _)| p.enforces() && p.mistakes.is_empty()) {
+    for (policy, need) in matching.filter(|(p, _)| p.enforces() && p.errors.is_empty()) {
         match need {
             Some(need) => needs.push(need),
             None => policies.push(policy),
         }
     }
-    let case = (!policies.is_empty())
-        .then(|| Case::new(snapshot, policies, submission.subject(snapshot), true));
+    let context = (!policies.is_empty())
+        .then(|| EvalContext::new(snapshot, policies, submission.subject(snapshot), true));
 
     let mut editor = Editor::new(object);
-    match (&case, old) {
-        (Some(case), _) if submission.is_new() => {
-            mutate::complete(case, &mut editor);
+    match (&context, old) {
+        (Some(context), _) if submission.is_new() => {
+            mutate::complete(context, &mut editor);
             // A schedule's jobs are each reviewed, and traced, when they are made.
             let is_own =
                 workload.metadata == FieldPath::of("metadata") && !workload.queueing.is_deferred;
             if let Some(traceparent) = submission.traceparent.filter(|_| is_own) {
                 editor.set(&workload.annotation_path(keys::TRACEPARENT), traceparent);
             }
-            needs.extend(case.namespace.clone().err());
-            needs.extend(case.route.is_gated(&snapshot.facts).err());
-            if let Route::Unknown(need) = &case.route {
+            needs.extend(context.namespace.clone().err());
+            needs.extend(context.route.is_gated(&snapshot.facts).err());
+            if let Route::Unknown(need) = &context.route {
                 needs.push(need.clone());
             }
         }
-        (case, Some(old)) => mutate::restore(case.as_ref(), workload, old, &mut editor),
+        (context, Some(old)) => mutate::restore(context.as_ref(), workload, old, &mut editor),
         (_, None) => {}
     }
-    let policies = case.iter().flat_map(|case| &case.policies).map(|policy| policy.name.clone());
-    let team = case.as_ref().and_then(|case| case.label(case.team_key())).map(str::to_owned);
+    let policies =
+        context.iter().flat_map(|context| &context.policies).map(|policy| policy.name.clone());
+    let team =
+        context.as_ref().and_then(|context| context.label(context.team_key())).map(str::to_owned);
     Mutation { patch: editor.finish(), policies: policies.collect(), team, needs }
 }
 
-/// Whether the answer depends on the GPUs in use, as it does for an elastic scale-up under a cap.
-pub fn needs_usage(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
-    let has_caps = |policy: &Policy| Scope::ALL.iter().any(|scope| scope.quota(policy).is_some());
-    submission.old.is_some_and(|old| submission.workload.elastic_growth(old).is_some())
-        && !submission.is_exempt(snapshot)
-        && snapshot
-            .matching(&submission.workload.namespace, true)
-            .any(|(policy, _)| has_caps(policy))
-}
-
-pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
+/// Returns what the policies' rules find. `limits::at_apply::validate` adds the caps and budgets.
+pub fn apply_rules(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
     let mut verdict = Verdict::default();
     if submission.is_exempt(snapshot) {
         return verdict;
     }
     let Submission { workload, old, .. } = *submission;
-    let reports = judge(snapshot, submission.subject(snapshot), submission.is_new());
+    let all_results = judge(snapshot, submission.subject(snapshot), submission.is_new());
     // The old object is judged only if there is something to excuse.
-    let before = old.filter(|_| reports.iter().any(|(_, report)| !report.violations.is_empty()));
+    let before =
+        old.filter(|_| all_results.iter().any(|(_, results)| !results.violations.is_empty()));
     let before = before.map(|old| {
         (workload.adds_to(old), judge(snapshot, Subject::stored(old, submission.now), false))
     });
 
-    for (policy, report) in reports {
+    for (policy, results) in all_results {
         let is_old = |violation: &Violation| {
             submission.is_scheduled()
                 || before.as_ref().is_some_and(|(adds, before)| {
@@ -198,19 +169,9 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
                         || earlier.is_some_and(|(_, r)| r.excuses(violation))
                 })
         };
-        record(&mut verdict, policy, report, is_old);
+        record(&mut verdict, policy, results, is_old);
     }
-    if workload.is_accelerated() && !snapshot.budgets().is_empty() {
-        let asked = |workload| demand(snapshot, &Submission { workload, ..*submission });
-        let arrival = Arrival {
-            demand: asked(workload),
-            before: old.map(asked),
-            is_growth: old.is_some_and(|old| workload.elastic_growth(old).is_some()),
-            now: submission.now,
-        };
-        verdict.findings.extend(forecast::findings(snapshot, &arrival));
-    }
-    settle(verdict)
+    verdict
 }
 
 /// `kubectl debug` adds an image to a pod and nothing else, so only that image is judged.
@@ -245,26 +206,27 @@ pub fn audit(snapshot: &Snapshot, workload: &Workload, lacks_workload: bool, now
 
 /// What one Kueue Workload of it would use.
 pub fn demand(snapshot: &Snapshot, submission: &Submission<'_>) -> Demand {
-    assess::demand(snapshot, submission.subject(snapshot))
+    Demand::of(snapshot, submission.subject(snapshot))
 }
 
-/// With nothing excused.
+/// Evaluates the workload without excusing old violations.
 pub(super) fn judge_afresh(snapshot: &Snapshot, subject: Subject<'_>) -> Verdict {
     let mut verdict = Verdict::default();
-    for (policy, report) in judge(snapshot, subject, false) {
-        record(&mut verdict, policy, report, |_| false);
+    for (policy, results) in judge(snapshot, subject, false) {
+        record(&mut verdict, policy, results, |_| false);
     }
-    settle(verdict)
+    verdict.drop_repeated_warnings();
+    verdict
 }
 
 /// The answer for an object that cannot be read. It may ask for any number of GPUs.
 pub fn refuse_unreadable(snapshot: &Snapshot, namespace: &str, malformed: &Malformed) -> Verdict {
     let mut verdict = Verdict::default();
     for (policy, _) in snapshot.matching(namespace, true) {
-        let mut report = Report::default();
+        let mut results = RuleResults::default();
         let problem = format!("{}.", malformed.problem);
-        report.add(Code::Undecidable, malformed.field.clone(), problem, "Correct the value.");
-        record(&mut verdict, policy, report, |_| false);
+        results.add(Code::Undecidable, malformed.field.clone(), problem, "Correct the value.");
+        record(&mut verdict, policy, results, |_| false);
     }
     verdict
 }
@@ -274,97 +236,95 @@ fn judge<'a>(
     snapshot: &'a Snapshot,
     subject: Subject<'a>,
     is_new: bool,
-) -> Vec<(&'a Policy, Report)> {
+) -> Vec<(&'a Policy, RuleResults)> {
     let workload = subject.workload;
     let matching: Vec<_> =
         snapshot.matching(&workload.namespace, workload.is_accelerated()).collect();
     let sound = || {
-        matching.iter().filter(|(p, need)| need.is_none() && p.mistakes.is_empty()).map(|(p, _)| *p)
+        matching.iter().filter(|(p, need)| need.is_none() && p.errors.is_empty()).map(|(p, _)| *p)
     };
     // A policy on trial must not change what the enforced ones decide, even with a higher priority.
-    let case = |trial: bool| {
+    let context = |trial: bool| {
         sound().any(|policy| policy.enforces() != trial).then(|| {
             let policies = sound().filter(|policy| trial || policy.enforces()).collect();
-            Case::new(snapshot, policies, subject, trial && is_new)
+            EvalContext::new(snapshot, policies, subject, trial && is_new)
         })
     };
-    let (enforced, on_trial) = (case(false), case(true));
+    let (enforced, on_trial) = (context(false), context(true));
 
-    let report = |(policy, need): &(&'a Policy, Option<Need>)| {
-        let mut report = Report::default();
-        let case = if policy.enforces() { &enforced } else { &on_trial };
-        match (need, policy.mistakes.first(), case) {
+    let results = |(policy, need): &(&'a Policy, Option<Need>)| {
+        let mut results = RuleResults::default();
+        let context = if policy.enforces() { &enforced } else { &on_trial };
+        match (need, policy.errors.first(), context) {
             (Some(need), ..) => {
-                report.lacks(SELECTOR, need);
+                results.lacks(SELECTOR, need);
             }
-            (_, Some(mistake), _) => report.malformed_policy(mistake),
-            (_, _, Some(case)) => {
-                rules::apply(case, policy, &mut report);
-                report.team = case.label(case.team_key()).map(str::to_owned);
+            (_, Some(error), _) => results.malformed_policy(error),
+            (_, _, Some(context)) => {
+                rules::apply(context, policy, &mut results);
+                results.team = context.label(context.team_key()).map(str::to_owned);
             }
             (None, None, None) => {}
         }
-        close_gaps(snapshot.source, &mut report);
-        (*policy, report)
+        close_gaps(snapshot.source, &mut results);
+        (*policy, results)
     };
-    matching.iter().map(report).collect()
+    matching.iter().map(results).collect()
 }
 
 const SELECTOR: &str = "match.namespaceSelector";
 
 /// Turns a rule that lacks a fact into a refusal, wherever nobody else will judge the workload.
-fn close_gaps(source: Source, report: &mut Report) {
+fn close_gaps(source: FactSource, results: &mut RuleResults) {
     let (problem, fix) = match source {
-        Source::Files => return,
-        Source::ServedFiles => ("is not in the policy files", "Ask an administrator to add it."),
-        Source::Cluster => {
+        FactSource::Files => return,
+        FactSource::ServedFiles => {
+            ("is not in the policy files", "Ask an administrator to add it.")
+        }
+        FactSource::Cluster => {
             ("could not be read", "Try again; if this lasts, tell an administrator.")
         }
     };
-    let gap = report.gaps.iter().find(|gap| match source {
-        Source::Cluster => gap.is_binding,
+    let gap = results.gaps.iter().find(|gap| match source {
+        FactSource::Cluster => gap.is_binding,
         _ => gap.rule == SELECTOR,
     });
     if let Some(gap) = gap {
         let problem = format!("cannot be judged: {} {problem}.", gap.needs);
-        report.add(Code::Undecidable, FieldPath::of("metadata"), problem, fix).is_blanket = true;
+        results.add(Code::Undecidable, FieldPath::of("metadata"), problem, fix).is_blanket = true;
     }
 }
 
 fn record(
     verdict: &mut Verdict,
     policy: &Policy,
-    report: Report,
+    results: RuleResults,
     is_old: impl Fn(&Violation) -> bool,
 ) {
     verdict.policies.push(policy.name.clone());
-    verdict.team = verdict.team.take().or(report.team);
-    for violation in report.violations {
-        let action = match policy.spec.mode {
+    verdict.team = verdict.team.take().or(results.team);
+    for violation in results.violations {
+        let action = match policy.action() {
             _ if violation.waiver.is_some() => Action::Waived,
-            Mode::Audit => Action::Audit,
-            Mode::Enforce if !violation.is_advice && !is_old(&violation) => Action::Deny,
-            Mode::Enforce | Mode::Warn => Action::Warn,
+            Action::Deny if violation.is_advice || is_old(&violation) => Action::Warn,
+            action => action,
         };
-        if let Some(url) = &policy.spec.help_url
-            && action == Action::Deny
-            && !verdict.help.contains(url)
-        {
-            verdict.help.push(url.clone());
-        }
         let Violation { code, field, problem, fix, waiver, .. } = violation;
         let message = format!("{field} {problem}");
-        verdict.findings.push(Finding {
-            code,
-            action,
-            policy: policy.name.clone(),
-            field,
-            message,
-            fix,
-            exception: waiver,
-        });
+        verdict.add(
+            Finding {
+                code,
+                action,
+                policy: policy.name.clone(),
+                field,
+                message,
+                fix,
+                exception: waiver,
+            },
+            policy.spec.help_url.as_ref(),
+        );
     }
-    for gap in report.gaps {
+    for gap in results.gaps {
         verdict.needs.extend(gap.need.filter(|need| !verdict.needs.contains(need)));
         if gap.is_listed {
             verdict.skipped.push(Skipped {
@@ -374,12 +334,4 @@ fn record(
             });
         }
     }
-}
-
-/// Drops a warning that only repeats another policy's refusal.
-fn settle(mut verdict: Verdict) -> Verdict {
-    let denied: HashSet<String> =
-        verdict.with_action(Action::Deny).map(|f| f.message.clone()).collect();
-    verdict.findings.retain(|f| f.action != Action::Warn || !denied.contains(&f.message));
-    verdict
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::finding::Code;
-use super::mistakes::{Mistakes, decode, in_spec};
+use super::validation::{ValidationErrors, decode, in_spec};
 use crate::model::field::Malformed;
 use crate::model::image::{Image, Registry};
 use crate::model::labels::Selector;
@@ -68,12 +68,12 @@ pub struct Exception {
     pub source: Value,
     pub spec: ExceptionSpec,
     /// An exception with mistakes waives nothing.
-    pub mistakes: Vec<Malformed>,
+    pub errors: Vec<Malformed>,
 }
 
 impl Exception {
     pub fn compile(name: &str, source: &Value) -> Self {
-        let mut found = Mistakes::default();
+        let mut found = ValidationErrors::default();
         let spec: ExceptionSpec = decode(source, FieldPath::of("spec"))
             .map_err(|bad| found.0.push(bad))
             .unwrap_or_default();
@@ -94,12 +94,12 @@ impl Exception {
                 );
             }
         }
-        Self { name: name.to_owned(), source: source.clone(), spec, mistakes: found.0 }
+        Self { name: name.to_owned(), source: source.clone(), spec, errors: found.0 }
     }
 
     /// Whether it is for this workload, as one that was submitted at this time.
     pub fn covers(&self, workload: &Workload, submitted: Time) -> bool {
-        self.mistakes.is_empty()
+        self.errors.is_empty()
             && submitted < self.spec.expires
             && self.spec.namespaces.contains(&workload.namespace)
             && self

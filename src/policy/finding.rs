@@ -1,10 +1,11 @@
 //! What the engine says, and how it reads.
 
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::rules::grouped;
+use super::grouping::grouped;
 use crate::model::facts::Need;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, joined, printable, quoted};
@@ -124,6 +125,24 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// Adds a policy's finding. `help_url` is the policy's, and is shown if the finding refuses.
+    pub fn add(&mut self, finding: Finding, help_url: Option<&String>) {
+        if let Some(url) = help_url
+            && finding.action == Action::Deny
+            && !self.help.contains(url)
+        {
+            self.help.push(url.clone());
+        }
+        self.findings.push(finding);
+    }
+
+    /// Drops each warning that only repeats another policy's refusal.
+    pub fn drop_repeated_warnings(&mut self) {
+        let denied: HashSet<String> =
+            self.with_action(Action::Deny).map(|f| f.message.clone()).collect();
+        self.findings.retain(|f| f.action != Action::Warn || !denied.contains(&f.message));
+    }
+
     pub fn with_action(&self, action: Action) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(move |finding| finding.action == action)
     }

@@ -6,27 +6,30 @@
 //! [`Need`]: crate::model::facts::Need
 
 mod added;
-pub mod advice;
 pub mod assess;
 pub mod budget;
 pub mod caps;
-mod case;
 pub mod compile;
+mod context;
+pub mod demand;
 pub mod engine;
 pub mod exception;
 pub mod finding;
-pub mod mistakes;
+pub mod flavors;
+mod grouping;
+mod index;
 mod mutate;
 mod patch;
 pub mod pod_group;
+pub mod pricing;
 pub mod route;
 mod rules;
 mod run_time;
 pub mod settings;
-mod shortlist;
 pub mod snapshot;
-pub mod snapshot_builder;
 pub mod spec;
 mod steering;
 #[cfg(test)]
 pub mod tests;
+pub mod validation;
+pub mod warnings;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::added::{self, Added};
-use super::case::Case;
+use super::context::EvalContext;
 use super::patch::Editor;
 use super::route::Supply;
 use super::run_time::LONGEST_BOUND;
@@ -16,16 +16,16 @@ use crate::model::labels::{self, Labels, Requirement};
 use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
 
-/// Edits a new object as the case's policies ask.
-pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
-    let workload = case.workload;
-    let mut added = added_earlier(case);
-    for (key, value) in object_labels(case) {
+/// Edits a new object as the context's policies ask.
+pub fn complete(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
+    let workload = context.workload;
+    let mut added = added_earlier(context);
+    for (key, value) in object_labels(context) {
         editor.set(&workload.label_path(&key), value);
         added.labels.insert(key);
     }
-    for key in case.billing_keys() {
-        let Some(value) = case.label(key) else { continue };
+    for key in context.billing_keys() {
+        let Some(value) = context.label(key) else { continue };
         for set in workload.pod_sets.iter().filter(|set| labels::value(&set.labels, key).is_none())
         {
             if editor.label(set, key, value) {
@@ -34,18 +34,18 @@ pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
         }
     }
     for (index, set) in workload.pod_sets.iter().enumerate() {
-        let steps = steer(case, index, set, editor);
+        let steps = steer(context, index, set, editor);
         if !steps.is_empty() {
             added.steering.entry(set.name.clone()).or_default().extend(steps);
         }
     }
 
-    if let Some(submitter) = case.submitter.filter(|name| workload.submitter() != Some(name)) {
+    if let Some(submitter) = context.submitter.filter(|name| workload.submitter() != Some(name)) {
         editor.set(&workload.annotation_path(keys::SUBMITTER), submitter);
     }
     // Kueue takes a gate on CREATE only.
     if let Some(gates) =
-        gates(case).filter(|_| !workload.queueing.takes_no_gate && case.old.is_none())
+        gates(context).filter(|_| !workload.queueing.takes_no_gate && context.old.is_none())
     {
         editor.set(&workload.annotation_path(keys::GATED_BY), gates);
     }
@@ -57,18 +57,18 @@ pub fn complete(case: &Case<'_>, editor: &mut Editor<'_>) {
 /// Returns the part of a new object's `gpugate.dev/added` that these policies could have written.
 /// The annotation is ours when the API server calls the webhook a second time, and for the Job of a
 /// CronJob. Otherwise the submitter wrote it.
-fn added_earlier(case: &Case<'_>) -> Added {
-    let mut claimed = Added::claimed_by(case.workload);
+fn added_earlier(context: &EvalContext<'_>) -> Added {
+    let mut claimed = Added::claimed_by(context.workload);
     if claimed == Added::default() {
         return claimed;
     }
-    let billing_keys = case.billing_keys();
+    let billing_keys = context.billing_keys();
     claimed.labels.retain(|key| is_managed_label(key, &billing_keys));
     claimed.pod_labels.retain(|key| billing_keys.contains(&key.as_str()));
     let mut claimed_steering = std::mem::take(&mut claimed.steering);
-    for (index, set) in case.workload.pod_sets.iter().enumerate() {
+    for (index, set) in context.workload.pod_sets.iter().enumerate() {
         let Some(steps) = claimed_steering.remove(&set.name) else { continue };
-        let supplies = case.route.supplies_of(index);
+        let supplies = context.route.supplies_of(index);
         let is_node_label = |key: &String, value: &String| {
             let mut flavors = supplies.iter().flat_map(|supply| &supply.offered);
             flavors.any(|flavor| flavor.node_labels.get(key) == Some(value))
@@ -88,34 +88,39 @@ fn is_managed_label(key: &str, billing_keys: &[&str]) -> bool {
 }
 
 /// Keeps the pod set at `index` off forbidden flavors, and returns the requirements that it added.
-fn steer(case: &Case<'_>, index: usize, set: &PodSet, editor: &mut Editor<'_>) -> Vec<Requirement> {
+fn steer(
+    context: &EvalContext<'_>,
+    index: usize,
+    set: &PodSet,
+    editor: &mut Editor<'_>,
+) -> Vec<Requirement> {
     if !set.can_be_steered() {
         return Vec::new();
     }
-    let supplies: Vec<&Supply<'_>> = case.route.supplies_of(index).iter().collect();
-    let steps = steering::steer(&supplies, &case.policies, case);
+    let supplies: Vec<&Supply<'_>> = context.route.supplies_of(index).iter().collect();
+    let steps = steering::steer(&supplies, &context.policies, context);
     editor.require(set, &steps);
     steps
 }
 
 /// The labels that the object itself lacks, or has wrong.
-fn object_labels(case: &Case<'_>) -> Labels {
-    let workload = case.workload;
+fn object_labels(context: &EvalContext<'_>) -> Labels {
+    let workload = context.workload;
     let lacks = |key: &str| labels::value(&workload.labels, key).is_none();
-    let billing = case.billing_keys().into_iter().filter(|key| lacks(key));
+    let billing = context.billing_keys().into_iter().filter(|key| lacks(key));
     let mut wanted: Labels =
-        billing.filter_map(|key| Some((key.to_owned(), case.label(key)?.to_owned()))).collect();
+        billing.filter_map(|key| Some((key.to_owned(), context.label(key)?.to_owned()))).collect();
     if workload.queueing.is_deferred {
         return wanted;
     }
-    if let Some(queue) = case.queue.filter(|queue| workload.queue() != Some(queue)) {
+    if let Some(queue) = context.queue.filter(|queue| workload.queue() != Some(queue)) {
         wanted.insert(keys::QUEUE.to_owned(), queue.to_owned());
     }
     if lacks(keys::MAX_EXEC_TIME)
         && !workload.queueing.is_guest
         && !workload.queueing.is_group_member
-        && case.policies.iter().any(|policy| policy.binds_run_time())
-        && let Ok(Some(run_time)) = case.run_time()
+        && context.policies.iter().any(|policy| policy.binds_run_time())
+        && let Ok(Some(run_time)) = context.run_time()
     {
         wanted.insert(
             keys::MAX_EXEC_TIME.to_owned(),
@@ -127,11 +132,11 @@ fn object_labels(case: &Case<'_>) -> Labels {
 
 /// The admission gates with ours added, where a cap or a budget applies. Kueue preempts before it
 /// asks a check, so without the gate a job that we then hold could evict others for nothing.
-fn gates(case: &Case<'_>) -> Option<String> {
-    let wanted = (case.policies.iter().any(|policy| case.is_capped_by(policy))
-        || case.is_budgeted())
-        && case.route.is_gated(&case.snapshot.facts) == Ok(true);
-    match labels::value(&case.workload.annotations, keys::GATED_BY) {
+fn gates(context: &EvalContext<'_>) -> Option<String> {
+    let wanted = (context.policies.iter().any(|policy| context.is_capped_by(policy))
+        || context.is_budgeted())
+        && context.route.is_gated(&context.snapshot.facts) == Ok(true);
+    match labels::value(&context.workload.annotations, keys::GATED_BY) {
         _ if !wanted => None,
         None => Some(keys::CONTROLLER.to_owned()),
         Some(gates) if other_gates(gates).is_some() => None,
@@ -141,20 +146,20 @@ fn gates(case: &Case<'_>) -> Option<String> {
 
 /// Puts back, with their old values, the keys that we added or would add and the update lacks.
 ///
-/// With no enforcing policy left there is no case, and only the pod templates are kept as they
+/// With no enforcing policy left there is no context, and only the pod templates are kept as they
 /// were: a change there would roll a service, or be refused as immutable.
 pub fn restore(
-    case: Option<&Case<'_>>,
+    context: Option<&EvalContext<'_>>,
     workload: &Workload,
     old: &Workload,
     editor: &mut Editor<'_>,
 ) {
     let mut added = Added::claimed_by(old);
-    let billing_keys = case.map(Case::billing_keys).unwrap_or_default();
-    if let Some(case) = case {
+    let billing_keys = context.map(EvalContext::billing_keys).unwrap_or_default();
+    if let Some(context) = context {
         let mut keys = added.labels.clone();
         keys.retain(|key| is_managed_label(key, &billing_keys));
-        keys.extend(object_labels(case).into_keys());
+        keys.extend(object_labels(context).into_keys());
         for key in &keys {
             if let Some(value) = dropped_value(key, &workload.labels, &old.labels) {
                 editor.set(&workload.label_path(key), value);
@@ -181,10 +186,10 @@ pub fn restore(
         if added::differ_only_by(&steps, &set.placement, &old_set.placement) {
             // The result is the stored affinity again, and so is never larger than that.
             editor.require(set, &steps);
-        } else if let Some(case) = case {
+        } else if let Some(context) = context {
             // The owner has changed the affinity, so the template changes in any case. It is
             // steered as the policies say now.
-            steer(case, index, set, editor);
+            steer(context, index, set, editor);
         }
     }
     keep_annotation(keys::ADDED, workload, old, editor);

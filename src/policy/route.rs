@@ -1,8 +1,6 @@
 //! From a queue's name to the flavors that could supply a workload's accelerators.
 
-use serde::{Deserialize, Serialize};
-
-use super::snapshot::{Snapshot, Source};
+use super::snapshot::{FactSource, Snapshot};
 use crate::model::facts::{ClusterQueue, Facts, Flavor, Need};
 use crate::model::gpus::Gpus;
 use crate::model::pod::PodSet;
@@ -24,7 +22,7 @@ pub enum Route<'a> {
 }
 
 /// The flavors for one resource of one pod set: the one assigned, or those that could be.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
     pub set: usize,
     pub resource: String,
@@ -75,7 +73,7 @@ impl<'a> Route<'a> {
         let local = match facts.local_queues.get(&[&workload.namespace, "/", queue].concat()) {
             // Files that give one of a namespace's queues are taken to give them all.
             Err(_)
-                if snapshot.source != Source::Cluster
+                if snapshot.source != FactSource::Cluster
                     && !facts.queues_in(&workload.namespace).is_empty() =>
             {
                 None

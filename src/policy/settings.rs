@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::mistakes::decode;
+use super::validation::decode;
 use crate::model::catalogue::{Catalogue, DEVICE_CLASS};
 use crate::model::decimal;
 use crate::model::duration::Seconds;

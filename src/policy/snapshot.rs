@@ -4,23 +4,23 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::assess::Account;
 use super::budget::Budget;
-use super::budget::balance::Balance;
-use super::caps::Holder;
 use super::compile::Policy;
 use super::exception::Exception;
+use super::index::PolicyIndex;
 use super::settings::Settings;
-use super::shortlist::Shortlist;
 use super::spec::Workloads;
+use crate::model::account::{Account, Consumer};
+use crate::model::balance::Balance;
 use crate::model::facts::{Facts, Need};
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::kinds::Context;
+use crate::model::time::Time;
 
 /// Where the facts come from, which decides what a missing one means.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum FactSource {
     /// It could not be read, so a rule that needs it refuses.
     Cluster,
     /// It was not given, so a rule that needs it is skipped.
@@ -33,14 +33,14 @@ pub enum Source {
 /// Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub source: Source,
+    pub source: FactSource,
     pub settings: Arc<Settings>,
     pub facts: Facts,
     /// The GPUs in use, read only for an elastic scale-up.
-    pub in_use: Option<Arc<[(Holder, Gpus)]>>,
+    pub in_use: Option<Arc<[(Consumer, Gpus)]>>,
     /// Highest priority first, then by name.
     policies: Arc<[Arc<Policy>]>,
-    shortlist: Arc<Shortlist>,
+    index: Arc<PolicyIndex>,
     /// By name.
     budgets: Arc<[Arc<Budget>]>,
     pub exceptions: Arc<[Arc<Exception>]>,
@@ -49,14 +49,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(source: Source, settings: Arc<Settings>) -> Self {
+    pub fn new(source: FactSource, settings: Arc<Settings>) -> Self {
         Self {
             source,
             settings,
             facts: Facts::default(),
             in_use: None,
             policies: Arc::new([]),
-            shortlist: Arc::default(),
+            index: Arc::default(),
             budgets: Arc::new([]),
             exceptions: Arc::new([]),
             balances: Arc::default(),
@@ -68,7 +68,7 @@ impl Snapshot {
         Context { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
     }
 
-    pub fn with_usage(&self, in_use: Vec<(Holder, Gpus)>) -> Self {
+    pub fn with_gpus_in_use(&self, in_use: Vec<(Consumer, Gpus)>) -> Self {
         Self { in_use: Some(in_use.into()), ..self.clone() }
     }
 
@@ -83,7 +83,7 @@ impl Snapshot {
     pub fn set_policies(&mut self, policies: impl IntoIterator<Item = Arc<Policy>>) {
         let mut policies: Vec<Arc<Policy>> = policies.into_iter().collect();
         policies.sort_by_cached_key(|policy| (Reverse(policy.spec.priority), policy.name.clone()));
-        self.shortlist = Arc::new(Shortlist::of(&policies));
+        self.index = Arc::new(PolicyIndex::of(&policies));
         self.policies = policies.into();
     }
 
@@ -93,6 +93,14 @@ impl Snapshot {
 
     pub fn budgets_for(&self, account: &Account) -> impl Iterator<Item = &Arc<Budget>> {
         self.budgets.iter().filter(|budget| budget.covers(account))
+    }
+
+    /// Returns the budget's published balance, unless that is of an earlier period or other measures.
+    pub fn current_balance(&self, budget: &Budget, now: Time) -> Option<&Balance> {
+        let balance = self.balances.get(&budget.name)?;
+        let is_current =
+            balance.period.start == budget.period(now).start && balance.measures == budget.measures;
+        is_current.then_some(&**balance)
     }
 
     pub fn set_budgets(&mut self, budgets: impl IntoIterator<Item = Arc<Budget>>) {
@@ -108,7 +116,7 @@ impl Snapshot {
     ) -> impl Iterator<Item = (&'a Policy, Option<Need>)> {
         let known = self.facts.namespaces.get(namespace);
         let places = match &known {
-            Ok(found) => self.shortlist.places(namespace, found.map(|found| &found.labels)),
+            Ok(found) => self.index.places(namespace, found.map(|found| &found.labels)),
             Err(_) => (0..self.policies.len()).collect(),
         };
         places.into_iter().filter_map(move |place| {

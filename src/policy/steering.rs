@@ -1,25 +1,12 @@
-//! Which flavors a policy allows, and the node affinity that keeps pods off the others.
+//! The node affinity that keeps pods off forbidden flavors.
 
-use super::case::Case;
 use super::compile::Policy;
-use super::finding::Code;
+use super::context::EvalContext;
 use super::route::Supply;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Flavor;
-use crate::model::keys;
-use crate::model::labels::{self, Operator, Requirement};
+use crate::model::labels::{Operator, Requirement};
 use crate::model::placement::Placement;
-
-pub fn model_of<'a>(flavor: &'a Flavor, catalogue: &Catalogue) -> Option<&'a str> {
-    labels::value(&flavor.annotations, keys::GPU_MODEL).or_else(|| {
-        catalogue.model_labels().find_map(|key| labels::value(&flavor.node_labels, key))
-    })
-}
-
-/// Vendors and clouds write one model in different cases: `NVIDIA-L4`, `nvidia-l4`.
-pub fn allows_model(policy: &Policy, model: &str) -> bool {
-    policy.models().iter().any(|allowed| allowed.eq_ignore_ascii_case(model))
-}
 
 /// The models that the pods ask for by name, each with the label that names it.
 pub fn named_models<'a>(
@@ -48,39 +35,13 @@ pub fn named_models<'a>(
     named
 }
 
-/// Whether the pods can land only on a model that they name.
-fn pins_model(placement: &Placement, catalogue: &Catalogue) -> bool {
-    let is_model = |key: &str| catalogue.model_labels().any(|label| label == key);
-    let pins = |term: &Vec<Requirement>| {
-        term.iter().any(|w| w.operator == Operator::In && is_model(&w.key))
-    };
-    placement.selector.keys().any(|key| is_model(key))
-        || (!placement.terms.is_empty() && placement.terms.iter().all(pins))
-}
-
-/// Why the policy keeps these pods off this flavor.
-pub fn objections(
-    policy: &Policy,
-    flavor: &Flavor,
-    placement: &Placement,
-    catalogue: &Catalogue,
-) -> impl Iterator<Item = Code> + use<> {
-    let by_name = !policy.flavors().is_empty() && !policy.flavors().contains(&flavor.name);
-    // A flavor with no model may hold any. Models that the pods name are judged on their own.
-    let by_model = !policy.models().is_empty()
-        && !match model_of(flavor, catalogue) {
-            Some(model) => allows_model(policy, model),
-            None => pins_model(placement, catalogue),
-        };
-    by_name
-        .then_some(Code::DisallowedFlavor)
-        .into_iter()
-        .chain(by_model.then_some(Code::DisallowedGpuModel))
-}
-
 /// `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an allowed
 /// one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
-pub fn steer(supplies: &[&Supply<'_>], policies: &[&Policy], case: &Case<'_>) -> Vec<Requirement> {
+pub fn steer(
+    supplies: &[&Supply<'_>],
+    policies: &[&Policy],
+    context: &EvalContext<'_>,
+) -> Vec<Requirement> {
     let mut added: Vec<Requirement> = Vec::new();
     let Some(original) = supplies.first().map(|supply| &supply.set.placement) else { return added };
     let mut placement = original.clone();
@@ -88,7 +49,7 @@ pub fn steer(supplies: &[&Supply<'_>], policies: &[&Policy], case: &Case<'_>) ->
     while let Some((key, value)) = policies
         .iter()
         .filter(|policy| policy.spec.steer_flavors != Some(false))
-        .find_map(|policy| next_step(supplies, &placement, policy, case))
+        .find_map(|policy| next_step(supplies, &placement, policy, context))
     {
         let step =
             Requirement { key: key.into(), operator: Operator::NotIn, values: vec![value.into()] };
@@ -106,15 +67,15 @@ fn next_step<'a>(
     supplies: &[&Supply<'a>],
     placement: &Placement,
     policy: &Policy,
-    case: &Case<'_>,
+    context: &EvalContext<'_>,
 ) -> Option<(&'a str, &'a str)> {
-    let catalogue = &case.snapshot.settings.accelerators;
+    let catalogue = &context.snapshot.settings.accelerators;
     let mut forbidden: Vec<&Flavor> = Vec::new();
     let mut allowed: Vec<Vec<&Flavor>> = Vec::new();
     for supply in supplies {
         let eligible = supply.eligible.iter().copied().filter(|flavor| placement.suits(flavor));
         let (good, bad): (Vec<&Flavor>, Vec<&Flavor>) =
-            eligible.partition(|flavor| case.objection(policy, flavor, placement).is_none());
+            eligible.partition(|flavor| context.access(policy, flavor, placement).is_usable());
         allowed.push(good);
         forbidden.extend(bad);
     }

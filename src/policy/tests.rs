@@ -10,48 +10,30 @@ use serde_json::{Value, json};
 use xtask::cases::{self, AdmissionResult, EntryPoint};
 use xtask::{ValueExt, merged, read_yaml, repo, samples};
 
-use super::budget::Budget;
-use super::compile::Policy;
 use super::engine::{self, Submission};
-use super::exception::Exception;
 use super::settings::Settings;
-use super::snapshot::{Snapshot, Source};
+use super::snapshot::{FactSource, Snapshot};
+use crate::api::Resource;
+use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
+use crate::limits::at_apply;
 use crate::model::facts::FactKind;
-use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::kinds::group_of;
 use crate::testing::seeded;
 
 pub fn snapshot(settings: &Value, objects: &[Value]) -> Snapshot {
     let settings = Settings::read(&merged(json!({}), settings)).unwrap();
-    let mut snapshot = Snapshot::new(Source::Files, Arc::new(settings));
+    let mut builder = SnapshotBuilder::new(Snapshot::new(FactSource::Files, Arc::new(settings)));
     let objects = objects.iter().flat_map(|o| {
         if o["items"].is_array() { o.items("/items") } else { std::slice::from_ref(o) }
     });
-    let (mut policies, mut budgets) = (Vec::new(), Vec::new());
     for object in objects {
-        match FactKind::ALL.into_iter().find(|kind| object["kind"] == format!("{kind:?}")) {
-            Some(kind) => {
-                let key = format!("{}/{}", object.text("/metadata/namespace"), object.name());
-                let table = snapshot.facts.table(kind);
-                table
-                    .learn(key.trim_start_matches('/'), Some(&Field::root(&Json::of(object))))
-                    .unwrap();
-            }
-            None if object["kind"] == "GPUPolicyException" => {
-                let exception = Arc::new(Exception::compile(object.name(), &object["spec"]));
-                snapshot.exceptions =
-                    snapshot.exceptions.iter().cloned().chain([exception]).collect();
-            }
-            None if object["kind"] == "GPUBudget" => {
-                budgets.push(Arc::new(Budget::compile(object.name(), &object["spec"])))
-            }
-            None => policies.push(Arc::new(Policy::compile(object.name(), &object["spec"]))),
-        }
+        let mut kinds = InputKind::OWN.into_iter().chain(FactKind::ALL.map(InputKind::Fact));
+        let kind = kinds.find(|kind| object["kind"] == Resource::from(*kind).kind).unwrap();
+        let key = format!("{}/{}", object.text("/metadata/namespace"), object.name());
+        builder.put(kind, key.trim_start_matches('/'), object).unwrap();
     }
-    snapshot.set_policies(policies);
-    snapshot.set_budgets(budgets);
-    snapshot
+    builder.build()
 }
 
 impl EntryPoint for Snapshot {
@@ -77,7 +59,7 @@ impl EntryPoint for Snapshot {
         };
         let patch = engine::mutate(self, &submission, &Json::of(object)).patch;
         let workload = read(&patched(object, &patch))?;
-        let verdict = engine::validate(self, &Submission { workload: &workload, ..submission });
+        let verdict = at_apply::validate(self, &Submission { workload: &workload, ..submission });
         Ok(AdmissionResult {
             is_allowed: verdict.is_allowed(),
             patch,
@@ -110,7 +92,7 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
         samples::namespace("prod", &json!({"tier": "prod"})),
         samples::namespace("dev", &json!({})),
     ];
-    let gate = snapshot(
+    let rules = snapshot(
         &Value::Null,
         &[namespaces.as_slice(), &[samples::policy("typo", &spec)]].concat(),
     );
@@ -118,7 +100,7 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
         samples::workload("Job", &json!({"namespace": namespace}), &samples::template(image, 1))
     };
     let findings =
-        |new: &Value, old: Option<&Value>| gate.admit("alice", new, old).unwrap().findings;
+        |new: &Value, old: Option<&Value>| rules.admit("alice", new, old).unwrap().findings;
 
     assert_eq!(findings(&job("prod", "a"), None), ["Deny malformed_policy"]);
     assert!(findings(&job("dev", "a"), None).is_empty());
@@ -127,7 +109,6 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
     assert_eq!(findings(&job("prod", "b"), Some(&job("prod", "a"))), ["Deny malformed_policy"]);
 }
 
-/// A merge patch made of any of these parts.
 #[test]
 fn what_two_policies_find_is_listed_once() {
     let policy = |name, labels: &[&str]| samples::policy(name, &json!({"requiredLabels": labels}));
@@ -148,6 +129,7 @@ fn what_two_policies_find_is_listed_once() {
     assert_eq!(refusal.matches(r#"(policy "b")"#).count(), 1, "{refusal}");
 }
 
+/// A merge patch made of any of these parts.
 fn any_of(parts: Vec<Value>) -> impl Strategy<Value = Value> {
     let count = parts.len();
     subsequence(parts, 0..=count).prop_map(|parts| parts.iter().fold(json!({}), merged))
@@ -219,16 +201,16 @@ proptest! {
     fn a_patch_applies_loses_nothing_and_is_final(object in any_object(), a in any_policy(), b in any_policy()) {
         let mut given = read_yaml(&repo("tests/cases/facts.yaml")).unwrap();
         given.extend([samples::policy("a", &a), samples::policy("b", &b), samples::runtime()]);
-        let gate = snapshot(&Value::Null, &given);
+        let rules = snapshot(&Value::Null, &given);
 
-        let patch = gate.admit("alice", &object, None).unwrap().patch;
+        let patch = rules.admit("alice", &object, None).unwrap().patch;
         prop_assert!(patch.iter().all(|operation| matches!(operation, PatchOperation::Add(_))));
         let stored = patched(&object, &patch);
         prop_assert!(survives(&object, &stored), "{:#}", stored);
-        prop_assert_eq!(gate.admit("alice", &stored, None).unwrap().patch, Patch::default());
+        prop_assert_eq!(rules.admit("alice", &stored, None).unwrap().patch, Patch::default());
 
         // Applying the same file again leaves the pods as they are, so nothing rolls.
-        let again = patched(&object, &gate.admit("alice", &object, Some(&stored)).unwrap().patch);
+        let again = patched(&object, &rules.admit("alice", &object, Some(&stored)).unwrap().patch);
         let [again, stored] = [again, stored].map(|object| samples::pods_of(&object));
         prop_assert_eq!(&again["spec"], &stored["spec"]);
         if object["kind"] != "Pod" {

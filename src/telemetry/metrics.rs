@@ -12,8 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::amount::Measure;
-use crate::policy::budget::balance::Balance;
+use crate::model::balance::Balance;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -154,11 +153,7 @@ impl Metrics {
     }
 
     /// Replaces all budget series, so that a deleted budget disappears from the metrics.
-    pub fn set_budgets<'a>(
-        &self,
-        balances: impl Iterator<Item = (&'a str, &'a Balance)>,
-        currency: &str,
-    ) {
+    pub fn set_budgets<'a>(&self, balances: impl Iterator<Item = (&'a str, &'a Balance)>) {
         self.clear_budgets();
         for (name, balance) in balances {
             let labels = vec![("budget", name.to_owned())];
@@ -169,16 +164,16 @@ impl Metrics {
             if let Some(time) = balance.projected_exhaustion {
                 self.budget_runs_out.get_or_create(&labels).set(time.0 as f64);
             }
-            for measure in [Measure::Hours, Measure::Cost] {
-                let Some(figures) = balance.figures(measure) else { continue };
+            for measure in &balance.measures {
                 let labels =
-                    [labels.clone(), vec![("unit", measure.unit(currency).to_owned())]].concat();
+                    [labels.clone(), vec![("unit", measure.unit(&balance.currency).to_owned())]]
+                        .concat();
                 for (gauges, amount) in [
-                    (&self.budget_limit, &figures.limit),
-                    (&self.budget_spent, &figures.spent),
-                    (&self.budget_reserved, &figures.reserved),
+                    (&self.budget_limit, balance.limit),
+                    (&self.budget_spent, balance.spent),
+                    (&self.budget_reserved, balance.reserved),
                 ] {
-                    gauges.get_or_create(&labels).set(amount.parse().unwrap_or(f64::NAN));
+                    gauges.get_or_create(&labels).set(measure.approximately(amount));
                 }
             }
         }

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::admission::{self, BudgetState};
 use super::burn_down::BurnDown;
 use super::filter::{Suggestions, ViewFilter};
 use super::job_ref::JobRef;
@@ -14,12 +13,13 @@ use super::usage::{UsageQuery, UsageView};
 use crate::api::BUDGETS;
 use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
-use crate::ledger::report::{By, Report};
+use crate::ledger::report::{GroupBy, UsageReport};
 use crate::model::amount::Measure;
+use crate::model::balance::Balance;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
-use crate::policy::budget::balance::{Balance, Figures};
+use crate::policy::budget::status::{PrintedAmounts, PrintedBalance};
 
 const TOP_SPENDERS: usize = 10;
 
@@ -41,9 +41,37 @@ pub struct BudgetSummary {
     pub is_selected: bool,
     pub period: Period,
     /// The figures with their units. They are None until the leader has written the status.
-    pub figures: Option<Figures>,
+    pub figures: Option<PrintedAmounts>,
     pub state: BudgetState,
     pub resets_on: Option<String>,
+}
+
+/// Whether a budget has room for more work.
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum BudgetState {
+    Malformed,
+    /// This many Workloads wait for it.
+    Holding(u32),
+    /// All of its limit is spent or reserved.
+    NothingLeft,
+    /// At this period's average pace it is spent on this date, before it resets.
+    RunsOut(String),
+    HasRoom,
+}
+
+impl BudgetState {
+    pub fn of(budget: &Budget, balance: Option<&Balance>) -> Self {
+        match balance {
+            _ if !budget.errors.is_empty() => Self::Malformed,
+            Some(balance) if balance.held > 0 => Self::Holding(balance.held),
+            Some(balance) if balance.is_exhausted() => Self::NothingLeft,
+            Some(Balance { projected_exhaustion: Some(time), .. }) => {
+                Self::RunsOut(budget.zone.date(*time).to_string())
+            }
+            _ => Self::HasRoom,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -84,23 +112,23 @@ impl BudgetsView {
         // The burn-down covers the whole budget, whatever the filter says.
         let unfiltered = ViewFilter::default();
         let (daily, by_job) = tokio::join!(
-            read_usage(cluster, selected, &unfiltered, &[By::Day]),
-            read_usage(cluster, selected, filter, &[By::Team, By::Workload])
+            read_usage(cluster, selected, &unfiltered, &[GroupBy::Day]),
+            read_usage(cluster, selected, filter, &[GroupBy::Team, GroupBy::Workload])
         );
 
-        let no_balance = Balance::default();
-        let balance_of = |budget: &Budget| {
-            snapshot.balances.get(&budget.name).map_or(&no_balance, |balance| balance)
-        };
+        let balance_of =
+            |budget: &Budget| snapshot.balances.get(&budget.name).map(|balance| &**balance);
         let budgets = snapshot.budgets().iter().map(|budget| {
             let balance = balance_of(budget);
             BudgetSummary {
                 name: budget.name.clone(),
                 is_selected: selected.is_some_and(|selected| selected.name == budget.name),
                 period: budget.spec.period,
-                figures: balance.summary.clone(),
-                state: admission::budget_state(budget, balance),
-                resets_on: balance.period_end.map(|end| budget.zone.date(end).to_string()),
+                figures: balance.and_then(|balance| PrintedBalance::of(balance).summary),
+                state: BudgetState::of(budget, balance),
+                resets_on: balance
+                    .and_then(Balance::resets_at)
+                    .map(|end| budget.zone.date(end).to_string()),
             }
         });
         Self {
@@ -109,9 +137,11 @@ impl BudgetsView {
             budgets: overview.listing(BUDGETS, budgets.collect(), "There are no budgets."),
             selected: selected.map(|budget| SelectedBudget {
                 name: budget.name.clone(),
-                has_held_work: balance_of(budget).held > 0,
+                has_held_work: balance_of(budget).is_some_and(|balance| balance.held > 0),
                 burn_downs: daily.ok().map(|daily| {
-                    BurnDown::all_of(budget, balance_of(budget), &daily.report, currency)
+                    balance_of(budget).map_or_else(Vec::new, |balance| {
+                        BurnDown::all_of(budget, balance, &daily.report)
+                    })
                 }),
             }),
             top_spenders: by_job.and_then(|usage| top_spenders(&usage.report)),
@@ -127,13 +157,20 @@ pub async fn read_detailed_usage(
     filter: &ViewFilter,
 ) -> Result<UsageView, Unavailable> {
     let budget = overview.and_then(|overview| select(overview, filter));
-    let by = [By::Day, By::Team, By::Namespace, By::Workload, By::User, By::Flavor];
+    let by = [
+        GroupBy::Day,
+        GroupBy::Team,
+        GroupBy::Namespace,
+        GroupBy::Workload,
+        GroupBy::User,
+        GroupBy::Flavor,
+    ];
     read_usage(cluster, budget, filter, &by).await
 }
 
 /// Selects the budget that the filter names, or else its team's, or else the first valid one.
 fn select<'a>(overview: &'a Overview, filter: &ViewFilter) -> Option<&'a Budget> {
-    let valid = || overview.snapshot.budgets().iter().filter(|budget| budget.mistakes.is_empty());
+    let valid = || overview.snapshot.budgets().iter().filter(|budget| budget.errors.is_empty());
     let named = valid().find(|budget| filter.budget.as_ref() == Some(&budget.name));
     let of_team =
         valid().find(|budget| filter.team.is_some() && budget.spec.scope.team == filter.team);
@@ -146,7 +183,7 @@ async fn read_usage(
     cluster: &NamespacedClient,
     budget: Option<&Budget>,
     filter: &ViewFilter,
-    by: &[By],
+    by: &[GroupBy],
 ) -> Result<UsageView, Unavailable> {
     let now = now();
     let (zone, period) = match budget {
@@ -159,7 +196,7 @@ async fn read_usage(
 }
 
 /// `by_job` is grouped by team and workload.
-fn top_spenders(by_job: &Report) -> Result<TopSpenders, Unavailable> {
+fn top_spenders(by_job: &UsageReport) -> Result<TopSpenders, Unavailable> {
     let mut groups: Vec<_> = by_job.lines.iter().collect();
     groups.sort_by_key(|(_, totals)| Reverse((totals.amount.cost, totals.amount.time)));
     let spenders = groups.into_iter().take(TOP_SPENDERS).filter_map(|(key, totals)| {
@@ -175,4 +212,26 @@ fn top_spenders(by_job: &Report) -> Result<TopSpenders, Unavailable> {
     let since = by_job.window.start;
     let jobs = listing::non_empty(spenders.collect(), &format!("No GPU use since {since}."))?;
     Ok(TopSpenders { since, jobs })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_budget_with_nothing_left_has_no_room_as_its_status_says() {
+        let state = |remaining| {
+            let hours =
+                json!({"limit": "10", "spent": "0", "reserved": "10", "remaining": remaining});
+            let status =
+                json!({"status": {"periodStart": "2027-03-01T00:00:00Z", "gpuHours": hours}});
+            BudgetState::of(
+                &Budget::compile("b", &json!({"gpuHours": 10})),
+                PrintedBalance::read(&status).as_ref(),
+            )
+        };
+        assert_eq!([state("0"), state("0.001")], [BudgetState::NothingLeft, BudgetState::HasRoom]);
+    }
 }

@@ -2,14 +2,13 @@
 
 use serde::Serialize;
 
-use super::admission;
-use crate::ledger::report::Report;
+use crate::ledger::report::UsageReport;
 use crate::model::amount::{Amount, Measure};
+use crate::model::balance::{Balance, projected_exhaustion};
 use crate::model::calendar::{Period, Window};
 use crate::model::duration::Seconds;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
-use crate::policy::budget::balance::Balance;
 
 /// How one measure of a budget has been spent over its period, and how that would go on.
 #[derive(Serialize)]
@@ -39,27 +38,16 @@ pub struct ChartPoint {
 
 impl BurnDown {
     /// Makes one series for each measure that has a limit. `daily` is this period's usage by day.
-    pub(super) fn all_of(
-        budget: &Budget,
-        balance: &Balance,
-        daily: &Report,
-        currency: &str,
-    ) -> Vec<Self> {
-        let of_measure = |measure: &Measure| Self::of(budget, balance, *measure, daily, currency);
-        budget.measures.iter().filter_map(of_measure).collect()
+    pub(super) fn all_of(budget: &Budget, balance: &Balance, daily: &UsageReport) -> Vec<Self> {
+        let of_measure = |measure: &Measure| Self::of(budget, balance, *measure, daily);
+        balance.measures.iter().map(of_measure).collect()
     }
 
-    fn of(
-        budget: &Budget,
-        balance: &Balance,
-        measure: Measure,
-        daily: &Report,
-        currency: &str,
-    ) -> Option<Self> {
-        let limit = admission::budget_limit(balance, measure)?;
+    fn of(budget: &Budget, balance: &Balance, measure: Measure, daily: &UsageReport) -> Self {
+        let limit = balance.limit;
         let Window { start, end: now } = daily.window;
         // A budget that never resets is projected for half as long again as it has run.
-        let end = balance.period_end.unwrap_or(now.plus(Seconds(now.since(start).0 / 2)));
+        let end = balance.resets_at().unwrap_or(now.plus(Seconds(now.since(start).0 / 2)));
         let whole = measure.of(limit).max(1);
         let seconds_to = |time: Time| time.since(start).0 as f64;
         let point = |time: Time, spent: f64| ChartPoint {
@@ -82,13 +70,13 @@ impl BurnDown {
         let spent = measure.of(daily.total.amount);
         history.push(point(now, spent as f64));
 
-        let runs_out =
-            admission::projected_exhaustion(whole, spent, daily.window).filter(|time| *time < end);
+        let runs_out = projected_exhaustion(measure, limit, daily.total.amount, daily.window)
+            .filter(|time| *time < end);
         let projected_until = runs_out.unwrap_or(end).max(now);
         let pace = spent as f64 / seconds_to(now).max(1.0);
         let date = |time: Time| budget.zone.date(time).to_string();
-        Some(Self {
-            unit: measure.unit(currency).to_owned(),
+        Self {
+            unit: measure.unit(&balance.currency).to_owned(),
             limit: measure.show(limit),
             unspent: measure.show(limit - daily.total.amount),
             start_date: date(start),
@@ -97,6 +85,6 @@ impl BurnDown {
             now: point(now, spent as f64),
             projection: point(projected_until, pace * seconds_to(projected_until)),
             runs_out_on: runs_out.is_some().then(|| date(projected_until)),
-        })
+        }
     }
 }

@@ -6,19 +6,28 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Number;
 
-use super::admission::{self, CapUsage};
 use super::filter::{Suggestions, ViewFilter};
 use super::installation;
 use super::listing::{Listing, Unavailable, distinct, percent};
 use super::overview::{GpuNode, Overview};
 use super::quota::FlavorQuota;
-use crate::api::kueue::ClusterQueue;
+use crate::api::kueue::{ClusterQueue, ResourceFlavor};
 use crate::api::{NODES, POLICIES};
 use crate::cluster::client::NamespacedClient;
+use crate::limits::Limits;
+use crate::limits::caps::CapFit;
+use crate::limits::fit::{Provisional, Request, WorkAhead};
+use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
-use crate::model::facts::FactKind;
+use crate::model::facts::{FactKind, Flavor};
 use crate::model::gpus::Gpus;
-use crate::policy::caps::{CapId, Holder, OTHERS, Scope};
+use crate::model::money::Money;
+use crate::model::time::Time;
+use crate::policy::budget::spec::OnExhausted;
+use crate::policy::caps::{Cap, CapId, OTHERS, Scope};
+use crate::policy::demand::{Demand, FlavorTerms};
+use crate::policy::pricing;
+use crate::policy::snapshot::Snapshot;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,6 +52,7 @@ pub struct QuotaCapacity {
     pub barred_namespaces: Vec<String>,
     pub flavor: String,
     pub resource: String,
+    /// The price of one GPU-hour. It is a range if the namespaces have different default prices.
     pub price: Option<String>,
     pub nominal: String,
     pub borrowing_limit: Option<String>,
@@ -96,19 +106,24 @@ pub struct HardwareCapacity {
 }
 
 /// The GPUs that admitted work holds, according to the journal.
-pub type GpusInUse = Result<Vec<(Holder, Gpus)>, Unavailable>;
+pub type GpusInUse = Result<Vec<(Consumer, Gpus)>, Unavailable>;
 
 pub async fn read_gpus_in_use(cluster: &NamespacedClient) -> GpusInUse {
     let in_use = installation::read_journal(cluster, async |journal| {
-        Ok(journal.book.in_use().into_iter().map(|(holder, gpus)| (holder.clone(), gpus)).collect())
+        Ok(journal
+            .ledger
+            .gpus_in_use()
+            .into_iter()
+            .map(|(consumer, gpus)| (consumer.clone(), gpus))
+            .collect())
     });
     in_use.await.map_err(Unavailable::from_journal_error)
 }
 
 impl CapacityView {
     pub fn of(overview: &Overview, in_use: GpusInUse, filter: &ViewFilter) -> Self {
-        let caps = admission::cap_usage(&overview.snapshot, in_use.as_deref().ok());
-        let caps = caps.into_iter().filter(|cap| is_cap_wanted(overview, &cap.id, filter));
+        let caps = caps(&overview.snapshot, in_use.as_deref().ok(), overview.read_at);
+        let caps = caps.into_iter().filter(|(id, _)| is_cap_wanted(overview, id, filter));
         Self {
             suggestions: overview.suggestions(),
             currency: overview.snapshot.settings.currency.clone(),
@@ -119,7 +134,7 @@ impl CapacityView {
             ),
             caps: overview.listing(
                 POLICIES,
-                caps.map(CapCapacity::from).collect(),
+                caps.map(|(_, cap)| cap).collect(),
                 "No policy caps GPUs here.",
             ),
             hidden_cap_usage: in_use.err(),
@@ -153,10 +168,14 @@ impl QuotaCapacity {
         let namespaces = distinct(
             overview.local_queues_of(queue).map(|local| local.metadata.namespace.as_str()),
         );
-        let mut barred = namespaces.clone();
-        barred.retain(|namespace| {
-            !admission::namespace_may_use_flavor(&overview.snapshot, namespace, &quota.flavor)
-        });
+        let flavor = overview.flavors.iter().find(|flavor| flavor.metadata.name == quota.flavor);
+        let FlavorSummary { barred, price } = FlavorSummary::of(
+            &overview.snapshot,
+            &quota.flavor,
+            flavor.map(ResourceFlavor::to_model).as_ref(),
+            &namespaces,
+            overview.read_at,
+        );
         let availability = if !barred.is_empty() && barred == namespaces {
             Availability::NotAllowed
         } else if queue.status.conditions.message_if_false("Active").is_some() {
@@ -166,12 +185,11 @@ impl QuotaCapacity {
         } else {
             Availability::Free(quota.format(quota.free()))
         };
-        let flavor = overview.flavors.iter().find(|flavor| flavor.metadata.name == quota.flavor);
         Self {
             cluster_queue: queue.metadata.name.clone(),
             namespaces,
             barred_namespaces: barred,
-            price: flavor.and_then(admission::flavor_price),
+            price,
             nominal: quota.format(quota.nominal),
             borrowing_limit: quota.borrowing_limit(),
             reserved: quota.format(quota.reserved),
@@ -181,6 +199,42 @@ impl QuotaCapacity {
             flavor: quota.flavor,
             resource: quota.resource,
         }
+    }
+}
+
+/// What the policies say of one flavor, for all the namespaces that can reach it.
+#[derive(Debug, PartialEq)]
+struct FlavorSummary {
+    /// The namespaces that may not have the flavor.
+    barred: Vec<String>,
+    price: Option<String>,
+}
+
+impl FlavorSummary {
+    /// `flavor` is None if the viewer may not read it. Its price and its model are then unknown.
+    fn of(
+        snapshot: &Snapshot,
+        name: &str,
+        flavor: Option<&Flavor>,
+        namespaces: &[String],
+        now: Time,
+    ) -> Self {
+        let by_name = Flavor { name: name.to_owned(), ..Flavor::default() };
+        let (mut barred, mut prices) = (Vec::new(), Vec::<Money>::new());
+        prices.extend(flavor.and_then(|flavor| pricing::price(flavor, &[])));
+        for namespace in namespaces {
+            let terms = FlavorTerms::of(snapshot, namespace, flavor.unwrap_or(&by_name), now);
+            if !terms.is_allowed {
+                barred.push(namespace.clone());
+            }
+            if flavor.is_some() {
+                prices.extend(terms.price);
+            }
+        }
+        let price = prices.iter().min().zip(prices.iter().max()).map(|(lowest, highest)| {
+            if lowest == highest { lowest.to_string() } else { format!("{lowest} to {highest}") }
+        });
+        Self { barred, price }
     }
 }
 
@@ -207,20 +261,62 @@ fn is_cap_wanted(overview: &Overview, cap: &CapId, filter: &ViewFilter) -> bool 
         && filter.namespace.as_ref().is_none_or(policy_applies)
 }
 
-impl From<CapUsage> for CapCapacity {
-    fn from(CapUsage { id, limit, is_enforced, used, free }: CapUsage) -> Self {
+/// Lists each cap that a policy names, and each one under a policy's `*` that is in use. `in_use` is
+/// None if the journal could not be read.
+fn caps(
+    snapshot: &Snapshot,
+    in_use: Option<&[(Consumer, Gpus)]>,
+    now: Time,
+) -> Vec<(CapId, CapCapacity)> {
+    let snapshot = snapshot.with_gpus_in_use(in_use.unwrap_or_default().to_vec());
+    let limits = Limits::from_published(&snapshot, &Account::default(), now);
+    let used_caps: Vec<&CapId> = limits.cap_usage().caps().collect();
+    let mut caps = Vec::new();
+    for policy in snapshot.policies() {
+        for scope in Scope::ALL {
+            let mut names: Vec<&String> =
+                scope.quota(policy).into_iter().flat_map(BTreeMap::keys).collect();
+            let used = used_caps.iter().filter(|id| id.policy == policy.name && id.scope == scope);
+            names.extend(used.map(|id| &id.name));
+            names.sort_by_key(|name| (*name == OTHERS, *name));
+            names.dedup();
+            for name in names {
+                if let Some(limit) = scope.allowance(policy, Some(name)).limit() {
+                    caps.push(Cap::of(policy, scope, name, limit));
+                }
+            }
+        }
+    }
+
+    // The fit of a request for nothing shows the room under each cap.
+    let request = Request { demand: &Demand::default(), caps: &caps, running_on: &[], start: now };
+    let fit = limits
+        .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &|_| false });
+    let describe = |fit: CapFit| {
+        // An unused `*` entry stands for many caps, and so has no use of its own.
+        let has_use =
+            in_use.is_some() && (fit.cap.id.name != OTHERS || used_caps.contains(&&fit.cap.id));
+        (fit.cap.id.clone(), CapCapacity::of(&fit, has_use))
+    };
+    fit.caps.into_iter().map(describe).collect()
+}
+
+impl CapCapacity {
+    fn of(fit: &CapFit, has_use: bool) -> Self {
+        let Cap { id, limit, on_exhausted } = &fit.cap;
+        let availability = match fit.room() {
+            Gpus::ZERO => Availability::Full(None),
+            room => Availability::Free(room.to_string()),
+        };
         Self {
-            policy: id.policy,
-            is_enforced,
+            policy: id.policy.clone(),
+            is_enforced: *on_exhausted != OnExhausted::Warn,
             scope: id.scope,
-            name: (id.name != OTHERS).then_some(id.name),
+            name: (id.name != OTHERS).then(|| id.name.clone()),
             limit: limit.number(),
-            used: used.map(Gpus::number),
-            used_percent: used.and_then(|used| percent(used.units(), limit.units())),
-            availability: free.map(|free| match free {
-                Gpus::ZERO => Availability::Full(None),
-                free => Availability::Free(free.to_string()),
-            }),
+            used: has_use.then(|| fit.used.number()),
+            used_percent: if has_use { percent(fit.used.units(), limit.units()) } else { None },
+            availability: has_use.then_some(availability),
         }
     }
 }
@@ -247,4 +343,47 @@ fn hardware(nodes: &[GpuNode]) -> Vec<HardwareCapacity> {
         }
     };
     by_model.into_iter().map(add_up).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use xtask::samples;
+
+    use super::*;
+    use crate::model::keys;
+    use crate::policy::tests::snapshot;
+
+    /// Returns whether namespace `ml` is barred from the flavor, and the price that is shown.
+    fn shown(policy: Value, more: &[Value], annotations: Value) -> (bool, Option<String>) {
+        let given = [samples::namespace("ml", &json!({})), samples::policy("p", &policy)];
+        let annotations = serde_json::from_value(annotations).unwrap();
+        let flavor = Flavor { name: "h100".into(), annotations, ..Flavor::default() };
+        let snapshot = snapshot(&Value::Null, &[&given, more].concat());
+        let summary = FlavorSummary::of(&snapshot, "h100", Some(&flavor), &["ml".into()], Time(0));
+        (summary.barred == ["ml"], summary.price)
+    }
+
+    #[test]
+    fn a_flavor_is_barred_by_its_model_too_and_an_exception_opens_it() {
+        let models = || json!({"allowedGPUModels": ["A100"]});
+        assert!(shown(models(), &[], json!({keys::GPU_MODEL: "H100"})).0);
+        // The webhook adds the allowed models to the pods, so a flavor with no model stays open.
+        assert!(!shown(models(), &[], json!({})).0);
+
+        let names = || json!({"allowedFlavors": ["a100"]});
+        let spec = json!({"namespaces": ["ml"], "codes": ["disallowed_flavor"], "reason": "trial", "expires": "2030-01-01T00:00:00Z"});
+        let exception =
+            json!({"kind": "GPUPolicyException", "metadata": {"name": "e"}, "spec": spec});
+        assert!(shown(names(), &[], json!({})).0);
+        assert!(!shown(names(), &[exception], json!({})).0);
+    }
+
+    #[test]
+    fn the_price_is_the_one_that_would_be_charged() {
+        let price = |annotations| shown(json!({"defaultGPUHourPrice": "1.5"}), &[], annotations).1;
+        assert_eq!(price(json!({})).as_deref(), Some("1.50"));
+        assert_eq!(price(json!({keys::GPU_HOUR_PRICE: "4"})).as_deref(), Some("4.00"));
+        assert_eq!(price(json!({keys::GPU_HOUR_PRICE: "4,00"})), None);
+    }
 }

@@ -19,8 +19,8 @@ pub mod why;
 pub mod workloads;
 
 // What they share.
-pub mod admission;
 pub mod cache;
+pub mod estimate;
 pub mod filter;
 pub mod installation;
 pub mod job_ref;

@@ -11,8 +11,6 @@ use crate::api::{Resource, kueue};
 use crate::cluster::client::{ApiError, Client};
 use crate::cluster::reader::ClusterReader;
 use crate::model::catalogue::Catalogue;
-use crate::model::field::Field;
-use crate::model::json::Json;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 
@@ -67,8 +65,8 @@ pub struct ParsedWorkload {
 
 impl ParsedWorkload {
     pub fn read(object: Value, catalogue: &Catalogue) -> Option<Self> {
-        let model = KueueWorkload::read(&Field::root(&Json::of(&object)), catalogue).ok()?;
-        Some(Self { object: decode(object).ok()?, model })
+        let object: kueue::Workload = decode(object).ok()?;
+        Some(Self { model: object.to_model(catalogue), object })
     }
 
     /// When Kueue will stop it, if it is admitted and has a time limit.

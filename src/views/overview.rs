@@ -18,7 +18,6 @@ use crate::api::{COHORTS, NODES, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
-use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::FactKind;
 use crate::model::field::Field;
@@ -30,6 +29,7 @@ use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::model::{claims, labels};
 use crate::policy::snapshot::Snapshot;
+use crate::reconcile::annotation::DecisionAnnotation;
 
 /// A list that the viewer may not read is empty here.
 pub struct Overview {
@@ -278,7 +278,7 @@ impl WorkloadSummary {
 
 /// The team that the last decision recorded, or else the Namespace's, or else the job's own label.
 fn team(queued: &KueueWorkload, job: &Workload, snapshot: &Snapshot) -> Option<String> {
-    if let Some(team) = Note::on(queued).and_then(|annotation| annotation.team) {
+    if let Some(team) = DecisionAnnotation::on(queued).and_then(|annotation| annotation.team) {
         return Some(team);
     }
     let policy = snapshot.matching(&queued.namespace, true).next();

@@ -8,8 +8,8 @@ use super::objects::ParsedWorkload;
 pub use super::pods::Observation;
 use super::pods::{PodState, PodSummary};
 use crate::api::kueue::AdmissionCheck;
-use crate::ledger::decision::Outcome;
-use crate::ledger::note::Note;
+use crate::reconcile::annotation::DecisionAnnotation;
+use crate::reconcile::decision::Outcome;
 
 /// The part of the system that keeps a job from running.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -251,7 +251,7 @@ impl JobProgress {
 
 fn admission(parsed: &ParsedWorkload, checks: &[AdmissionCheck]) -> StageStatus {
     let (workload, status) = (&parsed.model, &parsed.object.status);
-    let annotation = Note::on(workload);
+    let annotation = DecisionAnnotation::on(workload);
     let from_decision =
         |state| StageStatus::new(state, Layer::Policy, annotation.as_ref().map(describe_decision));
     let from_condition = |state, layer, kind| {
@@ -275,7 +275,7 @@ fn admission(parsed: &ParsedWorkload, checks: &[AdmissionCheck]) -> StageStatus 
     } else if annotation.as_ref().is_some_and(|annotation| annotation.is(Outcome::Deny)) {
         from_decision(JobState::Rejected)
     } else if !parsed.object.is_active() {
-        if evicted_for("MaximumExecutionTime") {
+        if workload.has_timed_out() || workload.was_stopped_at_run_time() {
             from_condition(JobState::TimedOut, Layer::Policy, "Evicted")
         } else if evicted_for("AdmissionCheck") {
             from_condition(JobState::Rejected, Layer::Quota, "Evicted")
@@ -302,7 +302,7 @@ fn admission(parsed: &ParsedWorkload, checks: &[AdmissionCheck]) -> StageStatus 
     }
 }
 
-fn describe_decision(annotation: &Note) -> Observation {
+fn describe_decision(annotation: &DecisionAnnotation) -> Observation {
     let code = annotation.decision.code.map(|code| code.to_string()).unwrap_or_default();
     let message = annotation.message();
     let message = message.strip_prefix(&format!("{code}: ")).unwrap_or(&message);

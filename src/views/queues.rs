@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use super::admission;
 use super::filter::{Suggestions, ViewFilter};
 use super::listing::{Listing, distinct};
 use super::overview::Overview;
@@ -13,6 +12,7 @@ use crate::api::{COHORTS, POLICIES};
 use crate::model::facts::FactKind;
 use crate::model::labels::Labels;
 use crate::policy::compile::Policy;
+use crate::policy::pricing;
 use crate::policy::spec::Mode;
 
 #[derive(Serialize)]
@@ -172,7 +172,7 @@ fn flavor(flavor: &ResourceFlavor) -> FlavorSummary {
     FlavorSummary {
         name: flavor.metadata.name.clone(),
         node_labels: flavor.spec.node_labels.clone(),
-        price: admission::flavor_price(flavor),
+        price: pricing::price(&flavor.to_model(), &[]).map(|price| price.to_string()),
     }
 }
 
@@ -189,7 +189,7 @@ fn policy(policy: &Policy) -> PolicySummary {
     PolicySummary {
         name: policy.name.clone(),
         mode: policy.spec.mode,
-        error: policy.mistakes.first().map(ToString::to_string),
+        error: policy.errors.first().map(ToString::to_string),
         version: policy.spec.version.clone(),
         priority: policy.spec.priority.into(),
     }

@@ -14,6 +14,7 @@ use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::journal::reader;
+use crate::limits::at_apply;
 use crate::model::facts::Need;
 use crate::model::field::Read;
 use crate::model::json::Json;
@@ -261,14 +262,14 @@ impl AdmissionHandler {
         span: &mut Span,
     ) -> Response {
         if let Some(cluster) = &self.cluster
-            && engine::needs_usage(&snapshot, submission)
+            && at_apply::needs_gpus_in_use(&snapshot, submission)
         {
             let Ok(Ok(in_use)) = timeout(LIVE_READ_TIMEOUT, reader::in_use(cluster)).await else {
                 return unavailable("gpugate could not read how many GPUs are in use", span);
             };
-            snapshot = Arc::new(snapshot.with_usage(in_use));
+            snapshot = Arc::new(snapshot.with_gpus_in_use(in_use));
         }
-        let validate = |snapshot: &Snapshot| engine::validate(snapshot, submission);
+        let validate = |snapshot: &Snapshot| at_apply::validate(snapshot, submission);
         let verdict = self.with_facts(&mut snapshot, validate, |verdict| &verdict.needs).await;
         answer::from_verdict(request, submission.workload, &verdict, span)
     }

@@ -22,9 +22,9 @@ pub fn review(request: &Request<'_>) -> Response {
     let (kind, name, spec) =
         (&*request.kind.kind, request.name(), spec.map_or(Value::Null, Json::to_value));
     let errors = match kind {
-        compile::KIND => Policy::compile(name, &spec).mistakes,
-        budget::KIND => Budget::compile(name, &spec).mistakes,
-        exception::KIND => Exception::compile(name, &spec).mistakes,
+        compile::KIND => Policy::compile(name, &spec).errors,
+        budget::KIND => Budget::compile(name, &spec).errors,
+        exception::KIND => Exception::compile(name, &spec).errors,
         _ => Vec::new(),
     };
     if errors.is_empty() {

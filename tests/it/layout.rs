@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 17] = [
     "model",
     "policy",
     "ledger",
+    "limits",
+    "reconcile",
     "evidence",
     "api",
     "manifest",
@@ -23,7 +25,7 @@ const LAYERS: [&str; 15] = [
     "console",
     "cli",
 ];
-const PURE: [&str; 4] = ["model", "policy", "ledger", "evidence"];
+const PURE: [&str; 7] = ["model", "policy", "ledger", "limits", "reconcile", "evidence", "api"];
 
 /// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {

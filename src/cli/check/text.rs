@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
 use crate::model::prose::{counted, joined, printable, quoted};
 use crate::policy::finding::Action;
-use crate::views::admission::CostEstimate;
 use crate::views::check::{CheckReport, CheckResult, CheckedObject, LocatedFinding};
+use crate::views::estimate::CostEstimate;
 
 pub fn render(report: &CheckReport) -> String {
     let mut out = String::new();

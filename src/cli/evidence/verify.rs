@@ -6,9 +6,9 @@ use anyhow::ensure;
 
 use crate::cli::ExitStatus;
 use crate::cli::output::{self, BAD, Format, GOOD};
-use crate::ledger::decision::Decision;
 use crate::manifest::{self, load};
 use crate::model::prose::{counted, joined, printable};
+use crate::reconcile::decision::Decision;
 use crate::views::decisions::{
     self, JournalExport, ReplayReport, Verification, VerificationResult,
 };

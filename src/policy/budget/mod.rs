@@ -1,15 +1,13 @@
 //! A GPUBudget made ready to apply: whom it charges, over which periods, and up to what.
 
-pub mod balance;
-pub(super) mod forecast;
 pub mod spec;
+pub mod status;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::spec::{BudgetSpec, GrantSpec, OnExhausted};
-use super::assess::{Account, Share};
-use super::mistakes::{Mistakes, decode, in_spec, salvage};
+use super::validation::{ValidationErrors, decode, in_spec, salvage};
+use crate::model::account::{Account, Allocation};
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::duration::Seconds;
@@ -23,7 +21,7 @@ use crate::model::time::Time;
 
 pub const KIND: &str = "GPUBudget";
 /// What a service, or a job with no run time, keeps reserved ahead of itself.
-pub const ROLLING: Seconds = Seconds(3600);
+pub const ROLLING_RESERVATION: Seconds = Seconds(3600);
 const A_TIME: &str = "a time such as 2027-01-04T08:00:00Z, or a date";
 
 #[derive(Debug)]
@@ -32,7 +30,7 @@ pub struct Budget {
     pub source: Value,
     pub spec: BudgetSpec,
     /// A budget with mistakes stops whatever it would charge, unless it only warns.
-    pub mistakes: Vec<Malformed>,
+    pub errors: Vec<Malformed>,
     pub zone: Zone,
     /// Use before this is not its affair.
     pub start: Time,
@@ -42,14 +40,12 @@ pub struct Budget {
     pub grants: Vec<Grant>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub name: String,
     /// In thousandths, because the journal's numbers must fit a double.
     pub milli_gpu_hours: u64,
     pub cost: Money,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Time>,
 }
 
@@ -65,9 +61,9 @@ impl Grant {
 
 impl Budget {
     pub fn compile(name: &str, source: &Value) -> Self {
-        let mut found = Mistakes::default();
-        let spec = decode(source, FieldPath::of("spec")).unwrap_or_else(|mistake| {
-            found.0.push(mistake);
+        let mut found = ValidationErrors::default();
+        let spec = decode(source, FieldPath::of("spec")).unwrap_or_else(|error| {
+            found.0.push(error);
             let (scope, on_exhausted) = (salvage(source, "scope"), salvage(source, "onExhausted"));
             BudgetSpec { scope, on_exhausted, gpu_hours: Some(0.0), ..BudgetSpec::default() }
         });
@@ -97,7 +93,7 @@ impl Budget {
         Self {
             name: name.to_owned(),
             source: source.clone(),
-            mistakes: found.0,
+            errors: found.0,
             start: start.unwrap_or(Time(i64::MIN)),
             spec,
             zone,
@@ -118,25 +114,27 @@ impl Budget {
     }
 
     pub fn covers(&self, account: &Account) -> bool {
-        let (scope, holder) = (&self.spec.scope, &account.holder);
-        (scope.team.is_none() || scope.team == holder.team)
-            && (scope.namespaces.is_empty() || scope.namespaces.contains(&holder.namespace))
+        let (scope, consumer) = (&self.spec.scope, &account.consumer);
+        (scope.team.is_none() || scope.team == consumer.team)
+            && (scope.namespaces.is_empty() || scope.namespaces.contains(&consumer.namespace))
             && scope.labels.iter().all(|(key, value)| account.labels.get(key) == Some(value))
     }
 
-    pub fn charges(&self, share: &Share) -> bool {
-        self.spec.scope.flavors.is_empty() || self.spec.scope.flavors.contains(&share.flavor)
+    pub fn charges(&self, allocation: &Allocation) -> bool {
+        self.spec.scope.flavors.is_empty() || self.spec.scope.flavors.contains(&allocation.flavor)
     }
 
-    /// What it charges for each second of these shares.
-    pub fn rate(&self, shares: &[Share]) -> Amount {
-        shares.iter().filter(|share| self.charges(share)).map(Share::rate).sum()
+    /// What it charges for each second of these allocations.
+    pub fn rate(&self, allocations: &[Allocation]) -> Amount {
+        allocations.iter().filter(|allocation| self.charges(allocation)).map(Allocation::rate).sum()
     }
 
-    /// Whether it limits money, and one of these shares has no price.
-    pub fn lacks_price(&self, shares: &[Share]) -> bool {
+    /// Whether it limits money, and one of these allocations has no price.
+    pub fn lacks_price(&self, allocations: &[Allocation]) -> bool {
         self.measures.contains(&Measure::Cost)
-            && shares.iter().any(|share| self.charges(share) && share.price.is_none())
+            && allocations
+                .iter()
+                .any(|allocation| self.charges(allocation) && allocation.price.is_none())
     }
 
     pub fn period(&self, time: Time) -> Window {
@@ -144,7 +142,7 @@ impl Budget {
         Window { start: window.start.max(self.start), ..window }
     }
 
-    pub fn most_carried(&self) -> Amount {
+    pub fn max_carry_over(&self) -> Amount {
         let recurs = self.spec.period != Period::Once;
         self.base.percent(self.spec.carry_over_percent.filter(|_| recurs).unwrap_or(0))
     }
@@ -153,25 +151,26 @@ impl Budget {
         self.spec.warn_at_percent.as_deref().unwrap_or(&[80, 100])
     }
 
-    /// The measure in which a run would not fit one period even with nothing spent, what the run
-    /// would put into that period, and all that the period could have.
-    pub fn never_fits(
-        &self,
-        rate: Amount,
-        length: Seconds,
-        now: Time,
-    ) -> Option<(Measure, Amount, Amount)> {
-        let granted = self.grants.iter().filter(|grant| now < grant.end()).map(Grant::amount);
-        let whole = self.base + self.most_carried() + granted.sum();
-        let asked = rate.times(length.min(self.period(now).length()).0);
-        let measure = self.measures.iter().find(|measure| measure.of(asked) > measure.of(whole))?;
-        (now >= self.start).then_some((*measure, asked, whole))
+    /// Returns the highest of `warnAtPercent` that `used` has reached in this measure.
+    pub fn threshold_reached(&self, measure: Measure, used: Amount, limit: Amount) -> Option<u32> {
+        let thresholds = self.thresholds().iter().copied();
+        thresholds.filter(|percent| measure.of(used) >= measure.of(limit.percent(*percent))).max()
+    }
+
+    /// Returns the sum of the grants in the spec that have not expired at `time`.
+    pub fn grants_in_force(&self, time: Time) -> Amount {
+        self.grants.iter().filter(|grant| time < grant.end()).map(Grant::amount).sum()
+    }
+
+    /// Returns the most that one period could have: the base, a full carry-over and every grant.
+    pub fn highest_limit(&self, now: Time) -> Amount {
+        self.base + self.max_carry_over() + self.grants_in_force(now)
     }
 
     /// The rest of a sentence about the budget, if it cannot be applied.
-    pub fn fault(&self) -> Option<String> {
-        let mistake = self.mistakes.first().filter(|_| self.binds())?;
-        Some(format!("GPU budget {} is malformed: {mistake}", quoted(&self.name)))
+    pub fn error(&self) -> Option<String> {
+        let error = self.errors.first().filter(|_| self.binds())?;
+        Some(format!("GPU budget {} is malformed: {error}", quoted(&self.name)))
     }
 }
 
@@ -185,7 +184,7 @@ fn grant(
     field: &FieldPath,
     limited: &[Measure],
     zone: &Zone,
-    found: &mut Mistakes,
+    found: &mut ValidationErrors,
 ) -> Grant {
     let given = measures(spec.gpu_hours, &spec.cost);
     if given.is_empty() || given.iter().any(|measure| !limited.contains(measure)) {
@@ -201,7 +200,7 @@ fn grant(
 }
 
 /// A scope with a name that nothing can have would charge nobody, in silence.
-fn check_names(spec: &BudgetSpec, found: &mut Mistakes) {
+fn check_names(spec: &BudgetSpec, found: &mut ValidationErrors) {
     let scope = &spec.scope;
     let values = scope.labels.iter().map(|(key, value)| (in_spec("scope.labels").key(key), value));
     for (field, value) in scope.team.iter().map(|team| (in_spec("scope.team"), team)).chain(values)

@@ -1,35 +1,36 @@
 //! Which flavors and models a workload could get.
 
-use super::{Report, elsewhere, grouped};
+use super::{RuleResults, elsewhere, grouped};
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Flavor;
 use crate::model::path::FieldPath;
 use crate::model::placement::TERMS;
 use crate::model::pod::{Layout, PodSet};
 use crate::model::prose::{joined, quoted};
-use crate::policy::case::Case;
 use crate::policy::compile::Policy;
+use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
+use crate::policy::flavors::{FlavorAccess, allows_model, model_of};
 use crate::policy::route::{Route, Supply};
-use crate::policy::steering::{allows_model, model_of, named_models, objections, steer};
+use crate::policy::steering::{named_models, steer};
 
-pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
-    if !case.workload.is_accelerated()
+pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+    if !context.workload.is_accelerated()
         || (policy.flavors().is_empty() && policy.models().is_empty())
     {
         return;
     }
-    let catalogue = &case.snapshot.settings.accelerators;
-    let already_refused = judge_named_models(case, policy, catalogue, report);
-    if let Route::Unknown(need) = &case.route {
-        report.lacks(
+    let catalogue = &context.snapshot.settings.accelerators;
+    let already_refused = judge_named_models(context, policy, catalogue, results);
+    if let Route::Unknown(need) = &context.route {
+        results.lacks(
             if policy.flavors().is_empty() { "allowedGPUModels" } else { "allowedFlavors" },
             need,
         );
     }
-    note_waived(case, policy, catalogue, report);
-    let faults = case.route.supplies().iter().filter_map(|supply| {
-        let fault = fault(case, policy, supply, catalogue)?;
+    note_waived(context, policy, catalogue, results);
+    let faults = context.route.supplies().iter().filter_map(|supply| {
+        let fault = fault(context, policy, supply, catalogue)?;
         // The model that the pods name is the mistake; the flavor only follows from it.
         let repeats = already_refused.contains(&supply.index)
             && (fault.code == Code::DisallowedGpuModel || fault.flavors.is_empty());
@@ -38,7 +39,7 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
     for (fault, supplies) in grouped(faults) {
         let Some(first) = supplies.first() else { continue };
         let problem = format!("{}{}", fault.problem, elsewhere(supplies.len()));
-        let violation = report.add(fault.code, placed_by(first.set), problem, fault.fix);
+        let violation = results.add(fault.code, placed_by(first.set), problem, fault.fix);
         violation.advice(fault.is_advice).about(fault.flavors);
     }
 }
@@ -51,26 +52,26 @@ fn placed_by(set: &PodSet) -> FieldPath {
 }
 
 /// The flavors that the workload may get only by an exception.
-fn note_waived(case: &Case<'_>, policy: &Policy, catalogue: &Catalogue, report: &mut Report) {
+fn note_waived(
+    context: &EvalContext<'_>,
+    policy: &Policy,
+    catalogue: &Catalogue,
+    results: &mut RuleResults,
+) {
+    if context.exceptions.is_empty() {
+        return;
+    }
     let mut noted = Vec::new();
-    for supply in case.route.supplies().iter().filter(|_| !case.exceptions.is_empty()) {
-        let placement = &supply.set.placement;
-        for flavor in supply
-            .eligible
-            .iter()
-            .filter(|flavor| case.objection(policy, flavor, placement).is_none())
-        {
-            let code = objections(policy, flavor, placement, catalogue)
-                .next()
-                .filter(|_| !noted.contains(&&flavor.name));
-            if let Some((code, exception)) =
-                code.and_then(|code| Some((code, case.flavor_waiver(code, flavor)?)))
+    for supply in context.route.supplies() {
+        for flavor in &supply.eligible {
+            if let FlavorAccess::Waived(code, exception) =
+                context.access(policy, flavor, &supply.set.placement)
+                && !noted.contains(&&flavor.name)
             {
-                let problem = format!(
-                    "may get flavor {}, which the policy does not allow.",
-                    describe(flavor, code, catalogue)
-                );
-                report.add(code, placed_by(supply.set), problem, "").waived_by(exception);
+                let flavor_name = describe(flavor, code, catalogue);
+                let problem =
+                    format!("may get flavor {flavor_name}, which the policy does not allow.");
+                results.add(code, placed_by(supply.set), problem, "").waived_by(exception);
                 noted.push(&flavor.name);
             }
         }
@@ -79,15 +80,15 @@ fn note_waived(case: &Case<'_>, policy: &Policy, catalogue: &Catalogue, report: 
 
 /// Judges selectors and affinity with no cluster facts. Returns the pod sets that it refuses.
 fn judge_named_models(
-    case: &Case<'_>,
+    context: &EvalContext<'_>,
     policy: &Policy,
     catalogue: &Catalogue,
-    report: &mut Report,
+    results: &mut RuleResults,
 ) -> Vec<usize> {
     if policy.models().is_empty() {
         return Vec::new();
     }
-    let sets = case.workload.pod_sets.iter().enumerate().filter(|(_, set)| set.is_accelerated());
+    let sets = context.workload.pod_sets.iter().enumerate().filter(|(_, set)| set.is_accelerated());
     let mistakes = grouped(sets.flat_map(|(index, set)| {
         let named = named_models(&set.placement, catalogue).into_iter();
         named
@@ -103,7 +104,7 @@ fn judge_named_models(
         };
         let problem = format!("asks for the model {}.{}", quoted(model), elsewhere(places.len()));
         let fix = format!("Use {}.", joined(policy.models(), "or"));
-        report.add(Code::DisallowedGpuModel, field, problem, fix).about([*model]);
+        results.add(Code::DisallowedGpuModel, field, problem, fix).about([*model]);
     }
     mistakes.iter().flat_map(|(_, places)| places).map(|(index, ..)| *index).collect()
 }
@@ -118,18 +119,18 @@ struct Fault {
 }
 
 fn fault(
-    case: &Case<'_>,
+    context: &EvalContext<'_>,
     policy: &Policy,
     supply: &Supply<'_>,
     catalogue: &Catalogue,
 ) -> Option<Fault> {
     let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
-    if case.as_if_mutated {
-        placement.to_mut().require(&steer(&[supply], &[policy], case));
+    if context.as_if_mutated {
+        placement.to_mut().require(&steer(&[supply], &[policy], context));
     }
-    let objection = |flavor: &Flavor| case.objection(policy, flavor, &placement);
+    let objection = |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
     let eligible =
-        supply.eligible.iter().filter(|flavor| !case.as_if_mutated || placement.suits(flavor));
+        supply.eligible.iter().filter(|flavor| !context.as_if_mutated || placement.suits(flavor));
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
         eligible.partition(|f| objection(f).is_none());
     if forbidden.is_empty() && !allowed.is_empty() {
@@ -142,7 +143,8 @@ fn fault(
         .min()
         .unwrap_or(Code::DisallowedFlavor);
     let names = joined(forbidden.iter().map(|flavor| describe(flavor, code, catalogue)), "or");
-    let queue = case.queue.map_or("its queue".to_owned(), |name| format!("queue {}", quoted(name)));
+    let queue =
+        context.queue.map_or("its queue".to_owned(), |name| format!("queue {}", quoted(name)));
     let problem = match (forbidden.is_empty(), allowed.is_empty()) {
         (true, _) if supply.offered.is_empty() => {
             format!("asks for {}, which {queue} does not supply.", supply.resource)

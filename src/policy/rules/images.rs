@@ -1,20 +1,20 @@
 //! Where images come from, and whether they are pinned.
 
-use super::{Report, elsewhere, grouped};
+use super::{RuleResults, elsewhere, grouped};
 use crate::model::image::Image;
 use crate::model::prose::{joined, quoted};
-use crate::policy::case::Case;
 use crate::policy::compile::Policy;
+use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 
-pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
+pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let needs_digest = policy.spec.require_image_digest == Some(true);
     if policy.registries.is_empty() && !needs_digest {
         return;
     }
-    // Keyed by the mistake, so that ten containers that share one are one finding.
+    // Keyed by the error, so that ten containers that share one are one finding.
     let mut mistakes = Vec::new();
-    for used in case.workload.images() {
+    for used in context.workload.images() {
         match Image::parse(&used.image) {
             Err(cause) => mistakes.push(((Code::InvalidImage, cause.to_owned()), used)),
             Ok(image) => {
@@ -44,7 +44,7 @@ pub fn judge(case: &Case<'_>, policy: &Policy, report: &mut Report) {
             ),
         };
         let problem = format!("{} {problem}{}", quoted(&first.image), elsewhere(uses.len()));
-        report
+        results
             .add(code, first.field.clone(), problem, fix)
             .about(uses.iter().map(|used| &used.image));
     }

@@ -10,34 +10,35 @@ mod quotas;
 
 use std::collections::HashSet;
 
-use super::case::Case;
 use super::compile::Policy;
+use super::context::EvalContext;
 use super::exception::Exception;
 use super::finding::Code;
+use super::grouping::grouped;
 use crate::model::facts::Need;
 use crate::model::field::Malformed;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 
-pub fn apply(case: &Case<'_>, policy: &Policy, report: &mut Report) {
-    labels::judge(case, policy, report);
-    images::judge(case, policy, report);
-    hardware::judge(case, policy, report);
-    if !case.is_at_check() {
-        queue::judge(case, policy, report);
+pub fn apply(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+    labels::judge(context, policy, results);
+    images::judge(context, policy, results);
+    hardware::judge(context, policy, results);
+    if !context.is_at_check() {
+        queue::judge(context, policy, results);
     }
-    ceilings::judge(case, policy, report);
-    quotas::judge(case, policy, report);
-    waive(case, report);
+    ceilings::judge(context, policy, results);
+    quotas::judge(context, policy, results);
+    waive(context, results);
 }
 
 /// A violation is waived only if all that it is about is.
-fn waive(case: &Case<'_>, report: &mut Report) {
-    for violation in report.violations.iter_mut().filter(|violation| violation.waiver.is_none()) {
+fn waive(context: &EvalContext<'_>, results: &mut RuleResults) {
+    for violation in results.violations.iter_mut().filter(|violation| violation.waiver.is_none()) {
         let mut each =
-            violation.values.iter().map(|value| case.waiver(violation.code, Some(value)));
+            violation.values.iter().map(|value| context.waiver(violation.code, Some(value)));
         let by_values = each.next().flatten().filter(|_| each.all(|waiver| waiver.is_some()));
-        if let Some(exception) = by_values.or_else(|| case.waiver(violation.code, None)) {
+        if let Some(exception) = by_values.or_else(|| context.waiver(violation.code, None)) {
             violation.waived_by(exception);
         }
     }
@@ -100,13 +101,13 @@ pub struct Gap {
 }
 
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct RuleResults {
     pub violations: Vec<Violation>,
     pub gaps: Vec<Gap>,
     pub team: Option<String>,
 }
 
-impl Report {
+impl RuleResults {
     pub fn add(
         &mut self,
         code: Code,
@@ -134,13 +135,13 @@ impl Report {
         self.gaps.push_mut(Gap { rule, needs, need, is_binding: true, is_listed: true })
     }
 
-    pub fn malformed_policy(&mut self, mistake: &Malformed) {
-        let problem = format!("cannot be judged, because the policy's {mistake}.");
+    pub fn malformed_policy(&mut self, error: &Malformed) {
+        let problem = format!("cannot be judged, because the policy's {error}.");
         let fix = "Ask an administrator to mend the policy.";
         self.add(Code::MalformedPolicy, FieldPath::of("metadata"), problem, fix).is_blanket = true;
     }
 
-    /// Whether this report, on an object before its update, already holds all of `violation`.
+    /// Whether this results, on an object before its update, already holds all of `violation`.
     pub fn excuses(&self, violation: &Violation) -> bool {
         let alike = || {
             self.violations.iter().filter(|old| {
@@ -163,20 +164,4 @@ fn elsewhere(places: usize) -> String {
             crate::model::prose::counted(places - 1, "more place")
         ),
     }
-}
-
-/// Groups items by key, keeping the order in which each key first appears.
-pub(super) fn grouped<K: Ord + Clone, T>(
-    items: impl IntoIterator<Item = (K, T)>,
-) -> Vec<(K, Vec<T>)> {
-    let mut places = std::collections::BTreeMap::new();
-    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
-    for (key, item) in items {
-        let place = *places.entry(key.clone()).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some((_, group)) => group.push(item),
-            None => groups.push((key, vec![item])),
-        }
-    }
-    groups
 }

@@ -10,7 +10,7 @@ use crate::api::POLICIES;
 use crate::cluster::reader::ClusterReader;
 use crate::manifest::{self, Document, ManifestError, load};
 use crate::policy::settings::Settings;
-use crate::policy::snapshot::{Snapshot, Source};
+use crate::policy::snapshot::{FactSource, Snapshot};
 
 pub struct CheckFiles {
     inputs: Vec<Document>,
@@ -37,7 +37,7 @@ impl CheckFiles {
     /// Checks the files by the rules under `--policy` or, without it, by the rules among them.
     /// `namespace` is for the objects that name none.
     pub fn check_offline(mut self, settings: Settings, namespace: &str) -> CheckReport {
-        let mut snapshot = Snapshot::new(Source::Files, Arc::new(settings));
+        let mut snapshot = Snapshot::new(FactSource::Files, Arc::new(settings));
         if self.rules.is_some() {
             self.add_separate_rules(&mut snapshot, namespace);
         } else {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Number, Value};
 
 use crate::cluster::now;
+use crate::limits::at_apply;
 use crate::manifest::{Document, ManifestError, load};
 use crate::model::facts::Need;
 use crate::model::field::{Malformed, Read};
@@ -18,8 +19,8 @@ use crate::model::prose::quoted;
 use crate::model::workload::Workload;
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, Finding, Skipped};
-use crate::policy::snapshot::{Snapshot, Source};
-use crate::views::admission::{self, CostEstimate};
+use crate::policy::snapshot::{FactSource, Snapshot};
+use crate::views::estimate::CostEstimate;
 
 /// The JSON form is the output of `check -o json`, and must stay stable.
 #[derive(Default, Serialize)]
@@ -123,7 +124,7 @@ impl CheckReport {
         let mut report = Self::default();
         // Policies among the checked files are validated, even when they are not the ones in use.
         for document in documents.chunks(1) {
-            let mut scratch = Snapshot::new(Source::Files, Arc::clone(&snapshot.settings));
+            let mut scratch = Snapshot::new(FactSource::Files, Arc::clone(&snapshot.settings));
             load::add_rules(&mut scratch, document, &mut report.errors);
         }
         for document in documents {
@@ -219,7 +220,7 @@ fn check(
     })?;
     let workload = read(&Json::of(&value))?;
     let submission = Submission { workload: &workload, ..submission };
-    let verdict = engine::validate(snapshot, &submission);
+    let verdict = at_apply::validate(snapshot, &submission);
     needs.extend(workload.needs().chain(&verdict.needs).cloned());
     let demand = engine::demand(snapshot, &submission);
     let locate = |finding: Finding| LocatedFinding {
@@ -230,7 +231,7 @@ fn check(
     Ok(Some(CheckResult {
         allowed: verdict.is_allowed(),
         gpus: workload.gpus().number(),
-        estimate: admission::estimate_cost(&demand, &workload, &snapshot.settings.currency),
+        estimate: CostEstimate::of(&demand, &workload, &snapshot.settings.currency),
         queue: workload.queue().map(str::to_owned),
         policies: verdict.policies,
         findings: verdict.findings.into_iter().map(locate).collect(),

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::client::NamespacedClient;
-use crate::evidence::entry::Entry;
-use crate::evidence::signing::PublicKey;
+use crate::evidence::format1::Entry;
+use crate::evidence::format1::PublicKey;
 use crate::evidence::verify::Breach;
 use crate::manifest;
 use crate::views::installation;

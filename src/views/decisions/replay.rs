@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::export::JournalExport;
 use super::summary::DecisionSummary;
-use crate::evidence::entry::Body;
-use crate::evidence::replay::Replayer;
-use crate::ledger::decision::Decision;
+use crate::evidence::format1::{Body, StoredAs};
+use crate::evidence::replay::{MissingPolicy, Replayer};
 use crate::policy::compile::Policy;
+use crate::reconcile::decision::Decision;
 
 /// The JSON form is the output of `evidence replay -o json`, and must stay stable.
 #[derive(Default, Serialize)]
@@ -41,18 +41,18 @@ pub fn replay(
     let mut report = ReplayReport::default();
     export.for_each_entry(|entry, _| {
         match &entry.body {
-            Body::Policy { digest, spec } => replayer.learn(digest.clone(), spec.clone()),
+            Body::Policy { digest, spec } => replayer.add_policy(digest.clone(), spec.clone()),
             Body::Decision(evidence) => {
-                let replayed = replayer.decide(&evidence.inputs).map_err(|digest| {
-                    anyhow!(
-                        "entry {} needs policy {digest}, which no entry before it holds",
-                        entry.seq
-                    )
-                })?;
+                let replayed =
+                    replayer.decide(&evidence.inputs).map_err(|MissingPolicy(digest)| {
+                        anyhow!(
+                            "entry {} needs policy {digest}, which no entry before it holds",
+                            entry.seq
+                        )
+                    })?;
                 report.decisions += 1;
-                if replayed.outcome != evidence.decision.outcome
-                    || replayed.code != evidence.decision.code
-                {
+                let recorded = Decision::from_stored(evidence.decision.clone());
+                if replayed.outcome != recorded.outcome || replayed.code != recorded.code {
                     let recorded = DecisionSummary::of(&entry, evidence);
                     report.changed.push(ChangedDecision { recorded, replayed });
                 }

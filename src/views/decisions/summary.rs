@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::export::JournalExport;
-use crate::evidence::entry::{Body, Entry, Evidence};
-use crate::ledger::decision::Decision;
+use crate::evidence::format1::{Body, Entry, Evidence, StoredAs};
 use crate::model::prose::quoted;
 use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::reconcile::decision::Decision;
 use crate::views::filter::ViewFilter;
 use crate::views::job_ref::JobRef;
 
@@ -74,7 +75,7 @@ impl EnvelopeFields {
 impl DecisionSummary {
     pub(super) fn of(entry: &Entry, evidence: &Evidence) -> Self {
         let envelope = EnvelopeFields::of(evidence);
-        let workload = &evidence.inputs.inputs.workload;
+        let workload = Workload::from_stored(evidence.inputs.workload.clone());
         Self {
             id: envelope.trace_id,
             seq: entry.seq,
@@ -84,7 +85,7 @@ impl DecisionSummary {
             workload: envelope.details.workload,
             team: envelope.details.team,
             gpus: workload.gpus_per_group().number(),
-            decision: evidence.decision.clone(),
+            decision: Decision::from_stored(evidence.decision.clone()),
         }
     }
 

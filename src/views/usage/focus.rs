@@ -2,14 +2,22 @@
 
 use super::spreadsheet;
 use super::view::UsageView;
-use crate::ledger::report::{By, Totals};
+use crate::ledger::report::{GroupBy, Totals};
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::Period;
 use crate::views::job_ref::JobRef;
 
 /// What a report must be grouped by for [`to_focus_csv`].
-pub const FOCUS_GROUPS: [By; 8] =
-    [By::Day, By::Namespace, By::Workload, By::Team, By::User, By::Flavor, By::Price, By::Labels];
+pub const FOCUS_GROUPS: [GroupBy; 8] = [
+    GroupBy::Day,
+    GroupBy::Namespace,
+    GroupBy::Workload,
+    GroupBy::Team,
+    GroupBy::User,
+    GroupBy::Flavor,
+    GroupBy::Price,
+    GroupBy::Labels,
+];
 
 pub fn to_focus_csv(usage: &UsageView, provider: &str) -> anyhow::Result<String> {
     let header = columns(&[], &Totals::default(), usage, provider)

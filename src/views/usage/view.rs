@@ -6,11 +6,11 @@ use serde::{Serialize, Serializer};
 
 use super::spreadsheet;
 use crate::cluster::client::NamespacedClient;
-use crate::ledger::report::{By, Report, Totals};
+use crate::ledger::report::{GroupBy, Totals, UsageReport};
+use crate::model::account::Account;
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::{Window, Zone};
 use crate::model::time::Time;
-use crate::policy::assess::Account;
 use crate::policy::budget::Budget;
 use crate::views::filter::ViewFilter;
 use crate::views::installation;
@@ -24,7 +24,7 @@ const FIGURE_NAMES: [&str; 5] =
 
 /// Which usage to add up, and how to group it.
 pub struct UsageQuery<'a> {
-    pub by: &'a [By],
+    pub by: &'a [GroupBy],
     pub window: Window,
     pub zone: Zone,
     /// Only its namespace and its team are used.
@@ -35,7 +35,7 @@ pub struct UsageQuery<'a> {
 
 /// It serialises as the output of `usage -o json`, which must stay stable.
 pub struct UsageView {
-    pub(in crate::views) report: Report,
+    pub(in crate::views) report: UsageReport,
     pub currency: String,
 }
 
@@ -72,10 +72,10 @@ impl UsageView {
             query.budget.is_none_or(|budget| budget.covers(account))
                 && query
                     .filter
-                    .includes_owner(&account.holder.namespace, account.holder.team.as_deref())
+                    .includes_owner(&account.consumer.namespace, account.consumer.team.as_deref())
         };
         installation::read_journal(cluster, async |journal| {
-            let mut report = Report::new(query.by.to_vec(), query.window, query.zone.clone());
+            let mut report = UsageReport::new(query.by.to_vec(), query.window, query.zone.clone());
             if let Some(budget) = query.budget {
                 report.flavors.clone_from(&budget.spec.scope.flavors);
             }
@@ -108,10 +108,10 @@ impl UsageView {
     }
 
     /// The labels that it is grouped by although no run has them.
-    pub fn unrecorded_labels(&self) -> Vec<&By> {
+    pub fn unrecorded_labels(&self) -> Vec<&GroupBy> {
         let lines = &self.report.lines;
-        let is_unrecorded = |(index, by): &(usize, &By)| {
-            matches!(by, By::Label(_))
+        let is_unrecorded = |(index, by): &(usize, &GroupBy)| {
+            matches!(by, GroupBy::Label(_))
                 && !lines.is_empty()
                 && lines.keys().all(|key| key.get(*index) == Some(&None))
         };
@@ -119,7 +119,7 @@ impl UsageView {
     }
 
     pub fn to_csv(&self) -> anyhow::Result<String> {
-        let mut header: Vec<String> = self.report.by.iter().map(By::to_string).collect();
+        let mut header: Vec<String> = self.report.by.iter().map(GroupBy::to_string).collect();
         header.extend(FIGURE_NAMES.into_iter().chain(["runs", "currency"]).map(str::to_owned));
         let records = self.report.lines.iter().map(|(key, totals)| {
             let names =

@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::context::JobContext;
-use crate::ledger::note::Note;
 use crate::model::keys;
 use crate::model::prose::shell_word;
 use crate::model::time::Time;
 use crate::policy::finding::Code;
+use crate::reconcile::annotation::DecisionAnnotation;
 use crate::views::objects::ParsedWorkload;
 use crate::views::progress::{JobState, Layer, StageStatus};
 
@@ -44,9 +44,11 @@ pub fn advise(
         (None, _) => kubectl(context, &["describe", &job]),
     };
     match (status.state, status.layer) {
-        (JobState::Held, _) => {
-            held(context, workload.and_then(|workload| Note::on(&workload.model)), now)
-        }
+        (JobState::Held, _) => held(
+            context,
+            workload.and_then(|workload| DecisionAnnotation::on(&workload.model)),
+            now,
+        ),
         (JobState::Queued, _) => queued(context),
         (JobState::Rejected, layer) => advice(
             if layer == Layer::Policy {
@@ -58,7 +60,7 @@ pub fn advise(
             &delete,
         ),
         (JobState::TimedOut, _) => advice(
-            "Kueue has stopped it at the end of its run time.",
+            "It was stopped at the end of its run time.",
             "This is final. Submit the job again with a longer run time in the annotation \
              gpugate.dev/estimated-hours.",
             &delete,
@@ -174,7 +176,7 @@ fn queued(context: &JobContext) -> Advice {
     }
 }
 
-fn held(context: &JobContext, annotation: Option<Note>, now: Time) -> Advice {
+fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time) -> Advice {
     match annotation.as_ref().and_then(|annotation| annotation.decision.code) {
         Some(Code::BudgetExhausted) => {
             let changes = match annotation

@@ -8,14 +8,14 @@ use serde_json::Value;
 
 use super::kinds::{find_resource, intermediate_kinds};
 use crate::api::builtin::{CoreEvent, InvolvedObject, Pod};
-use crate::api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, PendingWorkloads};
+use crate::api::kueue::{
+    AdmissionCheck, ClusterQueue, LocalQueue, PendingWorkloads, ResourceFlavor,
+};
 use crate::api::meta::{Conditions, Metadata, MetadataOnly, decode};
 use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::reader::ClusterReader;
-use crate::model::facts::{Fact, FactKind, Flavor};
-use crate::model::field::Field;
-use crate::model::json::Json;
+use crate::model::facts::{FactKind, Flavor};
 use crate::model::keys;
 use crate::views::objects::{self, ParsedWorkload};
 use crate::views::pods::PodSummary;
@@ -234,11 +234,9 @@ impl JobContext {
             get_visible(reader, FactKind::ClusterQueue, &local.spec.cluster_queue).await?;
         let Some(cluster_queue) = &self.cluster_queue else { return Ok(()) };
         for flavor in cluster_queue.flavors() {
-            let object: Option<Value> =
+            let flavor: Option<ResourceFlavor> =
                 get_visible(reader, FactKind::ResourceFlavor, &flavor.name).await?;
-            self.flavors.extend(
-                object.and_then(|object| Flavor::read(&Field::root(&Json::of(&object))).ok()),
-            );
+            self.flavors.extend(flavor.as_ref().map(ResourceFlavor::to_model));
         }
         for check in cluster_queue.checks() {
             self.checks.extend(get_visible(reader, FactKind::AdmissionCheck, &check.name).await?);

@@ -211,6 +211,7 @@ fn admission_from_events(events: &[CoreEvent]) -> Option<StageStatus> {
     let state = match latest.reason.as_str() {
         "Held" => JobState::Held,
         "Rejected" => JobState::Rejected,
+        "RunTimeExceeded" => JobState::TimedOut,
         _ => return None,
     };
     Some(StageStatus::new(state, Layer::Policy, Some(describe_event(latest))))

@@ -3,11 +3,10 @@
 use serde::Serialize;
 
 use super::context::JobContext;
-use crate::ledger::note::Note;
 use crate::model::catalogue::Catalogue;
 use crate::model::pod::PodSet;
 use crate::policy::caps::Scope;
-use crate::views::admission;
+use crate::reconcile::annotation::DecisionAnnotation;
 use crate::views::objects::ParsedWorkload;
 use crate::views::quota::{self, FlavorQuota};
 
@@ -68,7 +67,7 @@ pub fn of(
 
 /// The cap or budget that the Workload reached, with the figures that its decision recorded.
 fn recorded_limit(workload: &ParsedWorkload) -> Option<RequestedResource> {
-    let decision = Note::on(&workload.model)?.decision;
+    let decision = DecisionAnnotation::on(&workload.model)?.decision;
     let (code, figures) = (decision.code?, decision.figures?);
     let limit_name = match Scope::ALL.iter().find(|scope| scope.over() == code) {
         Some(scope) => format!("the {scope}'s cap"),
@@ -84,7 +83,7 @@ fn recorded_limit(workload: &ParsedWorkload) -> Option<RequestedResource> {
     })
 }
 
-/// The quotas for this resource on flavors that the pod set could get. A flavor that the caller
+/// The quotas for this resource on flavors that Kueue could assign to the pod set. A flavor that the caller
 /// cannot read is kept.
 fn usable_quotas<'a>(
     quotas: &'a [FlavorQuota],
@@ -94,7 +93,7 @@ fn usable_quotas<'a>(
 ) -> Vec<&'a FlavorQuota> {
     let is_usable = |quota: &&FlavorQuota| {
         let flavor = context.flavors.iter().find(|flavor| flavor.name == quota.flavor);
-        flavor.is_none_or(|flavor| admission::pod_set_may_use_flavor(set, flavor))
+        flavor.is_none_or(|flavor| set.placement.suits(flavor))
     };
     quotas.iter().filter(|quota| quota.resource == resource).filter(is_usable).collect()
 }

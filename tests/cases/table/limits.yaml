@@ -70,6 +70,18 @@
   findings: [Deny over_budget]
   says: ["costs at least 25.00 USD, and the most is 7.00."]
 
+- name: a cost ceiling leaves out a cheap flavor that another policy forbids, as a budget does
+  kinds: *jobs
+  policies: {ceiling: *cost, flavors: {allowedFlavors: [a100]}}
+  findings: [Deny over_budget]
+  says: ["costs at least 25.00 USD, and the most is 7.00."]
+
+- name: a forbidden flavor is priced at its own price, as a budget prices it
+  kinds: *jobs
+  policy: {maxCostPerWorkload: "7.00", runTime: {default: 10h}, queue: {default: hopper}, allowedFlavors: [a100]}
+  findings: [Deny disallowed_flavor, Deny over_budget]
+  says: ["costs at least 60.00 USD, and the most is 7.00."]
+
 - name: a cost ceiling with no price
   kinds: *jobs
   policy: *cost

@@ -1,0 +1,38 @@
+//! The checkpoint: the ledger's state, and where older evidence and usage are.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::head::Blob;
+use super::ledger::LedgerState;
+use crate::model::time::Time;
+
+/// Everything that a reader needs besides the segments that were appended after it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub time: Time,
+    #[serde(rename = "book")]
+    pub ledger: LedgerState,
+    /// The digests of the policies in the newest archive. Each archive holds every policy that its
+    /// decisions need, so older archives can expire.
+    pub policies: BTreeSet<String>,
+    pub archives: Vec<BlobRef>,
+    pub usage: Vec<BlobRef>,
+}
+
+/// Where an evidence archive or a usage block is stored, and what it covers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BlobRef {
+    pub blob: Blob,
+    /// The number of entries or usage records in the blob.
+    pub count: u64,
+    /// The start of the time that they cover.
+    pub from: Time,
+    pub to: Time,
+    /// When the first of them was added.
+    pub opened: Time,
+    /// A full blob is never rewritten. The next compaction starts a new one.
+    pub is_full: bool,
+}

@@ -1,0 +1,205 @@
+//! The ledger's events and its state. The working types in `ledger` say what each field means.
+
+use std::collections::BTreeMap;
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+
+use super::convert::{StoredAs, map_struct};
+use crate::ledger::{event, grants, run, state};
+use crate::model::account;
+use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
+use crate::model::money::Money;
+use crate::model::time::Time;
+use crate::policy::budget;
+
+/// The GPUs in use, which are kept beside the head while an elastic job runs.
+pub type GpusInUse = Vec<(Consumer, Gpus)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum LedgerEvent {
+    Reserve { run: Box<Run> },
+    Begin { uid: String, at: Time },
+    Resize { uid: String, at: Time, shares: Vec<Allocation> },
+    End { uid: String, at: Time, is_estimated: bool, may_return: bool },
+    Terms { budget: String, terms: GrantHistory },
+}
+
+impl StoredAs<LedgerEvent> for event::LedgerEvent {
+    fn to_stored(&self) -> LedgerEvent {
+        match self {
+            Self::Reserve { run } => LedgerEvent::Reserve { run: Box::new(run.to_stored()) },
+            Self::Begin { uid, at } => LedgerEvent::Begin { uid: uid.clone(), at: *at },
+            Self::Resize { uid, at, allocations } => {
+                LedgerEvent::Resize { uid: uid.clone(), at: *at, shares: allocations.to_stored() }
+            }
+            Self::End { uid, at, is_estimated, may_return } => LedgerEvent::End {
+                uid: uid.clone(),
+                at: *at,
+                is_estimated: *is_estimated,
+                may_return: *may_return,
+            },
+            Self::SetGrants { budget, history } => {
+                LedgerEvent::Terms { budget: budget.clone(), terms: history.to_stored() }
+            }
+        }
+    }
+
+    fn from_stored(stored: LedgerEvent) -> Self {
+        match stored {
+            LedgerEvent::Reserve { run } => {
+                Self::Reserve { run: Box::new(StoredAs::from_stored(*run)) }
+            }
+            LedgerEvent::Begin { uid, at } => Self::Begin { uid, at },
+            LedgerEvent::Resize { uid, at, shares } => {
+                Self::Resize { uid, at, allocations: StoredAs::from_stored(shares) }
+            }
+            LedgerEvent::End { uid, at, is_estimated, may_return } => {
+                Self::End { uid, at, is_estimated, may_return }
+            }
+            LedgerEvent::Terms { budget, terms } => {
+                Self::SetGrants { budget, history: StoredAs::from_stored(terms) }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LedgerState {
+    open: BTreeMap<String, Run>,
+    has_run: BTreeMap<String, Time>,
+    vacancies: BTreeMap<String, Vec<(Time, Gpus)>>,
+    terms: BTreeMap<String, GrantHistory>,
+}
+
+map_struct!(
+    LedgerState,
+    state::LedgerState {
+        open: open_runs,
+        has_run: started_jobs,
+        vacancies: lost_replicas,
+        terms: grants,
+    }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    decision: String,
+    uid: String,
+    workload: String,
+    owner_uid: String,
+    owner: String,
+    account: Account,
+    shares: Vec<Allocation>,
+    allowed: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run_time: Option<Seconds>,
+    is_bound: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    is_service: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    is_elastic: bool,
+    ran_before: Seconds,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    began: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    past: Vec<UsageInterval>,
+}
+
+map_struct!(
+    Run,
+    run::Run {
+        decision: decision_id,
+        uid: uid,
+        workload: workload,
+        owner_uid: owner_uid,
+        owner: owner,
+        account: account,
+        shares: allocations,
+        allowed: allowed_at,
+        run_time: run_time,
+        is_bound: is_time_limited,
+        is_service: is_service,
+        is_elastic: is_elastic,
+        ran_before: ran_before,
+        began: began_at,
+        past: earlier_usage,
+    }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct UsageInterval {
+    #[serde(flatten)]
+    allocation: Allocation,
+    from: Time,
+    to: Time,
+}
+
+map_struct!(UsageInterval, run::UsageInterval { allocation: allocation, from: from, to: to });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allocation {
+    flavor: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    price: Option<Money>,
+    gpus: Gpus,
+}
+
+map_struct!(Allocation, account::Allocation { flavor: flavor, price: price, gpus: gpus });
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    #[serde(flatten)]
+    consumer: Consumer,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
+}
+
+map_struct!(Account, account::Account { consumer: consumer, labels: labels });
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Consumer {
+    namespace: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    team: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
+}
+
+map_struct!(Consumer, account::Consumer { namespace: namespace, team: team, user: user });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantHistory {
+    since: Time,
+    grants: Vec<RecordedGrant>,
+}
+
+map_struct!(GrantHistory, grants::GrantHistory { since: first_seen, grants: grants });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct RecordedGrant {
+    from: Time,
+    #[serde(flatten)]
+    grant: Grant,
+}
+
+map_struct!(RecordedGrant, grants::RecordedGrant { from: first_seen, grant: grant });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Grant {
+    name: String,
+    milli_gpu_hours: u64,
+    cost: Money,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expires: Option<Time>,
+}
+
+map_struct!(
+    Grant,
+    budget::Grant { name: name, milli_gpu_hours: milli_gpu_hours, cost: cost, expires: expires }
+);

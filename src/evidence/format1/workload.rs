@@ -1,0 +1,175 @@
+//! The workload that a decision judged, with its flavors and its Namespace. The working types in
+//! `model` say what each field means.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::convert::{StoredAs, map_struct};
+use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
+use crate::model::labels::{self, Operator};
+use crate::model::path::FieldPath;
+use crate::model::{claims, facts, placement, pod, workload};
+use crate::policy::route;
+
+type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Workload {
+    kind: String,
+    namespace: String,
+    name: String,
+    metadata: FieldPath,
+    labels: Labels,
+    annotations: Labels,
+    pod_sets: Vec<PodSet>,
+    groups: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_images: Vec<ImageUse>,
+    is_service: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deadline: Option<(FieldPath, Seconds)>,
+    shared: Gpus,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unknowns: Vec<Unknown>,
+}
+
+map_struct!(Workload, workload::Workload {
+    kind: kind,
+    namespace: namespace,
+    name: name,
+    metadata: metadata,
+    labels: labels,
+    annotations: annotations,
+    pod_sets: pod_sets,
+    groups: groups,
+    other_images: other_images,
+    is_service: is_service,
+    deadline: deadline,
+    shared: shared,
+    unknowns: unknowns,
+} not_stored { controller, is_deleting, uid, created, queueing });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Unknown {
+    field: FieldPath,
+    problem: String,
+    fix: String,
+}
+
+map_struct!(Unknown, workload::Unknown {
+    field: field,
+    problem: problem,
+    fix: fix,
+} not_stored { need, is_awaited });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PodSet {
+    name: String,
+    count: u64,
+    template: FieldPath,
+    labels: Labels,
+    accelerators: BTreeMap<String, Gpus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    claims: Vec<Claim>,
+    images: Vec<ImageUse>,
+    placement: Placement,
+    gpus: Gpus,
+}
+
+map_struct!(PodSet, pod::PodSet {
+    name: name,
+    count: count,
+    template: template,
+    labels: labels,
+    accelerators: accelerators,
+    claims: claims,
+    images: images,
+    placement: placement,
+    gpus: gpus,
+} not_stored { layout });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    field: FieldPath,
+    name: String,
+    is_shared: bool,
+}
+
+map_struct!(Claim, claims::Claim { field: field, name: name, is_shared: is_shared });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct ImageUse {
+    field: FieldPath,
+    image: String,
+}
+
+map_struct!(ImageUse, pod::ImageUse { field: field, image: image });
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Placement {
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    selector: Labels,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    terms: Vec<Vec<Requirement>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tolerations: Vec<Toleration>,
+}
+
+map_struct!(
+    Placement,
+    placement::Placement { selector: selector, terms: terms, tolerations: tolerations }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Requirement {
+    key: String,
+    operator: Operator,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    values: Vec<String>,
+}
+
+map_struct!(Requirement, labels::Requirement { key: key, operator: operator, values: values });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Toleration {
+    key: String,
+    value: Option<String>,
+    effect: String,
+}
+
+map_struct!(Toleration, placement::Toleration { key: key, value: value, effect: effect });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    set: usize,
+    resource: String,
+    flavors: Vec<Flavor>,
+}
+
+map_struct!(Offer, route::Offer { set: set, resource: resource, flavors: flavors });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Flavor {
+    name: String,
+    node_labels: Labels,
+    annotations: Labels,
+}
+
+map_struct!(Flavor, facts::Flavor {
+    name: name,
+    node_labels: node_labels,
+    annotations: annotations,
+} not_stored { taints, tolerations });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Namespace {
+    labels: Labels,
+}
+
+map_struct!(Namespace, facts::Namespace { labels: labels });

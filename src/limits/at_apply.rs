@@ -1,0 +1,238 @@
+//! The whole verdict at `kubectl apply`: the policies' rules, and what the limits will say.
+//!
+//! Nothing is charged here, and the figures are a moment old. So a misfit is only a warning, with two
+//! exceptions. Work that can never fit is refused. So is an elastic scale-up, because the check could
+//! hold that only by stopping the whole job.
+
+use super::Limits;
+use super::budget::fit::BudgetFit;
+use super::caps::CapFit;
+use super::fit::{Provisional, Request, WorkAhead};
+use super::limit::{FitStatus, LimitId};
+use crate::model::amount::{Amount, Measure};
+use crate::model::balance::Balance;
+use crate::model::path::FieldPath;
+use crate::model::prose::quoted;
+use crate::policy::budget::Budget;
+use crate::policy::budget::spec::OnExhausted;
+use crate::policy::demand::Demand;
+use crate::policy::engine::{self, Submission};
+use crate::policy::finding::{Action, BUDGET_PREFIX, Code, Finding, Verdict};
+use crate::policy::pricing;
+use crate::policy::snapshot::Snapshot;
+
+/// Returns whether [`validate`] needs the snapshot to have the GPUs in use, as it does for an
+/// elastic scale-up under a cap.
+pub fn needs_gpus_in_use(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
+    submission.is_elastic_growth()
+        && !submission.is_exempt(snapshot)
+        && snapshot
+            .matching(&submission.workload.namespace, true)
+            .any(|(policy, _)| policy.has_caps())
+}
+
+/// Returns whether to let the object in, with every finding.
+pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
+    let mut verdict = engine::apply_rules(snapshot, submission);
+    let has_limits = !snapshot.budgets().is_empty() || snapshot.in_use.is_some();
+    if has_limits && submission.workload.is_accelerated() && !submission.is_exempt(snapshot) {
+        add_limit_findings(snapshot, submission, &mut verdict);
+    }
+    verdict.drop_repeated_warnings();
+    verdict
+}
+
+fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict: &mut Verdict) {
+    let (now, is_growth) = (submission.now, submission.is_elastic_growth());
+    let demand_of = |workload| {
+        let mut demand = engine::demand(snapshot, &Submission { workload, ..*submission });
+        // Until its flavors are known, a workload without a price may yet get one.
+        if !demand.estimate.has_flavors {
+            for allocation in &mut demand.estimate.allocations {
+                allocation.price.get_or_insert_default();
+            }
+        }
+        demand
+    };
+    let (demand, old_demand) = (demand_of(submission.workload), submission.old.map(demand_of));
+
+    let limits = Limits::from_published(snapshot, &demand.account, now);
+    let (mut caps, mut running_on) = (Vec::new(), &[][..]);
+    if is_growth && let Some(old_demand) = &old_demand {
+        running_on = old_demand.allocations();
+        if snapshot.in_use.is_some() {
+            caps = limits.caps_for(&demand.account.consumer);
+        }
+    }
+    // A status says how much work a budget holds, but not its order, so all of it counts as ahead.
+    let waits_for = |limit: &LimitId| match limit {
+        LimitId::Budget(name) => {
+            snapshot.balances.get(name).is_some_and(|balance| balance.held > 0)
+        }
+        LimitId::Cap(_) => false,
+    };
+    let request = Request { demand: &demand, caps: &caps, running_on, start: now };
+    let fit = limits
+        .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &waits_for });
+
+    for cap in &fit.caps {
+        // The quota rule has already refused a workload that is larger than the whole cap.
+        if cap.status() == FitStatus::Short
+            && demand.gpus() <= cap.cap.limit
+            && let Some(policy) = snapshot.policy(&cap.cap.id.policy)
+        {
+            let finding = cap_is_full(cap).finding(policy.name.clone(), policy.action());
+            verdict.add(finding, policy.spec.help_url.as_ref());
+        }
+    }
+
+    for budget in snapshot.budgets_for(&demand.account) {
+        let size =
+            |demand: &Demand| budget.rate(demand.allocations()).times(demand.reserved_time().0);
+        let added = size(&demand) - old_demand.as_ref().map(size).unwrap_or_default();
+        if added == Amount::ZERO {
+            continue;
+        }
+        let budget_fit = fit.budgets.iter().find(|fit| fit.budget == budget.name);
+        let problem = match (budget_fit, snapshot.current_balance(budget, now)) {
+            (None, _) if now >= budget.start => budget.errors.first().map(invalid_budget),
+            (None, _) => None,
+            (Some(fit), _) if fit.status == FitStatus::Unpriced => Some(unpriced(fit)),
+            // A cost is no ground for a refusal while the price is only a default.
+            (Some(fit), _)
+                if fit.status == FitStatus::Never
+                    && (fit.measure == Measure::Hours || demand.estimate.has_flavors) =>
+            {
+                Some(never_fits(fit))
+            }
+            (Some(_), None) => None,
+            (Some(fit), Some(balance)) if fit.status == FitStatus::Fits => {
+                passes_threshold(budget, fit, balance, &snapshot.settings.currency)
+            }
+            (Some(fit), Some(balance)) => Some(exhausted(fit, balance, submission)),
+        };
+        let Some(problem) = problem else { continue };
+        let refuses = match problem.code {
+            Code::BudgetThreshold => false,
+            Code::BudgetExhausted => is_growth,
+            _ => true,
+        };
+        let action = if refuses && budget.binds() { Action::Deny } else { Action::Warn };
+        verdict.findings.push(problem.finding(format!("{BUDGET_PREFIX}{}", budget.name), action));
+    }
+}
+
+/// What a limit has to say about a workload.
+struct Problem {
+    code: Code,
+    /// The rest of a sentence that starts with the field `spec`.
+    text: String,
+    fix: String,
+}
+
+impl Problem {
+    fn finding(self, policy: String, action: Action) -> Finding {
+        let field = FieldPath::of("spec");
+        let message = format!("{field} {}", self.text);
+        Finding { code: self.code, action, policy, field, message, fix: self.fix, exception: None }
+    }
+}
+
+fn cap_is_full(fit: &CapFit) -> Problem {
+    let CapFit { cap, used, asked, .. } = fit;
+    Problem {
+        code: cap.id.scope.over(),
+        text: format!(
+            "adds {}, and {} has no room: used {used}, asked {asked}, limit {}.",
+            asked.counted(),
+            cap.id,
+            cap.limit
+        ),
+        fix: "Scale up when there is room.".to_owned(),
+    }
+}
+
+fn invalid_budget(error: &impl std::fmt::Display) -> Problem {
+    Problem {
+        code: Code::MalformedPolicy,
+        text: format!("cannot be judged, because the budget's {error}."),
+        fix: "Ask an administrator to fix it.".to_owned(),
+    }
+}
+
+fn unpriced(fit: &BudgetFit) -> Problem {
+    Problem {
+        code: Code::Undecidable,
+        text: format!(
+            "cannot be charged to budget {}: its GPUs have no valid price.",
+            quoted(&fit.budget)
+        ),
+        fix: pricing::how_to_set_a_price(),
+    }
+}
+
+fn never_fits(fit: &BudgetFit) -> Problem {
+    Problem {
+        code: Code::OverBudget,
+        text: format!(
+            "would use {} {} in one period, and all of budget {} is {}.",
+            fit.measure.show(fit.asked),
+            fit.unit,
+            quoted(&fit.budget),
+            fit.measure.show(fit.limit),
+        ),
+        fix: "Use fewer GPUs or a shorter run time, or ask for a grant.".to_owned(),
+    }
+}
+
+fn exhausted(fit: &BudgetFit, balance: &Balance, submission: &Submission<'_>) -> Problem {
+    let is_later_period = fit.resets_at.is_some() && fit.resets_at != balance.resets_at();
+    let text = if is_later_period {
+        format!(
+            "would reserve {} {} in a later period, for which budget {} has {}.",
+            fit.measure.show(fit.asked_in_period),
+            fit.unit,
+            quoted(&fit.budget),
+            fit.measure.show(fit.limit),
+        )
+    } else {
+        reservation_text(fit, balance, fit.measure, &fit.unit)
+    };
+    let fix = match fit.on_exhausted {
+        OnExhausted::Warn => "It will run, and overdraw the budget.",
+        _ if submission.is_elastic_growth() => "Scale up when the budget has room.",
+        OnExhausted::Deny => "It will be rejected unless the budget has room by then.",
+        _ if balance.held > 0 => "It will wait behind other work that the budget holds.",
+        _ => "It will wait until the budget has room.",
+    };
+    Problem { code: Code::BudgetExhausted, text, fix: fix.to_owned() }
+}
+
+/// Returns a warning if the workload leaves the budget at one of its `warnAtPercent` or above.
+fn passes_threshold(
+    budget: &Budget,
+    fit: &BudgetFit,
+    balance: &Balance,
+    currency: &str,
+) -> Option<Problem> {
+    let used_after = fit.used + fit.asked_in_period;
+    budget.measures.iter().find_map(|measure| {
+        let percent = budget.threshold_reached(*measure, used_after, fit.limit)?;
+        Some(Problem {
+            code: Code::BudgetThreshold,
+            text: reservation_text(fit, balance, *measure, measure.unit(currency)),
+            fix: format!("That takes it to {percent}% or more."),
+        })
+    })
+}
+
+fn reservation_text(fit: &BudgetFit, balance: &Balance, measure: Measure, unit: &str) -> String {
+    let resets = balance.resets_at().map(|end| format!(" It resets at {end}.")).unwrap_or_default();
+    format!(
+        "would reserve {} {unit}, and budget {} has {} of {} left.{resets}",
+        measure.show(fit.asked_in_period),
+        quoted(&fit.budget),
+        measure.show(balance.remaining),
+        measure.show(balance.limit),
+    )
+}

@@ -1,0 +1,339 @@
+//! One budget's use, and the arithmetic of its base limit, carry-over and grants.
+
+use std::sync::Arc;
+
+use super::fit::BudgetFit;
+use super::slices::UsageSlices;
+use crate::ledger::grants::GrantHistory;
+use crate::ledger::run::UsageInterval;
+use crate::limits::fit::Request;
+use crate::limits::limit::FitStatus;
+use crate::model::amount::{Amount, Measure};
+use crate::model::balance::{Balance, projected_exhaustion};
+use crate::model::calendar::Window;
+use crate::model::duration::Seconds;
+use crate::model::time::Time;
+use crate::policy::budget::Budget;
+
+/// Use is cut into periods, so reservations and forecasts must end somewhere.
+pub const FURTHEST_AHEAD: Seconds = Seconds(3650 * 86_400);
+
+pub struct BudgetAccount {
+    pub budget: Arc<Budget>,
+    history: GrantHistory,
+    /// Earlier use does not affect the balance, and is not kept.
+    pub counts_from: Time,
+    /// The use of ended runs.
+    pub ended: UsageSlices,
+    /// The use of open runs, with what they still reserve.
+    pub open: UsageSlices,
+    /// The present period's limit, for an account that is made from a published balance. Such an
+    /// account has no history to work out the carry-over and the grants from.
+    published_limit: Option<Amount>,
+}
+
+/// One period's use, set against the grants first and the base limit second.
+#[derive(Clone, Copy)]
+struct PeriodUse {
+    period: Window,
+    used: Amount,
+    /// The part of `used` that grants paid for.
+    paid_by_grants: Amount,
+    /// The base limit and the carry-over.
+    allowance: Amount,
+    /// What the grants in force have left. It counts toward the present period alone.
+    left_in_grants: Amount,
+}
+
+impl PeriodUse {
+    fn limit(&self) -> Amount {
+        self.allowance + self.paid_by_grants + self.left_in_grants
+    }
+
+    /// Returns the use that neither the grants nor the allowance cover.
+    fn overdraft(&self) -> Amount {
+        self.used - self.paid_by_grants - self.allowance
+    }
+
+    /// Returns whether going from `before` to this passes the limit, or passes it by more.
+    fn overdraws(&self, before: &Self, measure: Measure) -> bool {
+        let of = |amount| measure.of(amount);
+        of(self.overdraft()) > of(before.overdraft())
+            || of(self.used) > of(self.limit()).max(of(before.used))
+    }
+}
+
+/// The present period, and each later one that has use.
+struct Periods {
+    present: PeriodUse,
+    later: Vec<PeriodUse>,
+}
+
+impl Periods {
+    fn iter(&self) -> impl Iterator<Item = &PeriodUse> {
+        std::iter::once(&self.present).chain(&self.later)
+    }
+}
+
+impl BudgetAccount {
+    /// Returns an account with no use yet.
+    pub fn new(budget: Arc<Budget>, history: GrantHistory, now: Time) -> Self {
+        Self {
+            counts_from: history.earliest_relevant_use(&budget, now),
+            budget,
+            history,
+            ended: UsageSlices::default(),
+            open: UsageSlices::default(),
+            published_limit: None,
+        }
+    }
+
+    /// Returns an account that knows only the present period's balance. What is reserved in later
+    /// periods is not published, and counts as nothing.
+    pub fn from_published(budget: Arc<Budget>, balance: Option<&Balance>, now: Time) -> Self {
+        let mut account =
+            Self::new(budget, GrantHistory { first_seen: now, grants: Vec::new() }, now);
+        if let Some(balance) = balance {
+            account.ended.add([(balance.period.start, balance.limit - balance.remaining)]);
+            account.published_limit = Some(balance.limit);
+        }
+        account
+    }
+
+    /// Returns how the request would fit beside the runs and the room that is `set_aside`.
+    pub fn fit(
+        &self,
+        request: Request<'_>,
+        set_aside: Option<&UsageSlices>,
+        currency: &str,
+    ) -> BudgetFit {
+        let (budget, now) = (&self.budget, request.start);
+        let mut slices = self.spent_and_reserved();
+        slices.add(set_aside.into_iter().flat_map(UsageSlices::iter));
+        let before = self.periods(&slices, now);
+        slices.add(self.planned_use(request));
+        let after = self.periods(&slices, now);
+
+        let (rate, length) = self.rate_and_length(request);
+        let fits = BudgetFit {
+            asked: rate.times(length.0),
+            asked_in_period: after.present.used - before.present.used,
+            ..self.figures(FitStatus::Fits, self.first_measure(), &before.present, currency)
+        };
+        if budget.lacks_price(request.demand.allocations()) {
+            return BudgetFit { status: FitStatus::Unpriced, ..fits };
+        }
+
+        // A growing workload is judged at its whole size here.
+        let in_one_period = length.min(budget.period(now).length());
+        let asked = budget.rate(request.demand.allocations()).times(in_one_period.0);
+        let limit = budget.highest_limit(now);
+        let exceeded = budget.measures.iter().find(|measure| measure.of(asked) > measure.of(limit));
+        if let Some(measure) = exceeded
+            && now >= budget.start
+        {
+            return BudgetFit {
+                asked,
+                asked_in_period: fits.asked_in_period,
+                limit,
+                resets_at: None,
+                ..self.figures(FitStatus::Never, *measure, &before.present, currency)
+            };
+        }
+
+        for after in after.iter() {
+            let before = before.iter().copied().find(|before| before.period == after.period);
+            let before = before.unwrap_or(self.unused(after.period));
+            let overdrawn = budget.measures.iter().find(|m| after.overdraws(&before, **m));
+            let Some(measure) = overdrawn.copied() else { continue };
+            let asked_in_period = after.used - before.used;
+            let is_oversize = measure.of(asked_in_period) > measure.of(after.limit());
+            let status = if is_oversize { FitStatus::Oversize } else { FitStatus::Short };
+            return BudgetFit {
+                used: before.used,
+                asked: fits.asked,
+                asked_in_period,
+                ..self.figures(status, measure, after, currency)
+            };
+        }
+        fits
+    }
+
+    /// Returns the figures of a budget of which `slices` leave nothing, or None if something is left.
+    pub fn exhausted_by(
+        &self,
+        slices: &UsageSlices,
+        currency: &str,
+        now: Time,
+    ) -> Option<BudgetFit> {
+        if now < self.budget.start {
+            return None;
+        }
+        let present = self.periods(slices, now).present;
+        let is_spent = |measure: &&Measure| measure.of(present.used) >= measure.of(present.limit());
+        let measure = self.budget.measures.iter().find(is_spent)?;
+        Some(self.figures(FitStatus::Spent, *measure, &present, currency))
+    }
+
+    /// Returns the balance. `spent` is all use up to now, without what is reserved.
+    pub fn balance(&self, spent: &UsageSlices, currency: &str, now: Time) -> Balance {
+        let (budget, present) =
+            (&self.budget, self.periods(&self.spent_and_reserved(), now).present);
+        let (spent, limit, period) =
+            (self.periods(spent, now).present.used, present.limit(), present.period);
+        let elapsed = Window { start: period.start, end: now };
+        let runs_out_at = |measure: &Measure| projected_exhaustion(*measure, limit, spent, elapsed);
+        let threshold_reached =
+            |measure: &Measure| budget.threshold_reached(*measure, present.used, limit);
+        // A Once budget has no end, and a date centuries away helps nobody.
+        let foreseeable = now..period.end.min(now.plus(FURTHEST_AHEAD));
+        let earliest_exhaustion = budget.measures.iter().filter_map(runs_out_at).min();
+        Balance {
+            measures: budget.measures.clone(),
+            currency: currency.to_owned(),
+            period,
+            limit,
+            spent,
+            reserved: present.used - spent,
+            remaining: limit - present.used,
+            projected_exhaustion: earliest_exhaustion.filter(|time| foreseeable.contains(time)),
+            held: 0,
+            threshold_reached: budget.measures.iter().filter_map(threshold_reached).max(),
+        }
+    }
+
+    pub fn spent_and_reserved(&self) -> UsageSlices {
+        let mut slices = self.ended.clone();
+        slices.add(self.open.iter());
+        slices
+    }
+
+    /// Returns what the budget charges for these intervals, by slice.
+    pub fn charges_for(&self, intervals: &[UsageInterval]) -> Vec<(Time, Amount)> {
+        let charged = intervals.iter().filter(|interval| self.budget.charges(&interval.allocation));
+        let cut =
+            |i: &UsageInterval| self.cut(i.allocation.rate(), Window { start: i.from, end: i.to });
+        charged.flat_map(cut).collect()
+    }
+
+    /// Returns what the budget would reserve for the request, by slice.
+    pub fn planned_use(&self, request: Request<'_>) -> impl Iterator<Item = (Time, Amount)> {
+        let (rate, length) = self.rate_and_length(request);
+        self.cut(rate, Window { start: request.start, end: request.start.plus(length) })
+    }
+
+    /// Returns what the request adds to the budget's use each second, and for how long.
+    fn rate_and_length(&self, request: Request<'_>) -> (Amount, Seconds) {
+        let rate =
+            self.budget.rate(request.demand.allocations()) - self.budget.rate(request.running_on);
+        (rate, request.demand.reserved_time().min(FURTHEST_AHEAD))
+    }
+
+    /// Cuts use at `rate` over `window` into slices.
+    fn cut(&self, rate: Amount, window: Window) -> impl Iterator<Item = (Time, Amount)> + use<'_> {
+        let mut rest = Window { start: window.start.max(self.counts_from), ..window };
+        std::iter::from_fn(move || {
+            if rest.start >= rest.end {
+                return None;
+            }
+            let slice = self.slice_at(rest.start);
+            let length = slice.within(rest).length();
+            rest.start = slice.end;
+            Some((slice.start, rate.times(length.0)))
+        })
+    }
+
+    fn slice_at(&self, time: Time) -> Window {
+        let mut slice = self.budget.period(time);
+        for cut in self.history.grants.iter().flat_map(|g| [g.first_seen, g.grant.end()]) {
+            if cut <= time {
+                slice.start = slice.start.max(cut);
+            } else {
+                slice.end = slice.end.min(cut);
+            }
+        }
+        slice
+    }
+
+    /// Adds the slices up by period, and works out what pays for each.
+    fn periods(&self, slices: &UsageSlices, now: Time) -> Periods {
+        let (budget, grants) = (&self.budget, &self.history.grants);
+        let mut left_by_grant: Vec<Amount> = grants.iter().map(|g| g.grant.amount()).collect();
+        let mut periods: Vec<PeriodUse> = Vec::new();
+        for (start, used) in slices.iter() {
+            let mut period = periods
+                .pop_if(|last| start < last.period.end)
+                .unwrap_or_else(|| self.unused(budget.period(start)));
+            let mut unpaid = used;
+            for (recorded, left) in grants.iter().zip(&mut left_by_grant) {
+                if (recorded.first_seen..recorded.grant.end()).contains(&start) {
+                    let paid = unpaid.least(*left);
+                    unpaid -= paid;
+                    *left -= paid;
+                }
+            }
+            period.used += used;
+            period.paid_by_grants += used - unpaid;
+            periods.push(period);
+        }
+
+        let window = budget.period(now);
+        let mut present =
+            periods.iter().copied().find(|p| p.period == window).unwrap_or(self.unused(window));
+        let in_force = grants.iter().zip(left_by_grant).filter(|(g, _)| now < g.grant.end());
+        present.left_in_grants = in_force.map(|(_, left)| left).sum();
+        // Only the present period gets a carry-over. That of a later one is not known yet.
+        if self.history.first_seen < window.start {
+            let last = periods.iter().find(|last| last.period.end == window.start);
+            let unused =
+                budget.base - last.map_or(Amount::ZERO, |last| last.used - last.paid_by_grants);
+            present.allowance += unused.least(budget.max_carry_over());
+        }
+        periods.retain(|later| later.period.start >= window.end);
+
+        if let Some(limit) = self.published_limit {
+            present.allowance = limit;
+            // What each grant has left is not published, so a later period may count on all of it.
+            for later in &mut periods {
+                later.allowance += budget.grants_in_force(later.period.start);
+            }
+        }
+        Periods { present, later: periods }
+    }
+
+    fn unused(&self, period: Window) -> PeriodUse {
+        PeriodUse {
+            period,
+            used: Amount::ZERO,
+            paid_by_grants: Amount::ZERO,
+            allowance: self.budget.base,
+            left_in_grants: Amount::ZERO,
+        }
+    }
+
+    fn first_measure(&self) -> Measure {
+        self.budget.measures.first().copied().unwrap_or(Measure::Hours)
+    }
+
+    /// Returns the period's figures, for a request that asks for nothing.
+    fn figures(
+        &self,
+        status: FitStatus,
+        measure: Measure,
+        period: &PeriodUse,
+        currency: &str,
+    ) -> BudgetFit {
+        BudgetFit {
+            budget: self.budget.name.clone(),
+            on_exhausted: self.budget.spec.on_exhausted,
+            status,
+            measure,
+            unit: measure.unit(currency).to_owned(),
+            used: period.used,
+            asked: Amount::ZERO,
+            asked_in_period: Amount::ZERO,
+            limit: period.limit(),
+            resets_at: period.period.finite_end(),
+        }
+    }
+}

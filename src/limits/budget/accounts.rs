@@ -1,0 +1,343 @@
+//! The accounts of all budgets, kept in step with the ledger one run at a time.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::account::{BudgetAccount, FURTHEST_AHEAD};
+use super::fit::BudgetFit;
+use super::slices::UsageSlices;
+use crate::ledger::event::LedgerEvent;
+use crate::ledger::grants::GrantHistory;
+use crate::ledger::run::{Run, UsageInterval, UsageRecord};
+use crate::ledger::state::LedgerState;
+use crate::model::account::Account;
+use crate::model::amount::Amount;
+use crate::model::balance::Balance;
+use crate::model::duration::Seconds;
+use crate::model::time::Time;
+use crate::policy::budget::spec::OnExhausted;
+use crate::policy::budget::{Budget, ROLLING_RESERVATION};
+use crate::policy::demand::Demand;
+use crate::policy::snapshot::Snapshot;
+
+/// How often a reservation that moves with the clock is brought forward.
+const RENEWAL_INTERVAL: Seconds = Seconds(60);
+
+/// Which balances to work out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refresh {
+    /// Those that something other than the passing of time has changed.
+    Changed,
+    All,
+}
+
+/// Every `usize` in here is an index into `accounts`.
+#[derive(Default)]
+pub struct BudgetAccounts {
+    /// In the order of the snapshot's budgets.
+    accounts: Vec<BudgetAccount>,
+    /// A cache of the budgets that cover each account that has had a run.
+    coverage: HashMap<Account, Arc<[usize]>>,
+    /// The budgets that still need the usage of ended runs.
+    loading: BTreeSet<usize>,
+    /// The budgets whose balance has changed since it was last taken.
+    changed: BTreeSet<usize>,
+    /// By Workload uid.
+    reservations: HashMap<String, Reservation>,
+    /// The uids of the reservations, by when each has to be renewed.
+    renewals: BTreeSet<(Time, String)>,
+    /// When the next period of any budget begins.
+    next_period: Time,
+}
+
+/// What one open run has added to its budgets.
+struct Reservation {
+    budgets: Arc<[usize]>,
+    /// What the run has used, and what it may still use.
+    intervals: Vec<UsageInterval>,
+    renew_at: Time,
+}
+
+impl BudgetAccounts {
+    /// Returns the accounts of the budgets that cover `account`, from their published balances.
+    pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
+        let from_status = |budget: &Arc<Budget>| {
+            BudgetAccount::from_published(
+                Arc::clone(budget),
+                snapshot.current_balance(budget, now),
+                now,
+            )
+        };
+        Self {
+            accounts: snapshot.budgets_for(account).map(from_status).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Returns the budgets whose scope covers the account.
+    pub fn covering(&self, account: &Account) -> impl Iterator<Item = &BudgetAccount> + use<'_> {
+        let indexes = self.indexes_covering(account).to_vec();
+        indexes.into_iter().filter_map(|index| self.accounts.get(index))
+    }
+
+    /// Returns the budgets that would charge for the demand, which depends on its flavors too.
+    pub fn charging(&self, demand: &Demand) -> impl Iterator<Item = &BudgetAccount> {
+        let covering = self.covering(&demand.account);
+        covering.filter(|account| account.budget.rate(demand.allocations()) != Amount::ZERO)
+    }
+
+    fn indexes_covering(&self, account: &Account) -> Arc<[usize]> {
+        if let Some(indexes) = self.coverage.get(account) {
+            return Arc::clone(indexes);
+        }
+        let covering = self.accounts.iter().enumerate().filter(|(_, a)| a.budget.covers(account));
+        covering.map(|(index, _)| index).collect()
+    }
+
+    fn cached_indexes_covering(&mut self, account: &Account) -> Arc<[usize]> {
+        if let Some(indexes) = self.coverage.get(account) {
+            return Arc::clone(indexes);
+        }
+        let indexes = self.indexes_covering(account);
+        self.coverage.insert(account.clone(), Arc::clone(&indexes));
+        indexes
+    }
+
+    /// Returns whether the accounts are for these very budgets, each in its present period.
+    pub fn is_current(&self, budgets: &[Arc<Budget>], now: Time) -> bool {
+        now < self.next_period
+            && budgets.len() == self.accounts.len()
+            && budgets.iter().zip(&self.accounts).all(|(new, old)| Arc::ptr_eq(new, &old.budget))
+    }
+
+    /// Takes up changed budgets and new periods, and renews reservations. Returns the changes of grants.
+    pub fn advance(
+        &mut self,
+        budgets: &[Arc<Budget>],
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Vec<LedgerEvent> {
+        let events = if self.is_current(budgets, now) {
+            Vec::new()
+        } else {
+            self.rebuild(budgets, ledger, now)
+        };
+        while let Some((_, uid)) = self.renewals.first().filter(|(time, _)| *time <= now).cloned() {
+            self.reserve_again(&uid, ledger.run(&uid), now);
+        }
+        events
+    }
+
+    fn rebuild(
+        &mut self,
+        budgets: &[Arc<Budget>],
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Vec<LedgerEvent> {
+        let old = std::mem::replace(self, Self { next_period: Time::NEVER, ..Self::default() });
+        let mut loaded: HashMap<String, BudgetAccount> = HashMap::new();
+        for (index, account) in old.accounts.into_iter().enumerate() {
+            if !old.loading.contains(&index) {
+                loaded.insert(account.budget.name.clone(), account);
+            }
+        }
+
+        let mut events = Vec::new();
+        for (index, budget) in budgets.iter().enumerate() {
+            let recorded = ledger.grants.get(&budget.name);
+            let history = GrantHistory::updated(recorded, budget, now);
+            if recorded != Some(&history) {
+                events.push(LedgerEvent::SetGrants {
+                    budget: budget.name.clone(),
+                    history: history.clone(),
+                });
+            }
+            let mut account = BudgetAccount::new(Arc::clone(budget), history, now);
+            match loaded.remove(&budget.name) {
+                // A new limit or grant does not cut time that has passed, so the old slices still hold.
+                Some(old)
+                    if old.counts_from <= account.counts_from && old.budget.counts_like(budget) =>
+                {
+                    account.ended = old.ended;
+                    account.ended.forget_before(account.counts_from);
+                }
+                _ => {
+                    self.loading.insert(index);
+                }
+            }
+            self.next_period = self.next_period.min(budget.period(now).end);
+            self.changed.insert(index);
+            self.accounts.push(account);
+        }
+        for run in ledger.runs() {
+            self.reserve_again(&run.uid, Some(run), now);
+        }
+        events
+    }
+
+    pub fn history_needed_from(&self) -> Option<Time> {
+        self.loading.iter().filter_map(|index| Some(self.accounts.get(*index)?.counts_from)).min()
+    }
+
+    /// Charges an old run to the budgets that are loading their history.
+    pub fn load_history(&mut self, record: &UsageRecord) {
+        for index in self.cached_indexes_covering(&record.account).iter() {
+            if self.loading.contains(index) {
+                self.add_ended(*index, record);
+            }
+        }
+    }
+
+    pub fn finish_loading_history(&mut self) {
+        self.loading.clear();
+    }
+
+    /// Charges a run that has just ended. It skips budgets that are still loading history, because
+    /// the load includes this run.
+    pub fn charge(&mut self, record: &UsageRecord) {
+        for index in self.cached_indexes_covering(&record.account).iter() {
+            if !self.loading.contains(index) {
+                self.add_ended(*index, record);
+            }
+        }
+    }
+
+    fn add_ended(&mut self, index: usize, record: &UsageRecord) {
+        if let Some(account) = self.accounts.get_mut(index) {
+            account.ended.add(account.charges_for(&record.intervals));
+        }
+    }
+
+    /// Follows a run that has opened or changed, or with None, one that has ended.
+    pub fn update_run(&mut self, uid: &str, run: Option<&Run>, now: Time) {
+        self.mark_changed(uid);
+        self.reserve_again(uid, run, now);
+        self.mark_changed(uid);
+    }
+
+    fn mark_changed(&mut self, uid: &str) {
+        if let Some(reservation) = self.reservations.get(uid) {
+            self.changed.extend(reservation.budgets.iter());
+        }
+    }
+
+    /// Replaces the run's reservation with what it has used and reserves now.
+    fn reserve_again(&mut self, uid: &str, run: Option<&Run>, now: Time) {
+        if let Some(old) = self.reservations.remove(uid) {
+            self.renewals.remove(&(old.renew_at, uid.to_owned()));
+            self.edit_open_use(&old, UsageSlices::remove);
+        }
+        let Some(run) = run else { return };
+        let budgets = self.cached_indexes_covering(&run.account);
+        if !budgets.is_empty() {
+            let (intervals, renew_at) = used_and_reserved(run, now);
+            let reservation = Reservation { budgets, intervals, renew_at };
+            self.edit_open_use(&reservation, UsageSlices::add);
+            self.renewals.insert((renew_at, uid.to_owned()));
+            self.reservations.insert(uid.to_owned(), reservation);
+        }
+    }
+
+    fn edit_open_use(
+        &mut self,
+        reservation: &Reservation,
+        edit: fn(&mut UsageSlices, Vec<(Time, Amount)>),
+    ) {
+        for index in reservation.budgets.iter() {
+            if let Some(account) = self.accounts.get_mut(*index) {
+                let charges = account.charges_for(&reservation.intervals);
+                edit(&mut account.open, charges);
+            }
+        }
+    }
+
+    /// Returns the open runs, by Workload uid, that a spent `Stop` budget ends.
+    pub fn overdrawn_runs(
+        &self,
+        ledger: &LedgerState,
+        currency: &str,
+        now: Time,
+    ) -> HashMap<String, BudgetFit> {
+        // Adding up what is spent visits every run, so first rule out the budgets that are not
+        // exhausted even with their reservations.
+        let may_stop_work = |account: &BudgetAccount| {
+            account.budget.spec.on_exhausted == OnExhausted::Stop
+                && account.budget.errors.is_empty()
+                && account.exhausted_by(&account.spent_and_reserved(), currency, now).is_some()
+        };
+        let mut overdrawn = HashMap::new();
+        for (account, spent) in self.spent_so_far(|_, account| may_stop_work(account), ledger, now)
+        {
+            let Some(fit) = account.exhausted_by(&spent, currency, now) else { continue };
+            let budget = &account.budget;
+            for run in ledger.runs() {
+                if budget.covers(&run.account) && budget.rate(&run.allocations) != Amount::ZERO {
+                    overdrawn.insert(run.uid.clone(), fit.clone());
+                }
+            }
+        }
+        overdrawn
+    }
+
+    pub fn take_balances(
+        &mut self,
+        refresh: Refresh,
+        ledger: &LedgerState,
+        currency: &str,
+        now: Time,
+    ) -> Vec<(Arc<Budget>, Balance)> {
+        let changed = std::mem::take(&mut self.changed);
+        let is_wanted =
+            |index: usize, _: &BudgetAccount| refresh == Refresh::All || changed.contains(&index);
+        let spent = self.spent_so_far(is_wanted, ledger, now).into_iter();
+        spent
+            .map(|(account, spent)| {
+                (Arc::clone(&account.budget), account.balance(&spent, currency, now))
+            })
+            .collect()
+    }
+
+    /// Returns each wanted budget with all its use up to now, without what is reserved.
+    fn spent_so_far(
+        &self,
+        is_wanted: impl Fn(usize, &BudgetAccount) -> bool,
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Vec<(&BudgetAccount, UsageSlices)> {
+        let wanted =
+            self.accounts.iter().enumerate().filter(|(index, account)| is_wanted(*index, account));
+        let mut spent: BTreeMap<usize, (&BudgetAccount, UsageSlices)> =
+            wanted.map(|(index, account)| (index, (account, account.ended.clone()))).collect();
+        if spent.is_empty() {
+            return Vec::new();
+        }
+        for (uid, reservation) in &self.reservations {
+            for index in reservation.budgets.iter() {
+                if let Some((account, slices)) = spent.get_mut(index)
+                    && let Some(run) = ledger.run(uid)
+                {
+                    slices.add(account.charges_for(&run.usage_until(now)));
+                }
+            }
+        }
+        spent.into_values().collect()
+    }
+}
+
+/// Returns what a run has used and still reserves, and when that has to be worked out again.
+fn used_and_reserved(run: &Run, now: Time) -> (Vec<UsageInterval>, Time) {
+    let length = run.run_time.unwrap_or(ROLLING_RESERVATION).min(FURTHEST_AHEAD);
+    let Some(began_at) = run.began_at else {
+        return (run.intervals(now, now.plus(length)), now.plus(RENEWAL_INTERVAL));
+    };
+    let expected_end = began_at.plus(length);
+    if run.run_time.is_some() && now < expected_end {
+        (run.usage_until(expected_end), expected_end)
+    } else if run.is_time_limited {
+        // The run has reached its limit, and is being stopped.
+        let next_second = now.plus(Seconds(1));
+        (run.usage_until(next_second), next_second)
+    } else {
+        (run.usage_until(now.plus(ROLLING_RESERVATION)), now.plus(RENEWAL_INTERVAL))
+    }
+}

@@ -1,0 +1,38 @@
+//! A budget's use over time.
+
+use std::collections::BTreeMap;
+
+use crate::model::amount::Amount;
+use crate::model::time::Time;
+
+/// Use, by the start of the slice of time that it falls into.
+///
+/// Time is cut wherever a period or a grant begins or ends, so all the use in one slice is paid for
+/// in the same way.
+#[derive(Clone, Debug, Default)]
+pub struct UsageSlices(BTreeMap<Time, Amount>);
+
+impl UsageSlices {
+    pub fn add(&mut self, parts: impl IntoIterator<Item = (Time, Amount)>) {
+        for (start, amount) in parts {
+            *self.0.entry(start).or_default() += amount;
+        }
+    }
+
+    pub fn remove(&mut self, parts: impl IntoIterator<Item = (Time, Amount)>) {
+        for (start, amount) in parts {
+            if let Some(total) = self.0.get_mut(&start) {
+                *total -= amount;
+            }
+        }
+    }
+
+    /// Returns the slices in order of time.
+    pub fn iter(&self) -> impl Iterator<Item = (Time, Amount)> {
+        self.0.iter().map(|(start, amount)| (*start, *amount))
+    }
+
+    pub fn forget_before(&mut self, time: Time) {
+        self.0.retain(|start, amount| *start >= time && *amount != Amount::ZERO);
+    }
+}

@@ -1,0 +1,82 @@
+//! The GPUs in use under each cap, and whether more fit.
+
+use std::collections::HashMap;
+
+use super::limit::FitStatus;
+use crate::model::account::Consumer;
+use crate::model::gpus::Gpus;
+use crate::policy::caps::{Cap, CapId, Scope};
+
+/// How one request stands with one cap.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CapFit {
+    pub cap: Cap,
+    /// The GPUs of open runs, and of work that has just been let through.
+    pub used: Gpus,
+    /// The GPUs that the request adds.
+    pub asked: Gpus,
+    /// Whether work ahead of the request waits for the same cap.
+    pub has_work_ahead: bool,
+}
+
+impl CapFit {
+    /// Returns how many more GPUs the cap has room for.
+    pub fn room(&self) -> Gpus {
+        self.cap.limit - self.used
+    }
+
+    pub fn status(&self) -> FitStatus {
+        if self.asked == Gpus::ZERO {
+            FitStatus::Fits
+        } else if self.asked > self.cap.limit {
+            FitStatus::Never
+        } else if self.asked > self.room() {
+            FitStatus::Short
+        } else if self.has_work_ahead {
+            FitStatus::Behind
+        } else {
+            FitStatus::Fits
+        }
+    }
+}
+
+/// Running totals of the GPUs in use, so that no decision has to add up the runs.
+#[derive(Default)]
+pub struct CapUsage {
+    by_cap: HashMap<CapId, Gpus>,
+    /// By namespace, team and user, whether or not a cap covers them.
+    by_name: HashMap<(Scope, Option<String>), Gpus>,
+}
+
+impl CapUsage {
+    /// Notes that a run of this consumer, under these caps, has gone from one size to another.
+    pub fn resize(&mut self, consumer: &Consumer, caps: &[Cap], from: Gpus, to: Gpus) {
+        let adjust = |total: &mut Gpus| *total = *total + to - from;
+        for cap in caps {
+            adjust(self.by_cap.entry(cap.id.clone()).or_default());
+        }
+        for scope in Scope::ALL {
+            adjust(self.by_name.entry(name_key(scope, consumer)).or_default());
+        }
+    }
+
+    pub fn under(&self, cap: &CapId) -> Gpus {
+        self.by_cap.get(cap).copied().unwrap_or_default()
+    }
+
+    /// Returns the caps under which GPUs have been counted.
+    pub fn caps(&self) -> impl Iterator<Item = &CapId> {
+        self.by_cap.keys()
+    }
+
+    /// Returns the GPUs in use by the consumer's namespace, team and user, in the order of
+    /// [`Scope::ALL`].
+    pub fn by_scope(&self, consumer: &Consumer) -> [Gpus; 3] {
+        Scope::ALL
+            .map(|scope| self.by_name.get(&name_key(scope, consumer)).copied().unwrap_or_default())
+    }
+}
+
+fn name_key(scope: Scope, consumer: &Consumer) -> (Scope, Option<String>) {
+    (scope, scope.name_in(consumer).map(str::to_owned))
+}

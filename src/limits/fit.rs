@@ -1,0 +1,74 @@
+//! The question that is put to the limits, and their answer.
+
+use std::collections::HashMap;
+
+use super::budget::fit::BudgetFit;
+use super::budget::slices::UsageSlices;
+use super::caps::CapFit;
+use super::limit::{FitStatus, LimitId};
+use crate::model::account::Allocation;
+use crate::model::gpus::Gpus;
+use crate::model::time::Time;
+use crate::policy::budget::spec::OnExhausted;
+use crate::policy::caps::{Cap, CapId};
+use crate::policy::demand::Demand;
+
+/// A workload that wants to start, or to grow.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub demand: &'a Demand,
+    /// The caps that cover the demand's consumer, from [`super::Limits::caps_for`].
+    pub caps: &'a [Cap],
+    /// What a growing workload is running on already, and so is counted for. Otherwise empty.
+    pub running_on: &'a [Allocation],
+    pub start: Time,
+}
+
+/// The work that comes before a request in the order of admission, and that has no run yet.
+#[derive(Clone, Copy)]
+pub struct WorkAhead<'a> {
+    /// The room that is set aside for the part of that work which has been let through.
+    pub provisional: &'a Provisional,
+    /// Tells whether any of that work is held on a limit.
+    pub waits_for: &'a dyn Fn(&LimitId) -> bool,
+}
+
+/// Room that is set aside for work on its way to Kueue's quota. Unlike a run, it is not in the
+/// ledger, and lasts for one pass of the reconciler.
+#[derive(Default)]
+pub struct Provisional {
+    pub(super) caps: HashMap<CapId, Gpus>,
+    /// By budget name.
+    pub(super) budgets: HashMap<String, UsageSlices>,
+}
+
+/// How a request stands with every limit that covers it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fit {
+    pub caps: Vec<CapFit>,
+    /// Invalid budgets are left out. [`super::Limits::budget_error`] reports those.
+    pub budgets: Vec<BudgetFit>,
+}
+
+impl Fit {
+    /// Returns each limit with what it does to work that does not fit, and the request's status.
+    pub fn statuses(&self) -> impl Iterator<Item = (LimitId, OnExhausted, FitStatus)> {
+        let caps = self
+            .caps
+            .iter()
+            .map(|fit| (LimitId::Cap(fit.cap.id.clone()), fit.cap.on_exhausted, fit.status()));
+        let budgets = self
+            .budgets
+            .iter()
+            .map(|fit| (LimitId::Budget(fit.budget.clone()), fit.on_exhausted, fit.status));
+        caps.chain(budgets)
+    }
+
+    /// Returns the limits that the request does not fit, leaving out those that only warn.
+    pub fn misfits(&self) -> impl Iterator<Item = (LimitId, FitStatus)> {
+        self.statuses().filter_map(|(limit, on_exhausted, status)| {
+            (on_exhausted != OnExhausted::Warn && status != FitStatus::Fits)
+                .then_some((limit, status))
+        })
+    }
+}

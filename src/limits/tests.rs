@@ -1,0 +1,152 @@
+//! The limits alone, and the webhook's use of them against the check's.
+
+use serde_json::{Value, json};
+use xtask::{merged, samples};
+
+use super::budget::accounts::Refresh;
+use super::fit::{Fit, Provisional, Request, WorkAhead};
+use super::limit::{FitStatus, LimitId};
+use super::{Limits, at_apply};
+use crate::ledger::event::LedgerEvent;
+use crate::ledger::state::LedgerState;
+use crate::ledger::tests::{a100s, run};
+use crate::model::duration::Seconds;
+use crate::model::json::Json;
+use crate::model::keys;
+use crate::model::time::Time;
+use crate::policy::budget::status::PrintedBalance;
+use crate::policy::demand::Demand;
+use crate::policy::engine::Submission;
+use crate::policy::finding::{Action, Code};
+use crate::policy::pricing::Estimate;
+use crate::policy::snapshot::Snapshot;
+use crate::policy::tests::snapshot;
+use crate::reconcile::decision::LimitFigures;
+
+/// An hour before a daily budget resets.
+fn now() -> Time {
+    Time::parse("2027-03-10T23:00:00Z").unwrap()
+}
+
+fn with(objects: &[Value]) -> Snapshot {
+    snapshot(&Value::Null, &[&[samples::namespace("ml", &json!({}))], objects].concat())
+}
+
+fn daily_budget(gpu_hours: u32) -> Value {
+    samples::budget("b", &json!({"period": "Daily", "gpuHours": gpu_hours}))
+}
+
+/// Returns a ledger in which a one-hour run of this many GPUs has just begun, and the leader's limits.
+fn with_run(snapshot: &Snapshot, gpus: u32) -> (LedgerState, Limits) {
+    let mut ledger = LedgerState::default();
+    ledger.apply(&LedgerEvent::Reserve { run: run("a", gpus, now()).into() });
+    ledger.apply(&LedgerEvent::Begin { uid: "a".into(), at: now() });
+    let mut limits = Limits::from_ledger(snapshot, &ledger);
+    limits.advance(&ledger, now());
+    limits.finish_loading_history();
+    (ledger, limits)
+}
+
+fn demand(gpus: u32, hours: u64) -> Demand {
+    Demand {
+        account: run("any", 0, now()).account,
+        estimate: Estimate { allocations: vec![a100s(gpus)], ..Estimate::default() },
+        run_time: Some(Seconds(hours * 3600)),
+        is_run_time_enforced: true,
+    }
+}
+
+fn fit(limits: &Limits, demand: &Demand, provisional: &Provisional, is_behind: bool) -> Fit {
+    let caps = limits.caps_for(&demand.account.consumer);
+    let request = Request { demand, caps: &caps, running_on: &[], start: now() };
+    limits.fit(request, WorkAhead { provisional, waits_for: &|_| is_behind })
+}
+
+fn statuses(limits: &Limits, demand: &Demand) -> Vec<FitStatus> {
+    fit(limits, demand, &Provisional::default(), false)
+        .statuses()
+        .map(|(.., status)| status)
+        .collect()
+}
+
+#[test]
+fn a_cap_counts_runs_and_room_that_is_set_aside() {
+    let snapshot = with(&[samples::policy("p", &json!({"namespaceGPUQuota": {"ml": 8}}))]);
+    let (ledger, mut limits) = with_run(&snapshot, 5);
+    let by_size = [3, 4, 9].map(|gpus| statuses(&limits, &demand(gpus, 1)));
+    assert_eq!(by_size, [[FitStatus::Fits], [FitStatus::Short], [FitStatus::Never]]);
+
+    let (two, mut provisional) = (demand(2, 1), Provisional::default());
+    assert_eq!(fit(&limits, &two, &provisional, true).caps[0].status(), FitStatus::Behind);
+    let caps = limits.caps_for(&two.account.consumer);
+    limits.set_aside(
+        Request { demand: &two, caps: &caps, running_on: &[], start: now() },
+        &mut provisional,
+    );
+    assert_eq!(fit(&limits, &two, &provisional, false).caps[0].status(), FitStatus::Short);
+
+    let freed = limits.update_run(ledger.run("a"), None, now());
+    assert_eq!(freed, [LimitId::Cap(caps[0].id.clone())]);
+    assert_eq!(statuses(&limits, &demand(8, 1)), [FitStatus::Fits]);
+}
+
+#[test]
+fn the_published_balance_gives_the_same_fit_as_the_ledger() {
+    let (ledger, mut leader) = with_run(&with(&[daily_budget(10)]), 6);
+    let (_, balance) = leader.take_balances(Refresh::All, &ledger, now()).remove(0);
+    let budget = merged(daily_budget(10), &json!({"status": PrintedBalance::of(&balance)}));
+    let published = Limits::from_published(&with(&[budget]), &demand(1, 1).account, now());
+
+    let cases = [
+        (demand(4, 1), FitStatus::Fits),
+        (demand(5, 1), FitStatus::Short),
+        // Only the first hour falls into today.
+        (demand(2, 5), FitStatus::Fits),
+        (demand(11, 1), FitStatus::Never),
+    ];
+    for (demand, status) in cases {
+        let [by_leader, by_others] = [&leader, &published]
+            .map(|limits| fit(limits, &demand, &Provisional::default(), false));
+        assert_eq!(by_leader.budgets[0].status, status);
+        assert_eq!(by_others.budgets[0].status, status);
+        assert_eq!(
+            LimitFigures::of_budget(&by_leader.budgets[0]),
+            LimitFigures::of_budget(&by_others.budgets[0])
+        );
+    }
+}
+
+#[test]
+fn the_webhook_warns_of_a_later_period_that_the_check_would_hold_for() {
+    // A carry-over could give tomorrow 20 GPU-hours, but it is not known yet.
+    let status = json!({
+        "periodStart": "2027-03-10T00:00:00Z", "periodEnd": "2027-03-11T00:00:00Z",
+        "gpuHours": {"limit": "10", "spent": "0", "reserved": "0", "remaining": "10"},
+    });
+    let budget =
+        merged(daily_budget(10), &json!({"spec": {"carryOverPercent": 100}, "status": status}));
+    let snapshot = with(&[budget]);
+    assert_eq!(statuses(&with_run(&snapshot, 0).1, &demand(1, 13)), [FitStatus::Oversize]);
+
+    let metadata =
+        json!({"name": "x", "namespace": "ml", "labels": {keys::MAX_EXEC_TIME: "46800"}});
+    let job = samples::workload("Job", &metadata, &samples::template("x", 1));
+    let kind = snapshot.settings.accelerators.kind("batch", "Job").unwrap();
+    let workload = &kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
+    let submission = Submission {
+        workload,
+        old: None,
+        requester: None,
+        made_by: None,
+        now: now(),
+        traceparent: None,
+    };
+    let findings = at_apply::validate(&snapshot, &submission).findings;
+    let [finding] = &findings[..] else { panic!("{findings:?}") };
+    assert_eq!((finding.action, finding.code), (Action::Warn, Code::BudgetExhausted));
+    assert!(
+        finding.message.contains("would reserve 12 GPU-hours in a later period"),
+        "{}",
+        finding.message
+    );
+}

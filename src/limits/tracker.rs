@@ -1,0 +1,193 @@
+//! All the limits of one snapshot, with how much of each is in use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::budget::accounts::{BudgetAccounts, Refresh};
+use super::budget::fit::BudgetFit;
+use super::caps::{CapFit, CapUsage};
+use super::fit::{Fit, Provisional, Request, WorkAhead};
+use super::limit::{FitStatus, LimitId};
+use crate::ledger::event::LedgerEvent;
+use crate::ledger::run::{Run, UsageRecord};
+use crate::ledger::state::LedgerState;
+use crate::model::account::{Account, Consumer, total_gpus};
+use crate::model::balance::Balance;
+use crate::model::gpus::Gpus;
+use crate::model::time::Time;
+use crate::policy::budget::Budget;
+use crate::policy::caps::{Cap, CapResolver};
+use crate::policy::demand::Demand;
+use crate::policy::snapshot::Snapshot;
+
+/// The use of every cap and budget. It can always be rebuilt from the ledger, so it is never stored.
+pub struct Limits {
+    snapshot: Snapshot,
+    resolver: CapResolver,
+    cap_usage: CapUsage,
+    budgets: BudgetAccounts,
+}
+
+impl Limits {
+    /// Returns the leader's limits. The budgets are taken up by the first [`Self::advance`].
+    pub fn from_ledger(snapshot: &Snapshot, ledger: &LedgerState) -> Self {
+        let mut limits = Self::unused(snapshot, BudgetAccounts::default());
+        limits.count_gpus(ledger.gpus_in_use());
+        limits
+    }
+
+    /// Returns the limits on one account as anyone but the leader can know them: from the budgets'
+    /// statuses, and from the GPUs in use if the snapshot has those.
+    pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
+        let mut limits =
+            Self::unused(snapshot, BudgetAccounts::from_published(snapshot, account, now));
+        if let Some(in_use) = &snapshot.in_use {
+            limits.count_gpus(in_use.iter().map(|(consumer, gpus)| (consumer, *gpus)));
+        }
+        limits
+    }
+
+    fn unused(snapshot: &Snapshot, budgets: BudgetAccounts) -> Self {
+        let (resolver, cap_usage) = (CapResolver::default(), CapUsage::default());
+        Self { snapshot: snapshot.clone(), resolver, cap_usage, budgets }
+    }
+
+    fn count_gpus<'a>(&mut self, in_use: impl IntoIterator<Item = (&'a Consumer, Gpus)>) {
+        (self.resolver, self.cap_usage) = (CapResolver::of(&self.snapshot), CapUsage::default());
+        for (consumer, gpus) in in_use {
+            self.cap_usage.resize(consumer, &self.caps_for(consumer), Gpus::ZERO, gpus);
+        }
+    }
+
+    /// Returns the caps that the consumer's GPUs count against.
+    pub fn caps_for(&self, consumer: &Consumer) -> Vec<Cap> {
+        self.resolver.caps_for(&self.snapshot, consumer)
+    }
+
+    pub fn cap_usage(&self) -> &CapUsage {
+        &self.cap_usage
+    }
+
+    /// Returns how the request stands with each cap and budget that covers it.
+    pub fn fit(&self, request: Request<'_>, ahead: WorkAhead<'_>) -> Fit {
+        let asked = request.demand.gpus() - total_gpus(request.running_on);
+        let mut fit = Fit::default();
+        for cap in request.caps {
+            let set_aside = ahead.provisional.caps.get(&cap.id).copied().unwrap_or_default();
+            fit.caps.push(CapFit {
+                cap: cap.clone(),
+                used: self.cap_usage.under(&cap.id) + set_aside,
+                asked,
+                has_work_ahead: (ahead.waits_for)(&LimitId::Cap(cap.id.clone())),
+            });
+        }
+        for account in self.budgets.charging(request.demand) {
+            let name = &account.budget.name;
+            if !account.budget.errors.is_empty() {
+                continue;
+            }
+            let set_aside = ahead.provisional.budgets.get(name);
+            let mut budget = account.fit(request, set_aside, &self.snapshot.settings.currency);
+            if budget.status == FitStatus::Fits && (ahead.waits_for)(&LimitId::Budget(name.clone()))
+            {
+                budget.status = FitStatus::Behind;
+            }
+            fit.budgets.push(budget);
+        }
+        fit
+    }
+
+    /// Sets room aside for a request that fits, so that the requests behind it do not get that room.
+    pub fn set_aside(&self, request: Request<'_>, provisional: &mut Provisional) {
+        for cap in request.caps {
+            *provisional.caps.entry(cap.id.clone()).or_default() += request.demand.gpus();
+        }
+        for account in self.budgets.charging(request.demand) {
+            let slices = provisional.budgets.entry(account.budget.name.clone()).or_default();
+            slices.add(account.planned_use(request));
+        }
+    }
+
+    /// Returns what is wrong with a budget that would charge the demand and can hold it.
+    pub fn budget_error(&self, demand: &Demand) -> Option<String> {
+        self.budgets.charging(demand).find_map(|account| account.budget.error())
+    }
+
+    // The rest keeps the leader's limits in step with the snapshot, the ledger and the clock.
+
+    /// Takes up new policies. New budgets are taken up by the next [`Self::advance`].
+    pub fn set_snapshot(&mut self, snapshot: &Snapshot, ledger: &LedgerState) {
+        self.snapshot = snapshot.clone();
+        self.count_gpus(ledger.gpus_in_use());
+    }
+
+    /// Returns whether a budget has changed, or entered a new period, since the last [`Self::advance`].
+    pub fn have_budgets_changed(&self, now: Time) -> bool {
+        !self.budgets.is_current(self.snapshot.budgets(), now)
+    }
+
+    /// Takes up changed budgets and new periods, and renews reservations that move with the clock.
+    /// Returns the changes of grants, for the caller to apply to the ledger.
+    pub fn advance(&mut self, ledger: &LedgerState, now: Time) -> Vec<LedgerEvent> {
+        self.budgets.advance(self.snapshot.budgets(), ledger, now)
+    }
+
+    /// Follows one run from `before` to `after`, where None is a run that is not open. Returns the
+    /// limits that have gained room.
+    pub fn update_run(
+        &mut self,
+        before: Option<&Run>,
+        after: Option<&Run>,
+        now: Time,
+    ) -> Vec<LimitId> {
+        let Some(run) = after.or(before) else { return Vec::new() };
+        self.budgets.update_run(&run.uid, after, now);
+        let [from, to] = [before, after].map(|run| run.map_or(Gpus::ZERO, Run::gpus));
+        if from == to {
+            return Vec::new();
+        }
+        let caps = self.caps_for(&run.account.consumer);
+        self.cap_usage.resize(&run.account.consumer, &caps, from, to);
+        if to > from {
+            return Vec::new();
+        }
+        let budgets = self.budgets.covering(&run.account);
+        let budgets = budgets.map(|account| LimitId::Budget(account.budget.name.clone()));
+        caps.into_iter().map(|cap| LimitId::Cap(cap.id)).chain(budgets).collect()
+    }
+
+    /// Charges the budgets for a run that has just ended.
+    pub fn charge(&mut self, record: &UsageRecord) {
+        self.budgets.charge(record);
+    }
+
+    /// Returns the time from which a new or changed budget needs the usage of ended runs. No fit or
+    /// balance is right until that usage has been loaded.
+    pub fn history_needed_from(&self) -> Option<Time> {
+        self.budgets.history_needed_from()
+    }
+
+    /// Takes one of the ended runs that [`Self::history_needed_from`] asks for.
+    pub fn load_history(&mut self, record: &UsageRecord) {
+        self.budgets.load_history(record);
+    }
+
+    pub fn finish_loading_history(&mut self) {
+        self.budgets.finish_loading_history();
+    }
+
+    /// Returns the open runs, by Workload uid, that a spent `Stop` budget ends.
+    pub fn overdrawn_runs(&self, ledger: &LedgerState, now: Time) -> HashMap<String, BudgetFit> {
+        self.budgets.overdrawn_runs(ledger, &self.snapshot.settings.currency, now)
+    }
+
+    /// Returns the balances to publish. Their `held` is zero, since the limits do not know who waits.
+    pub fn take_balances(
+        &mut self,
+        refresh: Refresh,
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Vec<(Arc<Budget>, Balance)> {
+        self.budgets.take_balances(refresh, ledger, &self.snapshot.settings.currency, now)
+    }
+}

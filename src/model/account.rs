@@ -1,0 +1,45 @@
+//! Who uses GPUs, who pays for them, and at what price.
+
+use super::amount::Amount;
+use super::duration::Seconds;
+use super::gpus::Gpus;
+use super::labels::Labels;
+use super::money::Money;
+
+/// The namespace, team and user whose caps a workload's GPUs count against.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Consumer {
+    pub namespace: String,
+    pub team: Option<String>,
+    /// The submitter.
+    pub user: Option<String>,
+}
+
+/// Who is charged for a workload. A run keeps the account that it started with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Account {
+    pub consumer: Consumer,
+    /// The labels that policies require, and the team label.
+    pub labels: Labels,
+}
+
+/// Some GPUs of one flavor, with their price for each GPU-hour.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allocation {
+    /// Empty while Kueue could still assign any of several flavors.
+    pub flavor: String,
+    pub price: Option<Money>,
+    pub gpus: Gpus,
+}
+
+impl Allocation {
+    /// Returns the GPU time and the cost of holding these GPUs for one second. Estimates, budgets
+    /// and reports all multiply this rate by a length of time.
+    pub fn rate(&self) -> Amount {
+        Amount::of(self.gpus, self.price, Seconds(1))
+    }
+}
+
+pub fn total_gpus(allocations: &[Allocation]) -> Gpus {
+    allocations.iter().map(|allocation| allocation.gpus).sum()
+}

@@ -1,0 +1,88 @@
+//! What a workload would use, for how long, and on whose account.
+
+use super::budget::ROLLING_RESERVATION;
+use super::context::{EvalContext, Subject};
+use super::pricing::{self, Estimate};
+use super::snapshot::Snapshot;
+use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::duration::Seconds;
+use crate::model::facts::Flavor;
+use crate::model::gpus::Gpus;
+use crate::model::money::Money;
+use crate::model::placement::Placement;
+use crate::model::time::Time;
+use crate::model::workload::Workload;
+
+/// What one Kueue Workload asks of the caps and budgets.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub account: Account,
+    pub estimate: Estimate,
+    /// None for a service, and for a job that states none where there is no default.
+    pub run_time: Option<Seconds>,
+    /// Whether an enforcing policy says that the job is stopped at its run time.
+    pub is_run_time_enforced: bool,
+}
+
+impl Demand {
+    pub(super) fn of(snapshot: &Snapshot, subject: Subject<'_>) -> Self {
+        let context = billing_context(snapshot, subject, subject.workload.is_accelerated());
+        let mut enforcing = context.policies.iter().filter(|policy| policy.enforces());
+        Self {
+            account: context.account(),
+            estimate: pricing::estimate(&context, None),
+            run_time: context.run_time().ok().flatten().map(|run_time| run_time.seconds),
+            is_run_time_enforced: enforcing.any(|policy| policy.binds_run_time()),
+        }
+    }
+
+    pub fn allocations(&self) -> &[Allocation] {
+        &self.estimate.allocations
+    }
+
+    pub fn gpus(&self) -> Gpus {
+        total_gpus(self.allocations())
+    }
+
+    /// Returns how much time a budget reserves for the workload.
+    pub fn reserved_time(&self) -> Seconds {
+        self.run_time.unwrap_or(ROLLING_RESERVATION)
+    }
+}
+
+/// What the policies say of one flavor for a job that has no labels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FlavorTerms {
+    pub is_allowed: bool,
+    /// The price of one GPU-hour.
+    pub price: Option<Money>,
+}
+
+impl FlavorTerms {
+    /// Returns the terms that such a job would get if it were submitted to `namespace` now.
+    pub fn of(snapshot: &Snapshot, namespace: &str, flavor: &Flavor, now: Time) -> Self {
+        let job = Workload { namespace: namespace.to_owned(), ..Workload::default() };
+        let context = billing_context(snapshot, Subject::stored(&job, now), true);
+        // The webhook steers pods to the allowed models, which opens a flavor that has no known model.
+        let model_labels = snapshot.settings.accelerators.model_labels();
+        let selector = model_labels.take(1).map(|key| (key.to_owned(), String::new())).collect();
+        Self {
+            is_allowed: context.may_have(flavor, &Placement { selector, ..Placement::default() }),
+            price: pricing::price(flavor, &context.policies),
+        }
+    }
+}
+
+/// Use is recorded in every mode, so policies in Warn and Audit mode count here too. They come after
+/// the enforcing ones.
+fn billing_context<'a>(
+    snapshot: &'a Snapshot,
+    subject: Subject<'a>,
+    is_accelerated: bool,
+) -> EvalContext<'a> {
+    let matching = snapshot.matching(&subject.workload.namespace, is_accelerated);
+    let valid = matching.filter(|(policy, need)| need.is_none() && policy.errors.is_empty());
+    let mut policies: Vec<_> = valid.map(|(policy, _)| policy).collect();
+    policies.sort_by_key(|policy| !policy.enforces());
+    EvalContext::new(snapshot, policies, subject, false)
+}

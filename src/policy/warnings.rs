@@ -1,0 +1,76 @@
+//! Ways in which a sound policy may not do what its author expects, given the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::budget::Budget;
+use super::compile::Policy;
+use super::pricing;
+use super::route::carries_check;
+use super::snapshot::Snapshot;
+use crate::model::prose::quoted;
+
+pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
+    let facts = &snapshot.facts;
+    let mut warnings = BTreeSet::new();
+    for flavor in
+        policy.flavors().iter().filter(|name| !matches!(facts.flavors.get(name), Ok(Some(_))))
+    {
+        warnings
+            .insert(format!("allowedFlavors names {}, which is no ResourceFlavor", quoted(flavor)));
+    }
+    let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
+    for kind in rules
+        .flat_map(|rule| rule.kinds.iter().flatten())
+        .filter(|name| snapshot.settings.accelerators.kinds().all(|kind| kind.name != *name))
+    {
+        warnings.insert(format!(
+            "a queue rule names the kind {}, which gpugate does not judge",
+            quoted(kind)
+        ));
+    }
+
+    let all_policies: Vec<&Policy> = snapshot.policies().iter().map(Arc::as_ref).collect();
+    let governs = |key: &str| {
+        let (namespace, _) = key.split_once('/').unwrap_or_default();
+        snapshot.matching(namespace, true).any(|(other, _)| other.name == policy.name)
+    };
+    let reachable: BTreeSet<&String> = facts
+        .local_queues
+        .iter()
+        .filter(|(key, _)| governs(key))
+        .map(|(_, local)| &local.cluster_queue)
+        .collect();
+    for (name, queue) in
+        reachable.into_iter().filter_map(|name| Some((name, facts.cluster_queues.get(name).ok()??)))
+    {
+        let is_accelerator =
+            |resource: &String| snapshot.settings.accelerators.weight(resource).is_some();
+        let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
+        for flavor in groups.flat_map(|group| &group.flavors) {
+            if policy.has_caps() && carries_check(queue, Some(flavor), facts) != Ok(true) {
+                warnings.insert(format!(
+                    "caps are set, but ClusterQueue {name} does not carry the check"
+                ));
+            }
+            // A flavor that does not exist yet would have the default price.
+            let known = facts.flavors.get(flavor).ok().flatten().cloned().unwrap_or_default();
+            if policy.max_cost.is_some() && pricing::price(&known, &all_policies).is_none() {
+                warnings.insert(format!(
+                    "a cost ceiling is set, but flavor {flavor} has no valid price"
+                ));
+            }
+        }
+    }
+    warnings.into_iter().take(50).collect()
+}
+
+/// Why a sound budget would charge nobody.
+pub fn budget_fault(snapshot: &Snapshot, budget: &Budget) -> Option<String> {
+    let is_recorded = |key: &String| {
+        let records = |p: &Arc<Policy>| p.required_labels().contains(key) || p.team_key() == key;
+        snapshot.policies().iter().any(records)
+    };
+    let key = budget.spec.scope.labels.keys().find(|key| !is_recorded(key))?;
+    Some(format!("no policy requires the label {}, so no run records it", quoted(key)))
+}

@@ -1,0 +1,330 @@
+//! ALLOW, HOLD or DENY, from the rules' verdict and the fit to the limits.
+//!
+//! The journal keeps every input of [`decide`], so that anyone can decide again.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::limits::budget::fit::BudgetFit;
+use crate::limits::caps::CapFit;
+use crate::limits::fit::Fit;
+use crate::limits::limit::FitStatus;
+use crate::model::facts::Namespace;
+use crate::model::gpus::Gpus;
+use crate::model::prose::{joined, printable, quoted};
+use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::policy::budget::spec::OnExhausted;
+use crate::policy::caps::Scope;
+use crate::policy::finding::{Action, Code, Finding, Verdict};
+use crate::policy::route::Offer;
+
+/// Kubernetes cuts an Event's message at 1,024 bytes, and the decision's id must still follow.
+const MAX_MESSAGE_BYTES: usize = 950;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Outcome {
+    Allow,
+    Hold,
+    Deny,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A decision as people read it. Its JSON form is API, in the Workload's annotation and in the
+/// output of commands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Decision {
+    #[serde(rename = "decision")]
+    pub outcome: Outcome,
+    /// The reason. For an ALLOW, the first finding or limit that did not stop the Workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    pub message: String,
+    #[serde(flatten)]
+    pub figures: Option<LimitFigures>,
+}
+
+/// The limit that a decision names, printed. Amounts are strings, so that no reader rounds them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LimitFigures {
+    pub used: String,
+    pub asked: String,
+    pub limit: String,
+    pub unit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<Time>,
+}
+
+/// Everything that a decision rests on, except the text of the policies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DecisionInputs {
+    pub workload: Workload,
+    pub offers: Vec<Offer>,
+    pub namespace: Option<Namespace>,
+    /// The specs of the exceptions that covered the workload, by name.
+    pub exceptions: BTreeMap<String, Value>,
+    /// The node labels for GPU models that the settings add to the built-in ones.
+    pub model_labels: Vec<String>,
+    pub state: LimitState,
+    /// The GPUs in use by the workload's namespace, team and submitter. A replay under another policy
+    /// needs them for any cap that did not exist at the time.
+    pub gpus_by_scope: [Gpus; 3],
+}
+
+/// All that [`decide`] needs beside the rules' verdict.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LimitState {
+    pub fit: Fit,
+    pub history: RunHistory,
+    /// Whether the Workload takes the place of a running service's pod or group, and so is no new
+    /// spending.
+    pub is_replacement: bool,
+    /// What is wrong with the policy that the AdmissionCheck names, or with a budget.
+    pub config_error: Option<String>,
+    /// Whether the Workload has been held for a malformed policy for the whole `policyGracePeriod`.
+    pub is_past_grace: bool,
+    /// Why the Workload's pods could not be read.
+    pub unreadable: Option<String>,
+}
+
+/// Whether the job has run, which limits what a decision may do to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RunHistory {
+    /// The job has never run. Only such a job is ever rejected.
+    #[default]
+    New,
+    /// The job was preempted, resized or replaced. Most rules that it once passed no longer apply.
+    HasRun,
+    /// Its pods are running now, so any answer but ALLOW would stop them.
+    Running,
+    /// Its pods are running, and a budget that says `Stop` is spent.
+    Overdrawn,
+}
+
+/// A limit that the Workload does not fit.
+struct Shortage {
+    code: Code,
+    sentence: String,
+    figures: LimitFigures,
+    /// What the limit asks for. A limit that only warns asks for ALLOW.
+    outcome: Outcome,
+}
+
+pub fn decide(state: &LimitState, verdict: &Verdict) -> Decision {
+    // Budgets come first, because their wait is the longer one and has a date.
+    let of_budgets = state.fit.budgets.iter().filter_map(|fit| budget_shortage(fit, state));
+    let shortages: Vec<Shortage> =
+        of_budgets.chain(state.fit.caps.iter().filter_map(cap_shortage)).collect();
+    let first_with = |outcome| shortages.iter().find(|shortage| shortage.outcome == outcome);
+    let binding = first_with(Outcome::Deny).or(first_with(Outcome::Hold));
+
+    if state.history == RunHistory::Running {
+        return allowed("Allowed, because its pods are running already.", binding, verdict);
+    }
+    // Only the spent budget stops running work, whatever the rules now say of it.
+    let denials: Vec<&Finding> = match state.history {
+        RunHistory::Overdrawn => Vec::new(),
+        _ => verdict.with_action(Action::Deny).collect(),
+    };
+    for_config_error(state, &denials)
+        .or_else(|| for_unreadable_workload(state))
+        .or_else(|| for_broken_rules(state, denials, &shortages, &verdict.help))
+        .or_else(|| binding.map(|shortage| for_shortage(state, shortage)))
+        .unwrap_or_else(|| allowed("Allowed.", first_with(Outcome::Allow), verdict))
+}
+
+/// A job that has run is held where a new one would be rejected, so that its work is not lost.
+fn refusal_outcome(state: &LimitState) -> Outcome {
+    if state.history == RunHistory::New { Outcome::Deny } else { Outcome::Hold }
+}
+
+fn for_config_error(state: &LimitState, denials: &[&Finding]) -> Option<Decision> {
+    let code = Code::MalformedPolicy;
+    let problem = match &state.config_error {
+        Some(error) => format!("{code}: {error}."),
+        None => denials.iter().find(|finding| finding.code == code)?.line(),
+    };
+    let (outcome, next) = if state.is_past_grace && state.history == RunHistory::New {
+        (Outcome::Deny, "It was not fixed in time. Submit the job again once it is.")
+    } else {
+        (Outcome::Hold, "The job waits, and starts by itself once the policy is fixed.")
+    };
+    Some(Decision::new(outcome, Some(code), &format!("{problem} {next}"), None))
+}
+
+fn for_unreadable_workload(state: &LimitState) -> Option<Decision> {
+    let message = format!("{}: the Workload's {}.", Code::Undecidable, state.unreadable.as_ref()?);
+    Some(Decision::new(refusal_outcome(state), Some(Code::Undecidable), &message, None))
+}
+
+fn for_broken_rules(
+    state: &LimitState,
+    mut denials: Vec<&Finding>,
+    shortages: &[Shortage],
+    help_urls: &[String],
+) -> Option<Decision> {
+    let next = if state.history == RunHistory::New {
+        "Fix the job and submit it again."
+    } else {
+        denials.retain(|finding| applies_after_first_run(finding.code));
+        "It has run before, so it waits for the policy to allow it."
+    };
+    let code = denials.first()?.code;
+    let lines: Vec<String> = denials.iter().map(|finding| finding.line()).collect();
+    let mut message = format!("{} {next}", lines.join(" "));
+    if !help_urls.is_empty() {
+        message = format!("{message} Help: {}", joined(help_urls, "and"));
+    }
+    let figures =
+        shortages.iter().find(|shortage| shortage.code == code).map(|s| s.figures.clone());
+    Some(Decision::new(refusal_outcome(state), Some(code), &message, figures))
+}
+
+/// Returns whether a rule with this code is applied again to a job that has run.
+fn applies_after_first_run(code: Code) -> bool {
+    let is_of_cap = |scope: &Scope| code == scope.over() || code == scope.not_listed();
+    matches!(code, Code::DisallowedFlavor | Code::DisallowedGpuModel)
+        || Scope::ALL.iter().any(is_of_cap)
+}
+
+fn for_shortage(state: &LimitState, shortage: &Shortage) -> Decision {
+    let Shortage { code, sentence, figures, .. } = shortage;
+    let outcome =
+        if shortage.outcome == Outcome::Deny { refusal_outcome(state) } else { Outcome::Hold };
+    let next = match (outcome, code) {
+        (_, Code::Undecidable) => "Ask an administrator to set one.",
+        (Outcome::Deny, Code::OverBudget) => {
+            "Use fewer GPUs or a shorter run time, or ask for a grant."
+        }
+        (Outcome::Deny, _) => "Submit it again when there is room.",
+        _ => "It starts by itself when there is room.",
+    };
+    Decision::new(
+        outcome,
+        Some(*code),
+        &format!("{code}: {sentence} {next}"),
+        Some(figures.clone()),
+    )
+}
+
+/// Returns an ALLOW that notes the shortage, or else the first finding, that did not stop it.
+fn allowed(text: &str, shortage: Option<&Shortage>, verdict: &Verdict) -> Decision {
+    if let Some(Shortage { code, sentence, figures, .. }) = shortage {
+        let message = format!("{text} Note {code}: {sentence}");
+        return Decision::new(Outcome::Allow, Some(*code), &message, Some(figures.clone()));
+    }
+    match verdict.with_action(Action::Waived).chain(&verdict.findings).next() {
+        Some(finding) => Decision::new(
+            Outcome::Allow,
+            Some(finding.code),
+            &format!("{text} Note {}", finding.line()),
+            None,
+        ),
+        None => Decision::new(Outcome::Allow, None, text, None),
+    }
+}
+
+fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
+    let id = &fit.cap.id;
+    let cause = match fit.status() {
+        FitStatus::Fits => return None,
+        FitStatus::Behind => format!("work ahead of this waits for the cap of {id}"),
+        _ => format!("{id} has no room for {}", fit.asked.counted()),
+    };
+    let [used, asked, limit] = [fit.used, fit.asked, fit.cap.limit].map(|gpus| gpus.to_string());
+    Some(Shortage {
+        code: id.scope.over(),
+        sentence: format!(
+            "{cause}: used {used}, asked {asked}, limit {limit} (GPU policy {}).",
+            quoted(&id.policy)
+        ),
+        figures: LimitFigures { used, asked, limit, unit: "GPUs".to_owned(), resets_at: None },
+        outcome: match fit.cap.on_exhausted {
+            OnExhausted::Warn => Outcome::Allow,
+            OnExhausted::Deny => Outcome::Deny,
+            OnExhausted::Hold | OnExhausted::Stop => Outcome::Hold,
+        },
+    })
+}
+
+fn budget_shortage(fit: &BudgetFit, state: &LimitState) -> Option<Shortage> {
+    if fit.status == FitStatus::Fits {
+        return None;
+    }
+    let figures = LimitFigures::of_budget(fit);
+    let LimitFigures { used, asked, limit, unit, resets_at } = &figures;
+    let budget = format!("GPU budget {}", quoted(&fit.budget));
+    let resets = resets_at.map(|time| format!(" It resets at {time}.")).unwrap_or_default();
+    let amounts = format!("used {used}, asked {asked}, limit {limit} {unit}.{resets}");
+    let (code, sentence) = match fit.status {
+        FitStatus::Behind => {
+            (Code::BudgetExhausted, format!("work ahead of this waits for {budget}: {amounts}"))
+        }
+        FitStatus::Spent => (
+            Code::BudgetExhausted,
+            format!(
+                "{budget} is spent, and stops running work: used {used}, limit {limit} {unit}.{resets}"
+            ),
+        ),
+        FitStatus::Never => (
+            Code::OverBudget,
+            format!("this would use {asked} {unit} in one period, and all of {budget} is {limit}."),
+        ),
+        FitStatus::Unpriced => (
+            Code::Undecidable,
+            format!("{budget} limits cost, and these GPUs have no valid price."),
+        ),
+        _ => (Code::BudgetExhausted, format!("{budget} has no room for this: {amounts}")),
+    };
+    let outcome = match (fit.on_exhausted, fit.status) {
+        (OnExhausted::Warn, _) => Outcome::Allow,
+        (OnExhausted::Hold | OnExhausted::Deny, _) if state.is_replacement => Outcome::Allow,
+        (OnExhausted::Deny, _) | (_, FitStatus::Never | FitStatus::Unpriced) => Outcome::Deny,
+        _ => Outcome::Hold,
+    };
+    Some(Shortage { code, sentence, figures, outcome })
+}
+
+impl LimitFigures {
+    pub fn of_budget(fit: &BudgetFit) -> Self {
+        let [used, asked, limit] =
+            [fit.used, fit.asked, fit.limit].map(|amount| fit.measure.show(amount));
+        Self { used, asked, limit, unit: fit.unit.clone(), resets_at: fit.resets_at }
+    }
+}
+
+impl Decision {
+    /// Returns whether the two decisions give the same reason. How much of a limit is used changes all
+    /// the time, and makes no new reason.
+    pub fn has_same_reason(&self, other: &Self) -> bool {
+        let reason = |d: &Self| {
+            (d.outcome, d.code, d.figures.as_ref().map(|f| (f.asked.clone(), f.resets_at)))
+        };
+        reason(self) == reason(other)
+    }
+
+    fn new(
+        outcome: Outcome,
+        code: Option<Code>,
+        message: &str,
+        figures: Option<LimitFigures>,
+    ) -> Self {
+        let mut message = printable(message);
+        if message.len() > MAX_MESSAGE_BYTES {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+            message.push('…');
+        }
+        Self { outcome, code, message, figures }
+    }
+}

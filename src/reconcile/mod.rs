@@ -1,0 +1,34 @@
+//! The AdmissionCheck's logic: what to do about each Workload, and in which order.
+//!
+//! Read it in this order:
+//!
+//! - [`state`]: the states that a Workload can be in.
+//! - [`pass`]: one round of work, which acts on each state and lets work through in order.
+//! - [`decision`]: ALLOW, HOLD or DENY, from the rules' verdict and the fit to the limits.
+//! - [`protocol`]: the writes that make Kueue do what was decided.
+//! - [`reconciler`]: the type that owns it all, and that the controller drives.
+//!
+//! Nothing here does I/O. Workloads and the time come in, and a [`plan::Plan`] goes out. Each step is
+//! worked out from what a Workload looks like now, never from what was done before, so a leader can
+//! stop anywhere and the next one carries on.
+
+mod accounting;
+pub mod annotation;
+pub mod checks;
+pub mod decision;
+mod evaluation;
+mod pass;
+pub mod plan;
+mod protocol;
+mod queue_key;
+pub mod reconciler;
+mod records;
+mod state;
+mod stray_gates;
+#[cfg(test)]
+pub mod tests;
+mod tracked;
+mod wait_queue;
+mod work_queue;
+mod workloads;
+pub mod write;

@@ -1,0 +1,135 @@
+//! Kueue's protocol: the next write that makes a Workload show a decision.
+//!
+//! - **ALLOW** sets our check to `Ready`.
+//! - **DENY** sets it to `Rejected`, and Kueue deactivates the Workload.
+//! - **HOLD** takes two writes. The first deactivates the Workload, which frees its quota. Kueue resets
+//!   our check as it evicts, so the second write sets `Retry` with the reason only after that.
+//! - **A release** sets the check back to `Pending`, and lifts the hold or the gate. Kueue then reserves
+//!   quota and asks us again.
+//!
+//! Each function returns None if there is nothing to write now.
+
+use super::annotation::DecisionAnnotation;
+use super::checks::our_entries;
+use super::decision::Outcome;
+use super::tracked::TrackedWorkload;
+use super::write::WorkloadChange;
+use crate::model::duration::Seconds;
+use crate::model::facts::Facts;
+use crate::model::keys;
+use crate::model::kueue::{CheckEntry, KueueWorkload};
+use crate::model::time::Time;
+
+/// Kueue may deactivate a Workload without quota and leave no mark. It is given this long for that.
+const DEACTIVATION_TIME: Seconds = Seconds(2);
+/// Kueue is given this long to copy the removal of a gate from the job to its Workload.
+const UNGATING_TIME: Seconds = Seconds(5);
+
+/// Returns the write that makes the annotation and our checks show the decision.
+pub fn answer(
+    tracked: &TrackedWorkload,
+    annotation: DecisionAnnotation,
+    facts: &Facts,
+) -> Option<WorkloadChange> {
+    let (state, message) = (annotation.check_state(), annotation.message());
+    let checks = checks_to_write(&tracked.workload, facts, |entry| {
+        entry.state == state && (state != "Retry" || entry.message == message)
+    });
+    let annotates = match &tracked.written_decision {
+        Some(written) => written.id != annotation.id,
+        None => !is_annotated_after_admission(&tracked.workload, &annotation, facts),
+    };
+    (annotates || !checks.is_empty()).then_some(WorkloadChange::Answer {
+        annotation,
+        annotates,
+        checks,
+    })
+}
+
+/// Returns the next write for a HOLD or a DENY.
+pub fn hold_or_reject(
+    tracked: &TrackedWorkload,
+    annotation: DecisionAnnotation,
+    facts: &Facts,
+    now: Time,
+) -> Option<WorkloadChange> {
+    let workload = &tracked.workload;
+    let is_written =
+        tracked.written_decision.as_ref().is_some_and(|written| written.id == annotation.id);
+    if annotation.is(Outcome::Deny) && workload.has_active_quota() {
+        answer(tracked, annotation, facts)
+    } else if workload.is_active || !is_written {
+        // Kueue acts on `Rejected` only while the Workload has quota, so that takes this way too.
+        Some(WorkloadChange::Deactivate { annotation })
+    } else if has_kueue_deactivated(tracked, now) {
+        answer(tracked, annotation, facts)
+    } else {
+        None
+    }
+}
+
+/// Returns the write that lets a gated or held Workload go on to Kueue.
+pub fn release(tracked: &TrackedWorkload, facts: &Facts, now: Time) -> Option<WorkloadChange> {
+    let workload = &tracked.workload;
+    let is_being_ungated = !workload.is_held()
+        && tracked.released_at.is_some_and(|time| now.since(time) < UNGATING_TIME);
+    // If a held Workload is resumed while it still shows quota, Kueue counts that quota twice.
+    if workload.admission.is_some() || is_being_ungated {
+        return None;
+    }
+    Some(WorkloadChange::Release {
+        checks: checks_not_in(workload, "Pending", facts),
+        is_held: workload.is_held(),
+        gates: if workload.is_gated() {
+            workload.annotations.get(keys::GATED_BY).cloned()
+        } else {
+            None
+        },
+    })
+}
+
+/// Returns the write that clears an old answer from a Workload without quota, which Kueue does not do.
+/// A `Retry` would block the queue, and a `Ready` would let Kueue admit on any flavor without asking.
+pub fn clear_old_answer(workload: &KueueWorkload, facts: &Facts) -> Option<WorkloadChange> {
+    let checks = checks_not_in(workload, "Pending", facts);
+    (!checks.is_empty()).then_some(WorkloadChange::Release { checks, is_held: false, gates: None })
+}
+
+/// Returns whether Kueue has dealt with a deactivation. It resets our check as it does, so a reason
+/// that is written before then is lost.
+pub fn has_kueue_deactivated(tracked: &TrackedWorkload, now: Time) -> bool {
+    let workload = &tracked.workload;
+    workload.evicted.is_some()
+        || (workload.admission.is_none() && now.since(tracked.changed_at) > DEACTIVATION_TIME)
+}
+
+/// Returns whether this is a plain ALLOW, and all that Kueue waits for. Its annotation then follows
+/// the admission. Written before `Ready` it would delay the start, and right after it would conflict
+/// with Kueue's own write.
+fn is_annotated_after_admission(
+    workload: &KueueWorkload,
+    annotation: &DecisionAnnotation,
+    facts: &Facts,
+) -> bool {
+    annotation.is(Outcome::Allow)
+        && annotation.decision.figures.is_none()
+        && workload.admitted.is_none()
+        && our_entries(workload, facts).count() == workload.checks.len()
+}
+
+fn checks_not_in(workload: &KueueWorkload, state: &str, facts: &Facts) -> Vec<String> {
+    checks_to_write(workload, facts, |entry| entry.state == state)
+}
+
+/// Returns all our checks if any of them is wrong, and otherwise none. A server-side apply that left
+/// one out would remove its fields.
+fn checks_to_write(
+    workload: &KueueWorkload,
+    facts: &Facts,
+    is_right: impl Fn(&CheckEntry) -> bool,
+) -> Vec<String> {
+    if our_entries(workload, facts).all(is_right) {
+        return Vec::new();
+    }
+    our_entries(workload, facts).map(|entry| entry.name.clone()).collect()
+}

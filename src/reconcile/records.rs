@@ -1,0 +1,105 @@
+//! What a decision leaves behind: its annotation, its entry in the journal, and for an ALLOW a run.
+
+use super::annotation::DecisionAnnotation;
+use super::decision::{Decision, DecisionInputs, LimitState, Outcome};
+use super::evaluation::Evaluation;
+use super::plan::DecisionRecord;
+use crate::ledger::run::Run;
+use crate::limits::Limits;
+use crate::model::keys;
+use crate::model::kueue::KueueWorkload;
+use crate::model::time::Time;
+use crate::policy::finding::Code;
+use crate::policy::snapshot::Snapshot;
+
+/// A decision that has just been made about one Workload.
+pub struct NewDecision<'a> {
+    pub evaluation: &'a Evaluation,
+    pub state: LimitState,
+    pub decision: Decision,
+}
+
+impl NewDecision<'_> {
+    /// Returns whether the last decision gave the same reason. It is then not recorded again.
+    pub fn repeats(&self, last: &DecisionAnnotation) -> bool {
+        last.decision.has_same_reason(&self.decision)
+            && (last.is(Outcome::Deny) || last.assigned == self.evaluation.assigned)
+    }
+
+    pub fn into_record(
+        self,
+        id: String,
+        workload: &KueueWorkload,
+        snapshot: &Snapshot,
+        limits: &Limits,
+        now: Time,
+    ) -> DecisionRecord {
+        let Self { evaluation, state, decision } = self;
+        let Evaluation { job, demand, verdict, .. } = evaluation;
+        let consumer = &demand.account.consumer;
+
+        let is_hold = decision.outcome == Outcome::Hold;
+        // Only work that had quota is rejected after the grace period. The rest waits with its queue.
+        let has_grace_period =
+            is_hold && decision.code == Some(Code::MalformedPolicy) && workload.has_active_quota();
+        let annotation = DecisionAnnotation {
+            id,
+            time: now,
+            decision,
+            team: consumer.team.clone(),
+            assigned: if is_hold { evaluation.assigned.clone() } else { Vec::new() },
+            rejects_at: has_grace_period.then(|| now.plus(snapshot.settings.policy_grace_period)),
+        };
+
+        let exceptions =
+            snapshot.exceptions.iter().filter(|exception| exception.covers(job, job.created));
+        let inputs = DecisionInputs {
+            workload: job.clone(),
+            offers: evaluation.offers.clone(),
+            namespace: snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten().cloned(),
+            exceptions: exceptions.map(|e| (e.name.clone(), e.source.clone())).collect(),
+            model_labels: snapshot.settings.accelerators.added_model_labels().to_vec(),
+            state,
+            gpus_by_scope: limits.cap_usage().by_scope(consumer),
+        };
+        DecisionRecord {
+            key: workload.key(),
+            annotation,
+            inputs,
+            demand: demand.clone(),
+            policies: verdict
+                .policies
+                .iter()
+                .filter_map(|name| snapshot.policy(name))
+                .cloned()
+                .collect(),
+            exceptions_used: verdict.exceptions().into_iter().map(str::to_owned).collect(),
+        }
+    }
+}
+
+/// Returns the run that an ALLOW opens.
+pub fn new_run(
+    workload: &KueueWorkload,
+    evaluation: &Evaluation,
+    allow: &DecisionAnnotation,
+) -> Run {
+    let Evaluation { job, demand, .. } = evaluation;
+    Run {
+        decision_id: allow.id.clone(),
+        uid: workload.uid.clone(),
+        workload: workload.name.clone(),
+        owner_uid: job.uid.clone(),
+        owner: format!("{}/{}", job.kind, job.name),
+        account: demand.account.clone(),
+        allocations: demand.allocations().to_vec(),
+        allowed_at: allow.time,
+        run_time: demand.run_time,
+        is_time_limited: evaluation.is_time_limited,
+        is_service: job.is_service,
+        is_elastic: workload.annotations.contains_key(keys::ELASTIC) || job.is_elastic(),
+        ran_before: workload.ran_before.unwrap_or_default(),
+        began_at: None,
+        earlier_usage: Vec::new(),
+    }
+}

@@ -1,0 +1,255 @@
+//! One Workload, with the little that the leader remembers about it between passes.
+
+use std::sync::Arc;
+
+use super::annotation::DecisionAnnotation;
+use super::evaluation::Evaluation;
+use super::plan::{OwnerRead, Plan};
+use super::queue_key::QueueKey;
+use super::write::{WorkloadChange, WorkloadWrite};
+use crate::limits::Limits;
+use crate::model::duration::Seconds;
+use crate::model::keys;
+use crate::model::kueue::KueueWorkload;
+use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::policy::snapshot::Snapshot;
+
+const MAX_BACKOFF: Seconds = Seconds(15);
+/// After this many failures in a row, a write that lost a race waits like any other failed write.
+const MAX_IMMEDIATE_RETRIES: u32 = 3;
+
+/// None of this is stored. A new leader starts from the Workload alone, and reaches the same answers.
+pub struct TrackedWorkload {
+    pub workload: KueueWorkload,
+    /// When the watch last brought a version of the Workload.
+    pub changed_at: Time,
+    /// The annotation that is on the Workload.
+    pub written_decision: Option<Box<DecisionAnnotation>>,
+    /// A decision that is in the journal, but not on the Workload yet. A write that is tried again
+    /// uses it, and so records no second decision.
+    pub unwritten_decision: Option<Box<DecisionAnnotation>>,
+    /// When we lifted its gate or its hold.
+    pub released_at: Option<Time>,
+    arrival: u64,
+    owner: OwnerLookup,
+    evaluation: Option<Arc<Evaluation>>,
+    last_write: LastWrite,
+    /// How many reads and writes for it have failed in a row.
+    failures: u32,
+}
+
+/// How far the read of the Workload's job has come.
+enum OwnerLookup {
+    NotStarted,
+    InFlight,
+    RetryAt(Time),
+    /// Holds None if the job is gone or may not be read.
+    Done(Option<Box<Workload>>),
+}
+
+/// How far our last write to the Workload has come.
+enum LastWrite {
+    None,
+    InFlight,
+    /// The write made this version, which the watch may not have brought yet.
+    Stored(String),
+    RetryAt(Time),
+}
+
+impl TrackedWorkload {
+    pub fn new(mut workload: KueueWorkload, arrival: u64, now: Time) -> Self {
+        Self {
+            written_decision: take_annotation(&mut workload),
+            workload,
+            changed_at: now,
+            unwritten_decision: None,
+            released_at: None,
+            arrival,
+            owner: OwnerLookup::NotStarted,
+            evaluation: None,
+            last_write: LastWrite::None,
+            failures: 0,
+        }
+    }
+
+    /// Takes a new version of the Workload.
+    pub fn update(&mut self, mut workload: KueueWorkload, now: Time) {
+        // The job is read again after each change of the Workload's spec, which includes a resume.
+        if workload.generation != self.workload.generation
+            && matches!(self.owner, OwnerLookup::Done(_))
+        {
+            self.owner = OwnerLookup::NotStarted;
+        }
+        if matches!(self.last_write, LastWrite::RetryAt(_)) {
+            self.last_write = LastWrite::None;
+        }
+        self.written_decision = take_annotation(&mut workload);
+        if let Some(written) = &self.written_decision {
+            self.unwritten_decision.take_if(|unwritten| unwritten.id == written.id);
+        }
+        self.workload = workload;
+        self.changed_at = now;
+        self.evaluation = None;
+    }
+
+    pub fn queue_key(&self) -> QueueKey {
+        QueueKey::of(&self.workload, self.arrival)
+    }
+
+    pub fn last_decision(&self) -> Option<&DecisionAnnotation> {
+        self.unwritten_decision.as_deref().or(self.written_decision.as_deref())
+    }
+
+    /// Returns the evaluation. Returns None while the job or a fact has to be read first, and then the
+    /// plan asks for that.
+    pub fn evaluate(
+        &mut self,
+        snapshot: &Snapshot,
+        limits: &Limits,
+        plan: &mut Plan,
+        now: Time,
+    ) -> Option<Arc<Evaluation>> {
+        if self.evaluation.is_none() {
+            self.request_owner(plan, now);
+            let owner = match &self.owner {
+                OwnerLookup::Done(owner) => owner.as_deref(),
+                _ if self.workload.owner.is_none() => None,
+                _ => return None,
+            };
+            match Evaluation::of(&self.workload, owner, self.last_decision(), snapshot, limits) {
+                Ok(evaluation) => self.evaluation = Some(Arc::new(evaluation)),
+                Err(need) if plan.needs.contains(&need) => {}
+                Err(need) => plan.needs.push(need),
+            }
+        }
+        self.evaluation.clone()
+    }
+
+    pub fn forget_evaluation(&mut self) {
+        self.evaluation = None;
+    }
+
+    /// Adds the Workload's job to the plan's reads, unless it is known or is being read.
+    pub fn request_owner(&mut self, plan: &mut Plan, now: Time) {
+        let is_due = match self.owner {
+            OwnerLookup::NotStarted => true,
+            OwnerLookup::RetryAt(time) => now >= time,
+            OwnerLookup::InFlight | OwnerLookup::Done(_) => false,
+        };
+        if is_due && let Some(owner) = &self.workload.owner {
+            let owners = match self.workload.group_members.as_slice() {
+                [] => vec![owner.clone()],
+                members => members.to_vec(),
+            };
+            plan.owners_to_read.push((self.workload.key(), owners));
+            self.owner = OwnerLookup::InFlight;
+        }
+    }
+
+    /// Returns whether a read of the Workload's job is under way, and its result is still wanted.
+    pub fn awaits_owner(&self) -> bool {
+        matches!(self.owner, OwnerLookup::InFlight)
+    }
+
+    pub fn owner_was_read(&mut self, read: OwnerRead, now: Time) {
+        self.owner = match read {
+            OwnerRead::Found(owner) => OwnerLookup::Done(Some(owner)),
+            OwnerRead::Gone => OwnerLookup::Done(None),
+            // Uncounted running work stops every decision, so count it by its pods' labels instead.
+            OwnerRead::Forbidden if self.workload.is_running() => OwnerLookup::Done(None),
+            OwnerRead::Forbidden | OwnerRead::Failed => OwnerLookup::RetryAt(self.back_off(now)),
+        };
+    }
+
+    /// Returns whether a write of ours is under way, has yet to show in the watch, or has just failed.
+    /// Nothing more is written until then.
+    pub fn has_pending_write(&self, now: Time) -> bool {
+        match &self.last_write {
+            LastWrite::None => false,
+            LastWrite::InFlight => true,
+            LastWrite::RetryAt(time) => now < *time,
+            // Versions are numbers on every API server. Were they not, the next write would only conflict.
+            LastWrite::Stored(version) => {
+                match (version.parse::<u128>(), self.workload.version.parse::<u128>()) {
+                    (Ok(written), Ok(seen)) => seen < written,
+                    _ => false,
+                }
+            }
+        }
+    }
+
+    /// Adds the change to the plan, unless an earlier write is pending.
+    pub fn write(&mut self, change: WorkloadChange, plan: &mut Plan, now: Time) {
+        if self.has_pending_write(now) {
+            return;
+        }
+        self.last_write = LastWrite::InFlight;
+        let traceparent =
+            self.evaluation.as_ref().and_then(|evaluation| evaluation.job.traceparent());
+        let traceparent = traceparent.map(str::to_owned);
+        plan.writes
+            .push(WorkloadWrite { traceparent, ..WorkloadWrite::to(&self.workload, change) });
+    }
+
+    /// Notes the end of a write: the version that it made, or None if it failed.
+    pub fn write_ended(&mut self, write: &WorkloadWrite, new_version: Option<String>, now: Time) {
+        self.last_write = match new_version {
+            Some(version) => {
+                self.failures = 0;
+                LastWrite::Stored(version)
+            }
+            // The write lost a race with a change that the watch has brought since.
+            None if write.version != self.workload.version
+                && self.failures < MAX_IMMEDIATE_RETRIES =>
+            {
+                self.failures += 1;
+                LastWrite::None
+            }
+            None => LastWrite::RetryAt(self.back_off(now)),
+        };
+    }
+
+    fn back_off(&mut self, now: Time) -> Time {
+        self.failures += 1;
+        now.plus(Seconds(self.failures.into()).min(MAX_BACKOFF))
+    }
+
+    /// Frees the memory of a Workload that needs nothing until it changes. A cluster has many of those.
+    pub fn go_idle(&mut self) {
+        self.evaluation = None;
+        self.owner = OwnerLookup::NotStarted;
+        self.drop_unused_fields();
+    }
+
+    /// Drops the fields that nothing reads before the Workload's next version brings them back.
+    pub fn drop_unused_fields(&mut self) {
+        let workload = &mut self.workload;
+        let only_waits_for_kueue = workload.admission.is_none()
+            && !workload.is_gated()
+            && !workload.is_held()
+            && self.released_at.is_none();
+        if workload.finished.is_some() {
+            workload.annotations.clear();
+            workload.checks = Vec::new();
+            workload.admission = None;
+            self.written_decision = None;
+            self.unwritten_decision = None;
+        } else if !only_waits_for_kueue {
+            return;
+        }
+        workload.pod_sets = Vec::new();
+        // Unlike `retain`, collecting into a new map frees the old one's memory.
+        let labels = std::mem::take(&mut workload.labels).into_iter();
+        workload.labels = labels
+            .filter(|(key, _)| [keys::HELD, keys::VARIANT_PARENT].contains(&key.as_str()))
+            .collect();
+    }
+}
+
+/// Parses the decision annotation, and removes its text from the Workload to save memory.
+fn take_annotation(workload: &mut KueueWorkload) -> Option<Box<DecisionAnnotation>> {
+    let annotation = DecisionAnnotation::on(workload);
+    workload.annotations.remove(keys::DECISION);
+    annotation.map(Box::new)
+}

@@ -1,0 +1,49 @@
+//! The changes that the reconciler wants made to a Workload. `controller::writes` makes them.
+
+use super::annotation::DecisionAnnotation;
+use crate::model::duration::Seconds;
+use crate::model::kueue::KueueWorkload;
+use crate::model::workload::Owner;
+
+/// A change to one Workload, to be made only if the Workload is still at `version`.
+#[derive(Clone, Debug)]
+pub struct WorkloadWrite {
+    /// The Workload's `namespace/name`.
+    pub key: String,
+    pub uid: String,
+    /// The resourceVersion that the change was decided on.
+    pub version: String,
+    pub owner: Option<Owner>,
+    /// The trace of the review that let the job in.
+    pub traceparent: Option<String>,
+    pub change: WorkloadChange,
+}
+
+impl WorkloadWrite {
+    pub fn to(workload: &KueueWorkload, change: WorkloadChange) -> Self {
+        Self {
+            key: workload.key(),
+            uid: workload.uid.clone(),
+            version: workload.version.clone(),
+            owner: workload.owner.clone(),
+            traceparent: None,
+            change,
+        }
+    }
+}
+
+/// `checks` names entries of the Workload's `status.admissionChecks`. It is empty if none has to change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WorkloadChange {
+    /// Writes the annotation if `annotates`, then sets the checks to the state that the decision
+    /// calls for.
+    Answer { annotation: DecisionAnnotation, annotates: bool, checks: Vec<String> },
+    /// Writes the annotation and deactivates the Workload. That is the only way to free its quota at
+    /// once and get it back later.
+    Deactivate { annotation: DecisionAnnotation },
+    /// Deactivates a pod group for good, because it has used up its run time.
+    StopAtRunTime { run_time: Seconds },
+    /// Sets the checks back to Pending. Then it reactivates the Workload if `is_held`, and takes our
+    /// gate out of `gates` if there are any.
+    Release { checks: Vec<String>, is_held: bool, gates: Option<String> },
+}

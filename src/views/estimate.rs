@@ -1,0 +1,38 @@
+//! What `check` says that a workload would use and cost.
+
+use serde::Serialize;
+
+use crate::model::amount::{Amount, Measure};
+use crate::model::duration::Seconds;
+use crate::model::workload::Workload;
+use crate::policy::demand::Demand;
+
+/// What a whole object would use over its run time or, if it has none, in each hour.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CostEstimate {
+    pub run_time_seconds: Option<Seconds>,
+    pub gpu_hours: String,
+    /// The cost on the cheapest flavors that it could get. Both costs are None without a price.
+    pub min_cost: Option<String>,
+    /// The cost on the most expensive flavors that it could get.
+    pub max_cost: Option<String>,
+    pub currency: String,
+}
+
+impl CostEstimate {
+    /// Returns None for a workload without GPUs.
+    pub fn of(demand: &Demand, workload: &Workload, currency: &str) -> Option<Self> {
+        let total = |rate: Amount| rate.times(demand.reserved_time().0).times(workload.groups);
+        let (lowest, highest) =
+            (total(demand.estimate.lowest_rate()), total(demand.estimate.highest_rate));
+        let is_priced = demand.allocations().iter().all(|allocation| allocation.price.is_some());
+        (lowest != Amount::ZERO).then(|| Self {
+            run_time_seconds: demand.run_time,
+            gpu_hours: Measure::Hours.show(lowest),
+            min_cost: is_priced.then(|| Measure::Cost.show(lowest)),
+            max_cost: is_priced.then(|| Measure::Cost.show(highest)),
+            currency: currency.to_owned(),
+        })
+    }
+}
