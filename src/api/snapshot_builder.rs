@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::kueue;
 use super::meta::{decode, explain};
 use crate::model::claims::Devices;
-use crate::model::facts::{FactKind, Facts, Namespace, Need, Runtime};
+use crate::model::facts::{FactKind, Facts, MissingFact, Namespace, Runtime};
 use crate::model::field::{Field, Malformed, Read};
 use crate::model::json::Json;
 use crate::policy::budget::Budget;
@@ -105,7 +105,7 @@ impl SnapshotBuilder {
     }
 
     /// Records that a needed object does not exist, so that the rules stop asking for it.
-    pub fn put_absent(&mut self, need: &Need) {
+    pub fn put_absent(&mut self, need: &MissingFact) {
         self.snapshot.facts.table(need.kind).set_absent(&need.key);
     }
 

@@ -11,7 +11,7 @@ use super::client::{ApiError, Client};
 use super::watch::{Change, follow};
 use crate::api::Resource;
 use crate::api::snapshot_builder::{Changed, InputKind, SnapshotBuilder};
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 
@@ -125,7 +125,7 @@ impl Updater {
 pub async fn with_live(
     client: &Client,
     snapshot: &Snapshot,
-    needs: &[Need],
+    needs: &[MissingFact],
 ) -> Result<Snapshot, ApiError> {
     let mut builder = SnapshotBuilder::new(snapshot.clone());
     for need in needs {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::client::{ApiError, Client};
 use crate::model::json::Json;
-use crate::model::kinds::Context;
+use crate::model::kinds::ReadContext;
 use crate::model::workload::{Owner, Workload};
 
 /// The kinds above a Deployment's pod, for [`grandparent`].
@@ -15,7 +15,7 @@ pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];
 pub async fn read(
     client: &Client,
     owner: &Owner,
-    context: Context<'_>,
+    context: ReadContext<'_>,
 ) -> Result<Option<(Value, Workload)>, ApiError> {
     let Some(kind) = context.catalogue.kind_of(owner) else { return Ok(None) };
     let Some(object) =
@@ -34,7 +34,7 @@ pub async fn grandparent(
     client: &Client,
     pod: &Workload,
     kinds: [&str; 2],
-    context: Context<'_>,
+    context: ReadContext<'_>,
 ) -> Result<Option<(Value, Workload)>, ApiError> {
     let [parent, grandparent] = kinds;
     let Some(owner) = pod.controller.as_ref().filter(|owner| owner.kind == parent) else {

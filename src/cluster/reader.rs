@@ -10,7 +10,7 @@ use super::client::{ApiError, Client, key_of};
 use crate::api::Resource;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::manifest;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 
@@ -24,7 +24,7 @@ pub struct ClusterReader {
     /// Descriptions of what the caller was not allowed to read.
     pub forbidden: Vec<String>,
     /// The facts that have been requested by name, so that none is requested twice.
-    tried: Vec<Need>,
+    tried: Vec<MissingFact>,
 }
 
 /// Reads the settings that the chart gave the server. Returns None if there are none, or if the
@@ -109,7 +109,7 @@ impl ClusterReader {
     /// any, in which case the caller should evaluate again.
     pub async fn read_missing(
         &mut self,
-        needs: impl IntoIterator<Item = Need>,
+        needs: impl IntoIterator<Item = MissingFact>,
     ) -> Result<bool, ApiError> {
         let before = self.tried.len();
         for need in needs {

@@ -87,7 +87,7 @@ fn status(
         let ready = object.condition("Ready", False, "MalformedBudget", error.to_string());
         return BudgetStatus { conditions: vec![ready], balance: PrintedBalance::default() };
     }
-    let ready = match warnings::budget_fault(snapshot, budget) {
+    let ready = match warnings::unrecorded_label(snapshot, budget) {
         Some(fault) => object.condition("Ready", False, "LabelNotRecorded", fault),
         None => object.condition("Ready", True, "Valid", "The budget is in force".to_owned()),
     };

@@ -13,9 +13,9 @@ use crate::telemetry::trace::{Span, SpanAttributes};
 /// The spans of one pass, by decision id. Each is a trace of its own, linked to the job's review,
 /// since days can lie between the two.
 #[derive(Default)]
-pub struct DecisionLog(HashMap<String, Span>);
+pub struct DecisionReporter(HashMap<String, Span>);
 
-impl DecisionLog {
+impl DecisionReporter {
     pub fn new_id(&mut self) -> String {
         let span = Span::start("decide", SpanKind::Internal, None);
         let id = span.id.to_string();

@@ -4,7 +4,7 @@ use crate::cluster::client::{ApiError, Client};
 use crate::cluster::owners;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Facts;
-use crate::model::kinds::Context;
+use crate::model::kinds::ReadContext;
 use crate::model::workload::{Owner, Workload};
 use crate::policy::pod_group;
 use crate::reconcile::plan::OwnerRead;
@@ -18,7 +18,7 @@ pub async fn read_owner(
     catalogue: &Catalogue,
 ) -> OwnerRead {
     let (namespace, _) = key.split_once('/').unwrap_or_default();
-    let context = Context { namespace, catalogue, facts: &Facts::default() };
+    let context = ReadContext { namespace, catalogue, facts: &Facts::default() };
     let read = async {
         let mut found = Vec::new();
         for owner in references {

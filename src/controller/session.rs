@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::decision_log::{self, DecisionLog};
+use super::decision_log::{self, DecisionReporter};
 use super::status::LeaderStatus;
 use super::{gates, job_reads, writes};
 use crate::api::WORKLOADS;
@@ -96,13 +96,13 @@ pub async fn run(
             deliver(event, &mut reconciler, now);
         }
 
-        let mut log = DecisionLog::default();
-        let plan = reconciler.plan(now, &mut || log.new_id());
+        let mut reporter = DecisionReporter::default();
+        let plan = reconciler.plan(now, &mut || reporter.new_id());
         calls.read_owners(&plan.owners_to_read, &settings);
         if !plan.records.is_empty() {
             writer.append(&plan.records, &plan.usage, reconciler.ledger(), now).await?;
             for decision in plan.decisions() {
-                log.report(decision);
+                reporter.report(decision);
             }
         }
         calls.write(plan.writes, &settings);

@@ -7,7 +7,7 @@
 use super::Limits;
 use super::budget::fit::BudgetFit;
 use super::caps::CapFit;
-use super::fit::{Provisional, Request, WorkAhead};
+use super::fit::{FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
 use crate::model::amount::{Amount, Measure};
 use crate::model::balance::Balance;
@@ -71,7 +71,7 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
         }
         LimitId::Cap(_) => false,
     };
-    let request = Request { demand: &demand, caps: &caps, running_on, start: now };
+    let request = FitRequest { demand: &demand, caps: &caps, running_on, start: now };
     let fit = limits
         .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &waits_for });
 
@@ -117,7 +117,7 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
             Code::BudgetExhausted => is_growth,
             _ => true,
         };
-        let action = if refuses && budget.binds() { Action::Deny } else { Action::Warn };
+        let action = if refuses && budget.is_enforced() { Action::Deny } else { Action::Warn };
         verdict.findings.push(problem.finding(format!("{BUDGET_PREFIX}{}", budget.name), action));
     }
 }

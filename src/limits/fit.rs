@@ -15,7 +15,7 @@ use crate::policy::demand::Demand;
 
 /// A workload that wants to start, or to grow.
 #[derive(Clone, Copy)]
-pub struct Request<'a> {
+pub struct FitRequest<'a> {
     pub demand: &'a Demand,
     /// The caps that cover the demand's consumer, from [`super::Limits::caps_for`].
     pub caps: &'a [Cap],

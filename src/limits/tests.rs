@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use xtask::{merged, samples};
 
 use super::budget::accounts::Refresh;
-use super::fit::{Fit, Provisional, Request, WorkAhead};
+use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
 use super::{Limits, at_apply};
 use crate::ledger::event::LedgerEvent;
@@ -58,7 +58,7 @@ fn demand(gpus: u32, hours: u64) -> Demand {
 
 fn fit(limits: &Limits, demand: &Demand, provisional: &Provisional, is_behind: bool) -> Fit {
     let caps = limits.caps_for(&demand.account.consumer);
-    let request = Request { demand, caps: &caps, running_on: &[], start: now() };
+    let request = FitRequest { demand, caps: &caps, running_on: &[], start: now() };
     limits.fit(request, WorkAhead { provisional, waits_for: &|_| is_behind })
 }
 
@@ -80,7 +80,7 @@ fn a_cap_counts_runs_and_room_that_is_set_aside() {
     assert_eq!(fit(&limits, &two, &provisional, true).caps[0].status(), FitStatus::Behind);
     let caps = limits.caps_for(&two.account.consumer);
     limits.set_aside(
-        Request { demand: &two, caps: &caps, running_on: &[], start: now() },
+        FitRequest { demand: &two, caps: &caps, running_on: &[], start: now() },
         &mut provisional,
     );
     assert_eq!(fit(&limits, &two, &provisional, false).caps[0].status(), FitStatus::Short);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budget::accounts::{BudgetAccounts, Refresh};
 use super::budget::fit::BudgetFit;
 use super::caps::{CapFit, CapUsage};
-use super::fit::{Fit, Provisional, Request, WorkAhead};
+use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::{Run, UsageRecord};
@@ -69,7 +69,7 @@ impl Limits {
     }
 
     /// Returns how the request stands with each cap and budget that covers it.
-    pub fn fit(&self, request: Request<'_>, ahead: WorkAhead<'_>) -> Fit {
+    pub fn fit(&self, request: FitRequest<'_>, ahead: WorkAhead<'_>) -> Fit {
         let asked = request.demand.gpus() - total_gpus(request.running_on);
         let mut fit = Fit::default();
         for cap in request.caps {
@@ -98,7 +98,7 @@ impl Limits {
     }
 
     /// Sets room aside for a request that fits, so that the requests behind it do not get that room.
-    pub fn set_aside(&self, request: Request<'_>, provisional: &mut Provisional) {
+    pub fn set_aside(&self, request: FitRequest<'_>, provisional: &mut Provisional) {
         for cap in request.caps {
             *provisional.caps.entry(cap.id.clone()).or_default() += request.demand.gpus();
         }

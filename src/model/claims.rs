@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::catalogue::{Catalogue, DEVICE_CLASS};
-use super::facts::{FactKind, Facts, Need};
+use super::facts::{FactKind, Facts, MissingFact};
 use super::field::{Field, Read};
 use super::gpus::Gpus;
 use super::path::FieldPath;
 use super::pod::{self, Accelerators};
 use super::prose::quoted;
-use super::workload::{Obstacle, Unknown, Workload};
+use super::workload::{Obstacle, Uncountable, Workload};
 
 /// One of a pod's `resourceClaims`.
 #[derive(Clone, Debug, PartialEq)]
@@ -138,14 +138,18 @@ pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
                     set.claims.push(claim);
                 }
                 Err(unknown) => {
-                    workload.unknowns.push(unknown);
+                    workload.uncountable.push(unknown);
                     set.claims.push(claim);
                 }
             }
         }
         if set.add_up().is_none() {
             let problem = "asks for more GPUs than can be counted.";
-            workload.unknowns.push(Unknown::new(set.template.clone(), problem, "Ask for fewer."));
+            workload.uncountable.push(Uncountable::new(
+                set.template.clone(),
+                problem,
+                "Ask for fewer.",
+            ));
         }
     }
 }
@@ -155,19 +159,19 @@ fn devices(
     namespace: &str,
     facts: &Facts,
     catalogue: &Catalogue,
-) -> Result<Accelerators, Unknown> {
+) -> Result<Accelerators, Uncountable> {
     let (table, kind) = match claim.is_shared {
         true => (&facts.claims, FactKind::ResourceClaim),
         false => (&facts.claim_templates, FactKind::ResourceClaimTemplate),
     };
     let (field, key) = (claim.field.clone(), format!("{namespace}/{}", claim.name));
     match table.get(&key) {
-        Err(need) => Err(Unknown::unread(field, need)),
-        Ok(None) => Err(Unknown::absent(field, &Need { kind, key })),
+        Err(need) => Err(Uncountable::unread(field, need)),
+        Ok(None) => Err(Uncountable::absent(field, &MissingFact { kind, key })),
         Ok(Some(devices)) => devices.accelerators(catalogue).map_err(|cause| {
             let problem = format!("cannot be counted: {kind:?} {} {cause}.", quoted(&claim.name));
             let fix = "Ask for an exact count, of a class that the setting accelerators.deviceClasses or gpugate knows.";
-            Unknown::new(field, &problem, fix)
+            Uncountable::new(field, &problem, fix)
         }),
     }
 }

@@ -15,7 +15,7 @@ impl Seconds {
     pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?[dhms])+$";
 
     /// A billion hours. Anything longer could be written out, and then not read back.
-    const MOST: u64 = 3600 * 1_000_000_000;
+    const MAX: u64 = 3600 * 1_000_000_000;
 
     /// Reads `24h`, `1h30m`, `1.5h` or `7d`. None for zero.
     pub fn parse(text: &str) -> Option<Self> {
@@ -26,7 +26,7 @@ impl Seconds {
                 .find_map(|(suffix, unit)| Some((part.strip_suffix(suffix)?, unit)))?;
             total = total.checked_add(scaled(number, unit)?)?;
         }
-        (1..=Self::MOST).contains(&total).then_some(Self(total))
+        (1..=Self::MAX).contains(&total).then_some(Self(total))
     }
 
     /// In its largest unit, as kubectl shows an age.
@@ -39,7 +39,7 @@ impl Seconds {
 
     /// Reads a decimal number of hours. None for zero.
     pub fn parse_hours(text: &str) -> Option<Self> {
-        scaled(text.trim(), 3600).filter(|seconds| (1..=Self::MOST).contains(seconds)).map(Self)
+        scaled(text.trim(), 3600).filter(|seconds| (1..=Self::MAX).contains(seconds)).map(Self)
     }
 }
 

@@ -54,19 +54,19 @@ impl FactKind {
 
 /// One object, named `name` or `namespace/name`, that is known neither to exist nor to be absent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct MissingFact {
     pub kind: FactKind,
     pub key: String,
 }
 
-impl fmt::Display for Need {
+impl fmt::Display for MissingFact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}", self.kind, self.key)
     }
 }
 
 /// `Ok(None)` is an object known not to exist.
-pub type Lookup<'a, T> = Result<Option<&'a T>, Need>;
+pub type Lookup<'a, T> = Result<Option<&'a T>, MissingFact>;
 
 /// Cheap to clone: a snapshot shares each table until that table changes.
 #[derive(Clone, Debug)]
@@ -82,7 +82,7 @@ impl<T: Clone + PartialEq> Table<T> {
 
     pub fn get(&self, key: &str) -> Lookup<'_, T> {
         let known = self.known.get(key).map(Option::as_deref);
-        known.ok_or_else(|| Need { kind: self.kind, key: key.to_owned() })
+        known.ok_or_else(|| MissingFact { kind: self.kind, key: key.to_owned() })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {

@@ -15,7 +15,7 @@ pub struct Malformed {
 }
 
 /// In a list that a rule reads. Some are compared with one another.
-const MOST_ITEMS: usize = 10_000;
+const MAX_ITEMS: usize = 10_000;
 
 pub type Read<T> = Result<T, Malformed>;
 
@@ -119,7 +119,7 @@ impl<'a> Field<'a> {
     pub fn items(&'a self) -> Read<impl ExactSizeIterator<Item = Field<'a>>> {
         let items = match self.value {
             Json::Null => &[],
-            Json::Array(items) if items.len() > MOST_ITEMS => {
+            Json::Array(items) if items.len() > MAX_ITEMS => {
                 return Err(self.malformed("has more than 10,000 items"));
             }
             Json::Array(items) => items.as_slice(),

@@ -18,7 +18,7 @@ pub struct Gpus(u64);
 impl Gpus {
     const PER_DEVICE: u64 = 840;
     /// No workload may ask for more. It leaves room to add up millions of them in 64 bits.
-    const MOST: u64 = 1_000_000_000 * Self::PER_DEVICE;
+    const MAX: u64 = 1_000_000_000 * Self::PER_DEVICE;
 
     pub const ZERO: Self = Self(0);
     pub const ONE: Self = Self(Self::PER_DEVICE);
@@ -34,7 +34,7 @@ impl Gpus {
 
     /// None beyond a billion devices.
     pub fn times(self, count: u64) -> Option<Self> {
-        self.0.checked_mul(count).filter(|units| *units <= Self::MOST).map(Self)
+        self.0.checked_mul(count).filter(|units| *units <= Self::MAX).map(Self)
     }
 
     /// Each one's part, rounded up.

@@ -169,7 +169,7 @@ impl KueueWorkload {
         (workload.namespace, workload.metadata) =
             (self.namespace.clone(), FieldPath::of("metadata"));
         (workload.pod_sets, workload.groups) = (self.live_pod_sets(assignments), 1);
-        (workload.shared, workload.unknowns) = (Gpus::ZERO, Vec::new());
+        (workload.shared, workload.uncountable) = (Gpus::ZERO, Vec::new());
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {
             [keys::SUBMITTER, keys::TRACEPARENT, keys::ELASTIC].contains(&key.as_str())

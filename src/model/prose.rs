@@ -12,9 +12,9 @@ pub fn quoted(text: &str) -> String {
 
 /// "a, b or c", with a long list cut short.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> String {
-    const MOST: usize = 12;
+    const MAX: usize = 12;
     let mut items = items.into_iter();
-    let mut shown: Vec<String> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    let mut shown: Vec<String> = items.by_ref().take(MAX).map(|item| item.to_string()).collect();
     match items.count() {
         0 => {}
         more => shown.push(format!("{more} more")),

@@ -1,7 +1,7 @@
 //! Any kind of job or service, reduced to pod sets. The rules see nothing else of an object.
 
 use super::duration::Seconds;
-use super::facts::Need;
+use super::facts::MissingFact;
 use super::field::{Field, Read};
 use super::gpus::Gpus;
 use super::keys;
@@ -38,7 +38,7 @@ pub struct Workload {
     /// The GPUs of the ResourceClaims that it names. Each counts once, however many pods share it.
     pub shared: Gpus,
     /// What may add any number of GPUs to those counted.
-    pub unknowns: Vec<Unknown>,
+    pub uncountable: Vec<Uncountable>,
     pub queueing: Queueing,
 }
 
@@ -48,9 +48,9 @@ pub struct Queueing {
     /// Whether its suspend field lets it run. Kueue takes over no such object.
     pub is_started: bool,
     /// Whether nothing of Kueue's keeps its pods back: no suspension, and no scheduling gate.
-    pub is_free: bool,
+    pub has_unblocked_pods: bool,
     /// Whether it has nothing to queue, since another object is queued for its pods.
-    pub is_guest: bool,
+    pub is_queued_by_another: bool,
     /// Whether its jobs get their queue only when they are made, and none from it.
     pub is_deferred: bool,
     /// Whether its Workload comes from several objects or from none, so that no one gate fits.
@@ -58,23 +58,23 @@ pub struct Queueing {
     /// Whether it is one Pod of a pod group, and so must agree with members that we never see.
     pub is_group_member: bool,
     /// Whether Kueue cannot follow a rise in its number of pods.
-    pub is_rigid: bool,
+    pub has_fixed_size: bool,
     /// What stops Kueue from queueing it, or from counting it right.
     pub obstacles: Vec<Obstacle>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unknown {
+pub struct Uncountable {
     pub field: FieldPath,
     pub problem: String,
     pub fix: String,
     /// The fact that would settle it.
-    pub need: Option<Need>,
+    pub need: Option<MissingFact>,
     /// Whether it names an object that does not exist yet. Kueue reserves nothing until that does.
     pub is_awaited: bool,
 }
 
-impl Unknown {
+impl Uncountable {
     pub fn new(field: FieldPath, problem: &str, fix: &str) -> Self {
         Self {
             field,
@@ -85,7 +85,7 @@ impl Unknown {
         }
     }
 
-    pub fn unread(field: FieldPath, need: Need) -> Self {
+    pub fn unread(field: FieldPath, need: MissingFact) -> Self {
         let problem = format!("cannot be counted without {need}.");
         Self {
             need: Some(need),
@@ -93,7 +93,7 @@ impl Unknown {
         }
     }
 
-    pub fn absent(field: FieldPath, named: &Need) -> Self {
+    pub fn absent(field: FieldPath, named: &MissingFact) -> Self {
         let problem = format!("cannot be counted: {named} does not exist.");
         Self { is_awaited: true, ..Self::new(field, &problem, "Create it first.") }
     }
@@ -141,12 +141,12 @@ impl Workload {
     }
 
     pub fn is_accelerated(&self) -> bool {
-        !self.unknowns.is_empty() || self.pod_sets.iter().any(PodSet::is_accelerated)
+        !self.uncountable.is_empty() || self.pod_sets.iter().any(PodSet::is_accelerated)
     }
 
     /// The facts with which it could be read more fully.
-    pub fn needs(&self) -> impl Iterator<Item = &Need> {
-        self.unknowns.iter().filter_map(|unknown| unknown.need.as_ref())
+    pub fn needs(&self) -> impl Iterator<Item = &MissingFact> {
+        self.uncountable.iter().filter_map(|unknown| unknown.need.as_ref())
     }
 
     pub fn images(&self) -> impl Iterator<Item = &ImageUse> {

@@ -4,9 +4,9 @@ use super::context::Subject;
 use super::demand::Demand;
 use super::engine;
 use super::finding::Verdict;
-use super::route::{Offer, Route};
+use super::route::{FlavorOffer, Route};
 use super::snapshot::Snapshot;
-use crate::model::facts::{Flavor, Need};
+use crate::model::facts::{Flavor, MissingFact};
 use crate::model::kueue::Assignment;
 use crate::model::workload::Workload;
 
@@ -15,7 +15,7 @@ pub fn assigned_offers(
     snapshot: &Snapshot,
     workload: &Workload,
     assignments: &[Assignment],
-) -> Result<Vec<Offer>, Need> {
+) -> Result<Vec<FlavorOffer>, MissingFact> {
     let mut offers = Vec::new();
     for (set, pods) in workload.pod_sets.iter().enumerate() {
         let assigned = assignments.iter().find(|assigned| assigned.name == pods.name);
@@ -29,7 +29,7 @@ pub fn assigned_offers(
                     known.unwrap_or_else(|| Flavor { name: name.clone(), ..Flavor::default() }),
                 );
             }
-            offers.push(Offer { set, resource: resource.clone(), flavors });
+            offers.push(FlavorOffer { set, resource: resource.clone(), flavors });
         }
     }
     Ok(offers)
@@ -40,14 +40,14 @@ pub fn possible_offers(
     snapshot: &Snapshot,
     workload: &Workload,
     queue: &str,
-) -> Result<Option<Vec<Offer>>, Need> {
+) -> Result<Option<Vec<FlavorOffer>>, MissingFact> {
     let route = Route::of(workload, Some(queue), snapshot);
     if let Route::Unknown(need) = route {
         return Err(need);
     }
     let is_open = !route.is_gated(&snapshot.facts)?
         || route.supplies().iter().any(|supply| supply.eligible.is_empty());
-    let offers = route.supplies().iter().map(|supply| Offer {
+    let offers = route.supplies().iter().map(|supply| FlavorOffer {
         set: supply.index,
         resource: supply.resource.to_owned(),
         flavors: supply.eligible.iter().copied().cloned().collect(),
@@ -55,7 +55,11 @@ pub fn possible_offers(
     Ok((!is_open).then(|| offers.collect()))
 }
 
-pub fn assess(snapshot: &Snapshot, workload: &Workload, offers: &[Offer]) -> (Verdict, Demand) {
+pub fn assess(
+    snapshot: &Snapshot,
+    workload: &Workload,
+    offers: &[FlavorOffer],
+) -> (Verdict, Demand) {
     let subject = Subject { offers: Some(offers), ..Subject::stored(workload, workload.created) };
-    (engine::judge_afresh(snapshot, subject), Demand::of(snapshot, subject))
+    (engine::evaluate_without_excuses(snapshot, subject), Demand::of(snapshot, subject))
 }

@@ -25,13 +25,13 @@ pub enum Scope {
 
 /// What one quota map says of one consumer.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Allowance {
+pub enum QuotaEntry {
     Unlimited,
     UpTo(Gpus),
     NotListed,
 }
 
-impl Allowance {
+impl QuotaEntry {
     pub fn limit(self) -> Option<Gpus> {
         match self {
             Self::UpTo(limit) => Some(limit),
@@ -61,16 +61,16 @@ impl Scope {
         quota.as_ref().filter(|quota| !quota.is_empty())
     }
 
-    pub fn allowance(self, policy: &Policy, name: Option<&str>) -> Allowance {
-        let Some(quota) = self.quota(policy) else { return Allowance::Unlimited };
+    pub fn entry_for(self, policy: &Policy, name: Option<&str>) -> QuotaEntry {
+        let Some(quota) = self.quota(policy) else { return QuotaEntry::Unlimited };
         // One service account submits for many people, so a person's cap would starve it.
         let is_robot = self == Self::User
             && name.is_some_and(|name| name.starts_with("system:serviceaccount:"));
         match (name.and_then(|name| quota.get(name)), quota.get(OTHERS)) {
-            (Some(limit), _) => Allowance::UpTo(Gpus::whole(*limit)),
-            (None, Some(_)) if is_robot => Allowance::Unlimited,
-            (None, Some(limit)) => Allowance::UpTo(Gpus::whole(*limit)),
-            (None, None) => Allowance::NotListed,
+            (Some(limit), _) => QuotaEntry::UpTo(Gpus::whole(*limit)),
+            (None, Some(_)) if is_robot => QuotaEntry::Unlimited,
+            (None, Some(limit)) => QuotaEntry::UpTo(Gpus::whole(*limit)),
+            (None, None) => QuotaEntry::NotListed,
         }
     }
 
@@ -179,7 +179,7 @@ impl CapResolver {
         for (policy, _) in snapshot.matching(&consumer.namespace, true) {
             for scope in Scope::ALL {
                 let name = scope.name_in(consumer);
-                let Some(limit) = scope.allowance(policy, name).limit() else { continue };
+                let Some(limit) = scope.entry_for(policy, name).limit() else { continue };
                 let name =
                     name.filter(|name| scope != Scope::Team || self.named_teams.contains(*name));
                 caps.push(Cap::of(policy, scope, name.unwrap_or(OTHERS), limit));

@@ -111,7 +111,7 @@ impl Policy {
         self.spec.allowed_gpu_models.as_deref().unwrap_or_default()
     }
 
-    pub fn binds_run_time(&self) -> bool {
+    pub fn enforces_run_time(&self) -> bool {
         self.spec.run_time.as_ref().is_some_and(|run_time| run_time.enforce == Some(true))
     }
 }

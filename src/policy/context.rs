@@ -1,11 +1,11 @@
 //! One workload under one group of policies, with the values that they settle between them.
 
-use super::caps::{Allowance, Scope};
+use super::caps::{QuotaEntry, Scope};
 use super::compile::Policy;
 use super::exception::Exception;
 use super::finding::Code;
 use super::flavors::{FlavorAccess, FlavorRules};
-use super::route::{Offer, Route};
+use super::route::{FlavorOffer, Route};
 use super::run_time::RunTime;
 use super::snapshot::Snapshot;
 use super::spec::QueueRule;
@@ -25,7 +25,7 @@ pub struct Subject<'a> {
     pub old: Option<&'a Workload>,
     pub submitter: Option<&'a str>,
     /// Given at the check; at the webhook they follow from the queue.
-    pub offers: Option<&'a [Offer]>,
+    pub offers: Option<&'a [FlavorOffer]>,
     /// Exceptions apply as they did at this time.
     pub submitted: Time,
     /// Whether Kueue has had its chance to keep the workload back.
@@ -164,14 +164,14 @@ impl<'a> EvalContext<'a> {
     pub fn is_budgeted(&self) -> bool {
         self.workload.is_accelerated()
             && !self.snapshot.budgets().is_empty()
-            && self.snapshot.budgets_for(&self.account()).any(|budget| budget.binds())
+            && self.snapshot.budgets_for(&self.account()).any(|budget| budget.is_enforced())
     }
 
     /// Whether one of the policy's caps covers the workload.
     pub fn is_capped_by(&self, policy: &Policy) -> bool {
         let covers = |scope: &Scope| {
             let user = self.submitter.filter(|_| *scope == Scope::User);
-            scope.allowance(policy, user) != Allowance::Unlimited
+            scope.entry_for(policy, user) != QuotaEntry::Unlimited
         };
         self.workload.is_accelerated() && Scope::ALL.iter().any(covers)
     }
@@ -193,7 +193,8 @@ impl<'a> EvalContext<'a> {
     }
 
     fn keeps_own_queue(&self) -> bool {
-        self.workload.queueing.is_guest || self.waiver(Code::MissingQueue, None).is_some()
+        self.workload.queueing.is_queued_by_another
+            || self.waiver(Code::MissingQueue, None).is_some()
     }
 
     /// Returns the queue that the policies give the workload, if it names none or they override it.

@@ -32,7 +32,7 @@ impl Demand {
             account: context.account(),
             estimate: pricing::estimate(&context, None),
             run_time: context.run_time().ok().flatten().map(|run_time| run_time.seconds),
-            is_run_time_enforced: enforcing.any(|policy| policy.binds_run_time()),
+            is_run_time_enforced: enforcing.any(|policy| policy.enforces_run_time()),
         }
     }
 

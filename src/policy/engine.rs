@@ -13,7 +13,7 @@ use super::patch::Editor;
 use super::route::Route;
 use super::rules::{self, RuleResults, Violation};
 use super::snapshot::{FactSource, Snapshot};
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::field::Malformed;
 use crate::model::json::Json;
 use crate::model::keys;
@@ -42,13 +42,13 @@ pub struct Mutation {
     pub policies: Vec<String>,
     pub team: Option<String>,
     /// Facts without which the patch may be incomplete.
-    pub needs: Vec<Need>,
+    pub needs: Vec<MissingFact>,
 }
 
 impl<'a> Submission<'a> {
     /// A child was judged and queued with its ancestor, so it passes untouched.
     pub fn is_child(&self) -> bool {
-        matches!(self.made_by, Some(Role::Queued | Role::Relay))
+        matches!(self.made_by, Some(Role::Queued | Role::Intermediate))
     }
 
     /// A CronJob's Job is its stored template, which was judged when it last changed.
@@ -185,7 +185,7 @@ pub fn validate_added_images(
     for set in &mut added.pod_sets {
         set.images.retain(|used| !known.contains(used));
     }
-    let mut verdict = judge_afresh(snapshot, Subject::stored(&added, now));
+    let mut verdict = evaluate_without_excuses(snapshot, Subject::stored(&added, now));
     let codes = [
         Code::DisallowedImageRegistry,
         Code::MissingImageDigest,
@@ -198,7 +198,7 @@ pub fn validate_added_images(
 
 /// What a stored object breaks as it stands. `lacks_workload` if Kueue is known to have none for it.
 pub fn audit(snapshot: &Snapshot, workload: &Workload, lacks_workload: bool, now: Time) -> Verdict {
-    judge_afresh(
+    evaluate_without_excuses(
         snapshot,
         Subject { is_after_kueue: lacks_workload, ..Subject::stored(workload, now) },
     )
@@ -210,7 +210,7 @@ pub fn demand(snapshot: &Snapshot, submission: &Submission<'_>) -> Demand {
 }
 
 /// Evaluates the workload without excusing old violations.
-pub(super) fn judge_afresh(snapshot: &Snapshot, subject: Subject<'_>) -> Verdict {
+pub(super) fn evaluate_without_excuses(snapshot: &Snapshot, subject: Subject<'_>) -> Verdict {
     let mut verdict = Verdict::default();
     for (policy, results) in judge(snapshot, subject, false) {
         record(&mut verdict, policy, results, |_| false);
@@ -252,12 +252,12 @@ fn judge<'a>(
     };
     let (enforced, on_trial) = (context(false), context(true));
 
-    let results = |(policy, need): &(&'a Policy, Option<Need>)| {
+    let results = |(policy, need): &(&'a Policy, Option<MissingFact>)| {
         let mut results = RuleResults::default();
         let context = if policy.enforces() { &enforced } else { &on_trial };
         match (need, policy.errors.first(), context) {
             (Some(need), ..) => {
-                results.lacks(SELECTOR, need);
+                results.skip(SELECTOR, need);
             }
             (_, Some(error), _) => results.malformed_policy(error),
             (_, _, Some(context)) => {
@@ -285,7 +285,7 @@ fn close_gaps(source: FactSource, results: &mut RuleResults) {
             ("could not be read", "Try again; if this lasts, tell an administrator.")
         }
     };
-    let gap = results.gaps.iter().find(|gap| match source {
+    let gap = results.skipped.iter().find(|gap| match source {
         FactSource::Cluster => gap.is_binding,
         _ => gap.rule == SELECTOR,
     });
@@ -306,7 +306,7 @@ fn record(
     for violation in results.violations {
         let action = match policy.action() {
             _ if violation.waiver.is_some() => Action::Waived,
-            Action::Deny if violation.is_advice || is_old(&violation) => Action::Warn,
+            Action::Deny if violation.is_warning_only || is_old(&violation) => Action::Warn,
             action => action,
         };
         let Violation { code, field, problem, fix, waiver, .. } = violation;
@@ -324,7 +324,7 @@ fn record(
             policy.spec.help_url.as_ref(),
         );
     }
-    for gap in results.gaps {
+    for gap in results.skipped {
         verdict.needs.extend(gap.need.filter(|need| !verdict.needs.contains(need)));
         if gap.is_listed {
             verdict.skipped.push(Skipped {

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::grouping::grouped;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, joined, printable, quoted};
 
@@ -119,7 +119,7 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
     /// Facts that would make the answer more complete.
-    pub needs: Vec<Need>,
+    pub needs: Vec<MissingFact>,
     /// The help pages of the policies that refuse.
     pub help: Vec<String>,
 }
@@ -163,7 +163,7 @@ impl Verdict {
     /// Every reason and its fix, for `subject` such as "Job ml/train".
     pub fn refusal(&self, subject: &str, decision: &str) -> String {
         /// More than anyone reads, and little enough for an Event or a terminal.
-        const MOST: usize = 25;
+        const MAX: usize = 25;
         let mut policies: Vec<String> =
             self.with_action(Action::Deny).map(Finding::authority).collect();
         policies.dedup();
@@ -175,7 +175,7 @@ impl Verdict {
             joined(&policies, "and"),
             counted(denials.len(), "way")
         );
-        for (number, (_, alike)) in (1..).zip(denials.iter().take(MOST)) {
+        for (number, (_, alike)) in (1..).zip(denials.iter().take(MAX)) {
             let Some(finding) = alike.first() else { continue };
             let _ =
                 write!(text, "\n  {number}. {}: {}", finding.code, finding.lines().join("\n     "));
@@ -183,8 +183,8 @@ impl Verdict {
                 let _ = write!(text, " ({})", joined(alike.iter().map(|f| f.authority()), "and"));
             }
         }
-        if denials.len() > MOST {
-            let _ = write!(text, "\n  … and {} more.", denials.len() - MOST);
+        if denials.len() > MAX {
+            let _ = write!(text, "\n  … and {} more.", denials.len() - MAX);
         }
         match self.help.as_slice() {
             [] => format!("{text}\n  (decision {decision})"),

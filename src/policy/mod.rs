@@ -1,9 +1,9 @@
 //! The engine: policies and facts in, findings and a patch out.
 //!
-//! Pure. A fact that it lacks is not fetched here but returned as a [`Need`], which the webhook
+//! Pure. A fact that it lacks is not fetched here but returned as a [`MissingFact`], which the webhook
 //! reads live and `check` reports as skipped.
 //!
-//! [`Need`]: crate::model::facts::Need
+//! [`MissingFact`]: crate::model::facts::MissingFact
 
 mod added;
 pub mod assess;

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::added::{self, Added};
 use super::context::EvalContext;
 use super::patch::Editor;
-use super::route::Supply;
-use super::run_time::LONGEST_BOUND;
+use super::route::ResourceSupply;
+use super::run_time::MAX_TIME_LIMIT;
 use super::steering;
 use crate::model::keys;
 use crate::model::kueue::other_gates;
@@ -97,7 +97,7 @@ fn steer(
     if !set.can_be_steered() {
         return Vec::new();
     }
-    let supplies: Vec<&Supply<'_>> = context.route.supplies_of(index).iter().collect();
+    let supplies: Vec<&ResourceSupply<'_>> = context.route.supplies_of(index).iter().collect();
     let steps = steering::steer(&supplies, &context.policies, context);
     editor.require(set, &steps);
     steps
@@ -117,14 +117,14 @@ fn object_labels(context: &EvalContext<'_>) -> Labels {
         wanted.insert(keys::QUEUE.to_owned(), queue.to_owned());
     }
     if lacks(keys::MAX_EXEC_TIME)
-        && !workload.queueing.is_guest
+        && !workload.queueing.is_queued_by_another
         && !workload.queueing.is_group_member
-        && context.policies.iter().any(|policy| policy.binds_run_time())
+        && context.policies.iter().any(|policy| policy.enforces_run_time())
         && let Ok(Some(run_time)) = context.run_time()
     {
         wanted.insert(
             keys::MAX_EXEC_TIME.to_owned(),
-            run_time.seconds.min(LONGEST_BOUND).0.to_string(),
+            run_time.seconds.min(MAX_TIME_LIMIT).0.to_string(),
         );
     }
     wanted

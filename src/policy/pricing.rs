@@ -4,7 +4,7 @@
 
 use super::compile::Policy;
 use super::context::EvalContext;
-use super::route::Supply;
+use super::route::ResourceSupply;
 use crate::model::account::Allocation;
 use crate::model::amount::Amount;
 use crate::model::facts::Flavor;
@@ -98,7 +98,7 @@ pub(super) fn estimate(context: &EvalContext<'_>, as_if_enforced: Option<&Policy
 /// Returns the flavors that the pods may have, or all that Kueue could assign if they may have none.
 fn candidate_flavors<'a>(
     context: &EvalContext<'_>,
-    supply: &Supply<'a>,
+    supply: &ResourceSupply<'a>,
     as_if_enforced: Option<&Policy>,
 ) -> Vec<&'a Flavor> {
     let placement = &supply.set.placement;

@@ -1,7 +1,7 @@
 //! From a queue's name to the flavors that could supply a workload's accelerators.
 
 use super::snapshot::{FactSource, Snapshot};
-use crate::model::facts::{ClusterQueue, Facts, Flavor, Need};
+use crate::model::facts::{ClusterQueue, Facts, Flavor, MissingFact};
 use crate::model::gpus::Gpus;
 use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
@@ -9,21 +9,21 @@ use crate::model::workload::Workload;
 #[derive(Debug)]
 pub enum Route<'a> {
     Unqueued,
-    Unknown(Need),
+    Unknown(MissingFact),
     NoLocalQueue,
     NoClusterQueue(&'a str),
     Through {
         name: &'a str,
         queue: &'a ClusterQueue,
-        supplies: Vec<Supply<'a>>,
+        supplies: Vec<ResourceSupply<'a>>,
     },
     /// At the check, where the queue is behind it and the flavors are given.
-    Offered(Vec<Supply<'a>>),
+    Offered(Vec<ResourceSupply<'a>>),
 }
 
 /// The flavors for one resource of one pod set: the one assigned, or those that could be.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Offer {
+pub struct FlavorOffer {
     pub set: usize,
     pub resource: String,
     pub flavors: Vec<Flavor>,
@@ -31,7 +31,7 @@ pub struct Offer {
 
 /// One pod set's accelerators of one resource name, and where they could come from.
 #[derive(Debug)]
-pub struct Supply<'a> {
+pub struct ResourceSupply<'a> {
     /// The pod set's place in the workload.
     pub index: usize,
     pub set: &'a PodSet,
@@ -51,12 +51,12 @@ impl<'a> Route<'a> {
         })
     }
 
-    pub fn offered(workload: &'a Workload, offers: &'a [Offer]) -> Self {
-        let supply = |offer: &'a Offer| {
+    pub fn offered(workload: &'a Workload, offers: &'a [FlavorOffer]) -> Self {
+        let supply = |offer: &'a FlavorOffer| {
             let set = workload.pod_sets.get(offer.set)?;
             let gpus = set.accelerators.get(&offer.resource)?.times(set.count).unwrap_or(set.gpus);
             let flavors: Vec<&Flavor> = offer.flavors.iter().collect();
-            Some(Supply {
+            Some(ResourceSupply {
                 index: offer.set,
                 set,
                 resource: &offer.resource,
@@ -68,7 +68,11 @@ impl<'a> Route<'a> {
         Self::Offered(offers.iter().filter_map(supply).collect())
     }
 
-    fn resolve(workload: &'a Workload, queue: &str, snapshot: &'a Snapshot) -> Result<Self, Need> {
+    fn resolve(
+        workload: &'a Workload,
+        queue: &str,
+        snapshot: &'a Snapshot,
+    ) -> Result<Self, MissingFact> {
         let facts = &snapshot.facts;
         let local = match facts.local_queues.get(&[&workload.namespace, "/", queue].concat()) {
             // Files that give one of a namespace's queues are taken to give them all.
@@ -101,13 +105,13 @@ impl<'a> Route<'a> {
                 }
                 let eligible = offered.iter().copied().filter(|f| set.placement.suits(f)).collect();
                 let gpus = per_pod.times(set.count).unwrap_or(set.gpus);
-                supplies.push(Supply { index, set, resource, gpus, offered, eligible });
+                supplies.push(ResourceSupply { index, set, resource, gpus, offered, eligible });
             }
         }
         Ok(Self::Through { name, queue, supplies })
     }
 
-    pub fn supplies(&self) -> &[Supply<'a>] {
+    pub fn supplies(&self) -> &[ResourceSupply<'a>] {
         match self {
             Self::Through { supplies, .. } | Self::Offered(supplies) => supplies,
             _ => &[],
@@ -115,7 +119,7 @@ impl<'a> Route<'a> {
     }
 
     /// Returns the supplies of the pod set at `index`.
-    pub fn supplies_of(&self, index: usize) -> &[Supply<'a>] {
+    pub fn supplies_of(&self, index: usize) -> &[ResourceSupply<'a>] {
         // The supplies are in the order of their pod sets.
         let all = self.supplies();
         let start = all.partition_point(|supply| supply.index < index);
@@ -124,7 +128,7 @@ impl<'a> Route<'a> {
     }
 
     /// Whether Kueue would ask our check, whichever flavor it assigned.
-    pub fn is_gated(&self, facts: &Facts) -> Result<bool, Need> {
+    pub fn is_gated(&self, facts: &Facts) -> Result<bool, MissingFact> {
         let Self::Through { queue, supplies, .. } = self else { return Ok(false) };
         let mut flavors = supplies.iter().flat_map(|supply| &supply.eligible).peekable();
         if flavors.peek().is_none() {
@@ -139,7 +143,7 @@ pub fn carries_check(
     queue: &ClusterQueue,
     flavor: Option<&str>,
     facts: &Facts,
-) -> Result<bool, Need> {
+) -> Result<bool, MissingFact> {
     let mut answer = Ok(false);
     for attached in &queue.checks {
         let on = |flavor: &str| attached.on_flavors.iter().any(|name| name == flavor);

@@ -9,7 +9,7 @@ use crate::model::prose::quoted;
 use crate::model::workload::Workload;
 
 /// Kueue takes a larger number in its label and then ignores it, so the job would run unbounded.
-pub const LONGEST_BOUND: Seconds = Seconds(i32::MAX as u64);
+pub const MAX_TIME_LIMIT: Seconds = Seconds(i32::MAX as u64);
 
 #[derive(Clone, Debug)]
 pub struct RunTime {
@@ -26,7 +26,7 @@ impl RunTime {
         }
         let given =
             |field: FieldPath, text: &str, seconds: Option<Seconds>, wanted: &str| match seconds
-                .filter(|seconds| (Seconds(1)..=LONGEST_BOUND).contains(seconds))
+                .filter(|seconds| (Seconds(1)..=MAX_TIME_LIMIT).contains(seconds))
             {
                 Some(seconds) => Ok(Some(Self { seconds, field: Some(field) })),
                 None => {

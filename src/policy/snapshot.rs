@@ -9,13 +9,13 @@ use super::compile::Policy;
 use super::exception::Exception;
 use super::index::PolicyIndex;
 use super::settings::Settings;
-use super::spec::Workloads;
+use super::spec::WorkloadMatch;
 use crate::model::account::{Account, Consumer};
 use crate::model::balance::Balance;
-use crate::model::facts::{Facts, Need};
+use crate::model::facts::{Facts, MissingFact};
 use crate::model::gpus::Gpus;
 use crate::model::keys;
-use crate::model::kinds::Context;
+use crate::model::kinds::ReadContext;
 use crate::model::time::Time;
 
 /// Where the facts come from, which decides what a missing one means.
@@ -64,8 +64,8 @@ impl Snapshot {
     }
 
     /// For reading an object of this namespace.
-    pub fn context<'a>(&'a self, namespace: &'a str) -> Context<'a> {
-        Context { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
+    pub fn context<'a>(&'a self, namespace: &'a str) -> ReadContext<'a> {
+        ReadContext { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
     }
 
     pub fn with_gpus_in_use(&self, in_use: Vec<(Consumer, Gpus)>) -> Self {
@@ -113,7 +113,7 @@ impl Snapshot {
         &'a self,
         namespace: &'a str,
         is_accelerated: bool,
-    ) -> impl Iterator<Item = (&'a Policy, Option<Need>)> {
+    ) -> impl Iterator<Item = (&'a Policy, Option<MissingFact>)> {
         let known = self.facts.namespaces.get(namespace);
         let places = match &known {
             Ok(found) => self.index.places(namespace, found.map(|found| &found.labels)),
@@ -122,7 +122,7 @@ impl Snapshot {
         places.into_iter().filter_map(move |place| {
             let policy = self.policies.get(place)?;
             let scope = &policy.spec.scope;
-            if !is_accelerated && scope.workloads == Workloads::Accelerated {
+            if !is_accelerated && scope.workloads == WorkloadMatch::Accelerated {
                 return None;
             }
             let Some(selector) = &scope.namespace_selector else { return Some((&**policy, None)) };

@@ -127,11 +127,11 @@ pub struct Match {
     /// Accelerated matches only workloads that ask for an accelerator, or may. All matches the
     /// others too.
     #[serde(default)]
-    pub workloads: Workloads,
+    pub workloads: WorkloadMatch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Workloads {
+pub enum WorkloadMatch {
     #[default]
     Accelerated,
     All,

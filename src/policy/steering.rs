@@ -2,7 +2,7 @@
 
 use super::compile::Policy;
 use super::context::EvalContext;
-use super::route::Supply;
+use super::route::ResourceSupply;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Flavor;
 use crate::model::labels::{Operator, Requirement};
@@ -38,7 +38,7 @@ pub fn named_models<'a>(
 /// `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an allowed
 /// one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
 pub fn steer(
-    supplies: &[&Supply<'_>],
+    supplies: &[&ResourceSupply<'_>],
     policies: &[&Policy],
     context: &EvalContext<'_>,
 ) -> Vec<Requirement> {
@@ -64,7 +64,7 @@ pub fn steer(
 
 /// The node label of a forbidden flavor that costs the fewest allowed ones to rule out.
 fn next_step<'a>(
-    supplies: &[&Supply<'a>],
+    supplies: &[&ResourceSupply<'a>],
     placement: &Placement,
     policy: &Policy,
     context: &EvalContext<'_>,

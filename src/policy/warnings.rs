@@ -66,7 +66,7 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
 }
 
 /// Why a sound budget would charge nobody.
-pub fn budget_fault(snapshot: &Snapshot, budget: &Budget) -> Option<String> {
+pub fn unrecorded_label(snapshot: &Snapshot, budget: &Budget) -> Option<String> {
     let is_recorded = |key: &String| {
         let records = |p: &Arc<Policy>| p.required_labels().contains(key) || p.team_key() == key;
         snapshot.policies().iter().any(records)

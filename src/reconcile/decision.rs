@@ -20,7 +20,7 @@ use crate::model::workload::Workload;
 use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::Scope;
 use crate::policy::finding::{Action, Code, Finding, Verdict};
-use crate::policy::route::Offer;
+use crate::policy::route::FlavorOffer;
 
 /// Kubernetes cuts an Event's message at 1,024 bytes, and the decision's id must still follow.
 const MAX_MESSAGE_BYTES: usize = 950;
@@ -70,7 +70,7 @@ pub struct LimitFigures {
 #[derive(Clone, Debug, PartialEq)]
 pub struct DecisionInputs {
     pub workload: Workload,
-    pub offers: Vec<Offer>,
+    pub offers: Vec<FlavorOffer>,
     pub namespace: Option<Namespace>,
     /// The specs of the exceptions that covered the workload, by name.
     pub exceptions: BTreeMap<String, Value>,

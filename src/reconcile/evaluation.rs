@@ -3,10 +3,10 @@
 use super::annotation::DecisionAnnotation;
 use super::checks;
 use crate::limits::Limits;
-use crate::limits::fit::Request;
+use crate::limits::fit::FitRequest;
 use crate::model::claims;
 use crate::model::duration::Seconds;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::keys;
 use crate::model::kueue::{Assignment, KueueWorkload};
 use crate::model::time::Time;
@@ -15,7 +15,7 @@ use crate::policy::assess;
 use crate::policy::caps::Cap;
 use crate::policy::demand::Demand;
 use crate::policy::finding::Verdict;
-use crate::policy::route::Offer;
+use crate::policy::route::FlavorOffer;
 use crate::policy::snapshot::Snapshot;
 
 /// An evaluation changes only with the Workload or the snapshot, so it is cached between passes.
@@ -26,7 +26,7 @@ pub struct Evaluation {
     pub replicas: u64,
     /// What Kueue has assigned, or had assigned when the Workload was held. Empty if neither.
     pub assigned: Vec<Assignment>,
-    pub offers: Vec<Offer>,
+    pub offers: Vec<FlavorOffer>,
     pub verdict: Verdict,
     pub demand: Demand,
     pub caps: Vec<Cap>,
@@ -48,7 +48,7 @@ impl Evaluation {
         last: Option<&DecisionAnnotation>,
         snapshot: &Snapshot,
         limits: &Limits,
-    ) -> Result<Self, Need> {
+    ) -> Result<Self, MissingFact> {
         let facts = &snapshot.facts;
         let assigned = match (&workload.admission, last) {
             (Some(admission), _) => admission.assignments.clone(),
@@ -71,7 +71,7 @@ impl Evaluation {
         };
         let is_out_of_scope = if assigned.is_empty() {
             // Kueue reserves no quota, and so does not ask us, until the claim templates exist.
-            possible.is_none() || job.unknowns.iter().any(|unknown| unknown.is_awaited)
+            possible.is_none() || job.uncountable.iter().any(|unknown| unknown.is_awaited)
         } else {
             // The check may be on only some of the queue's flavors, such as the one that was assigned.
             possible.is_none()
@@ -111,8 +111,8 @@ impl Evaluation {
     }
 
     /// Returns the question to put to the limits for a start at `start`.
-    pub fn request(&self, start: Time) -> Request<'_> {
-        Request { demand: &self.demand, caps: &self.caps, running_on: &[], start }
+    pub fn request(&self, start: Time) -> FitRequest<'_> {
+        FitRequest { demand: &self.demand, caps: &self.caps, running_on: &[], start }
     }
 }
 

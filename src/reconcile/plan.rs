@@ -7,7 +7,7 @@ use super::decision::DecisionInputs;
 use super::write::WorkloadWrite;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::UsageRecord;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::time::Time;
 use crate::model::workload::{Owner, Workload};
 use crate::policy::compile::Policy;
@@ -25,7 +25,7 @@ pub struct Plan {
     /// Jobs to take our gate off if they have it, with the `namespace/name` of their Workload.
     pub stray_gates: Vec<(String, Owner)>,
     /// Objects that the snapshot lacks, to be read from the API server.
-    pub needs: Vec<Need>,
+    pub needs: Vec<MissingFact>,
     /// A budget needs the usage of the runs that ended since this time. Nothing is decided until
     /// that has been loaded.
     pub history_needed_from: Option<Time>,

@@ -16,7 +16,7 @@ use crate::api::{NODES, POLICIES};
 use crate::cluster::client::NamespacedClient;
 use crate::limits::Limits;
 use crate::limits::caps::CapFit;
-use crate::limits::fit::{Provisional, Request, WorkAhead};
+use crate::limits::fit::{FitRequest, Provisional, WorkAhead};
 use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
 use crate::model::facts::{FactKind, Flavor};
@@ -281,7 +281,7 @@ fn caps(
             names.sort_by_key(|name| (*name == OTHERS, *name));
             names.dedup();
             for name in names {
-                if let Some(limit) = scope.allowance(policy, Some(name)).limit() {
+                if let Some(limit) = scope.entry_for(policy, Some(name)).limit() {
                     caps.push(Cap::of(policy, scope, name, limit));
                 }
             }
@@ -289,7 +289,8 @@ fn caps(
     }
 
     // The fit of a request for nothing shows the room under each cap.
-    let request = Request { demand: &Demand::default(), caps: &caps, running_on: &[], start: now };
+    let request =
+        FitRequest { demand: &Demand::default(), caps: &caps, running_on: &[], start: now };
     let fit = limits
         .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &|_| false });
     let describe = |fit: CapFit| {

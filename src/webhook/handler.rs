@@ -15,7 +15,7 @@ use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::journal::reader;
 use crate::limits::at_apply;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::field::Read;
 use crate::model::json::Json;
 use crate::model::keys;
@@ -52,7 +52,7 @@ struct ParsedChange {
     /// The new workload, and the old one for an update.
     workloads: Read<(Workload, Option<Workload>)>,
     /// The facts that parsing lacked, such as a claim template that the object names.
-    needs: Vec<Need>,
+    needs: Vec<MissingFact>,
 }
 
 impl ObjectChange<'_> {
@@ -62,7 +62,7 @@ impl ObjectChange<'_> {
         let workloads = read(self.object)
             .map(|workload| (workload, self.old.map(|old| read(old).unwrap_or_default())));
         let both = workloads.iter().flat_map(|(workload, old)| old.iter().chain([workload]));
-        let mut needs: Vec<Need> = both.flat_map(Workload::needs).cloned().collect();
+        let mut needs: Vec<MissingFact> = both.flat_map(Workload::needs).cloned().collect();
         if !needs.is_empty() && !has_policy(snapshot, namespace) {
             needs.clear();
         }
@@ -199,7 +199,7 @@ impl AdmissionHandler {
         // A ReplicaSet whose controller changes is judged as a new object. It was not judged while it
         // had no Deployment, and from now on its pods would pass as that Deployment's children.
         let is_adopted = |old: &mut Workload| {
-            change.kind.role == Role::Relay && old.controller != workload.controller
+            change.kind.role == Role::Intermediate && old.controller != workload.controller
         };
         let made_by = match old.take_if(is_adopted) {
             Some(_) => Ok(None),
@@ -280,7 +280,7 @@ impl AdmissionHandler {
         &self,
         snapshot: &mut Arc<Snapshot>,
         decide: impl Fn(&Snapshot) -> T,
-        needs: impl Fn(&T) -> &[Need],
+        needs: impl Fn(&T) -> &[MissingFact],
     ) -> T {
         let mut outcome = decide(snapshot);
         let Some(cluster) = &self.cluster else { return outcome };

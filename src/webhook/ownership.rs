@@ -59,7 +59,7 @@ pub async fn made_by(
         access.is_controller(client, query).await
     };
     let is_child = match owner.role {
-        Role::Relay => {
+        Role::Intermediate => {
             (is_trusted || has_controller_rights().await?)
                 && is_of_deployment(client, workload, snapshot).await?
         }
@@ -87,7 +87,7 @@ async fn is_of_deployment(
             .await?;
     Ok(found.is_some_and(|(_, deployment)| {
         (deployment.is_accelerated() || !pod.is_accelerated())
-            && (deployment.queueing.is_free
+            && (deployment.queueing.has_unblocked_pods
                 || pod.annotations.contains_key(keys::SUSPENDING_PARENT))
     }))
 }

@@ -49,7 +49,7 @@ map_struct!(Workload, workload::Workload {
     is_service: is_service,
     deadline: deadline,
     shared: shared,
-    unknowns: unknowns,
+    unknowns: uncountable,
 } not_stored { controller, is_deleting, uid, created, queueing });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ struct Unknown {
     fix: String,
 }
 
-map_struct!(Unknown, workload::Unknown {
+map_struct!(Unknown, workload::Uncountable {
     field: field,
     problem: problem,
     fix: fix,
@@ -151,7 +151,7 @@ pub struct Offer {
     flavors: Vec<Flavor>,
 }
 
-map_struct!(Offer, route::Offer { set: set, resource: resource, flavors: flavors });
+map_struct!(Offer, route::FlavorOffer { set: set, resource: resource, flavors: flavors });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

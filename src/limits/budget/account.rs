@@ -6,7 +6,7 @@ use super::fit::BudgetFit;
 use super::slices::UsageSlices;
 use crate::ledger::grants::GrantHistory;
 use crate::ledger::run::UsageInterval;
-use crate::limits::fit::Request;
+use crate::limits::fit::FitRequest;
 use crate::limits::limit::FitStatus;
 use crate::model::amount::{Amount, Measure};
 use crate::model::balance::{Balance, projected_exhaustion};
@@ -103,7 +103,7 @@ impl BudgetAccount {
     /// Returns how the request would fit beside the runs and the room that is `set_aside`.
     pub fn fit(
         &self,
-        request: Request<'_>,
+        request: FitRequest<'_>,
         set_aside: Option<&UsageSlices>,
         currency: &str,
     ) -> BudgetFit {
@@ -217,13 +217,13 @@ impl BudgetAccount {
     }
 
     /// Returns what the budget would reserve for the request, by slice.
-    pub fn planned_use(&self, request: Request<'_>) -> impl Iterator<Item = (Time, Amount)> {
+    pub fn planned_use(&self, request: FitRequest<'_>) -> impl Iterator<Item = (Time, Amount)> {
         let (rate, length) = self.rate_and_length(request);
         self.cut(rate, Window { start: request.start, end: request.start.plus(length) })
     }
 
     /// Returns what the request adds to the budget's use each second, and for how long.
-    fn rate_and_length(&self, request: Request<'_>) -> (Amount, Seconds) {
+    fn rate_and_length(&self, request: FitRequest<'_>) -> (Amount, Seconds) {
         let rate =
             self.budget.rate(request.demand.allocations()) - self.budget.rate(request.running_on);
         (rate, request.demand.reserved_time().min(FURTHEST_AHEAD))

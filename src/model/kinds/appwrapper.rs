@@ -1,10 +1,10 @@
 //! AppWrapper, which queues other objects as one.
 
-use super::{Draft, declared, group_of};
+use super::{WorkloadBuilder, declared, group_of};
 use crate::model::field::{Field, Read};
 use crate::model::pod::{self, Layout, PodSet};
 
-pub fn wrapper(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn wrapper(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     for component in spec.at("components")?.items()? {
         let object = component.at("template")?;
@@ -37,7 +37,7 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
         }
         let workload = &mut draft.workload;
         workload.other_images.extend(inner.other_images);
-        workload.unknowns.extend(inner.unknowns);
+        workload.uncountable.extend(inner.uncountable);
         workload.is_service |= inner.is_service;
     }
     Ok(())

@@ -1,19 +1,19 @@
 //! Job, and the kinds made of Job templates.
 
-use super::{Draft, required};
+use super::{WorkloadBuilder, required};
 use crate::model::duration::Seconds;
 use crate::model::field::{Field, Read};
 
-pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     job_spec(spec, draft)
 }
 
-pub fn job_template(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job_template(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     job_spec(&spec.at("jobTemplate.spec")?, draft)
 }
 
-pub fn job_set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job_set(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     let jobs = spec.at("replicatedJobs")?;
     let mut in_turn = spec.string("startupPolicy.startupPolicyOrder")? == "InOrder";
@@ -32,12 +32,12 @@ pub fn job_set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     Ok(())
 }
 
-fn job_spec(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+fn job_spec(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     deadline(spec, draft)?;
     draft.pod_set("main", pods_at_once(spec)?, &required(spec, "template")?)
 }
 
-pub fn deadline(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn deadline(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     if let Some(seconds) = spec.count("activeDeadlineSeconds")? {
         draft.workload.deadline = Some((spec.path().at("activeDeadlineSeconds"), Seconds(seconds)));
     }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Draft, Kind, Role};
+use super::{Kind, Role, WorkloadBuilder};
 use crate::model::field::{Field, Read};
 
 #[derive(Debug, Deserialize)]
@@ -31,7 +31,7 @@ impl Declaration {
     /// Settings are read once, and their kinds live as long as the built-in ones.
     pub fn into_kind(self) -> Kind {
         let declared: &'static Self = Box::leak(Box::new(self));
-        let role = if declared.queued { Role::Queued } else { Role::Foreign };
+        let role = if declared.queued { Role::Queued } else { Role::UnknownToKueue };
         let kind = Kind::new(&declared.api_version, &declared.kind, &declared.plural, read);
         Kind { role, declaration: Some(declared), ..kind }
     }
@@ -42,7 +42,7 @@ pub(super) fn steps(path: &str) -> Vec<&str> {
     path.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect()
 }
 
-fn read(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+fn read(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let (Some(declared), object) = (draft.declaration, draft.object) else { return Ok(()) };
     draft.workload.is_service = declared.service;
     // Its controller may not know Kueue's gates.

@@ -1,9 +1,9 @@
 //! The jobs of Kubeflow's training operator, and MPIJob.
 
-use super::{Draft, batch, required};
+use super::{WorkloadBuilder, batch, required};
 use crate::model::field::{Field, Read};
 
-pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let run_policy = spec.at("runPolicy")?;
     draft.suspended_by(&run_policy)?;
     batch::deadline(&run_policy, draft)?;

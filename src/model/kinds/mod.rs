@@ -33,7 +33,8 @@ pub static KINDS: [Kind; 21] = [
     Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", batch::job_set),
     Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", lws::set),
     Kind::new("apps/v1", "Deployment", "deployments", pods::deployment),
-    Kind::new("apps/v1", "ReplicaSet", "replicasets", pods::deployment).acting_as(Role::Relay),
+    Kind::new("apps/v1", "ReplicaSet", "replicasets", pods::deployment)
+        .acting_as(Role::Intermediate),
     Kind::new("apps/v1", "StatefulSet", "statefulsets", pods::stateful_set),
     Kind::new("ray.io/v1", "RayJob", "rayjobs", ray::job),
     Kind::new("ray.io/v1", "RayCluster", "rayclusters", ray::cluster),
@@ -57,12 +58,12 @@ pub static KINDS: [Kind; 21] = [
 ];
 
 /// Kueue's limit on the pod sets of one Workload.
-const MOST_POD_SETS: usize = 18;
+const MAX_POD_SETS: usize = 18;
 
 /// Ours, on one object.
-const MOST_TEMPLATES: usize = 1000;
+const MAX_TEMPLATES: usize = 1000;
 
-type ReadSpec = fn(&Field<'_>, &mut Draft<'_>) -> Read<()>;
+type ReadSpec = fn(&Field<'_>, &mut WorkloadBuilder<'_>) -> Read<()>;
 
 #[derive(Debug)]
 pub struct Kind {
@@ -82,14 +83,14 @@ pub enum Role {
     /// Its jobs are queued one by one. With the metadata that they start from, if it has any.
     Schedule(Option<&'static str>),
     /// A ReplicaSet. Its pods are its Deployment's children, or nobody's.
-    Relay,
+    Intermediate,
     /// Kueue does not know it, so its pods are judged and queued one by one.
-    Foreign,
+    UnknownToKueue,
 }
 
 /// What reading an object draws on.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct ReadContext<'a> {
     pub namespace: &'a str,
     pub catalogue: &'a Catalogue,
     pub facts: &'a Facts,
@@ -126,12 +127,12 @@ impl Kind {
         }
     }
 
-    pub fn read(&self, object: &Json<'_>, context: Context<'_>) -> Read<Workload> {
+    pub fn read(&self, object: &Json<'_>, context: ReadContext<'_>) -> Read<Workload> {
         let object = Field::root(object);
         let (mut draft, spec) = (self.draft(&object, context)?, object.at("spec")?);
         let sets = draft.workload.pod_sets.len();
-        if sets > MOST_POD_SETS {
-            let problem = format!("makes {sets} pod sets; Kueue takes at most {MOST_POD_SETS}.");
+        if sets > MAX_POD_SETS {
+            let problem = format!("makes {sets} pod sets; Kueue takes at most {MAX_POD_SETS}.");
             draft.obstacle(&spec, problem, "Merge groups that share a pod template.");
         }
         let mut workload = draft.workload;
@@ -143,7 +144,11 @@ impl Kind {
         Ok(workload)
     }
 
-    fn draft<'a>(&self, object: &'a Field<'a>, context: Context<'a>) -> Read<Draft<'a>> {
+    fn draft<'a>(
+        &self,
+        object: &'a Field<'a>,
+        context: ReadContext<'a>,
+    ) -> Read<WorkloadBuilder<'a>> {
         let own = object.at("metadata")?;
         let name = own.string("name")?;
         let mut workload = Workload {
@@ -176,13 +181,15 @@ impl Kind {
                 workload.labels.entry(key).or_insert(value);
             }
         }
-        let mut draft = Draft { workload, object, context, declaration: self.declaration };
+        let mut draft =
+            WorkloadBuilder { workload, object, context, declaration: self.declaration };
         (self.read_spec)(&object.at("spec")?, &mut draft)?;
         let queueing = &mut draft.workload.queueing;
-        queueing.is_guest |= matches!(self.role, Role::Relay | Role::Foreign);
+        queueing.is_queued_by_another |=
+            matches!(self.role, Role::Intermediate | Role::UnknownToKueue);
         queueing.is_deferred = self.role == Role::Schedule(None);
         queueing.takes_no_gate |= !self.is_queued();
-        queueing.is_free &= self.is_queued();
+        queueing.has_unblocked_pods &= self.is_queued();
         Ok(draft)
     }
 }
@@ -193,14 +200,14 @@ pub fn group_of(api_version: &str) -> &str {
 }
 
 /// A workload whose metadata has been read, for a kind to finish.
-struct Draft<'a> {
+struct WorkloadBuilder<'a> {
     workload: Workload,
     object: &'a Field<'a>,
-    context: Context<'a>,
+    context: ReadContext<'a>,
     declaration: Option<&'static Declaration>,
 }
 
-impl Draft<'_> {
+impl WorkloadBuilder<'_> {
     fn pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
             self.push(PodSet::read(name, count, template, self.context.catalogue)?)?;
@@ -209,7 +216,7 @@ impl Draft<'_> {
     }
 
     fn push(&mut self, set: PodSet) -> Read<()> {
-        if self.workload.pod_sets.len() >= MOST_TEMPLATES {
+        if self.workload.pod_sets.len() >= MAX_TEMPLATES {
             return Err(self.object.at("spec")?.malformed("has more than 1,000 pod templates"));
         }
         self.workload.pod_sets.push(set);
@@ -219,14 +226,14 @@ impl Draft<'_> {
     /// For a kind that Kueue keeps back by the field `suspend` here.
     fn suspended_by(&mut self, parent: &Field<'_>) -> Read<()> {
         let (queueing, is_started) = (&mut self.workload.queueing, !parent.flag("suspend")?);
-        (queueing.is_started, queueing.is_free) = (is_started, is_started);
+        (queueing.is_started, queueing.has_unblocked_pods) = (is_started, is_started);
         Ok(())
     }
 
     /// For a service that Kueue keeps back by gating the pods of this template.
     fn gated_through(&mut self, template: &Field<'_>) -> Read<()> {
         self.workload.is_service = true;
-        self.workload.queueing.is_free =
+        self.workload.queueing.has_unblocked_pods =
             !template.at("metadata.annotations")?.key(keys::SUSPENDING_PARENT).is_present();
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! Pod, and the kinds that only keep pods alive.
 
-use super::{Draft, batch, required};
+use super::{WorkloadBuilder, batch, required};
 use crate::model::field::{Field, Read};
 use crate::model::pod::Layout;
 use crate::model::{keys, labels};
 
 /// One of a group counts as itself here. Only the check sees the whole group.
-pub fn pod(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn pod(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     batch::deadline(spec, draft)?;
     draft.pod_set("main", 1, draft.object)?;
     let workload = &mut draft.workload;
@@ -23,12 +23,12 @@ pub fn pod(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
         names_group(&workload.annotations) || names_group(&workload.labels);
     workload.queueing.takes_no_gate = workload.queueing.is_group_member;
     let gates = spec.list("schedulingGates", |gate| gate.string("name"))?;
-    workload.queueing.is_free = gates.iter().all(|gate| gate != keys::POD_GATE);
+    workload.queueing.has_unblocked_pods = gates.iter().all(|gate| gate != keys::POD_GATE);
     Ok(())
 }
 
 /// Kueue makes one Workload for each pod.
-pub fn deployment(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn deployment(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let template = required(spec, "template")?;
     draft.gated_through(&template)?;
     draft.workload.groups = spec.count("replicas")?.unwrap_or(1);
@@ -36,9 +36,9 @@ pub fn deployment(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     draft.pod_set("main", 1, &template)
 }
 
-pub fn stateful_set(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn stateful_set(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let template = required(spec, "template")?;
     draft.gated_through(&template)?;
-    draft.workload.queueing.is_rigid = true;
+    draft.workload.queueing.has_fixed_size = true;
     draft.pod_set("main", spec.count("replicas")?.unwrap_or(1), &template)
 }

@@ -1,11 +1,11 @@
 //! KubeRay's kinds.
 
-use super::{Draft, batch, required};
+use super::{WorkloadBuilder, batch, required};
 use crate::model::field::{Field, Read};
 use crate::model::keys;
 use crate::model::pod::ImageUse;
 
-pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     batch::deadline(spec, draft)?;
     let (own, selector) = (spec.at("rayClusterSpec")?, spec.at("clusterSelector")?);
@@ -16,7 +16,7 @@ pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     draft.pod_set("submitter", submits_by_job.into(), &spec.at("submitterPodTemplate")?)?;
 
     if selector.members()?.next().is_some() {
-        draft.workload.queueing.is_guest = !draft.workload.is_accelerated();
+        draft.workload.queueing.is_queued_by_another = !draft.workload.is_accelerated();
         draft.obstacle(
             &selector,
             "names an existing cluster. Kueue would suspend the job and never start it.",
@@ -32,21 +32,21 @@ pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     Ok(())
 }
 
-pub fn job_template(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job_template(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     job(&required(spec, "jobTemplate")?, draft)
 }
 
-pub fn service(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn service(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     cluster(&required(spec, "rayClusterConfig")?, draft)
 }
 
-pub fn cluster(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn cluster(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.workload.is_service = true;
     draft.suspended_by(spec)?;
     groups(spec, draft)
 }
 
-fn groups(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+fn groups(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.pod_set("head", 1, &required(spec, "headGroupSpec.template")?)?;
     for group in spec.at("workerGroupSpecs")?.items()? {
         worker_group(&group, draft)?;
@@ -64,7 +64,7 @@ fn groups(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     Ok(())
 }
 
-fn worker_group(group: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+fn worker_group(group: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let name = group.string("groupName")?;
     if name == "head" {
         let problem = "is \"head\", which Kueue keeps for the head group.";

@@ -1,12 +1,12 @@
 //! SparkApplication. Each role can be described in three places, and Kueue reads only one of them.
 
-use super::Draft;
+use super::WorkloadBuilder;
 use crate::model::field::{Field, Read};
 use crate::model::pod::{self, Accelerators, ImageUse, Layout, PodSet};
 use crate::model::quantity;
-use crate::model::workload::Unknown;
+use crate::model::workload::Uncountable;
 
-pub fn application(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn application(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     let conf = spec.at("sparkConf")?;
     let images = conf
@@ -32,13 +32,13 @@ pub fn application(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
     if !is_bounded && draft.workload.pod_set("executor").is_some_and(PodSet::is_accelerated) {
         let (field, problem) =
             (spec.path().at("dynamicAllocation"), "sets no limit on the executors.");
-        draft.workload.unknowns.push(Unknown::new(field, problem, "Set maxExecutors."));
+        draft.workload.uncountable.push(Uncountable::new(field, problem, "Set maxExecutors."));
     }
     Ok(())
 }
 
 /// The most executors at once, and whether that is a bound.
-fn executors(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<(u64, bool)> {
+fn executors(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<(u64, bool)> {
     let conf = spec.at("sparkConf")?;
     let (counted, configured) =
         (spec.count("executor.instances")?, setting(&conf, "spark.executor.instances")?);
@@ -66,7 +66,7 @@ fn executors(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<(u64, bool)> {
     Ok((count, true))
 }
 
-fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut Draft<'_>) -> Read<()> {
+fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let (role, conf, catalogue) = (spec.at(name)?, spec.at("sparkConf")?, draft.context.catalogue);
     let devices = |resource: String, count: Option<u64>| {
         let Some((weight, count)) =

@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, batch, required};
-use crate::model::facts::{FactKind, Need, Runtime};
+use super::{WorkloadBuilder, batch, required};
+use crate::model::facts::{FactKind, MissingFact, Runtime};
 use crate::model::field::{Field, Read};
 use crate::model::json::Json;
 use crate::model::pod::{self, ImageUse, Layout, PodSet};
-use crate::model::workload::Unknown;
+use crate::model::workload::Uncountable;
 
 const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 /// The container that `spec.trainer` is about, and the usual name of its Job.
 const NODE: &str = "node";
 
-pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
+pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     draft.suspended_by(spec)?;
     batch::deadline(spec, draft)?;
     let reference = required(spec, "runtimeRef")?;
@@ -96,7 +96,7 @@ pub fn job(spec: &Field<'_>, draft: &mut Draft<'_>) -> Read<()> {
 }
 
 /// The runtime's spec. Where that is not known, one with nothing but what the job itself gives.
-fn runtime(reference: &Field<'_>, draft: &mut Draft<'_>) -> Read<Value> {
+fn runtime(reference: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<Value> {
     let (facts, name) = (draft.context.facts, reference.string("name")?);
     let (table, kind, key) = match reference.string("kind")?.as_str() {
         "TrainingRuntime" => (
@@ -106,10 +106,10 @@ fn runtime(reference: &Field<'_>, draft: &mut Draft<'_>) -> Read<Value> {
         ),
         _ => (&facts.cluster_runtimes, FactKind::ClusterTrainingRuntime, name),
     };
-    draft.workload.unknowns.push(match table.get(&key) {
+    draft.workload.uncountable.push(match table.get(&key) {
         Ok(Some(Runtime(spec))) => return Ok(spec.clone()),
-        Ok(None) => Unknown::absent(reference.path(), &Need { kind, key }),
-        Err(need) => Unknown::unread(reference.path(), need),
+        Ok(None) => Uncountable::absent(reference.path(), &MissingFact { kind, key }),
+        Err(need) => Uncountable::unread(reference.path(), need),
     });
     let job = json!({"metadata": {"labels": {STEP: "trainer"}}, "spec": {"template": {"spec": {"containers": [{"name": NODE}]}}}});
     Ok(json!({"template": {"spec": {"replicatedJobs": [{"name": NODE, "template": job}]}}}))

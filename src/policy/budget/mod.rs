@@ -103,7 +103,7 @@ impl Budget {
         }
     }
 
-    pub fn binds(&self) -> bool {
+    pub fn is_enforced(&self) -> bool {
         self.spec.on_exhausted != OnExhausted::Warn
     }
 
@@ -169,7 +169,7 @@ impl Budget {
 
     /// The rest of a sentence about the budget, if it cannot be applied.
     pub fn error(&self) -> Option<String> {
-        let error = self.errors.first().filter(|_| self.binds())?;
+        let error = self.errors.first().filter(|_| self.is_enforced())?;
         Some(format!("GPU budget {} is malformed: {error}", quoted(&self.name)))
     }
 }

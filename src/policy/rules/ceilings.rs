@@ -24,19 +24,19 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     let is_limited = || {
         max_gpus.is_some() || bounds_use || context.is_capped_by(policy) || context.is_budgeted()
     };
-    for unknown in &workload.unknowns {
+    for unknown in &workload.uncountable {
         if let Some(need) =
             unknown.need.as_ref().filter(|_| context.snapshot.source != FactSource::ServedFiles)
         {
             // Whoever read the workload has asked for it already.
-            results.lacks("the count of GPUs", need).need = None;
+            results.skip("the count of GPUs", need).need = None;
             continue;
         }
         // A ComputeDomain's template comes a moment after it. The check counts once it is there.
         let is_counted_later =
             unknown.is_awaited && context.route.is_gated(&context.snapshot.facts) == Ok(true);
         undecidable(context, unknown.field.clone(), &unknown.problem, &unknown.fix, results)
-            .advice(is_counted_later || !is_limited());
+            .warning_only(is_counted_later || !is_limited());
     }
 
     let gpus = workload.gpus_per_group();
@@ -49,7 +49,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     }
 
     let needs_run_time = policy.max_run_time.is_some() || (bounds_use && gpus > Gpus::ZERO);
-    if workload.is_service || !(needs_run_time || policy.binds_run_time()) {
+    if workload.is_service || !(needs_run_time || policy.enforces_run_time()) {
         return;
     }
     keep_bound(context, policy, results);
@@ -102,7 +102,10 @@ fn give_run_time() -> String {
 fn keep_bound(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let is_bound =
         |workload: &Workload| labels::value(&workload.labels, keys::MAX_EXEC_TIME).is_some();
-    if policy.binds_run_time() && context.old.is_some_and(is_bound) && !is_bound(context.workload) {
+    if policy.enforces_run_time()
+        && context.old.is_some_and(is_bound)
+        && !is_bound(context.workload)
+    {
         let field = context.workload.label_path(keys::MAX_EXEC_TIME);
         results
             .add(
@@ -174,7 +177,7 @@ fn least_cost(
         false => estimate.allocations.iter().any(|allocation| allocation.price.is_none()),
     };
     if let Route::Unknown(need) = &context.route {
-        results.lacks("maxCostPerWorkload", need);
+        results.skip("maxCostPerWorkload", need);
     } else if is_unpriced {
         let of = match estimate.unpriced_flavors.as_slice() {
             [] => "its GPUs".to_owned(),

@@ -11,7 +11,7 @@ use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 use crate::policy::flavors::{FlavorAccess, allows_model, model_of};
-use crate::policy::route::{Route, Supply};
+use crate::policy::route::{ResourceSupply, Route};
 use crate::policy::steering::{named_models, steer};
 
 pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
@@ -23,7 +23,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     let catalogue = &context.snapshot.settings.accelerators;
     let already_refused = judge_named_models(context, policy, catalogue, results);
     if let Route::Unknown(need) = &context.route {
-        results.lacks(
+        results.skip(
             if policy.flavors().is_empty() { "allowedGPUModels" } else { "allowedFlavors" },
             need,
         );
@@ -40,7 +40,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         let Some(first) = supplies.first() else { continue };
         let problem = format!("{}{}", fault.problem, elsewhere(supplies.len()));
         let violation = results.add(fault.code, placed_by(first.set), problem, fault.fix);
-        violation.advice(fault.is_advice).about(fault.flavors);
+        violation.warning_only(fault.is_warning_only).about(fault.flavors);
     }
 }
 
@@ -115,13 +115,13 @@ struct Fault {
     flavors: Vec<String>,
     problem: String,
     fix: String,
-    is_advice: bool,
+    is_warning_only: bool,
 }
 
 fn fault(
     context: &EvalContext<'_>,
     policy: &Policy,
-    supply: &Supply<'_>,
+    supply: &ResourceSupply<'_>,
     catalogue: &Catalogue,
 ) -> Option<Fault> {
     let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
@@ -172,7 +172,7 @@ fn fault(
         )
     };
     let flavors = forbidden.iter().map(|flavor| flavor.name.clone()).collect();
-    Some(Fault { code, flavors, problem, fix, is_advice: !allowed.is_empty() })
+    Some(Fault { code, flavors, problem, fix, is_warning_only: !allowed.is_empty() })
 }
 
 fn describe(flavor: &Flavor, code: Code, catalogue: &Catalogue) -> String {

@@ -15,7 +15,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     let required = policy.required_labels();
     if let Err(need) = &context.namespace {
         let rule = if required.is_empty() { "teamLabelKey" } else { "requiredLabels" };
-        results.lacks(rule, need).is_listed =
+        results.skip(rule, need).is_listed =
             !required.is_empty() || Scope::Team.quota(policy).is_some();
     }
     let team_key = context.team_key();

@@ -15,7 +15,7 @@ use super::context::EvalContext;
 use super::exception::Exception;
 use super::finding::Code;
 use super::grouping::grouped;
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::field::Malformed;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
@@ -52,7 +52,7 @@ pub struct Violation {
     pub problem: String,
     pub fix: String,
     /// Only ever a warning.
-    pub is_advice: bool,
+    pub is_warning_only: bool,
     /// Whether it stands in for all of a policy's rules, and so may hide any violation.
     pub is_blanket: bool,
     /// The name of the exception that waives it.
@@ -82,18 +82,18 @@ impl Violation {
         self.waiver = Some(exception.name.clone());
     }
 
-    fn advice(&mut self, is_advice: bool) -> &mut Self {
-        self.is_advice = is_advice;
+    fn warning_only(&mut self, is_warning_only: bool) -> &mut Self {
+        self.is_warning_only = is_warning_only;
         self
     }
 }
 
 /// A rule that lacks a fact.
 #[derive(Debug)]
-pub struct Gap {
+pub struct SkippedRule {
     pub rule: &'static str,
     pub needs: String,
-    pub need: Option<Need>,
+    pub need: Option<MissingFact>,
     /// Whether the rule could have refused, had it run.
     pub is_binding: bool,
     /// Whether the policy has written such a rule. The others are not worth a reader's time.
@@ -103,7 +103,7 @@ pub struct Gap {
 #[derive(Debug, Default)]
 pub struct RuleResults {
     pub violations: Vec<Violation>,
-    pub gaps: Vec<Gap>,
+    pub skipped: Vec<SkippedRule>,
     pub team: Option<String>,
 }
 
@@ -122,7 +122,7 @@ impl RuleResults {
             field,
             problem,
             fix,
-            is_advice: false,
+            is_warning_only: false,
             is_blanket: false,
             waiver: None,
             values,
@@ -130,9 +130,9 @@ impl RuleResults {
         })
     }
 
-    pub fn lacks(&mut self, rule: &'static str, need: &Need) -> &mut Gap {
+    pub fn skip(&mut self, rule: &'static str, need: &MissingFact) -> &mut SkippedRule {
         let (needs, need) = (need.to_string(), Some(need.clone()));
-        self.gaps.push_mut(Gap { rule, needs, need, is_binding: true, is_listed: true })
+        self.skipped.push_mut(SkippedRule { rule, needs, need, is_binding: true, is_listed: true })
     }
 
     pub fn malformed_policy(&mut self, error: &Malformed) {
@@ -145,7 +145,7 @@ impl RuleResults {
     pub fn excuses(&self, violation: &Violation) -> bool {
         let alike = || {
             self.violations.iter().filter(|old| {
-                old.code == violation.code && !old.is_advice && old.amount >= violation.amount
+                old.code == violation.code && !old.is_warning_only && old.amount >= violation.amount
             })
         };
         let known: HashSet<&String> = alike().flat_map(|old| &old.values).collect();

@@ -19,7 +19,8 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     // Flavors are Kueue's to assign, so a rule on them means little outside a queue.
     let is_on = written.is_some() || is_capped || is_leaving || !policy.flavors().is_empty();
     if !is_on
-        || (workload.queueing.is_guest && (context.queue.is_none() || workload.is_accelerated()))
+        || (workload.queueing.is_queued_by_another
+            && (context.queue.is_none() || workload.is_accelerated()))
     {
         return;
     }
@@ -29,7 +30,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         return;
     }
     let fault = route_fault(context).unwrap_or_else(|need| {
-        results.lacks("queue.required", &need).is_binding = is_required;
+        results.skip("queue.required", &need).is_binding = is_required;
         None
     });
     for (code, field, problem, fix) in
@@ -37,7 +38,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     {
         // More GPUs outside the check are a worse violation of the same kind.
         let violation = results.add(code, field, problem, fix).about(context.queue);
-        violation.advice(!is_required).amount(workload.gpus().units());
+        violation.warning_only(!is_required).amount(workload.gpus().units());
     }
     if context.queue.is_some() {
         obstacles(context, results);
@@ -77,7 +78,9 @@ fn is_leaving(context: &EvalContext<'_>) -> bool {
             == Ok(true)
 }
 
-fn route_fault(context: &EvalContext<'_>) -> Result<Option<Fault>, crate::model::facts::Need> {
+fn route_fault(
+    context: &EvalContext<'_>,
+) -> Result<Option<Fault>, crate::model::facts::MissingFact> {
     let (workload, facts) = (context.workload, &context.snapshot.facts);
     let names = |rest: String| format!("is {}, {rest}", quoted(context.queue.unwrap_or_default()));
     let choose = || match facts.queues_in(&workload.namespace).as_slice() {
@@ -147,7 +150,9 @@ fn false_child(context: &EvalContext<'_>) -> Option<Fault> {
 /// enabled, a namespace that it does not manage, and a label that arrives after it.
 fn escape(context: &EvalContext<'_>) -> Option<Fault> {
     let workload = context.workload;
-    let queue = workload.queue().filter(|_| context.is_after_kueue && workload.queueing.is_free)?;
+    let queue = workload
+        .queue()
+        .filter(|_| context.is_after_kueue && workload.queueing.has_unblocked_pods)?;
     matches!(context.route, Route::Through { .. }).then(|| {
         let problem = format!("is {}, but Kueue has not taken this {} up, so it would run outside quota.", quoted(queue), workload.kind);
         let fix = "Ask an administrator whether Kueue manages this kind and namespace, and to run `gpugate doctor`.";
@@ -171,7 +176,7 @@ fn obstacles(context: &EvalContext<'_>, results: &mut RuleResults) {
     };
     let had = context
         .old
-        .filter(|old| workload.queueing.is_rigid && old.queue().is_some())
+        .filter(|old| workload.queueing.has_fixed_size && old.queue().is_some())
         .map_or(0, pods);
     if had > 0 && pods(workload) > had {
         let problem = format!(

@@ -1,10 +1,10 @@
 //! What can never fit a cap, however long it waits. Whether it fits now is the check's question.
 
 use super::ceilings::asks_for;
-use super::{Gap, RuleResults};
+use super::{RuleResults, SkippedRule};
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
-use crate::policy::caps::{Allowance, Scope};
+use crate::policy::caps::{QuotaEntry, Scope};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
@@ -23,7 +23,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 format!("{scope} {}", quoted(name))
             })
         };
-        match (scope, name, scope.allowance(policy, name)) {
+        match (scope, name, scope.entry_for(policy, name)) {
             // The missing label is one error, and already a finding.
             (Scope::Team, None, _)
                 if policy.required_labels().iter().any(|key| key == team_key) => {}
@@ -34,7 +34,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
             }
             (Scope::User, None, _) if context.snapshot.source == FactSource::Files => {
                 let needs = "the submitter's identity".to_owned();
-                results.gaps.push(Gap {
+                results.skipped.push(SkippedRule {
                     rule: scope.rule(),
                     needs,
                     need: None,
@@ -42,7 +42,7 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                     is_listed: true,
                 });
             }
-            (_, _, Allowance::NotListed) => {
+            (_, _, QuotaEntry::NotListed) => {
                 let problem = format!("is of {}, which {} does not list.", whose(), scope.rule());
                 let fix = format!("Ask an administrator to add the {scope}.");
                 let violation =

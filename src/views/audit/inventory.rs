@@ -116,7 +116,7 @@ impl Inventory {
         }
         let has_policy = snapshot.matching(namespace, workload.is_accelerated()).next().is_some();
         let is_active = !workload.is_deleting && !job_status::has_ended(object);
-        (has_policy && is_active && kind.role != Role::Relay).then_some(workload)
+        (has_policy && is_active && kind.role != Role::Intermediate).then_some(workload)
     }
 
     /// An object is left out if one of its owners is audited. Pods whose controller is not audited

@@ -10,7 +10,7 @@ use serde_json::{Number, Value};
 use crate::cluster::now;
 use crate::limits::at_apply;
 use crate::manifest::{Document, ManifestError, load};
-use crate::model::facts::Need;
+use crate::model::facts::MissingFact;
 use crate::model::field::{Malformed, Read};
 use crate::model::json::Json;
 use crate::model::kinds::{KINDS, Kind, Role};
@@ -36,7 +36,7 @@ pub struct CheckReport {
     pub errors: Vec<ManifestError>,
     /// The facts that a rule needed and the snapshot did not have.
     #[serde(skip)]
-    pub(super) missing_facts: Vec<Need>,
+    pub(super) missing_facts: Vec<MissingFact>,
 }
 
 /// Whether there were rules to check by. Unless they are valid, the report has no results.
@@ -194,7 +194,7 @@ fn check(
     document: &Document,
     target: CheckedObject,
     snapshot: &Snapshot,
-    needs: &mut Vec<Need>,
+    needs: &mut Vec<MissingFact>,
 ) -> Read<Option<CheckResult>> {
     let read = |object: &Json<'_>| kind.read(object, snapshot.context(&target.namespace));
     let object = Json::of(&document.value);
@@ -249,7 +249,8 @@ fn controller_role(workload: &Workload, snapshot: &Snapshot) -> Option<Role> {
     }
     let role = snapshot.settings.accelerators.kind_of(workload.controller.as_ref()?)?.role;
     // A ReplicaSet counts only if it belongs to a Deployment, whose pods have this label.
-    (role != Role::Relay || workload.labels.contains_key("pod-template-hash")).then_some(role)
+    (role != Role::Intermediate || workload.labels.contains_key("pod-template-hash"))
+        .then_some(role)
 }
 
 /// Finds the known kind that the document misspells. A cluster would refuse `kind: rayjob`, so it
