@@ -26,7 +26,7 @@ pub struct Account {
 /// Some GPUs of one flavor, with their price for each GPU-hour.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
-    /// Empty while Kueue could still assign any of several flavors.
+    /// The flavor's name, which is empty while Kueue could still assign any of several flavors.
     pub flavor: String,
     pub price: Option<Money>,
     pub gpus: Gpus,

@@ -1,4 +1,4 @@
-//! What GPUs come to over time: GPU-hours and money, both exact.
+//! The use of GPUs over time, as exact amounts of GPU-hours and money.
 
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
@@ -8,8 +8,8 @@ use super::duration::Seconds;
 use super::gpus::{GpuTime, Gpus};
 use super::money::Money;
 
-/// A millionth of the currency. Cost is GPU time × the hourly price, with nothing divided, so a
-/// sum is the same however its runs were split.
+/// A millionth of the currency, in the units of [`Amount::cost`]. Cost is GPU time × the hourly
+/// price, with no division, so a sum is the same however its runs were split.
 const MICRO: u128 = GpuTime::HOUR.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub enum Measure {
 impl Amount {
     pub const ZERO: Self = Self { time: 0, cost: 0 };
 
-    /// GPUs with no price cost nothing.
+    /// Returns the amount used by holding `gpus` for `length`. GPUs with no price cost nothing.
     pub fn of(gpus: Gpus, price: Option<Money>, length: Seconds) -> Self {
         let time = gpus.over(length).0;
         Self { time, cost: time.saturating_mul(price.unwrap_or_default().0.into()) }
@@ -52,7 +52,7 @@ impl Amount {
         self.map(|part| part.saturating_mul(percent.into()) / 100)
     }
 
-    /// The lesser in each measure.
+    /// Returns the smaller of the two amounts in each measure.
     pub fn least(self, other: Self) -> Self {
         self.zip(other, u128::min)
     }
@@ -74,7 +74,7 @@ impl Measure {
         }
     }
 
-    /// For people: GPU-hours to a thousandth, money to a hundredth.
+    /// Formats an amount for people: GPU-hours to three decimals, and money to two.
     pub fn show(self, amount: Amount) -> String {
         match self {
             Self::Hours => GpuTime(amount.time).to_string(),
@@ -96,7 +96,7 @@ impl Measure {
         self.show(amount).parse().unwrap_or(f64::NAN)
     }
 
-    /// For a ledger, where many rows are added up again.
+    /// Formats an amount with up to nine decimals, for exports whose rows will be added up again.
     pub fn precise(self, amount: Amount) -> String {
         match self {
             Self::Hours => decimal::format(amount.time, GpuTime::HOUR.0, 1, 9),
@@ -128,7 +128,7 @@ impl Add for Amount {
     }
 }
 
-/// Never below zero.
+/// Subtraction stops at zero.
 impl Sub for Amount {
     type Output = Self;
 

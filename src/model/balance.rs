@@ -5,14 +5,15 @@ use super::calendar::Window;
 use super::duration::Seconds;
 use super::time::Time;
 
-/// The leader works a balance out, and publishes it in the GPUBudget's status for everyone else.
+/// A budget's figures for one period. The leader computes them, and publishes them in the
+/// GPUBudget's status for the webhook and the views.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Balance {
     /// What the budget limits. The amounts mean nothing in any other measure.
     pub measures: Vec<Measure>,
     /// The currency of the amounts' costs.
     pub currency: String,
-    /// The present period. That of a `Once` budget ends at [`Time::NEVER`].
+    /// The present period. A `Once` budget's period ends at [`Time::NEVER`].
     pub period: Window,
     /// The base limit, with what was carried over and granted.
     pub limit: Amount,
@@ -21,9 +22,10 @@ pub struct Balance {
     pub reserved: Amount,
     /// What is left for new work. It is zero when the budget is overspent.
     pub remaining: Amount,
-    /// When the limit would be spent at this period's average pace, if that is before it resets.
+    /// When the limit would be spent at this period's average pace, if that is before the budget
+    /// resets.
     pub projected_exhaustion: Option<Time>,
-    /// How many Workloads the budget holds.
+    /// The number of Workloads that are held because of this budget.
     pub held: u32,
     /// The highest of `warnAtPercent` that spent and reserved use has reached.
     pub threshold_reached: Option<u32>,
@@ -34,7 +36,7 @@ impl Balance {
         self.period.finite_end()
     }
 
-    /// Prints an amount in each of the budget's measures: "12h, 30.00 USD".
+    /// Formats an amount in each of the budget's measures: "12h, 30.00 USD".
     pub fn with_units(&self, amount: Amount) -> String {
         let each = self.measures.iter().map(|measure| match measure {
             Measure::Hours => format!("{}h", measure.show(amount)),
@@ -43,7 +45,8 @@ impl Balance {
         each.collect::<Vec<_>>().join(", ")
     }
 
-    /// Returns whether nothing is left in some measure. A remainder too small to print is nothing.
+    /// Returns whether nothing is left in some measure. A remainder that prints as zero counts as
+    /// nothing.
     pub fn is_exhausted(&self) -> bool {
         self.measures.iter().any(|measure| measure.prints_as_zero(self.remaining))
     }

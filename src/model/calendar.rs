@@ -1,4 +1,4 @@
-//! Days, weeks, months, quarters and years as one time zone has them.
+//! Days, weeks, months, quarters and years in a given time zone.
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -20,7 +20,7 @@ pub enum Period {
     Once,
 }
 
-/// From `start` up to, and not including, `end`.
+/// The time from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Window {
     pub start: Time,
@@ -33,12 +33,13 @@ pub struct Zone(TimeZone);
 impl Zone {
     pub const UTC: Self = Self(TimeZone::UTC);
 
-    /// From the database that is built in, so that every replica and every report agrees.
+    /// Looks a zone up in the built-in database, so that every replica and every report agrees.
     pub fn named(name: &str) -> Option<Self> {
         TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self)
     }
 
-    /// A time with its offset; or a month, a date or a time of day in this zone.
+    /// Parses a time with an offset. A month, a date, or a date and time without an offset is read
+    /// in this zone.
     pub fn parse(&self, text: &str) -> Option<Time> {
         let civil = || text.parse::<DateTime>().or_else(|_| format!("{text}-01").parse()).ok();
         Time::parse(text).or_else(|| self.0.to_timestamp(civil()?).ok().map(Time::from))
@@ -48,7 +49,7 @@ impl Zone {
         self.0.to_datetime(time.timestamp()).date()
     }
 
-    /// The period that holds this time. For `Once`, all of time.
+    /// Returns the period that contains `time`. For `Once`, that is all of time.
     pub fn window(&self, period: Period, time: Time) -> Window {
         let find = || {
             let (first, length) = first_day(period, self.date(time))?;
@@ -63,7 +64,7 @@ impl Zone {
         find().unwrap_or(Window { start: Time(i64::MIN), end: Time::NEVER })
     }
 
-    /// The first moment of a day, also where daylight saving skips its midnight.
+    /// Returns the first moment of a day, even if daylight saving skips that day's midnight.
     fn dawn(&self, date: Date) -> Option<Time> {
         self.0.to_timestamp(date.into()).ok().map(Time::from)
     }
@@ -110,9 +111,9 @@ mod tests {
             ("Europe/Berlin", Daily, "2027-03-28T12:00:00Z", "2027-03-27T23:00:00Z", 23),
             ("Europe/Berlin", Daily, "2026-10-25T12:00:00Z", "2026-10-24T22:00:00Z", 25),
             ("Europe/Berlin", Monthly, "2026-12-31T23:00:00Z", "2026-12-31T23:00:00Z", 31 * 24),
-            // Its clocks jump from midnight to one o'clock.
+            // Santiago's clocks jump from midnight to one o'clock.
             ("America/Santiago", Daily, "2026-09-06T12:00:00Z", "2026-09-06T04:00:00Z", 23),
-            // And here they went back from a minute past midnight to the day before.
+            // The clocks of St John's went back from a minute past midnight to the day before.
             ("America/St_Johns", Daily, "2010-11-07T03:00:00Z", "2010-11-07T02:30:00Z", 25),
             ("UTC", Weekly, "2027-01-03T23:59:59Z", "2026-12-28T00:00:00Z", 7 * 24),
             ("Asia/Kolkata", Quarterly, "2028-02-29T00:00:00Z", "2027-12-31T18:30:00Z", 91 * 24),

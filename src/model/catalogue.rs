@@ -1,5 +1,8 @@
-//! What an installation knows: which resources and devices are accelerators, what each counts as,
-//! which node labels name a model, and which kinds make pods.
+//! What an installation knows about accelerators: which resources and devices they are, how many
+//! GPUs each counts as, and which node labels name a model.
+//!
+//! The catalogue also carries the kinds that an administrator has declared. The methods that look
+//! up a kind are in [`super::kinds`].
 
 use std::collections::BTreeMap;
 
@@ -7,10 +10,10 @@ use super::gpus::Gpus;
 use super::kinds::{KINDS, Kind, group_of};
 use super::workload::Owner;
 
-/// Kubernetes' own resource name for the devices of a DRA class.
+/// The prefix of Kubernetes' own resource name for the devices of a DRA class.
 pub const DEVICE_CLASS: &str = "deviceclass.resource.kubernetes.io/";
 
-/// DRA device classes, and how many devices one of each counts as.
+/// DRA device classes, and how many GPUs one device of each class counts as.
 const DEVICE_CLASSES: [(&str, u32); 12] = [
     ("gpu.nvidia.com", 1),
     ("mig.nvidia.com", 1),
@@ -20,7 +23,7 @@ const DEVICE_CLASSES: [(&str, u32); 12] = [
     ("gaudi.intel.com", 1),
     ("tpu.google.com", 1),
     ("neuron.aws.com", 1),
-    // A ComputeDomain's channel and daemon, and network cards.
+    // These are not accelerators: a ComputeDomain's channel and daemon, and network cards.
     ("compute-domain-*", 0),
     ("mrdma.google.com", 0),
     ("efa.networking.k8s.aws", 0),
@@ -30,10 +33,10 @@ const DEVICE_CLASSES: [(&str, u32); 12] = [
 /// Resource names and their weights, as parts of a device. A trailing `*` matches any ending.
 const RESOURCES: [(&str, u64, u64); 17] = [
     ("nvidia.com/gpu*", 1, 1),
-    // HAMi's amounts of one GPU's memory and cores.
+    // HAMi uses these for amounts of one GPU's memory and cores, so they add no devices.
     ("nvidia.com/gpumem*", 0, 1),
     ("nvidia.com/gpucores", 0, 1),
-    // A MIG name that gives no size still counts.
+    // A MIG name that gives no size counts as a whole device.
     ("nvidia.com/mig-*", 1, 1),
     // The A30 has four slices where other devices have seven.
     ("nvidia.com/mig-1g.6gb", 1, 4),
@@ -74,7 +77,8 @@ pub struct Catalogue {
 }
 
 impl Catalogue {
-    /// The built-in names, with an administrator's added to them or put in their place.
+    /// Returns the built-in catalogue with an administrator's weights and model labels added. An
+    /// administrator's weight replaces a built-in weight of the same name.
     pub fn new(weights: BTreeMap<String, Gpus>, model_labels: Vec<String>) -> Self {
         let slices = (1..=7).map(|size| (format!("nvidia.com/mig-{size}g.*"), size, 7));
         let built_in = RESOURCES.map(|(name, parts, of)| (name.to_owned(), parts, of));
@@ -89,14 +93,16 @@ impl Catalogue {
         Self { weights, model_labels, queued_as: BTreeMap::new(), declared: &[] }
     }
 
-    /// What one unit of the resource counts as, if it is an accelerator.
+    /// Returns the GPUs that one unit of the resource counts as, or None if the resource is not an
+    /// accelerator.
     pub fn weight(&self, resource: &str) -> Option<Gpus> {
         self.listed(resource).filter(|weight| *weight > Gpus::ZERO)
     }
 
-    /// Zero for what is known to be no accelerator. The exact name wins, then the longest pattern.
+    /// Returns the resource's weight, which is zero if the resource is known not to be an
+    /// accelerator, or None if it is not listed. An exact name wins, then the longest pattern.
     pub fn listed(&self, resource: &str) -> Option<Gpus> {
-        // cpu, memory and the like: a device's name always has a domain.
+        // Skip cpu, memory and the like: a device's name always has a domain.
         if !resource.contains('/') {
             return None;
         }
@@ -109,8 +115,9 @@ impl Catalogue {
         self.weights.get(resource).or_else(by_pattern).copied()
     }
 
-    /// The one of a queue's resource names that stands for this accelerator. Where Kueue renames it
-    /// and no setting says to what, that is any name which means nothing else to us.
+    /// Returns those of a queue's resource `names` that may stand for this accelerator. That is
+    /// normally one name. If Kueue renames the resource and no setting gives the new name, the
+    /// result is every name that has no other meaning to gpugate.
     pub fn queued_name<'a>(
         &self,
         resource: &str,
@@ -134,7 +141,8 @@ impl Catalogue {
         KINDS.iter().chain(self.declared)
     }
 
-    /// By group, not version: an older version of a kind must not be a way around the rules.
+    /// Finds a kind by group and name. The version is ignored, so that an older version of a kind
+    /// is not a way around the rules.
     pub fn kind(&self, group: &str, name: &str) -> Option<&'static Kind> {
         self.kinds().find(|kind| kind.name == name && kind.group() == group)
     }

@@ -1,4 +1,4 @@
-//! Devices that pods ask for through dynamic resource allocation.
+//! Counts the GPUs that a workload asks for through dynamic resource allocation (DRA).
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,8 @@ use super::workload::{Obstacle, Uncountable, Workload};
 pub struct Claim {
     pub field: FieldPath,
     pub name: String,
-    /// A ResourceClaim, which all pods that name it share. Otherwise a template, for one each.
+    /// Whether `name` is a ResourceClaim, which all pods that name it share. Otherwise `name` is a
+    /// ResourceClaimTemplate, from which each pod gets a claim of its own.
     pub is_shared: bool,
 }
 
@@ -29,14 +30,15 @@ impl Claim {
     }
 }
 
-/// What a claim, or a claim template, asks for: requests, each met by any one of its choices.
+/// The device requests of a claim or a claim template. Any one of a request's choices satisfies
+/// that request.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Devices(Vec<Vec<Choice>>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct Choice {
     class: String,
-    /// None for all that a node has.
+    /// The number of devices, or None for all the devices that a node has.
     count: Option<u64>,
     mig_profile: Option<String>,
 }
@@ -51,7 +53,8 @@ impl Devices {
             // Before v1beta2, the request held these fields itself.
             let only = if exactly.is_present() { &exactly } else { request };
             match request.list("firstAvailable", Choice::read)? {
-                // It watches devices that others hold, and takes none.
+                // A request with admin access monitors devices that other pods hold, and takes
+                // none.
                 _ if only.flag("adminAccess")? => Ok(Vec::new()),
                 choices if choices.is_empty() => Ok(vec![Choice::read(only)?]),
                 choices => Ok(choices),
@@ -72,7 +75,8 @@ impl Choice {
         })
     }
 
-    /// The resource name and the amount. The error completes a sentence about the claim.
+    /// Returns the GPUs that this choice counts as, and their resource name. The error completes a
+    /// sentence about the claim.
     fn amount(&self, catalogue: &Catalogue) -> Result<(Gpus, String), String> {
         let (resource, class) = (format!("{DEVICE_CLASS}{}", self.class), quoted(&self.class));
         let slice = self.mig_profile.as_ref().filter(|_| self.class == "mig.nvidia.com");
@@ -92,7 +96,8 @@ impl Choice {
     }
 }
 
-/// Only a selector that says this and no more: anything around it could let a larger slice match.
+/// Returns the MIG profile that a CEL selector asks for. The selector must test the profile and
+/// nothing else, because any other clause could let a larger slice match.
 fn mig_profile(expression: &str) -> Option<String> {
     let bare = expression.replace(char::is_whitespace, "").replace('"', "'");
     let profile =
@@ -101,7 +106,8 @@ fn mig_profile(expression: &str) -> Option<String> {
 }
 
 impl Devices {
-    /// Of several choices, the largest.
+    /// Returns the GPUs requested, by resource name. A request with several choices counts as its
+    /// largest choice.
     fn accelerators(&self, catalogue: &Catalogue) -> Result<Accelerators, String> {
         let mut found = Accelerators::new();
         for choices in &self.0 {
@@ -117,8 +123,8 @@ impl Devices {
     }
 }
 
-/// Adds what the workload's claims stand for to its GPUs. The claims that remain on a pod set are
-/// those that its own count does not cover: shared ones, and those that cannot be counted.
+/// Adds the GPUs of the workload's claims to its totals. Afterwards a pod set keeps only the claims
+/// that its `accelerators` do not cover: shared claims, and those that cannot be counted.
 pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
     let mut counted = BTreeSet::new();
     for set in workload.pod_sets.iter_mut().filter(|set| !set.claims.is_empty()) {

@@ -1,7 +1,7 @@
-//! Decimal text to and from scaled integers, with no floating point between.
+//! Converts between decimal text and scaled integers, without using floating point.
 
-/// `parse("2.50", 6)` is 2,500,000. None for a sign, an exponent, digits finer than `places`, or
-/// a value too large.
+/// Returns the number × 10^`places`, so `parse("2.50", 6)` is 2,500,000. Returns None for a sign,
+/// an exponent, more than `places` decimals, or a value that is too large.
 pub fn parse(text: &str, places: u32) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = || whole.chars().chain(fraction.trim_end_matches('0').chars());
@@ -15,7 +15,8 @@ pub fn parse(text: &str, places: u32) -> Option<u64> {
     value.checked_mul(10_u64.pow(places.checked_sub(used)?))
 }
 
-/// Writes `value` / `unit` rounded to `most` decimals, without trailing zeros beyond `least`.
+/// Formats `value` / `unit`, rounded to `max_places` decimals. Trailing zeros are dropped, down to
+/// `min_places` decimals.
 pub fn format(value: u128, unit: u128, least: usize, most: u32) -> String {
     let scale = 10_u128.pow(most);
     let rounded = (value % unit * scale + unit / 2) / unit;

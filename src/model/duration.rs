@@ -11,13 +11,13 @@ use super::decimal;
 pub struct Seconds(pub u64);
 
 impl Seconds {
-    /// What [`Self::parse`] reads, for a CRD's schema.
+    /// The syntax that [`Self::parse`] accepts, as a pattern for a CRD's schema.
     pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?[dhms])+$";
 
-    /// A billion hours. Anything longer could be written out, and then not read back.
+    /// The longest duration, a billion hours. A longer one could be printed but not parsed again.
     const MAX: u64 = 3600 * 1_000_000_000;
 
-    /// Reads `24h`, `1h30m`, `1.5h` or `7d`. None for zero.
+    /// Parses `24h`, `1h30m`, `1.5h` or `7d`. Returns None for zero, as for invalid text.
     pub fn parse(text: &str) -> Option<Self> {
         let mut total: u64 = 0;
         for part in text.split_inclusive(|c: char| c.is_ascii_alphabetic()) {
@@ -29,7 +29,7 @@ impl Seconds {
         (1..=Self::MAX).contains(&total).then_some(Self(total))
     }
 
-    /// In its largest unit, as kubectl shows an age.
+    /// Formats the duration in a single large unit, as kubectl shows an age.
     pub fn roughly(self) -> String {
         let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
         let (size, unit) =
@@ -37,14 +37,14 @@ impl Seconds {
         format!("{}{unit}", self.0 / size)
     }
 
-    /// Reads a decimal number of hours. None for zero.
+    /// Parses a decimal number of hours. Returns None for zero, as for invalid text.
     pub fn parse_hours(text: &str) -> Option<Self> {
         scaled(text.trim(), 3600).filter(|seconds| (1..=Self::MAX).contains(seconds)).map(Self)
     }
 }
 
-/// `number` × `unit`, rounded up. Programs write 20 minutes as 0.3333333333333333 hours, so digits
-/// past the ninth decimal are dropped.
+/// Returns `number` × `unit`, rounded up. Programs write 20 minutes as 0.3333333333333333 hours, so
+/// digits past the ninth decimal are dropped.
 fn scaled(number: &str, unit: u128) -> Option<u64> {
     let cut = number.find('.').and_then(|point| number.split_at_checked(point + 10));
     let kept = cut.filter(|(_, rest)| rest.bytes().all(|b| b.is_ascii_digit()));

@@ -46,13 +46,15 @@ impl FactKind {
         )
     }
 
-    /// There is a claim for every pod with a device, and a workload seldom names one.
+    /// Returns whether objects of this kind are fetched one at a time instead of being watched.
+    /// There is a ResourceClaim for every pod with a device, and a workload seldom names one.
     pub fn is_read_on_demand(self) -> bool {
         self == Self::ResourceClaim
     }
 }
 
-/// One object, named `name` or `namespace/name`, that is known neither to exist nor to be absent.
+/// An object that has not been read, so gpugate does not know whether it exists. The key is `name`
+/// or `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MissingFact {
     pub kind: FactKind,
@@ -65,10 +67,11 @@ impl fmt::Display for MissingFact {
     }
 }
 
-/// `Ok(None)` is an object known not to exist.
+/// The result of looking up an object. `Ok(None)` means that the object is known not to exist.
 pub type Lookup<'a, T> = Result<Option<&'a T>, MissingFact>;
 
-/// Cheap to clone: a snapshot shares each table until that table changes.
+/// The known objects of one kind. A table is cheap to clone, because the clones share their entries
+/// until one of them changes.
 #[derive(Clone, Debug)]
 pub struct Table<T> {
     kind: FactKind,
@@ -89,9 +92,9 @@ impl<T: Clone + PartialEq> Table<T> {
         self.known.iter().filter_map(|(key, fact)| Some((key.as_str(), fact.as_deref()?)))
     }
 
-    /// Records the object, or that there is none. Returns whether anything changed.
+    /// Records the object, or that it does not exist. Returns whether anything changed.
     pub fn set(&mut self, key: &str, fact: Option<T>) -> bool {
-        // Queues change their status with every job; that must not copy the table.
+        // A queue's status changes with every job. Such an update must not copy the table.
         let changed = self.known.get(key).map(Option::as_deref) != Some(fact.as_ref());
         if changed {
             Arc::make_mut(&mut self.known).insert(key.to_owned(), fact.map(Arc::new));
@@ -100,7 +103,7 @@ impl<T: Clone + PartialEq> Table<T> {
     }
 }
 
-/// A table, whatever it holds.
+/// The operations on a [`Table`] that do not depend on the type of its objects.
 pub trait AnyTable {
     /// Records that there is no such object.
     fn set_absent(&mut self, key: &str);
@@ -163,7 +166,7 @@ impl Facts {
         }
     }
 
-    /// The names of a namespace's LocalQueues, sorted.
+    /// Returns the names of a namespace's LocalQueues, sorted.
     pub fn queues_in(&self, namespace: &str) -> Vec<&str> {
         let names = self.local_queues.iter().filter_map(|(key, _)| {
             key.split_once('/').and_then(|(within, name)| (within == namespace).then_some(name))
@@ -205,7 +208,7 @@ pub struct ResourceGroup {
 #[derive(Clone, Debug, PartialEq)]
 pub struct AttachedCheck {
     pub name: String,
-    /// Empty for every flavor.
+    /// The flavors that the check applies to. An empty list means every flavor.
     pub on_flavors: Vec<String>,
 }
 
@@ -213,7 +216,7 @@ pub struct AttachedCheck {
 pub struct Flavor {
     pub name: String,
     pub node_labels: Labels,
-    /// Our annotations: its model and its price.
+    /// gpugate's annotations, which give the flavor's GPU model and price.
     pub annotations: Labels,
     pub taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
@@ -239,7 +242,7 @@ pub struct Parameters {
     pub name: String,
 }
 
-/// The spec of what a TrainJob is made from.
+/// The spec of a TrainingRuntime or ClusterTrainingRuntime, from which a TrainJob gets its pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Runtime(pub serde_json::Value);
 

@@ -1,4 +1,4 @@
-//! Typed reads from a JSON tree, with errors that say where.
+//! Typed reads from a JSON tree. Every error gives the path of the field.
 
 use std::borrow::Cow;
 
@@ -14,13 +14,14 @@ pub struct Malformed {
     pub problem: String,
 }
 
-/// In a list that a rule reads. Some are compared with one another.
+/// The limit on the length of a list that a rule reads. The items of some lists are compared with
+/// one another, so a long list would be slow.
 const MAX_ITEMS: usize = 10_000;
 
 pub type Read<T> = Result<T, Malformed>;
 
-/// A place in the tree, possibly empty. It links to its parent, so that a path is built only
-/// when one is asked for.
+/// A position in the tree, which may hold no value. A field links to its parent, so that its path
+/// is built only on request.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     value: &'a Json<'a>,
@@ -52,7 +53,8 @@ impl<'a> Field<'a> {
         Self { value, origin: Origin::At(path) }
     }
 
-    /// Goes down by dot-separated names. Whatever is absent on the way gives an absent field.
+    /// Returns the field under these dot-separated names. If any of them is absent, the returned
+    /// field is absent too.
     pub fn at(&'a self, names: &'a str) -> Read<Self> {
         let mut value = self.value;
         let mut walked: usize = 0;
@@ -80,12 +82,12 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The string under `names`, empty when absent.
+    /// Returns the string under `names`, or an empty string if it is absent.
     pub fn string(&self, names: &str) -> Read<String> {
         Ok(self.at(names)?.text()?.unwrap_or_default().to_owned())
     }
 
-    /// A string or a number as text: quantities are written both ways.
+    /// Returns a string or a number as text, because quantities are written both ways.
     pub fn scalar(&self) -> Read<Option<Cow<'a, str>>> {
         match self.value {
             Json::Number(number) => Ok(Some(number.to_string().into())),
@@ -93,7 +95,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The boolean under `names`, false when absent.
+    /// Returns the boolean under `names`, or false if it is absent.
     pub fn flag(&self, names: &str) -> Read<bool> {
         let field = self.at(names)?;
         match field.value {
@@ -103,7 +105,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The whole number under `names`.
+    /// Returns the whole number under `names`.
     pub fn count(&self, names: &str) -> Read<Option<u64>> {
         self.at(names)?.number()
     }
@@ -137,7 +139,7 @@ impl<'a> Field<'a> {
         Ok(members.iter().map(|(key, value)| (key.as_ref(), self.child(value, Step::Key(key)))))
     }
 
-    /// Visits whatever lies under these keys and indexes. `*` stands for all of a list or a map.
+    /// Visits every value under these keys and indexes. `*` matches every item of a list or a map.
     pub fn each(&self, steps: &[&str], visit: &mut dyn FnMut(&Field<'_>) -> Read<()>) -> Read<()> {
         match (steps, self.value) {
             (_, Json::Null) => Ok(()),
@@ -152,7 +154,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Goes down by one key or index, whatever characters it holds.
+    /// Returns the field under one key or index. The key may contain any character, including dots.
     pub fn key(&'a self, key: &'a str) -> Self {
         self.child(self.value.get(key).unwrap_or(&Json::Null), Step::Key(key))
     }
@@ -165,7 +167,7 @@ impl<'a> Field<'a> {
     pub fn list<T>(&self, names: &str, read: impl Fn(&Field<'_>) -> Read<T>) -> Read<Vec<T>> {
         let field = self.at(names)?;
         let items = field.items()?;
-        // Exactly, since the leader keeps such lists for every Workload.
+        // Allocate the exact size, because the leader keeps such lists for every Workload.
         let mut list = Vec::with_capacity(items.len());
         for item in items {
             list.push(read(&item)?);
@@ -173,17 +175,18 @@ impl<'a> Field<'a> {
         Ok(list)
     }
 
-    /// The list of strings under `names`.
+    /// Returns the list of strings under `names`.
     pub fn strings(&self, names: &str) -> Read<Vec<String>> {
         self.list(names, |item| Ok(item.text()?.unwrap_or_default().to_owned()))
     }
 
-    /// The map of strings under `names`.
+    /// Returns the map of strings under `names`.
     pub fn labels(&self, names: &str) -> Read<Labels> {
         self.labels_where(names, |_| true)
     }
 
-    /// As [`Self::labels`], keeping only some keys. The others must still be strings.
+    /// Returns the entries of the map under `names` whose keys pass `keep`. The values of the other
+    /// entries must still be strings.
     pub fn labels_where(&self, names: &str, keep: fn(&str) -> bool) -> Read<Labels> {
         let mut labels = Labels::new();
         for (key, value) in self.at(names)?.members()? {

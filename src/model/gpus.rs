@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use super::decimal;
 use super::duration::Seconds;
 
-/// Whole-device equivalents, in 840ths: the least number that 2 to 8 all divide, so that seven
-/// `1g` MIG slices make exactly one device.
+/// An amount of GPU, in 840ths of a device. 840 is the least number that 2 to 8 all divide, so
+/// seven `1g` MIG slices make exactly one device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Gpus(u64);
 
 impl Gpus {
     const PER_DEVICE: u64 = 840;
-    /// No workload may ask for more. It leaves room to add up millions of them in 64 bits.
+    /// The most that a workload may ask for. Millions of such amounts still add up within 64 bits.
     const MAX: u64 = 1_000_000_000 * Self::PER_DEVICE;
 
     pub const ZERO: Self = Self(0);
@@ -27,17 +27,17 @@ impl Gpus {
         Self(u64::from(devices) * Self::PER_DEVICE)
     }
 
-    /// `parts` out of `of`, rounded up so that no share is ever zero.
+    /// Returns `parts` / `of` of a device, rounded up so that a small share never becomes zero.
     pub fn share(parts: u64, of: u64) -> Option<Self> {
         (of > 0).then_some(Self::ONE.times(parts)?).map(|all| Self(all.0.div_ceil(of)))
     }
 
-    /// None beyond a billion devices.
+    /// Returns the product, or None if it is more than a billion devices.
     pub fn times(self, count: u64) -> Option<Self> {
         self.0.checked_mul(count).filter(|units| *units <= Self::MAX).map(Self)
     }
 
-    /// Each one's part, rounded up.
+    /// Divides the amount into `count` equal parts and returns one part, rounded up.
     pub fn among(self, count: u64) -> Self {
         Self(self.0.div_ceil(count.max(1)))
     }
@@ -50,17 +50,18 @@ impl Gpus {
         GpuTime(u128::from(self.0) * u128::from(time.0))
     }
 
-    /// For JSON reports: an integer when whole, else up to three decimals.
+    /// Returns the number of devices for JSON reports: an integer when whole, and otherwise with up
+    /// to three decimals.
     pub fn number(self) -> serde_json::Number {
         self.to_string().parse().unwrap_or_else(|_| (self.0 / Self::PER_DEVICE).into())
     }
 
-    /// For telemetry, which has no exact fractions.
+    /// Returns the number of devices as a float, for telemetry, which has no exact fractions.
     pub fn approximately(self) -> f64 {
         self.0 as f64 / Self::PER_DEVICE as f64
     }
 
-    /// "1 GPU", "8 GPUs".
+    /// Returns the amount with its unit: "1 GPU", "8 GPUs".
     pub fn counted(self) -> String {
         format!("{self} GPU{}", if self == Self::ONE { "" } else { "s" })
     }
@@ -100,14 +101,14 @@ impl fmt::Display for Gpus {
     }
 }
 
-/// GPUs × time, in 840ths of a GPU-second. Displayed in GPU-hours.
+/// GPUs × time, in 840ths of a GPU-second. It is displayed in GPU-hours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuTime(pub u128);
 
 impl GpuTime {
     pub const HOUR: Self = Self(Gpus::PER_DEVICE as u128 * 3600);
 
-    /// From decimal GPU-hours, with up to three decimals.
+    /// Parses a decimal number of GPU-hours, with up to three decimals.
     pub fn parse_hours(text: &str) -> Option<Self> {
         decimal::parse(text, 3)
             .map(|thousandths| Self(u128::from(thousandths) * Self::HOUR.0 / 1000))

@@ -7,7 +7,7 @@ const HUB: &str = "docker.io";
 /// A reference with its implied parts filled in. The tag plays no part in any rule.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
-    /// `host/path`, with the host in lower case.
+    /// The name as `host/path`, with the host in lower case.
     name: String,
     pub has_digest: bool,
 }
@@ -39,7 +39,7 @@ impl Image {
         &self.name
     }
 
-    /// Where it comes from: the name without its last segment.
+    /// Returns where the image comes from: its name without the last segment.
     pub fn source(&self) -> &str {
         self.name.rsplit_once('/').map_or(&self.name, |(source, _)| source)
     }
@@ -87,7 +87,8 @@ impl fmt::Display for Registry {
     }
 }
 
-/// A capital letter cannot start a path, so the runtime takes `Foo/bar` from a host named `Foo`.
+/// Returns whether a reference's first segment is a host. A path cannot contain a capital letter,
+/// so the runtime pulls `Foo/bar` from a host named `Foo`.
 fn looks_like_host(first: &str) -> bool {
     first == "localhost" || first.contains(['.', ':']) || first.contains(char::is_uppercase)
 }
@@ -220,7 +221,8 @@ mod tests {
 
         #[test]
         fn whatever_parses_lies_under_its_own_source(text in r"[a-z0-9A:/._@\[\]é-]{0,14}") {
-            // A dotless host is one only while it keeps its capital letter.
+            // A name without a dot counts as a host only if it has a capital letter, and parsing
+            // lowers that letter.
             if let (Ok(image), false) = (Image::parse(&text), text.contains('A')) {
                 prop_assert_eq!(&Image::parse(image.name()).unwrap(), &image);
                 prop_assert!(Registry::parse(image.source()).unwrap().holds(&image));

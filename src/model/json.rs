@@ -24,7 +24,7 @@ pub enum Json<'a> {
 }
 
 impl<'a> Json<'a> {
-    /// A view of a value that is already parsed.
+    /// Returns a tree that borrows from an already parsed value.
     pub fn of(value: &'a Value) -> Self {
         // The visitor accepts every JSON value, so this cannot fail.
         Self::deserialize(value).unwrap_or_default()
@@ -43,10 +43,11 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// An object's member or an array's item. Null counts as absent, as it does in Kubernetes.
+    /// Returns an object's member or an array's item. Null counts as absent, as it does in
+    /// Kubernetes.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let found = match self {
-            // From the back: of two equal keys, Go keeps the last.
+            // Search from the end, because Go keeps the last of two equal keys.
             Self::Object(members) => members.iter().rfind(|(k, _)| k == key).map(|(_, v)| v),
             Self::Array(items) => items.get(key.parse::<usize>().ok()?),
             _ => None,
@@ -64,7 +65,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Json<'a> {
 #[derive(serde::Deserialize)]
 struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// Where a value is, which decides what is kept of it.
+/// Where a value is in the object, which decides how much of the value is kept.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     ContainerList,
@@ -73,7 +74,7 @@ enum Place {
 }
 
 impl Place {
-    /// None for a member that is dropped.
+    /// Returns the place of the member `key`, or None if that member is dropped.
     fn member(self, key: &str) -> Option<Self> {
         match (self, key) {
             (Self::Container, "name" | "image" | "resources" | "restartPolicy") => {

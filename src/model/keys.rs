@@ -8,7 +8,8 @@ pub const CONTROLLER: &str = "gpugate.dev/admission-check";
 pub const ADDED: &str = "gpugate.dev/added";
 pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
-/// On the Workload of a pod group that the leader has stopped, with the run time in seconds.
+/// Marks the Workload of a pod group that the leader has stopped. The value is the run time in
+/// seconds.
 pub const RUN_TIME_EXCEEDED: &str = "gpugate.dev/run-time-exceeded";
 pub const SERVICE: &str = "gpugate.dev/service";
 pub const SUBMITTER: &str = "gpugate.dev/submitter";
@@ -23,21 +24,21 @@ pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// The scheduling gate that Kueue puts on a queued Pod.
 pub const POD_GATE: &str = "kueue.x-k8s.io/admission";
-/// On a pod template: Kueue gates the pods that are made from it.
+/// Marks a pod template whose pods Kueue will gate.
 pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
-/// On the Workload of a pod group.
+/// Marks the Workload of a pod group.
 pub const IS_GROUP_WORKLOAD: &str = "kueue.x-k8s.io/is-group-workload";
 pub const POD_GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
-/// On a Workload that only mirrors the variant which Kueue admitted.
+/// Marks a Workload that only mirrors the variant which Kueue admitted.
 pub const VARIANT_PARENT: &str = "kueue.x-k8s.io/concurrent-admission-parent";
 
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
-/// Whether any rule reads this annotation. The others can be large and are never copied.
+/// Returns whether any rule reads this annotation. The others can be large and are never copied.
 pub fn is_read_annotation(key: &str) -> bool {
     key.starts_with("gpugate.dev/")
         || key.starts_with("kueue.x-k8s.io/")

@@ -33,21 +33,23 @@ pub struct KueueWorkload {
     pub is_active: bool,
     pub time_limit: Option<Seconds>,
     pub pod_sets: Vec<PodSet>,
-    /// Whether its pods restart for ever.
+    /// Whether the pods restart for ever.
     pub restarts_always: bool,
 
-    /// Present while it has quota, and also once it has finished.
+    /// The quota assignment. It is present while the Workload has quota, and stays once the
+    /// Workload has finished.
     pub admission: Option<Admission>,
     pub admitted: Option<Time>,
-    /// With the reason. It stays until the next reservation.
+    /// The time and reason of the last eviction. Both stay until the next quota reservation.
     pub evicted: Option<(Time, String)>,
     pub finished: Option<(Time, String)>,
-    /// Pods that are done for good, by pod set.
+    /// The number of pods that have finished for good, by pod set.
     pub reclaimable: BTreeMap<String, u64>,
-    /// The length of its earlier runs, if it has had any.
+    /// The total length of the Workload's earlier runs, if it has had any.
     pub ran_before: Option<Seconds>,
     pub checks: Vec<CheckEntry>,
-    /// Why its pods or its admission could not be read. Its state can still be followed.
+    /// Why the pod sets or the admission could not be read. The Workload's state can still be
+    /// followed.
     pub unreadable: Option<String>,
 }
 
@@ -62,17 +64,18 @@ pub struct Admission {
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
     pub name: String,
-    /// Fewer than `wanted` under partial admission.
+    /// The number of pods admitted, which is less than `wanted` under partial admission.
     pub count: u64,
     pub wanted: u64,
-    /// By resource, as the queue names it.
+    /// The flavor of each resource, keyed by the ClusterQueue's name for the resource.
     pub flavors: Labels,
-    /// Kueue's own count for each pod. It sees what a LimitRange or a device class adds.
+    /// Kueue's own count for each pod, which includes what a LimitRange or a device class adds.
     pub per_pod: Accelerators,
 }
 
 impl Assignment {
-    /// None if Kueue gave this accelerator no flavor, or there is no telling which.
+    /// Returns the flavor that Kueue gave this accelerator. Returns None if Kueue gave it no
+    /// flavor, or if it could be any of several flavors.
     pub fn flavor_of(&self, resource: &str, catalogue: &Catalogue) -> Option<&String> {
         let names = catalogue.queued_name(resource, self.flavors.keys());
         let mut flavors = names.into_iter().filter_map(|name| self.flavors.get(name));
@@ -100,7 +103,9 @@ impl KueueWorkload {
         has_our_gate(&self.annotations)
     }
 
-    /// `Admitted` can outlast an eviction for as long as there are no pods to stop.
+    /// Returns whether the Workload is admitted, and neither evicted nor finished. `Admitted` alone
+    /// is not enough: the condition can outlast an eviction for as long as there are no pods to
+    /// stop.
     pub fn is_running(&self) -> bool {
         self.admitted.is_some()
             && self.admission.is_some()
@@ -135,7 +140,8 @@ impl KueueWorkload {
         !self.is_active && self.annotations.contains_key(keys::RUN_TIME_EXCEEDED)
     }
 
-    /// Its pod sets with the pods that still count, under these assignments or none.
+    /// Returns the pod sets without their reclaimable pods. Where a pod set has an assignment, its
+    /// count is capped at the admitted count and its accelerators are raised to Kueue's figure.
     pub fn live_pod_sets(&self, assignments: &[Assignment]) -> Vec<PodSet> {
         let live = |set: &PodSet| {
             let mut set = set.clone();
@@ -151,8 +157,9 @@ impl KueueWorkload {
         self.pod_sets.iter().map(live).collect()
     }
 
-    /// As the rules see it: these pods, under the owner's metadata. Kueue copies no labels to a
-    /// Workload by default, and keeps none current.
+    /// Returns the Workload as the rules see it: its live pod sets with the owner's metadata. The
+    /// owner's is used because Kueue copies no labels to a Workload by default, and never updates
+    /// the labels that it does copy.
     pub fn as_workload(&self, owner: Option<&Workload>, assignments: &[Assignment]) -> Workload {
         let mut workload = match owner {
             Some(owner) => owner.clone(),
@@ -175,7 +182,7 @@ impl KueueWorkload {
             [keys::SUBMITTER, keys::TRACEPARENT, keys::ELASTIC].contains(&key.as_str())
                 || keys::ESTIMATED_HOURS.contains(&key.as_str())
         });
-        // This is the limit that Kueue will keep to, whatever the label says now.
+        // Kueue enforces the Workload's own limit, whatever the owner's label says now.
         if let Some(limit) = self.time_limit {
             workload.labels.insert(keys::MAX_EXEC_TIME.to_owned(), limit.0.to_string());
         }
@@ -188,7 +195,7 @@ pub fn has_our_gate(annotations: &Labels) -> bool {
     annotations.get(keys::GATED_BY).is_some_and(|gates| other_gates(gates).is_some())
 }
 
-/// The gates in this annotation other than ours, if ours is among them.
+/// Returns the annotation's value without our gate, or None if our gate is not in it.
 pub fn other_gates(gates: &str) -> Option<String> {
     let (ours, others): (Vec<&str>, Vec<&str>) =
         gates.split(',').map(str::trim).partition(|gate| *gate == keys::CONTROLLER);

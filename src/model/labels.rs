@@ -33,7 +33,7 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    /// Whether a label with this value, or no label, satisfies the requirement.
+    /// Returns whether a label with this value, or an absent label, satisfies the requirement.
     pub fn admits(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|v| v == value));
         let order = || {
@@ -74,7 +74,7 @@ impl Selector {
     }
 }
 
-/// A label's value. An empty one says nothing about who pays, so it counts as absent.
+/// Returns a label's value. An empty value says nothing about who pays, so it counts as absent.
 pub fn value<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
     labels.get(key).map(String::as_str).filter(|value| !value.is_empty())
 }
@@ -86,12 +86,13 @@ pub fn is_key(key: &str) -> bool {
     }
 }
 
-/// A non-empty label value, or the part of a key after its prefix.
+/// Returns whether `name` is valid as a non-empty label value, or as the part of a key after its
+/// prefix.
 pub fn is_name(name: &str) -> bool {
     name.len() <= 63 && is_word(name, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-/// The name of most Kubernetes objects.
+/// Returns whether `name` is a DNS subdomain, as the names of most Kubernetes objects must be.
 pub fn is_dns_name(name: &str) -> bool {
     let lower = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253 && name.split('.').all(|part| is_word(part, lower, "-"))

@@ -1,6 +1,7 @@
-//! The vocabulary: workloads, the cluster facts around them, and exact units.
+//! The types that the rest of gpugate shares: workloads, the cluster facts around them, and exact
+//! units.
 //!
-//! Pure: nothing here reads a clock, a file or the network.
+//! This module is pure: nothing here reads a clock, a file or the network.
 
 pub mod account;
 pub mod amount;

@@ -5,25 +5,26 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Held as a JSON Pointer, which patches need; displayed in the dotted form that people read.
+/// The path of a field. It is stored as a JSON Pointer, which patches need, and displayed in the
+/// dotted form that people read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct FieldPath(String);
 
 impl FieldPath {
-    /// From fixed names that hold no dot themselves: `spec.template`.
+    /// Builds a path from dot-separated names, such as `spec.template`. No name may contain a dot.
     pub fn of(names: &str) -> Self {
         Self::default().at(names)
     }
 
-    /// Goes down by fixed, dot-separated names.
+    /// Returns this path extended by dot-separated names. No name may contain a dot.
     pub fn at(&self, names: &str) -> Self {
         let mut path = self.clone();
         names.split('.').for_each(|name| path.push(name));
         path
     }
 
-    /// Goes down by one map key or list index, whatever characters it holds.
+    /// Returns this path extended by one map key or list index, which may contain any character.
     pub fn key(&self, key: impl fmt::Display) -> Self {
         let mut path = self.clone();
         path.push(&key.to_string());

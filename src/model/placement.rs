@@ -6,7 +6,7 @@ use super::facts::{Flavor, Taint};
 use super::field::{Field, Read};
 use super::labels::{Labels, Operator, Requirement};
 
-/// Where the required node affinity terms are, from a pod spec.
+/// The path of the required node affinity terms, relative to a pod spec.
 pub const TERMS: &str =
     "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms";
 
@@ -27,8 +27,8 @@ impl Placement {
         })
     }
 
-    /// Kueue's test. It ignores every key that the flavor does not define, so a flavor without
-    /// labels suits any selector.
+    /// Returns whether Kueue could give this flavor to the pod. Like Kueue, this ignores every key
+    /// that the flavor does not define, so a flavor without labels suits any selector.
     pub fn suits(&self, flavor: &Flavor) -> bool {
         let label = |key: &str| flavor.node_labels.get(key).map(String::as_str);
         let tolerated = |taint: &Taint| {
@@ -43,7 +43,8 @@ impl Placement {
             && (self.terms.is_empty() || self.terms.iter().any(meets))
     }
 
-    /// Adds the requirements to every term. As a term of their own they would only widen the choice.
+    /// Adds the requirements to every affinity term. Terms are alternatives, so adding the
+    /// requirements as a new term would only widen the choice of nodes.
     pub fn require(&mut self, requirements: &[Requirement]) {
         if self.terms.is_empty() && !requirements.is_empty() {
             self.terms.push(Vec::new());
@@ -81,7 +82,7 @@ fn requirement(field: &Field<'_>) -> Read<Requirement> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Toleration {
     pub key: String,
-    /// None for the operator `Exists`.
+    /// The taint value to match, or None for the operator `Exists`, which matches any value.
     pub value: Option<String>,
     pub effect: String,
 }

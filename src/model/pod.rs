@@ -14,10 +14,10 @@ use super::quantity;
 
 const TOO_MANY: &str = "asks for more GPUs than can be counted";
 
-/// Some pods made from one template.
+/// A number of pods that are made from one template.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodSet {
-    /// Kueue's name for it, which stays the same when a list is reordered.
+    /// Kueue's name for the pod set, which stays the same when a list is reordered.
     pub name: String,
     pub count: u64,
     pub template: FieldPath,
@@ -29,7 +29,7 @@ pub struct PodSet {
     pub claims: Vec<Claim>,
     pub images: Vec<ImageUse>,
     pub placement: Placement,
-    /// Over all its pods.
+    /// The total GPUs of all the pods in the set.
     pub gpus: Gpus,
 }
 
@@ -40,9 +40,9 @@ pub enum Layout {
     Template,
     /// The object is the pod, so its labels are the object's.
     Own,
-    /// Labels and the pod spec's fields side by side, as for a Spark role.
+    /// The labels and the pod spec's fields are side by side, as in a Spark driver or executor.
     Flat,
-    /// In a TrainJob's runtime, which the job can only patch.
+    /// The template is in a TrainJob's runtime, which the job can only patch.
     Runtime,
 }
 
@@ -55,7 +55,8 @@ pub struct ImageUse {
 }
 
 impl ImageUse {
-    /// None where no image is named: an operator fills it in, or Kubernetes refuses the pod.
+    /// Returns None if the field names no image. In that case an operator fills the image in, or
+    /// Kubernetes refuses the pod.
     pub fn read(field: &Field<'_>) -> Read<Option<Self>> {
         let image = field.text()?.filter(|image| !image.is_empty());
         Ok(image.map(|image| Self { field: field.path(), image: image.to_owned() }))
@@ -71,7 +72,8 @@ impl PodSet {
         Ok(set)
     }
 
-    /// With no labels, no place and no total yet. `containers` names the list of those that run.
+    /// Reads a pod spec. The caller must still set `template`, `labels` and `gpus`. `containers` is
+    /// the name of the field that lists the main containers.
     pub fn read_spec(
         name: &str,
         count: u64,
@@ -93,23 +95,26 @@ impl PodSet {
         })
     }
 
-    /// Works `gpus` out again. None if that is too many to count.
+    /// Recomputes `gpus` from `accelerators` and `count`. On an error, `gpus` keeps its old value.
     pub fn add_up(&mut self) -> Option<()> {
         self.gpus = self.accelerators.values().copied().sum::<Gpus>().times(self.count)?;
         Some(())
     }
 
-    /// Also true while its count is zero: it can be scaled up.
+    /// Returns whether the pods ask for accelerators or have claims. A set with a count of zero is
+    /// included, because it can be scaled up.
     pub fn is_accelerated(&self) -> bool {
         !self.claims.is_empty() || !self.accelerators.is_empty()
     }
 
-    /// A patch replaces a runtime's affinity terms whole, and one that we read as empty has more in it.
+    /// Returns whether gpugate can safely add node affinity to these pods. A patch replaces all of
+    /// a runtime's affinity terms. A term that was read as empty has fields that gpugate does not
+    /// read, such as `matchFields`, and the patch would lose them.
     pub fn can_be_steered(&self) -> bool {
         self.layout != Layout::Runtime || self.placement.terms.iter().all(|term| !term.is_empty())
     }
 
-    /// Where the pod spec's fields are.
+    /// Returns the path of the pod spec's fields.
     pub fn spec_path(&self) -> FieldPath {
         match self.layout {
             Layout::Template | Layout::Own => self.template.at("spec"),
@@ -145,8 +150,9 @@ fn images(spec: &Field<'_>, containers: &str) -> Read<Vec<ImageUse>> {
     Ok(images)
 }
 
-/// Kubernetes' arithmetic. A sidecar runs beside everything that starts after it; the pod needs
-/// the most that runs at any one time, plus its overhead.
+/// Returns what one pod asks for, computed as Kubernetes does. A sidecar runs beside every
+/// container that starts after it. The pod needs the most that runs at any one time, plus its
+/// overhead.
 fn accelerators(spec: &Field<'_>, containers: &str, catalogue: &Catalogue) -> Read<Accelerators> {
     let asked = |container: &Field<'_>| {
         let mut asked = resources(&container.at("resources.limits")?, catalogue)?;
@@ -172,7 +178,7 @@ fn accelerators(spec: &Field<'_>, containers: &str, catalogue: &Catalogue) -> Re
     Ok(running)
 }
 
-/// The accelerators in a map of resource names to quantities.
+/// Returns the accelerators in a map of resource names to quantities.
 pub fn resources(map: &Field<'_>, catalogue: &Catalogue) -> Read<Accelerators> {
     let mut found = Accelerators::new();
     for (name, amount) in map.members()? {

@@ -1,8 +1,9 @@
-//! Users' values inside our sentences.
+//! Helpers that put users' values into messages.
 
 use std::fmt::Display;
 
-/// In quotes, with control characters escaped, and cut where it would drown the sentence.
+/// Returns the text in quotes, with control characters escaped. Long text is cut short, so that the
+/// message around it stays readable.
 pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(300) {
         Some((end, _)) => format!("{:?}…", text.get(..end).unwrap_or_default()),
@@ -10,7 +11,7 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// "a, b or c", with a long list cut short.
+/// Joins items as in "a, b or c", where `conjunction` is "or". A long list is cut short.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> String {
     const MAX: usize = 12;
     let mut items = items.into_iter();
@@ -25,7 +26,7 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> Str
     }
 }
 
-/// "1 way", "2 ways".
+/// Returns the count with its noun: "1 way", "2 ways".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -41,7 +42,7 @@ pub fn printable(text: &str) -> String {
     }
 }
 
-/// One word of a shell command, whatever it holds.
+/// Returns the text as one word of a shell command, in quotes if it needs them.
 pub fn shell_word(text: &str) -> String {
     match !text.is_empty()
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c))

@@ -10,12 +10,13 @@ pub enum QuantityError {
     TooLarge,
 }
 
-/// A quantity rounded up to a whole number, as Kubernetes rounds it: `1`, `"8"`, `2000m`, `1k`.
+/// Parses a quantity such as `1`, `"8"`, `2000m` or `1k`, and rounds it up to a whole number as
+/// Kubernetes does.
 pub fn whole(text: &str) -> Result<u64, QuantityError> {
     scaled(text, 0)
 }
 
-/// In thousandths, as CPUs need.
+/// Parses a quantity into thousandths, the unit in which CPUs are counted.
 pub fn milli(text: &str) -> Result<u64, QuantityError> {
     scaled(text, 3)
 }
@@ -55,7 +56,7 @@ fn scaled(text: &str, places: i128) -> Result<u64, QuantityError> {
     value.and_then(|value| u64::try_from(value).ok()).ok_or(QuantityError::TooLarge)
 }
 
-/// The suffix as powers of ten and of two.
+/// Returns the power of ten and the power of two that a suffix stands for.
 fn exponents(suffix: &str) -> Option<(i64, u32)> {
     const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
     const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];

@@ -1,4 +1,4 @@
-//! Moments, in whole seconds: Kubernetes records none finer.
+//! Points in time, in whole seconds, because Kubernetes records nothing finer.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::duration::Seconds;
 use super::field::{Field, Read};
 
-/// Seconds since 1970. Written in RFC 3339.
+/// A time in seconds since 1970. It is displayed and serialised in RFC 3339.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
 
@@ -35,7 +35,8 @@ impl Time {
         Self(self.0.saturating_sub_unsigned(length.0))
     }
 
-    /// Zero if `earlier` is not earlier: clocks differ between hosts, and can be set back.
+    /// Returns the time since `earlier`, or zero if `earlier` is in fact later. That can happen
+    /// because clocks differ between hosts, and can be set back.
     pub fn since(self, earlier: Self) -> Seconds {
         Seconds(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

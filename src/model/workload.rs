@@ -14,52 +14,59 @@ use super::time::Time;
 pub struct Workload {
     pub kind: String,
     pub namespace: String,
-    /// The name, or the prefix that one will be generated from.
+    /// The object's name, or its `generateName` prefix if it has no name yet.
     pub name: String,
-    /// The metadata that Kueue reads. For a CronJob, that of its Job template.
+    /// The path of the metadata that Kueue reads. For a CronJob, this is its Job template's
+    /// metadata.
     pub metadata: FieldPath,
     pub labels: Labels,
-    /// Only those that a rule reads.
+    /// The annotations that a rule reads. The others are left out.
     pub annotations: Labels,
     /// The pods of one Kueue Workload.
     pub pod_sets: Vec<PodSet>,
-    /// How many Kueue Workloads it makes: an LWS makes one for each group.
+    /// The number of Kueue Workloads that the object makes. A LeaderWorkerSet makes one for each
+    /// group, and a Deployment one for each pod.
     pub groups: u64,
     /// Images that an operator pulls from outside the pod templates.
     pub other_images: Vec<ImageUse>,
-    /// A service runs until it is stopped, so it has no run time.
+    /// Whether the object is a service, which runs until it is stopped and so has no run time.
     pub is_service: bool,
     pub deadline: Option<(FieldPath, Seconds)>,
     pub controller: Option<Owner>,
     pub is_deleting: bool,
-    /// Empty until it is stored.
+    /// The object's UID, which is empty until the API server has assigned one.
     pub uid: String,
     pub created: Time,
-    /// The GPUs of the ResourceClaims that it names. Each counts once, however many pods share it.
+    /// The GPUs of the ResourceClaims that the pods name. Each claim counts once, however many pods
+    /// share it.
     pub shared: Gpus,
-    /// What may add any number of GPUs to those counted.
+    /// The parts of the object that may add an unknown number of GPUs to those counted.
     pub uncountable: Vec<Uncountable>,
     pub queueing: Queueing,
 }
 
-/// How Kueue takes the object.
+/// How Kueue handles the object.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queueing {
-    /// Whether its suspend field lets it run. Kueue takes over no such object.
+    /// Whether the object's suspend field lets it run. Kueue cannot take over a started object.
     pub is_started: bool,
-    /// Whether nothing of Kueue's keeps its pods back: no suspension, and no scheduling gate.
+    /// Whether the pods can start without Kueue: the object is not suspended, and its pods have no
+    /// scheduling gate from Kueue.
     pub has_unblocked_pods: bool,
-    /// Whether it has nothing to queue, since another object is queued for its pods.
+    /// Whether the object has nothing to queue, because another object is queued for its pods.
     pub is_queued_by_another: bool,
-    /// Whether its jobs get their queue only when they are made, and none from it.
+    /// Whether the object is a schedule that cannot pass a queue label on to its jobs, so that each
+    /// job gets its queue when it is created.
     pub is_deferred: bool,
-    /// Whether its Workload comes from several objects or from none, so that no one gate fits.
+    /// Whether the object must not get our admission gate. One gate does not fit a Workload that
+    /// comes from several objects, or an object that has no Workload of its own.
     pub takes_no_gate: bool,
-    /// Whether it is one Pod of a pod group, and so must agree with members that we never see.
+    /// Whether the object is one Pod of a pod group, and so must agree with other members that the
+    /// webhook does not see.
     pub is_group_member: bool,
-    /// Whether Kueue cannot follow a rise in its number of pods.
+    /// Whether Kueue cannot follow an increase in the object's number of pods.
     pub has_fixed_size: bool,
-    /// What stops Kueue from queueing it, or from counting it right.
+    /// The problems that stop Kueue from queueing the object, or from counting it correctly.
     pub obstacles: Vec<Obstacle>,
 }
 
@@ -68,9 +75,10 @@ pub struct Uncountable {
     pub field: FieldPath,
     pub problem: String,
     pub fix: String,
-    /// The fact that would settle it.
+    /// The object that gpugate must read before it can count the GPUs.
     pub need: Option<MissingFact>,
-    /// Whether it names an object that does not exist yet. Kueue reserves nothing until that does.
+    /// Whether the field names an object that does not exist yet. Kueue reserves no quota until
+    /// that object exists.
     pub is_awaited: bool,
 }
 
@@ -130,12 +138,13 @@ pub struct Obstacle {
 }
 
 impl Workload {
-    /// The GPUs of one Kueue Workload. Ceilings and caps are compared with this.
+    /// Returns the GPUs of one Kueue Workload. Ceilings and caps are compared with this number.
     pub fn gpus_per_group(&self) -> Gpus {
         self.pod_sets.iter().map(|set| set.gpus).sum::<Gpus>() + self.shared
     }
 
-    /// The object's total. Reading the object has checked that it can be counted.
+    /// Returns the GPUs of all the object's groups. `Kind::read` has already checked that the total
+    /// is small enough to count.
     pub fn gpus(&self) -> Gpus {
         (self.gpus_per_group() - self.shared).times(self.groups).unwrap_or_default() + self.shared
     }
@@ -144,7 +153,7 @@ impl Workload {
         !self.uncountable.is_empty() || self.pod_sets.iter().any(PodSet::is_accelerated)
     }
 
-    /// The facts with which it could be read more fully.
+    /// Returns the objects that must be read before all the GPUs can be counted.
     pub fn needs(&self) -> impl Iterator<Item = &MissingFact> {
         self.uncountable.iter().filter_map(|unknown| unknown.need.as_ref())
     }
@@ -157,7 +166,7 @@ impl Workload {
         self.pod_sets.iter().find(|set| set.name == name)
     }
 
-    /// A label counts when it is on the object, or has one value on every pod template.
+    /// Returns a label's value from the object, or else the value that all its pod templates share.
     pub fn label(&self, key: &str) -> Option<&str> {
         labels::value(&self.labels, key).or_else(|| {
             let mut values = self.pod_sets.iter().map(|set| labels::value(&set.labels, key));
@@ -182,7 +191,7 @@ impl Workload {
         labels::value(&self.annotations, keys::ELASTIC) == Some("true")
     }
 
-    /// The GPUs that this update adds to an elastic job while it runs.
+    /// Returns the GPUs that this update adds to a running elastic job, if it adds any.
     pub fn elastic_growth(&self, old: &Self) -> Option<Gpus> {
         let is_running = self.is_elastic() && old.queueing.is_started && old.queue().is_some();
         Some(self.gpus() - old.gpus()).filter(|growth| is_running && *growth > Gpus::ZERO)
@@ -196,8 +205,8 @@ impl Workload {
         self.metadata.at("annotations").key(key)
     }
 
-    /// Whether an update could make any rule's answer worse. Suspending, scaling down and
-    /// dropping a finalizer cannot.
+    /// Returns whether the update from `old` could make any rule's result worse. Suspending,
+    /// scaling down and dropping a finalizer cannot.
     pub fn adds_to(&self, old: &Self) -> bool {
         let same_or_less = |new: &PodSet, old: &PodSet| {
             new.count <= old.count

@@ -12,7 +12,8 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
             .context
             .catalogue
             .kind(group_of(&object.string("apiVersion")?), &object.string("kind")?);
-        // What an object of a known kind holds is what runs, whatever the wrapper declares.
+        // A component of a known kind is read directly, because its own spec decides what runs. The
+        // wrapper's `podSets` are used only for other kinds.
         let Some(kind) = kind else {
             for set in component.at("podSets")?.items()? {
                 let (path, count) = (set.string("path")?, set.count("replicas")?.unwrap_or(1));

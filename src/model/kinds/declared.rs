@@ -14,7 +14,8 @@ pub struct Declaration {
     templates: Vec<Template>,
     #[serde(default)]
     service: bool,
-    /// Whether a controller makes Kueue Workloads for it, as for one of Kueue's external frameworks.
+    /// Whether a controller makes Kueue Workloads for this kind, as for one of Kueue's external
+    /// frameworks.
     #[serde(default)]
     queued: bool,
 }
@@ -23,12 +24,14 @@ pub struct Declaration {
 #[serde(deny_unknown_fields)]
 struct Template {
     path: String,
-    /// Where the number of its pods is. A `*` here stands for what the one in `path` does.
+    /// The path of the template's pod count. A `*` here stands for the key or index that the `*` at
+    /// the same position in `path` matched.
     replicas: Option<String>,
 }
 
 impl Declaration {
-    /// Settings are read once, and their kinds live as long as the built-in ones.
+    /// Converts the declaration to a kind. The declaration is leaked, because settings are read
+    /// only once and their kinds must live as long as the built-in ones.
     pub fn into_kind(self) -> Kind {
         let declared: &'static Self = Box::leak(Box::new(self));
         let role = if declared.queued { Role::Queued } else { Role::UnknownToKueue };
@@ -37,7 +40,7 @@ impl Declaration {
     }
 }
 
-/// The steps of a path such as `spec.tasks[*].template`.
+/// Splits a path such as `spec.tasks[*].template` into its steps.
 pub(super) fn steps(path: &str) -> Vec<&str> {
     path.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect()
 }
@@ -45,7 +48,7 @@ pub(super) fn steps(path: &str) -> Vec<&str> {
 fn read(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let (Some(declared), object) = (draft.declaration, draft.object) else { return Ok(()) };
     draft.workload.is_service = declared.service;
-    // Its controller may not know Kueue's gates.
+    // The kind's controller may not support Kueue's admission gates.
     draft.workload.queueing.takes_no_gate = true;
     for Template { path, replicas } in &declared.templates {
         object.each(&steps(path), &mut |template| {

@@ -7,7 +7,7 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let run_policy = spec.at("runPolicy")?;
     draft.suspended_by(&run_policy)?;
     batch::deadline(&run_policy, draft)?;
-    // pytorchReplicaSpecs, tfReplicaSpecs and so on.
+    // Each kind has its own name for the field: pytorchReplicaSpecs, tfReplicaSpecs and so on.
     let Some((_, roles)) = spec.members()?.find(|(key, _)| key.ends_with("ReplicaSpecs")) else {
         return Err(spec.malformed("has no replica specs"));
     };

@@ -1,7 +1,7 @@
-//! The kinds that gpugate judges.
+//! The kinds of object that gpugate evaluates.
 //!
-//! To add one, write a function that names its pod sets and give it a row in [`KINDS`]. A test
-//! then asks for its row in the chart's `files/kinds.yaml`.
+//! To add a kind, write a function that names its pod sets and add a row to [`KINDS`]. A test then
+//! asks for the kind's row in the chart's `files/kinds.yaml`.
 
 mod appwrapper;
 mod batch;
@@ -60,7 +60,7 @@ pub static KINDS: [Kind; 21] = [
 /// Kueue's limit on the pod sets of one Workload.
 const MAX_POD_SETS: usize = 18;
 
-/// Ours, on one object.
+/// gpugate's limit on the pod templates of one object.
 const MAX_TEMPLATES: usize = 1000;
 
 type ReadSpec = fn(&Field<'_>, &mut WorkloadBuilder<'_>) -> Read<()>;
@@ -75,20 +75,23 @@ pub struct Kind {
     declaration: Option<&'static Declaration>,
 }
 
-/// What a kind is to Kueue, which decides what becomes of the objects that its controller makes.
+/// How Kueue treats a kind. This decides how gpugate treats the objects that the kind's controller
+/// creates.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// Kueue queues it, and with it all that its controller makes.
+    /// Kueue queues the object, which covers everything that its controller creates.
     Queued,
-    /// Its jobs are queued one by one. With the metadata that they start from, if it has any.
+    /// The object creates jobs, and Kueue queues them one by one. The value is the path of the
+    /// jobs' metadata template, if the kind has one.
     Schedule(Option<&'static str>),
-    /// A ReplicaSet. Its pods are its Deployment's children, or nobody's.
+    /// The object is a ReplicaSet. Its pods count as children of its Deployment, or as having no
+    /// parent if there is no Deployment.
     Intermediate,
-    /// Kueue does not know it, so its pods are judged and queued one by one.
+    /// Kueue does not know the kind, so the object's pods are evaluated and queued one by one.
     UnknownToKueue,
 }
 
-/// What reading an object draws on.
+/// What is needed to read an object, besides the object itself.
 #[derive(Clone, Copy)]
 pub struct ReadContext<'a> {
     pub namespace: &'a str,
@@ -118,7 +121,7 @@ impl Kind {
         self.role == Role::Queued
     }
 
-    /// The field that its `/scale` subresource sets.
+    /// Returns the field that the kind's `/scale` subresource sets.
     pub fn scale_field(&self) -> &'static str {
         if self.name == "PyTorchJob" {
             "spec.pytorchReplicaSpecs.Worker.replicas"
@@ -174,7 +177,8 @@ impl Kind {
                 metadata.labels_where("annotations", keys::is_read_annotation)?;
         }
         if let Role::Schedule(_) = self.role {
-            // Its own labels count too, except Kueue's: those never reach its jobs.
+            // A schedule's own labels count too, except for Kueue's labels, which never reach its
+            // jobs.
             for (key, value) in
                 own.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
             {
@@ -194,12 +198,12 @@ impl Kind {
     }
 }
 
-/// The group in an `apiVersion`; empty for the core group.
+/// Returns the group of an `apiVersion`, which is empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// A workload whose metadata has been read, for a kind to finish.
+/// A workload whose metadata has been read. Each kind's `read_spec` function fills in the rest.
 struct WorkloadBuilder<'a> {
     workload: Workload,
     object: &'a Field<'a>,
@@ -223,14 +227,15 @@ impl WorkloadBuilder<'_> {
         Ok(())
     }
 
-    /// For a kind that Kueue keeps back by the field `suspend` here.
+    /// Reads `parent.suspend`, for a kind that Kueue holds back by suspending the object.
     fn suspended_by(&mut self, parent: &Field<'_>) -> Read<()> {
         let (queueing, is_started) = (&mut self.workload.queueing, !parent.flag("suspend")?);
         (queueing.is_started, queueing.has_unblocked_pods) = (is_started, is_started);
         Ok(())
     }
 
-    /// For a service that Kueue keeps back by gating the pods of this template.
+    /// Marks the workload as a service, and reads whether Kueue gates the pods of this template.
+    /// Such kinds have no suspend field.
     fn gated_through(&mut self, template: &Field<'_>) -> Read<()> {
         self.workload.is_service = true;
         self.workload.queueing.has_unblocked_pods =
@@ -244,7 +249,8 @@ impl WorkloadBuilder<'_> {
     }
 }
 
-/// A field without which the object would seem to have no pods, and pass unjudged.
+/// Returns the field, or an error if it is absent. Use this for a field without which the object
+/// would seem to have no pods, and so would pass every rule.
 fn required<'a>(parent: &'a Field<'a>, names: &'a str) -> Read<Field<'a>> {
     let field = parent.at(names)?;
     if field.is_present() { Ok(field) } else { Err(field.malformed("is missing")) }

@@ -5,7 +5,8 @@ use crate::model::field::{Field, Read};
 use crate::model::pod::Layout;
 use crate::model::{keys, labels};
 
-/// One of a group counts as itself here. Only the check sees the whole group.
+/// Reads a Pod. A member of a pod group counts as a single pod here, because only the admission
+/// check sees the whole group.
 pub fn pod(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     batch::deadline(spec, draft)?;
     draft.pod_set("main", 1, draft.object)?;
@@ -27,7 +28,7 @@ pub fn pod(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     Ok(())
 }
 
-/// Kueue makes one Workload for each pod.
+/// Reads a Deployment or a ReplicaSet. Kueue makes one Workload for each pod.
 pub fn deployment(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let template = required(spec, "template")?;
     draft.gated_through(&template)?;

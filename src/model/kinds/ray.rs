@@ -70,7 +70,8 @@ fn worker_group(group: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> 
         let problem = "is \"head\", which Kueue keeps for the head group.";
         draft.obstacle(&group.at("groupName")?, problem, "Rename the group.");
     }
-    // The CRD defaults both to 0. KubeRay starts the larger number, while Kueue counts `replicas`.
+    // The CRD defaults both fields to 0. KubeRay starts the larger number, while Kueue counts
+    // `replicas`.
     let replicas = group.count("replicas")?.unwrap_or(0);
     let least = group.count("minReplicas")?.unwrap_or(0);
     if least > replicas {

@@ -1,4 +1,5 @@
-//! SparkApplication. Each role can be described in three places, and Kueue reads only one of them.
+//! SparkApplication. The GPUs of a role (the driver or the executors) can be set in three places:
+//! its `gpu` field, its pod template and `sparkConf`. Kueue reads only the first.
 
 use super::WorkloadBuilder;
 use crate::model::field::{Field, Read};
@@ -37,7 +38,8 @@ pub fn application(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()
     Ok(())
 }
 
-/// The most executors at once, and whether that is a bound.
+/// Returns the largest number of executors that the spec gives, and whether Spark must stay within
+/// that number. Dynamic allocation without `maxExecutors` has no bound.
 fn executors(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<(u64, bool)> {
     let conf = spec.at("sparkConf")?;
     let (counted, configured) =
@@ -112,7 +114,7 @@ fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut WorkloadBuilder<'_
     draft.push(set)
 }
 
-/// A whole number in `sparkConf`, where all values are text.
+/// Reads a whole number from `sparkConf`, where all values are text.
 fn setting(conf: &Field<'_>, key: &str) -> Read<Option<u64>> {
     let field = conf.key(key);
     field

@@ -1,4 +1,4 @@
-//! TrainJob: the pods of a runtime, with the job's own values put in.
+//! TrainJob. Its pods come from a runtime, with the job's own values applied on top.
 
 use serde_json::{Value, json};
 
@@ -10,7 +10,8 @@ use crate::model::pod::{self, ImageUse, Layout, PodSet};
 use crate::model::workload::Uncountable;
 
 const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
-/// The container that `spec.trainer` is about, and the usual name of its Job.
+/// The name of the container that `spec.trainer` configures, and the usual name of that container's
+/// Job.
 const NODE: &str = "node";
 
 pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
@@ -19,7 +20,8 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     let reference = required(spec, "runtimeRef")?;
     let runtime = runtime(&reference, draft)?;
     let trainer = spec.at("trainer")?;
-    // Read here, so that a mistake in them is named by its place in the job.
+    // Validate the resources before they are merged into the runtime, so that an error names their
+    // path in the job.
     for list in ["resourcesPerNode.limits", "resourcesPerNode.requests"] {
         pod::resources(&trainer.at(list)?, draft.context.catalogue)?;
     }
@@ -95,7 +97,8 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
     Ok(())
 }
 
-/// The runtime's spec. Where that is not known, one with nothing but what the job itself gives.
+/// Returns the runtime's spec. If the runtime is absent or has not been read, this marks the
+/// workload as uncountable and returns an empty runtime for the job's own values to fill.
 fn runtime(reference: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<Value> {
     let (facts, name) = (draft.context.facts, reference.string("name")?);
     let (table, kind, key) = match reference.string("kind")?.as_str() {
@@ -115,7 +118,8 @@ fn runtime(reference: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<Value
     Ok(json!({"template": {"spec": {"replicatedJobs": [{"name": NODE, "template": job}]}}}))
 }
 
-/// A patch can give a container neither an image nor resources, so containers are left as they are.
+/// Applies the job's `runtimePatches` to the pod template of the Job called `name`. A patch cannot
+/// set a container's image or resources, so the containers are left as they are.
 fn apply_patches(spec: &Field<'_>, name: &str, template: &mut Value) -> Read<()> {
     let steps =
         ["runtimePatches", "*", "trainingRuntimeSpec", "template", "spec", "replicatedJobs", "*"];
