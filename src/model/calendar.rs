@@ -52,25 +52,27 @@ impl Zone {
     /// Returns the period that contains `time`. For `Once`, that is all of time.
     pub fn window(&self, period: Period, time: Time) -> Window {
         let find = || {
-            let (first, length) = first_day(period, self.date(time))?;
+            let (first, length) = first_day_and_length(period, self.date(time))?;
             let next = first.checked_add(length).ok()?;
-            let (start, end) = (self.dawn(first)?, self.dawn(next)?);
+            let start = self.start_of_day(first)?;
+            let end = self.start_of_day(next)?;
+            if time < end {
+                return Some(Window { start, end });
+            }
             // Where clocks go back over midnight, the old date returns after the new day has begun.
-            Some(match time < end {
-                true => Window { start, end },
-                false => Window { start: end, end: self.dawn(next.checked_add(length).ok()?)? },
-            })
+            let next_end = self.start_of_day(next.checked_add(length).ok()?)?;
+            Some(Window { start: end, end: next_end })
         };
         find().unwrap_or(Window { start: Time(i64::MIN), end: Time::NEVER })
     }
 
     /// Returns the first moment of a day, even if daylight saving skips that day's midnight.
-    fn dawn(&self, date: Date) -> Option<Time> {
+    fn start_of_day(&self, date: Date) -> Option<Time> {
         self.0.to_timestamp(date.into()).ok().map(Time::from)
     }
 }
 
-fn first_day(period: Period, date: Date) -> Option<(Date, Span)> {
+fn first_day_and_length(period: Period, date: Date) -> Option<(Date, Span)> {
     Some(match period {
         Period::Daily => (date, 1.day()),
         Period::Weekly => {

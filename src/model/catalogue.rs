@@ -125,7 +125,7 @@ impl Catalogue {
     ) -> Vec<&'a String> {
         let renamed = self.queued_as.get(resource.strip_prefix(DEVICE_CLASS).unwrap_or(resource));
         let exact = names.clone().find(|name| *name == resource || Some(*name) == renamed);
-        let could_be = |name: &&String| {
+        let is_candidate = |name: &&String| {
             let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"]
                 .contains(&name.as_str())
                 || name.starts_with("hugepages-");
@@ -134,7 +134,10 @@ impl Catalogue {
             let is_taken = self.listed(name).is_some() && !resource.starts_with(DEVICE_CLASS);
             renamed.is_none() && !is_standard && !is_network && !is_taken
         };
-        exact.map_or_else(|| names.filter(could_be).collect(), |name| vec![name])
+        match exact {
+            Some(name) => vec![name],
+            None => names.filter(is_candidate).collect(),
+        }
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> + use<> {

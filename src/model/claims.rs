@@ -51,13 +51,15 @@ impl Devices {
         let choices = |request: &Field<'_>| {
             let exactly = request.at("exactly")?;
             // Before v1beta2, the request held these fields itself.
-            let only = if exactly.is_present() { &exactly } else { request };
-            match request.list("firstAvailable", Choice::read)? {
-                // A request with admin access monitors devices that other pods hold, and takes
-                // none.
-                _ if only.flag("adminAccess")? => Ok(Vec::new()),
-                choices if choices.is_empty() => Ok(vec![Choice::read(only)?]),
-                choices => Ok(choices),
+            let single = if exactly.is_present() { &exactly } else { request };
+            let alternatives = request.list("firstAvailable", Choice::read)?;
+            if single.flag("adminAccess")? {
+                // A request with admin access monitors devices that other pods hold, and takes none.
+                Ok(Vec::new())
+            } else if alternatives.is_empty() {
+                Ok(vec![Choice::read(single)?])
+            } else {
+                Ok(alternatives)
             }
         };
         Ok(Self(object.list(requests, choices)?))
@@ -68,9 +70,11 @@ impl Choice {
     fn read(request: &Field<'_>) -> Read<Self> {
         let selectors = request.list("selectors", |selector| selector.string("cel.expression"))?;
         let is_all = request.string("allocationMode")? == "All";
+        let class = request.string("deviceClassName")?;
+        let count = request.count("count")?.unwrap_or(1);
         Ok(Self {
-            class: request.string("deviceClassName")?,
-            count: Some(request.count("count")?.unwrap_or(1)).filter(|_| !is_all),
+            class,
+            count: if is_all { None } else { Some(count) },
             mig_profile: selectors.iter().find_map(|expression| mig_profile(expression)),
         })
     }
@@ -78,11 +82,15 @@ impl Choice {
     /// Returns the GPUs that this choice counts as, and their resource name. The error completes a
     /// sentence about the claim.
     fn amount(&self, catalogue: &Catalogue) -> Result<(Gpus, String), String> {
-        let (resource, class) = (format!("{DEVICE_CLASS}{}", self.class), quoted(&self.class));
-        let slice = self.mig_profile.as_ref().filter(|_| self.class == "mig.nvidia.com");
-        let slice =
-            slice.and_then(|profile| catalogue.weight(&format!("nvidia.com/mig-{profile}")));
-        let amount = match (slice.or(catalogue.listed(&resource)), self.count) {
+        let resource = format!("{DEVICE_CLASS}{}", self.class);
+        let class = quoted(&self.class);
+        let slice_weight = match &self.mig_profile {
+            Some(profile) if self.class == "mig.nvidia.com" => {
+                catalogue.weight(&format!("nvidia.com/mig-{profile}"))
+            }
+            _ => None,
+        };
+        let amount = match (slice_weight.or(catalogue.listed(&resource)), self.count) {
             (None, _) => {
                 Err(format!("asks for devices of class {class}, which gpugate does not know"))
             }
@@ -99,9 +107,10 @@ impl Choice {
 /// Returns the MIG profile that a CEL selector asks for. The selector must test the profile and
 /// nothing else, because any other clause could let a larger slice match.
 fn mig_profile(expression: &str) -> Option<String> {
-    let bare = expression.replace(char::is_whitespace, "").replace('"', "'");
-    let profile =
-        bare.strip_prefix("device.attributes['gpu.nvidia.com'].profile=='")?.strip_suffix('\'')?;
+    let normalised = expression.replace(char::is_whitespace, "").replace('"', "'");
+    let profile = normalised
+        .strip_prefix("device.attributes['gpu.nvidia.com'].profile=='")?
+        .strip_suffix('\'')?;
     (!profile.contains('\'')).then(|| profile.to_owned())
 }
 
@@ -113,8 +122,8 @@ impl Devices {
         for choices in &self.0 {
             let amounts: Result<Vec<_>, _> =
                 choices.iter().map(|choice| choice.amount(catalogue)).collect();
-            if let Some((gpus, resource)) =
-                amounts?.into_iter().max().filter(|(gpus, _)| *gpus > Gpus::ZERO)
+            if let Some((gpus, resource)) = amounts?.into_iter().max()
+                && gpus > Gpus::ZERO
             {
                 *found.entry(resource).or_default() += gpus;
             }
@@ -126,14 +135,14 @@ impl Devices {
 /// Adds the GPUs of the workload's claims to its totals. Afterwards a pod set keeps only the claims
 /// that its `accelerators` do not cover: shared claims, and those that cannot be counted.
 pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
-    let mut counted = BTreeSet::new();
+    let mut counted_shared_claims = BTreeSet::new();
     for set in workload.pod_sets.iter_mut().filter(|set| !set.claims.is_empty()) {
         for claim in std::mem::take(&mut set.claims) {
-            match devices(&claim, &workload.namespace, facts, catalogue) {
+            match claim_accelerators(&claim, &workload.namespace, facts, catalogue) {
                 Ok(found) if found.is_empty() => {}
                 Ok(found) if !claim.is_shared => pod::add(&mut set.accelerators, found),
                 Ok(found) => {
-                    if counted.insert(claim.name.clone()) {
+                    if counted_shared_claims.insert(claim.name.clone()) {
                         workload.shared += found.into_values().sum();
                         workload.queueing.obstacles.push(Obstacle {
                             field: claim.field.clone(),
@@ -143,13 +152,13 @@ pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
                     }
                     set.claims.push(claim);
                 }
-                Err(unknown) => {
-                    workload.uncountable.push(unknown);
+                Err(uncountable) => {
+                    workload.uncountable.push(uncountable);
                     set.claims.push(claim);
                 }
             }
         }
-        if set.add_up().is_none() {
+        if set.update_gpus().is_err() {
             let problem = "asks for more GPUs than can be counted.";
             workload.uncountable.push(Uncountable::new(
                 set.template.clone(),
@@ -160,17 +169,19 @@ pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
     }
 }
 
-fn devices(
+fn claim_accelerators(
     claim: &Claim,
     namespace: &str,
     facts: &Facts,
     catalogue: &Catalogue,
 ) -> Result<Accelerators, Uncountable> {
-    let (table, kind) = match claim.is_shared {
-        true => (&facts.claims, FactKind::ResourceClaim),
-        false => (&facts.claim_templates, FactKind::ResourceClaimTemplate),
+    let (table, kind) = if claim.is_shared {
+        (&facts.claims, FactKind::ResourceClaim)
+    } else {
+        (&facts.claim_templates, FactKind::ResourceClaimTemplate)
     };
-    let (field, key) = (claim.field.clone(), format!("{namespace}/{}", claim.name));
+    let field = claim.field.clone();
+    let key = format!("{namespace}/{}", claim.name);
     match table.get(&key) {
         Err(need) => Err(Uncountable::unread(field, need)),
         Ok(None) => Err(Uncountable::absent(field, &MissingFact { kind, key })),

@@ -5,24 +5,24 @@
 pub fn parse(text: &str, places: u32) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = || whole.chars().chain(fraction.trim_end_matches('0').chars());
-    let used = u32::try_from(fraction.trim_end_matches('0').len()).ok()?;
+    let decimals = u32::try_from(fraction.trim_end_matches('0').len()).ok()?;
     if whole.is_empty() && fraction.is_empty() {
         return None;
     }
     let value = digits().try_fold(0_u64, |value, digit| {
         value.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())
     })?;
-    value.checked_mul(10_u64.pow(places.checked_sub(used)?))
+    value.checked_mul(10_u64.pow(places.checked_sub(decimals)?))
 }
 
 /// Formats `value` / `unit`, rounded to `max_places` decimals. Trailing zeros are dropped, down to
 /// `min_places` decimals.
-pub fn format(value: u128, unit: u128, least: usize, most: u32) -> String {
-    let scale = 10_u128.pow(most);
+pub fn format(value: u128, unit: u128, min_places: usize, max_places: u32) -> String {
+    let scale = 10_u128.pow(max_places);
     let rounded = (value % unit * scale + unit / 2) / unit;
     let whole = value / unit + rounded / scale;
-    let fraction = format!("{:01$}", rounded % scale, most as usize);
-    let fraction = format!("{:0<least$}", fraction.trim_end_matches('0'));
+    let fraction = format!("{:01$}", rounded % scale, max_places as usize);
+    let fraction = format!("{:0<min_places$}", fraction.trim_end_matches('0'));
     if fraction.is_empty() { whole.to_string() } else { format!("{whole}.{fraction}") }
 }
 

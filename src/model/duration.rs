@@ -46,17 +46,23 @@ impl Seconds {
 /// Returns `number` × `unit`, rounded up. Programs write 20 minutes as 0.3333333333333333 hours, so
 /// digits past the ninth decimal are dropped.
 fn scaled(number: &str, unit: u128) -> Option<u64> {
-    let cut = number.find('.').and_then(|point| number.split_at_checked(point + 10));
-    let kept = cut.filter(|(_, rest)| rest.bytes().all(|b| b.is_ascii_digit()));
-    let billionths = decimal::parse(kept.map_or(number, |(kept, _)| kept), 9)?;
+    let truncated = match number.find('.').and_then(|point| number.split_at_checked(point + 10)) {
+        Some((kept, dropped)) if dropped.bytes().all(|b| b.is_ascii_digit()) => kept,
+        _ => number,
+    };
+    let billionths = decimal::parse(truncated, 9)?;
     u64::try_from((u128::from(billionths) * unit).div_ceil(1_000_000_000)).ok()
 }
 
 impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [(self.0 / 3600, 'h'), (self.0 / 60 % 60, 'm'), (self.0 % 60, 's')];
-        let mut shown = parts.iter().filter(|(n, unit)| *n > 0 || (self.0 == 0 && *unit == 's'));
-        shown.try_for_each(|(n, unit)| write!(f, "{n}{unit}"))
+        for (count, unit) in parts {
+            if count > 0 || (self.0 == 0 && unit == 's') {
+                write!(f, "{count}{unit}")?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -79,7 +79,7 @@ pub struct Table<T> {
 }
 
 impl<T: Clone + PartialEq> Table<T> {
-    fn of(kind: FactKind) -> Self {
+    fn new(kind: FactKind) -> Self {
         Self { kind, known: Arc::default() }
     }
 
@@ -138,15 +138,15 @@ pub struct Facts {
 impl Default for Facts {
     fn default() -> Self {
         Self {
-            namespaces: Table::of(FactKind::Namespace),
-            local_queues: Table::of(FactKind::LocalQueue),
-            cluster_queues: Table::of(FactKind::ClusterQueue),
-            flavors: Table::of(FactKind::ResourceFlavor),
-            checks: Table::of(FactKind::AdmissionCheck),
-            claim_templates: Table::of(FactKind::ResourceClaimTemplate),
-            claims: Table::of(FactKind::ResourceClaim),
-            runtimes: Table::of(FactKind::TrainingRuntime),
-            cluster_runtimes: Table::of(FactKind::ClusterTrainingRuntime),
+            namespaces: Table::new(FactKind::Namespace),
+            local_queues: Table::new(FactKind::LocalQueue),
+            cluster_queues: Table::new(FactKind::ClusterQueue),
+            flavors: Table::new(FactKind::ResourceFlavor),
+            checks: Table::new(FactKind::AdmissionCheck),
+            claim_templates: Table::new(FactKind::ResourceClaimTemplate),
+            claims: Table::new(FactKind::ResourceClaim),
+            runtimes: Table::new(FactKind::TrainingRuntime),
+            cluster_runtimes: Table::new(FactKind::ClusterTrainingRuntime),
         }
     }
 }
@@ -169,7 +169,8 @@ impl Facts {
     /// Returns the names of a namespace's LocalQueues, sorted.
     pub fn queues_in(&self, namespace: &str) -> Vec<&str> {
         let names = self.local_queues.iter().filter_map(|(key, _)| {
-            key.split_once('/').and_then(|(within, name)| (within == namespace).then_some(name))
+            key.split_once('/')
+                .and_then(|(queue_namespace, name)| (queue_namespace == namespace).then_some(name))
         });
         let mut names: Vec<&str> = names.collect();
         names.sort_unstable();

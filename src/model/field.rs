@@ -145,10 +145,16 @@ impl<'a> Field<'a> {
             (_, Json::Null) => Ok(()),
             ([], _) => visit(self),
             (["*", rest @ ..], Json::Array(_)) => {
-                self.items()?.try_for_each(|item| item.each(rest, visit))
+                for item in self.items()? {
+                    item.each(rest, visit)?;
+                }
+                Ok(())
             }
             (["*", rest @ ..], _) => {
-                self.members()?.try_for_each(|(_, member)| member.each(rest, visit))
+                for (_, member) in self.members()? {
+                    member.each(rest, visit)?;
+                }
+                Ok(())
             }
             ([key, rest @ ..], _) => self.key(key).each(rest, visit),
         }
@@ -206,7 +212,11 @@ impl<'a> Field<'a> {
         };
         let mut path = parent.path();
         match step {
-            Step::Names(names) => names.split(['.']).for_each(|name| path.push(name)),
+            Step::Names(names) => {
+                for name in names.split(['.']) {
+                    path.push(name);
+                }
+            }
             Step::Key(key) => path.push(key),
             Step::Index(index) => path.push(&index.to_string()),
         }

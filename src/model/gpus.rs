@@ -29,7 +29,10 @@ impl Gpus {
 
     /// Returns `parts` / `of` of a device, rounded up so that a small share never becomes zero.
     pub fn share(parts: u64, of: u64) -> Option<Self> {
-        (of > 0).then_some(Self::ONE.times(parts)?).map(|all| Self(all.0.div_ceil(of)))
+        if of == 0 {
+            return None;
+        }
+        Some(Self(Self::ONE.times(parts)?.0.div_ceil(of)))
     }
 
     /// Returns the product, or None if it is more than a billion devices.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-const HUB: &str = "docker.io";
+const DOCKER_HUB: &str = "docker.io";
 
 /// A reference with its implied parts filled in. The tag plays no part in any rule.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl Image {
         }
         let (host, rest) = match named.split_once('/') {
             Some((first, rest)) if looks_like_host(first) => (first, rest),
-            _ => (HUB, named),
+            _ => (DOCKER_HUB, named),
         };
         let (path, tag) = rest.split_once(':').map_or((rest, None), |(p, t)| (p, Some(t)));
         if tag.is_some_and(|tag| !is_tag(tag)) {
@@ -31,7 +31,7 @@ impl Image {
         }
         check_path(path)?;
         let host = canonical_host(host)?;
-        let library = if host == HUB && !path.contains('/') { "library/" } else { "" };
+        let library = if host == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
         Ok(Self { name: [&host, "/", library, path].concat(), has_digest: digest.is_some() })
     }
 
@@ -99,17 +99,18 @@ fn canonical_host(text: &str) -> Result<String, &'static str> {
         _ => (text, None),
     };
     let is_label = |label: &str| {
-        only(label, |b| b.is_ascii_alphanumeric() || b == b'-') && label.trim_matches('-') == label
+        consists_of(label, |b| b.is_ascii_alphanumeric() || b == b'-')
+            && label.trim_matches('-') == label
     };
     let valid = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-        Some(ipv6) => only(ipv6, |b| b.is_ascii_hexdigit() || b == b':'),
+        Some(ipv6) => consists_of(ipv6, |b| b.is_ascii_hexdigit() || b == b':'),
         None => host.split('.').all(is_label),
     };
-    if !valid || port.is_some_and(|port| !only(port, |b| b.is_ascii_digit())) {
+    if !valid || port.is_some_and(|port| !consists_of(port, |b| b.is_ascii_digit())) {
         return Err("its registry is not a host name with an optional port");
     }
     let host = text.to_ascii_lowercase();
-    Ok(if host == "index.docker.io" { HUB.to_owned() } else { host })
+    Ok(if host == "index.docker.io" { DOCKER_HUB.to_owned() } else { host })
 }
 
 fn check_path(path: &str) -> Result<(), &'static str> {
@@ -132,7 +133,7 @@ fn check_path(path: &str) -> Result<(), &'static str> {
 fn is_tag(tag: &str) -> bool {
     tag.len() <= 128
         && !tag.starts_with(['.', '-'])
-        && only(tag, |b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
+        && consists_of(tag, |b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))
 }
 
 fn is_digest(digest: &str) -> bool {
@@ -143,10 +144,10 @@ fn is_digest(digest: &str) -> bool {
 }
 
 fn is_hex(text: &str) -> bool {
-    only(text, |b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+    consists_of(text, |b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
 }
 
-fn only(text: &str, allowed: impl Fn(u8) -> bool) -> bool {
+fn consists_of(text: &str, allowed: impl Fn(u8) -> bool) -> bool {
     !text.is_empty() && text.bytes().all(allowed)
 }
 
@@ -223,7 +224,7 @@ mod tests {
         fn whatever_parses_lies_under_its_own_source(text in r"[a-z0-9A:/._@\[\]é-]{0,14}") {
             // A name without a dot counts as a host only if it has a capital letter, and parsing
             // lowers that letter.
-            if let (Ok(image), false) = (Image::parse(&text), text.contains('A')) {
+            if let Ok(image) = Image::parse(&text) && !text.contains('A') {
                 prop_assert_eq!(&Image::parse(image.name()).unwrap(), &image);
                 prop_assert!(Registry::parse(image.source()).unwrap().holds(&image));
             }

@@ -147,7 +147,9 @@ impl<'de> Visitor<'de> for Place {
         while let Some(Key(key)) = map.next_key()? {
             match self.member(&key) {
                 Some(place) => members.push((key, map.next_value_seed(place)?)),
-                None => drop(map.next_value::<IgnoredAny>()?),
+                None => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(Json::Object(members))

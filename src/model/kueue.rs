@@ -79,7 +79,8 @@ impl Assignment {
     pub fn flavor_of(&self, resource: &str, catalogue: &Catalogue) -> Option<&String> {
         let names = catalogue.queued_name(resource, self.flavors.keys());
         let mut flavors = names.into_iter().filter_map(|name| self.flavors.get(name));
-        flavors.next().filter(|first| flavors.all(|other| other == *first))
+        let first = flavors.next()?;
+        flavors.all(|other| other == first).then_some(first)
     }
 }
 
@@ -151,7 +152,8 @@ impl KueueWorkload {
                 set.count = set.count.min(assigned.count);
                 pod::raise(&mut set.accelerators, assigned.per_pod.clone());
             }
-            set.add_up();
+            // A total that is too large to count leaves the earlier total in place.
+            let _ = set.update_gpus();
             set
         };
         self.pod_sets.iter().map(live).collect()
@@ -173,10 +175,12 @@ impl KueueWorkload {
                 ..Workload::default()
             },
         };
-        (workload.namespace, workload.metadata) =
-            (self.namespace.clone(), FieldPath::of("metadata"));
-        (workload.pod_sets, workload.groups) = (self.live_pod_sets(assignments), 1);
-        (workload.shared, workload.uncountable) = (Gpus::ZERO, Vec::new());
+        workload.namespace = self.namespace.clone();
+        workload.metadata = FieldPath::of("metadata");
+        workload.pod_sets = self.live_pod_sets(assignments);
+        workload.groups = 1;
+        workload.shared = Gpus::ZERO;
+        workload.uncountable = Vec::new();
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {
             [keys::SUBMITTER, keys::TRACEPARENT, keys::ELASTIC].contains(&key.as_str())

@@ -98,8 +98,8 @@ pub fn is_dns_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(|part| is_word(part, lower, "-"))
 }
 
-fn is_word(word: &str, edge: fn(char) -> bool, inner: &str) -> bool {
-    word.starts_with(edge)
-        && word.ends_with(edge)
-        && word.chars().all(|c| edge(c) || inner.contains(c))
+fn is_word(word: &str, is_alphanumeric: fn(char) -> bool, separators: &str) -> bool {
+    word.starts_with(is_alphanumeric)
+        && word.ends_with(is_alphanumeric)
+        && word.chars().all(|c| is_alphanumeric(c) || separators.contains(c))
 }

@@ -20,7 +20,9 @@ impl FieldPath {
     /// Returns this path extended by dot-separated names. No name may contain a dot.
     pub fn at(&self, names: &str) -> Self {
         let mut path = self.clone();
-        names.split('.').for_each(|name| path.push(name));
+        for name in names.split('.') {
+            path.push(name);
+        }
         path
     }
 

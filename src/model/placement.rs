@@ -22,7 +22,7 @@ impl Placement {
     pub fn read(spec: &Field<'_>) -> Read<Self> {
         Ok(Self {
             selector: spec.labels("nodeSelector")?,
-            terms: spec.list(TERMS, |term| term.list("matchExpressions", requirement))?,
+            terms: spec.list(TERMS, |term| term.list("matchExpressions", read_requirement))?,
             tolerations: spec.list("tolerations", Toleration::read)?,
         })
     }
@@ -65,7 +65,7 @@ pub fn missing_from<'a>(
     requirements.iter().filter(move |requirement| !present.contains(requirement))
 }
 
-fn requirement(field: &Field<'_>) -> Read<Requirement> {
+fn read_requirement(field: &Field<'_>) -> Read<Requirement> {
     let operator = field.at("operator")?;
     let operator = match operator.text()? {
         Some("In") => Operator::In,

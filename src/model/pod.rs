@@ -46,6 +46,10 @@ pub enum Layout {
     Runtime,
 }
 
+/// A pod set's total is more than [`Gpus`] can count.
+#[derive(Debug)]
+pub struct TooManyGpus;
+
 pub type Accelerators = BTreeMap<String, Gpus>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +72,7 @@ impl PodSet {
         let set = Self::read_spec(name, count, &template.at("spec")?, "containers", catalogue)?;
         let mut set =
             Self { template: template.path(), labels: template.labels("metadata.labels")?, ..set };
-        set.add_up().ok_or_else(|| too_many(template))?;
+        set.update_gpus().map_err(|_| too_many(template))?;
         Ok(set)
     }
 
@@ -96,9 +100,10 @@ impl PodSet {
     }
 
     /// Recomputes `gpus` from `accelerators` and `count`. On an error, `gpus` keeps its old value.
-    pub fn add_up(&mut self) -> Option<()> {
-        self.gpus = self.accelerators.values().copied().sum::<Gpus>().times(self.count)?;
-        Some(())
+    pub fn update_gpus(&mut self) -> Result<(), TooManyGpus> {
+        let per_pod: Gpus = self.accelerators.values().copied().sum();
+        self.gpus = per_pod.times(self.count).ok_or(TooManyGpus)?;
+        Ok(())
     }
 
     /// Returns whether the pods ask for accelerators or have claims. A set with a count of zero is
@@ -154,24 +159,24 @@ fn images(spec: &Field<'_>, containers: &str) -> Read<Vec<ImageUse>> {
 /// container that starts after it. The pod needs the most that runs at any one time, plus its
 /// overhead.
 fn accelerators(spec: &Field<'_>, containers: &str, catalogue: &Catalogue) -> Read<Accelerators> {
-    let asked = |container: &Field<'_>| {
-        let mut asked = resources(&container.at("resources.limits")?, catalogue)?;
-        raise(&mut asked, resources(&container.at("resources.requests")?, catalogue)?);
-        Ok(asked)
+    let requested = |container: &Field<'_>| {
+        let mut requested = resources(&container.at("resources.limits")?, catalogue)?;
+        raise(&mut requested, resources(&container.at("resources.requests")?, catalogue)?);
+        Ok(requested)
     };
     let mut running = Accelerators::new();
     let mut peak = Accelerators::new();
     for container in spec.at("initContainers")?.items()? {
-        let mut own = asked(&container)?;
+        let mut needed = requested(&container)?;
         if container.at("restartPolicy")?.text()? == Some("Always") {
-            add(&mut running, own);
+            add(&mut running, needed);
         } else {
-            add(&mut own, running.clone());
-            raise(&mut peak, own);
+            add(&mut needed, running.clone());
+            raise(&mut peak, needed);
         }
     }
     for container in spec.at(containers)?.items()? {
-        add(&mut running, asked(&container)?);
+        add(&mut running, requested(&container)?);
     }
     raise(&mut running, peak);
     add(&mut running, resources(&spec.at("overhead")?, catalogue)?);
@@ -205,6 +210,7 @@ pub fn add(total: &mut Accelerators, more: Accelerators) {
     merge(total, more, |a, b| a + b);
 }
 
+/// Raises each resource in `total` to at least its amount in `floor`.
 pub fn raise(total: &mut Accelerators, floor: Accelerators) {
     merge(total, floor, Gpus::max);
 }

@@ -12,16 +12,18 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// Joins items as in "a, b or c", where `conjunction` is "or". A long list is cut short.
-pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, word: &str) -> String {
+pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
     const MAX: usize = 12;
     let mut items = items.into_iter();
     let mut shown: Vec<String> = items.by_ref().take(MAX).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => {}
-        more => shown.push(format!("{more} more")),
+    let more = items.count();
+    if more > 0 {
+        shown.push(format!("{more} more"));
     }
     match shown.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} {word} {last}", rest.join(", ")),
+        Some((last, rest)) if !rest.is_empty() => {
+            format!("{} {conjunction} {last}", rest.join(", "))
+        }
         _ => shown.concat(),
     }
 }
@@ -44,10 +46,7 @@ pub fn printable(text: &str) -> String {
 
 /// Returns the text as one word of a shell command, in quotes if it needs them.
 pub fn shell_word(text: &str) -> String {
-    match !text.is_empty()
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c))
-    {
-        true => text.to_owned(),
-        false => format!("'{}'", printable(text).replace('\'', r"'\''")),
-    }
+    let is_plain = !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=,:".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", printable(text).replace('\'', r"'\''")) }
 }

@@ -70,6 +70,7 @@ pub struct Queueing {
     pub obstacles: Vec<Obstacle>,
 }
 
+/// A field whose GPUs cannot be counted, with the message for the user.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Uncountable {
     pub field: FieldPath,
@@ -130,6 +131,7 @@ impl Owner {
     }
 }
 
+/// A field that stops Kueue from queueing or counting the object, with the message for the user.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Obstacle {
     pub field: FieldPath,
@@ -155,7 +157,7 @@ impl Workload {
 
     /// Returns the objects that must be read before all the GPUs can be counted.
     pub fn needs(&self) -> impl Iterator<Item = &MissingFact> {
-        self.uncountable.iter().filter_map(|unknown| unknown.need.as_ref())
+        self.uncountable.iter().filter_map(|uncountable| uncountable.need.as_ref())
     }
 
     pub fn images(&self) -> impl Iterator<Item = &ImageUse> {
@@ -194,7 +196,8 @@ impl Workload {
     /// Returns the GPUs that this update adds to a running elastic job, if it adds any.
     pub fn elastic_growth(&self, old: &Self) -> Option<Gpus> {
         let is_running = self.is_elastic() && old.queueing.is_started && old.queue().is_some();
-        Some(self.gpus() - old.gpus()).filter(|growth| is_running && *growth > Gpus::ZERO)
+        let growth = self.gpus() - old.gpus();
+        if is_running && growth > Gpus::ZERO { Some(growth) } else { None }
     }
 
     pub fn label_path(&self, key: &str) -> FieldPath {

@@ -4,11 +4,11 @@ use super::{WorkloadBuilder, declared, group_of};
 use crate::model::field::{Field, Read};
 use crate::model::pod::{self, Layout, PodSet};
 
-pub fn wrapper(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    draft.suspended_by(spec)?;
+pub fn app_wrapper(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    builder.read_suspend(spec)?;
     for component in spec.at("components")?.items()? {
         let object = component.at("template")?;
-        let kind = draft
+        let kind = builder
             .context
             .catalogue
             .kind(group_of(&object.string("apiVersion")?), &object.string("kind")?);
@@ -16,14 +16,15 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
         // wrapper's `podSets` are used only for other kinds.
         let Some(kind) = kind else {
             for set in component.at("podSets")?.items()? {
-                let (path, count) = (set.string("path")?, set.count("replicas")?.unwrap_or(1));
+                let path = set.string("path")?;
+                let count = set.count("replicas")?.unwrap_or(1);
                 component.each(&declared::steps(&path), &mut |template| {
-                    draft.pod_set(&template.path().to_string(), count, template)
+                    builder.add_pod_set(&template.path().to_string(), count, template)
                 })?;
             }
             continue;
         };
-        let inner = kind.draft(&object, draft.context)?.workload;
+        let inner = kind.read_into_builder(&object, builder.context)?.workload;
         for set in inner.pod_sets {
             let mut set = match set.layout {
                 Layout::Own => {
@@ -33,10 +34,10 @@ pub fn wrapper(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
                 _ => PodSet { name: set.template.to_string(), ..set },
             };
             set.count = set.count.saturating_mul(inner.groups);
-            set.add_up().ok_or_else(|| pod::too_many(&object))?;
-            draft.push(set)?;
+            set.update_gpus().map_err(|_| pod::too_many(&object))?;
+            builder.push_pod_set(set)?;
         }
-        let workload = &mut draft.workload;
+        let workload = &mut builder.workload;
         workload.other_images.extend(inner.other_images);
         workload.uncountable.extend(inner.uncountable);
         workload.is_service |= inner.is_service;

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use super::{Kind, Role, WorkloadBuilder};
 use crate::model::field::{Field, Read};
+use crate::model::path::FieldPath;
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -45,30 +46,41 @@ pub(super) fn steps(path: &str) -> Vec<&str> {
     path.split(['.', '[', ']']).filter(|step| !step.is_empty()).collect()
 }
 
-fn read(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    let (Some(declared), object) = (draft.declaration, draft.object) else { return Ok(()) };
-    draft.workload.is_service = declared.service;
+fn read(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    let Some(declared) = builder.declaration else { return Ok(()) };
+    let object = builder.object;
+    builder.workload.is_service = declared.service;
     // The kind's controller may not support Kueue's admission gates.
-    draft.workload.queueing.takes_no_gate = true;
+    builder.workload.queueing.takes_no_gate = true;
     for Template { path, replicas } in &declared.templates {
         object.each(&steps(path), &mut |template| {
-            let (place, mut count) = (template.path(), 1);
-            if let Some(replicas) = replicas {
-                let (found, mut steps): (Vec<_>, _) = (place.segments().collect(), steps(replicas));
-                steps
-                    .iter_mut()
-                    .zip(&found)
-                    .filter(|(step, _)| **step == "*")
-                    .for_each(|(step, key)| *step = key);
-                object.each(&steps, &mut |field| {
-                    field.number().map(|number| count = number.unwrap_or(1))
-                })?;
-            }
-            draft.pod_set(&place.to_string(), count, template)
+            let template_path = template.path();
+            let count = match replicas {
+                Some(replicas) => replica_count(object, replicas, &template_path)?,
+                None => 1,
+            };
+            builder.add_pod_set(&template_path.to_string(), count, template)
         })?;
     }
-    if draft.workload.pod_sets.is_empty() && declared.queued {
+    if builder.workload.pod_sets.is_empty() && declared.queued {
         return Err(spec.malformed("has no pod template where the setting `kinds` says"));
     }
     Ok(())
+}
+
+/// Returns the pod count of the template at `template_path`, or 1 if the object gives none.
+fn replica_count(object: &Field<'_>, replicas_path: &str, template_path: &FieldPath) -> Read<u64> {
+    let template_keys: Vec<_> = template_path.segments().collect();
+    let mut steps = steps(replicas_path);
+    for (step, key) in steps.iter_mut().zip(&template_keys) {
+        if *step == "*" {
+            *step = key;
+        }
+    }
+    let mut count = 1;
+    object.each(&steps, &mut |field| {
+        count = field.number()?.unwrap_or(1);
+        Ok(())
+    })?;
+    Ok(count)
 }

@@ -3,17 +3,18 @@
 use super::{WorkloadBuilder, required};
 use crate::model::field::{Field, Read};
 
-pub fn set(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    draft.workload.groups = spec.count("replicas")?.unwrap_or(1);
+pub fn leader_worker_set(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    builder.workload.groups = spec.count("replicas")?.unwrap_or(1);
     let group = spec.at("leaderWorkerTemplate")?;
     let size = group.count("size")?.unwrap_or(1);
-    let (leader, worker) = (group.at("leaderTemplate")?, required(&group, "workerTemplate")?);
-    draft.gated_through(&worker)?;
-    draft.workload.queueing.has_fixed_size = true;
+    let leader = group.at("leaderTemplate")?;
+    let worker = required(&group, "workerTemplate")?;
+    builder.read_pod_gating(&worker)?;
+    builder.workload.queueing.has_fixed_size = true;
     if leader.is_present() {
-        draft.pod_set("leader", 1, &leader)?;
-        draft.pod_set("worker", size.saturating_sub(1), &worker)
+        builder.add_pod_set("leader", 1, &leader)?;
+        builder.add_pod_set("worker", size.saturating_sub(1), &worker)
     } else {
-        draft.pod_set("main", size, &worker)
+        builder.add_pod_set("main", size, &worker)
     }
 }

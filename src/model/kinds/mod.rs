@@ -28,19 +28,24 @@ const KUBEFLOW: &str = "kubeflow.org/v1";
 pub static KINDS: [Kind; 21] = [
     Kind::new("batch/v1", "Job", "jobs", batch::job),
     Kind::new("v1", "Pod", "pods", pods::pod),
-    Kind::new("batch/v1", "CronJob", "cronjobs", batch::job_template)
-        .acting_as(Role::Schedule(Some("spec.jobTemplate.metadata"))),
+    Kind::new("batch/v1", "CronJob", "cronjobs", batch::cron_job)
+        .with_role(Role::Schedule(Some("spec.jobTemplate.metadata"))),
     Kind::new("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", batch::job_set),
-    Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", lws::set),
+    Kind::new(
+        "leaderworkerset.x-k8s.io/v1",
+        "LeaderWorkerSet",
+        "leaderworkersets",
+        lws::leader_worker_set,
+    ),
     Kind::new("apps/v1", "Deployment", "deployments", pods::deployment),
     Kind::new("apps/v1", "ReplicaSet", "replicasets", pods::deployment)
-        .acting_as(Role::Intermediate),
+        .with_role(Role::Intermediate),
     Kind::new("apps/v1", "StatefulSet", "statefulsets", pods::stateful_set),
     Kind::new("ray.io/v1", "RayJob", "rayjobs", ray::job),
     Kind::new("ray.io/v1", "RayCluster", "rayclusters", ray::cluster),
     Kind::new("ray.io/v1", "RayService", "rayservices", ray::service),
-    Kind::new("ray.io/v1", "RayCronJob", "raycronjobs", ray::job_template)
-        .acting_as(Role::Schedule(None)),
+    Kind::new("ray.io/v1", "RayCronJob", "raycronjobs", ray::cron_job)
+        .with_role(Role::Schedule(None)),
     Kind::new(KUBEFLOW, "PyTorchJob", "pytorchjobs", kubeflow::job),
     Kind::new(KUBEFLOW, "TFJob", "tfjobs", kubeflow::job),
     Kind::new(KUBEFLOW, "XGBoostJob", "xgboostjobs", kubeflow::job),
@@ -48,7 +53,12 @@ pub static KINDS: [Kind; 21] = [
     Kind::new(KUBEFLOW, "JAXJob", "jaxjobs", kubeflow::job),
     Kind::new("kubeflow.org/v2beta1", "MPIJob", "mpijobs", kubeflow::job),
     Kind::new("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs", trainer::job),
-    Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers", appwrapper::wrapper),
+    Kind::new(
+        "workload.codeflare.dev/v1beta2",
+        "AppWrapper",
+        "appwrappers",
+        appwrapper::app_wrapper,
+    ),
     Kind::new(
         "sparkoperator.k8s.io/v1beta2",
         "SparkApplication",
@@ -109,7 +119,7 @@ impl Kind {
         Self { api_version, name, plural, role: Role::Queued, read_spec, declaration: None }
     }
 
-    const fn acting_as(self, role: Role) -> Self {
+    const fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
     }
 
@@ -132,13 +142,14 @@ impl Kind {
 
     pub fn read(&self, object: &Json<'_>, context: ReadContext<'_>) -> Read<Workload> {
         let object = Field::root(object);
-        let (mut draft, spec) = (self.draft(&object, context)?, object.at("spec")?);
-        let sets = draft.workload.pod_sets.len();
+        let mut builder = self.read_into_builder(&object, context)?;
+        let spec = object.at("spec")?;
+        let sets = builder.workload.pod_sets.len();
         if sets > MAX_POD_SETS {
             let problem = format!("makes {sets} pod sets; Kueue takes at most {MAX_POD_SETS}.");
-            draft.obstacle(&spec, problem, "Merge groups that share a pod template.");
+            builder.add_obstacle(&spec, problem, "Merge groups that share a pod template.");
         }
-        let mut workload = draft.workload;
+        let mut workload = builder.workload;
         claims::count(&mut workload, context.facts, context.catalogue);
         workload
             .gpus_per_group()
@@ -147,29 +158,34 @@ impl Kind {
         Ok(workload)
     }
 
-    fn draft<'a>(
+    /// Reads the object's metadata and spec. Its claims are not counted yet, so that an AppWrapper
+    /// can first merge the pod sets of its components.
+    fn read_into_builder<'a>(
         &self,
         object: &'a Field<'a>,
         context: ReadContext<'a>,
     ) -> Read<WorkloadBuilder<'a>> {
-        let own = object.at("metadata")?;
-        let name = own.string("name")?;
+        let own_metadata = object.at("metadata")?;
+        let name = own_metadata.string("name")?;
         let mut workload = Workload {
             kind: self.name.to_owned(),
             namespace: context.namespace.to_owned(),
-            name: if name.is_empty() { own.string("generateName")? } else { name },
-            uid: own.string("uid")?,
-            created: Time::read(&own, "creationTimestamp")?.unwrap_or_default(),
+            name: if name.is_empty() { own_metadata.string("generateName")? } else { name },
+            uid: own_metadata.string("uid")?,
+            created: Time::read(&own_metadata, "creationTimestamp")?.unwrap_or_default(),
             groups: 1,
             controller: Owner::read_all(object)?.into_iter().find(|owner| owner.is_controller),
-            is_deleting: own.at("deletionTimestamp")?.is_present(),
+            is_deleting: own_metadata.at("deletionTimestamp")?.is_present(),
             ..Workload::default()
         };
-        let metadata =
-            if let Role::Schedule(Some(path)) = self.role { object.at(path)? } else { own };
+        let metadata = if let Role::Schedule(Some(path)) = self.role {
+            object.at(path)?
+        } else {
+            own_metadata
+        };
         workload.metadata = metadata.path();
         if self.role == Role::Schedule(None) {
-            workload.annotations = own
+            workload.annotations = own_metadata
                 .labels_where("annotations", |key| [keys::ADDED, keys::SUBMITTER].contains(&key))?;
         } else {
             workload.labels = metadata.labels("labels")?;
@@ -180,21 +196,21 @@ impl Kind {
             // A schedule's own labels count too, except for Kueue's labels, which never reach its
             // jobs.
             for (key, value) in
-                own.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
+                own_metadata.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
             {
                 workload.labels.entry(key).or_insert(value);
             }
         }
-        let mut draft =
+        let mut builder =
             WorkloadBuilder { workload, object, context, declaration: self.declaration };
-        (self.read_spec)(&object.at("spec")?, &mut draft)?;
-        let queueing = &mut draft.workload.queueing;
+        (self.read_spec)(&object.at("spec")?, &mut builder)?;
+        let queueing = &mut builder.workload.queueing;
         queueing.is_queued_by_another |=
             matches!(self.role, Role::Intermediate | Role::UnknownToKueue);
         queueing.is_deferred = self.role == Role::Schedule(None);
         queueing.takes_no_gate |= !self.is_queued();
         queueing.has_unblocked_pods &= self.is_queued();
-        Ok(draft)
+        Ok(builder)
     }
 }
 
@@ -212,14 +228,14 @@ struct WorkloadBuilder<'a> {
 }
 
 impl WorkloadBuilder<'_> {
-    fn pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
+    fn add_pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
-            self.push(PodSet::read(name, count, template, self.context.catalogue)?)?;
+            self.push_pod_set(PodSet::read(name, count, template, self.context.catalogue)?)?;
         }
         Ok(())
     }
 
-    fn push(&mut self, set: PodSet) -> Read<()> {
+    fn push_pod_set(&mut self, set: PodSet) -> Read<()> {
         if self.workload.pod_sets.len() >= MAX_TEMPLATES {
             return Err(self.object.at("spec")?.malformed("has more than 1,000 pod templates"));
         }
@@ -228,24 +244,30 @@ impl WorkloadBuilder<'_> {
     }
 
     /// Reads `parent.suspend`, for a kind that Kueue holds back by suspending the object.
-    fn suspended_by(&mut self, parent: &Field<'_>) -> Read<()> {
-        let (queueing, is_started) = (&mut self.workload.queueing, !parent.flag("suspend")?);
-        (queueing.is_started, queueing.has_unblocked_pods) = (is_started, is_started);
+    fn read_suspend(&mut self, parent: &Field<'_>) -> Read<()> {
+        let is_started = !parent.flag("suspend")?;
+        self.workload.queueing.is_started = is_started;
+        self.workload.queueing.has_unblocked_pods = is_started;
         Ok(())
     }
 
     /// Marks the workload as a service, and reads whether Kueue gates the pods of this template.
     /// Such kinds have no suspend field.
-    fn gated_through(&mut self, template: &Field<'_>) -> Read<()> {
+    fn read_pod_gating(&mut self, template: &Field<'_>) -> Read<()> {
         self.workload.is_service = true;
         self.workload.queueing.has_unblocked_pods =
             !template.at("metadata.annotations")?.key(keys::SUSPENDING_PARENT).is_present();
         Ok(())
     }
 
-    fn obstacle(&mut self, field: &Field<'_>, problem: impl Into<String>, fix: impl Into<String>) {
-        let (problem, fix) = (problem.into(), fix.into());
-        self.workload.queueing.obstacles.push(Obstacle { field: field.path(), problem, fix });
+    fn add_obstacle(
+        &mut self,
+        field: &Field<'_>,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        let obstacle = Obstacle { field: field.path(), problem: problem.into(), fix: fix.into() };
+        self.workload.queueing.obstacles.push(obstacle);
     }
 }
 

@@ -7,18 +7,18 @@ use crate::model::{keys, labels};
 
 /// Reads a Pod. A member of a pod group counts as a single pod here, because only the admission
 /// check sees the whole group.
-pub fn pod(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    batch::deadline(spec, draft)?;
-    draft.pod_set("main", 1, draft.object)?;
-    let workload = &mut draft.workload;
+pub fn pod(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    batch::read_deadline(spec, builder)?;
+    builder.add_pod_set("main", 1, builder.object)?;
+    let workload = &mut builder.workload;
     for set in &mut workload.pod_sets {
         set.layout = Layout::Own;
         set.labels.clear();
     }
-    let has = |key: &str| workload.annotations.contains_key(key);
+    let has_annotation = |key: &str| workload.annotations.contains_key(key);
     workload.is_service = matches!(spec.at("restartPolicy")?.text()?, None | Some("Always"))
-        || has(keys::SERVICE)
-        || has(keys::POD_GROUP_SERVING);
+        || has_annotation(keys::SERVICE)
+        || has_annotation(keys::POD_GROUP_SERVING);
     let names_group = |map| labels::value(map, keys::POD_GROUP).is_some();
     workload.queueing.is_group_member =
         names_group(&workload.annotations) || names_group(&workload.labels);
@@ -29,17 +29,17 @@ pub fn pod(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
 }
 
 /// Reads a Deployment or a ReplicaSet. Kueue makes one Workload for each pod.
-pub fn deployment(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
+pub fn deployment(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let template = required(spec, "template")?;
-    draft.gated_through(&template)?;
-    draft.workload.groups = spec.count("replicas")?.unwrap_or(1);
-    draft.workload.queueing.takes_no_gate = true;
-    draft.pod_set("main", 1, &template)
+    builder.read_pod_gating(&template)?;
+    builder.workload.groups = spec.count("replicas")?.unwrap_or(1);
+    builder.workload.queueing.takes_no_gate = true;
+    builder.add_pod_set("main", 1, &template)
 }
 
-pub fn stateful_set(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
+pub fn stateful_set(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let template = required(spec, "template")?;
-    draft.gated_through(&template)?;
-    draft.workload.queueing.has_fixed_size = true;
-    draft.pod_set("main", spec.count("replicas")?.unwrap_or(1), &template)
+    builder.read_pod_gating(&template)?;
+    builder.workload.queueing.has_fixed_size = true;
+    builder.add_pod_set("main", spec.count("replicas")?.unwrap_or(1), &template)
 }

@@ -7,69 +7,81 @@ use crate::model::pod::{self, Accelerators, ImageUse, Layout, PodSet};
 use crate::model::quantity;
 use crate::model::workload::Uncountable;
 
-pub fn application(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    draft.suspended_by(spec)?;
+pub fn application(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    builder.read_suspend(spec)?;
     let conf = spec.at("sparkConf")?;
     let images = conf
         .members()?
         .filter(|(key, _)| key.ends_with(".container.image"))
         .map(|(_, image)| image);
     for image in images.chain([spec.at("image")?]) {
-        draft.workload.other_images.extend(ImageUse::read(&image)?);
+        builder.workload.other_images.extend(ImageUse::read(&image)?);
     }
     for volume in spec.at("volumes")?.items()? {
-        draft.workload.other_images.extend(ImageUse::read(&volume.at("image.reference")?)?);
+        builder.workload.other_images.extend(ImageUse::read(&volume.at("image.reference")?)?);
     }
     if spec.string("mode")? == "client" {
-        draft.obstacle(
+        builder.add_obstacle(
             &spec.at("mode")?,
             "is not cluster, and Kueue takes no other.",
             "Set it to cluster.",
         );
     }
-    role(spec, "driver", 1, draft)?;
-    let (executors, is_bounded) = executors(spec, draft)?;
-    role(spec, "executor", executors, draft)?;
-    if !is_bounded && draft.workload.pod_set("executor").is_some_and(PodSet::is_accelerated) {
-        let (field, problem) =
-            (spec.path().at("dynamicAllocation"), "sets no limit on the executors.");
-        draft.workload.uncountable.push(Uncountable::new(field, problem, "Set maxExecutors."));
+    read_role(spec, "driver", 1, builder)?;
+    let (executors, is_bounded) = executor_count(spec, builder)?;
+    read_role(spec, "executor", executors, builder)?;
+    if !is_bounded && builder.workload.pod_set("executor").is_some_and(PodSet::is_accelerated) {
+        let field = spec.path().at("dynamicAllocation");
+        let problem = "sets no limit on the executors.";
+        builder.workload.uncountable.push(Uncountable::new(field, problem, "Set maxExecutors."));
     }
     Ok(())
 }
 
 /// Returns the largest number of executors that the spec gives, and whether Spark must stay within
 /// that number. Dynamic allocation without `maxExecutors` has no bound.
-fn executors(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<(u64, bool)> {
+fn executor_count(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<(u64, bool)> {
     let conf = spec.at("sparkConf")?;
-    let (counted, configured) =
-        (spec.count("executor.instances")?, setting(&conf, "spark.executor.instances")?);
-    let count = counted.max(configured).unwrap_or(1);
-    let is_on = conf
+    let in_spec = spec.count("executor.instances")?;
+    let in_conf = conf_number(&conf, "spark.executor.instances")?;
+    let count = in_spec.max(in_conf).unwrap_or(1);
+    let is_dynamic_in_conf = conf
         .key("spark.dynamicAllocation.enabled")
         .text()?
         .is_some_and(|word| word.trim().eq_ignore_ascii_case("true"));
-    if is_on || spec.flag("dynamicAllocation.enabled")? {
+    if is_dynamic_in_conf || spec.flag("dynamicAllocation.enabled")? {
         let problem = "is on, so Spark would start executors that Kueue does not count.";
-        draft.obstacle(
+        builder.add_obstacle(
             &spec.at("dynamicAllocation")?,
             problem,
             "Turn it off, and set executor.instances.",
         );
-        let most = spec
+        let max_executors = spec
             .count("dynamicAllocation.maxExecutors")?
-            .max(setting(&conf, "spark.dynamicAllocation.maxExecutors")?);
-        return Ok((count.max(most.unwrap_or(0)), most.is_some()));
+            .max(conf_number(&conf, "spark.dynamicAllocation.maxExecutors")?);
+        return Ok((count.max(max_executors.unwrap_or(0)), max_executors.is_some()));
     }
-    if counted != Some(count) {
+    if in_spec != Some(count) {
         let problem = format!("is not {count}, so Kueue would count too few executors.");
-        draft.obstacle(&spec.at("executor.instances")?, problem, format!("Set it to {count}."));
+        builder.add_obstacle(
+            &spec.at("executor.instances")?,
+            problem,
+            format!("Set it to {count}."),
+        );
     }
     Ok((count, true))
 }
 
-fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    let (role, conf, catalogue) = (spec.at(name)?, spec.at("sparkConf")?, draft.context.catalogue);
+/// Adds the pod set of the role `name`, which is "driver" or "executor".
+fn read_role(
+    spec: &Field<'_>,
+    name: &str,
+    count: u64,
+    builder: &mut WorkloadBuilder<'_>,
+) -> Read<()> {
+    let role = spec.at(name)?;
+    let conf = spec.at("sparkConf")?;
+    let catalogue = builder.context.catalogue;
     let devices = |resource: String, count: Option<u64>| {
         let Some((weight, count)) =
             catalogue.weight(&resource).zip(count.filter(|count| *count > 0))
@@ -88,34 +100,35 @@ fn role(spec: &Field<'_>, name: &str, count: u64, draft: &mut WorkloadBuilder<'_
     set.images.extend(ImageUse::read(&role.at("image")?)?);
     set.placement.selector.extend(spec.labels("nodeSelector")?);
 
-    let counted: Accelerators = devices(role.string("gpu.name")?, role.count("gpu.quantity")?)?;
+    let counted_by_kueue: Accelerators =
+        devices(role.string("gpu.name")?, role.count("gpu.quantity")?)?;
     let vendor = conf
         .key(&format!("spark.{name}.resource.gpu.vendor"))
         .text()?
         .unwrap_or("nvidia.com")
         .to_owned();
-    let mut own = devices(
+    let mut requested = devices(
         format!("{vendor}/gpu"),
-        setting(&conf, &format!("spark.{name}.resource.gpu.amount"))?,
+        conf_number(&conf, &format!("spark.{name}.resource.gpu.amount"))?,
     )?;
     let template = PodSet::read(name, count, &role.at("template")?, catalogue)?;
-    pod::raise(&mut own, template.accelerators);
-    pod::raise(&mut own, counted.clone());
-    if own != counted || !template.claims.is_empty() {
+    pod::raise(&mut requested, template.accelerators);
+    pod::raise(&mut requested, counted_by_kueue.clone());
+    if requested != counted_by_kueue || !template.claims.is_empty() {
         let problem = "leaves out GPUs that sparkConf or the template asks for, so Kueue would not count them.";
-        draft.obstacle(&role.at("gpu")?, problem, "Give their name and quantity here.");
+        builder.add_obstacle(&role.at("gpu")?, problem, "Give their name and quantity here.");
     }
-    pod::add(&mut set.accelerators, own);
+    pod::add(&mut set.accelerators, requested);
     set.claims.extend(template.claims);
     set.images.extend(template.images);
     set.placement.selector.extend(template.placement.selector);
     set.labels = template.labels.into_iter().chain(set.labels).collect();
-    set.add_up().ok_or_else(|| pod::too_many(&role))?;
-    draft.push(set)
+    set.update_gpus().map_err(|_| pod::too_many(&role))?;
+    builder.push_pod_set(set)
 }
 
 /// Reads a whole number from `sparkConf`, where all values are text.
-fn setting(conf: &Field<'_>, key: &str) -> Read<Option<u64>> {
+fn conf_number(conf: &Field<'_>, key: &str) -> Read<Option<u64>> {
     let field = conf.key(key);
     field
         .scalar()?

@@ -9,21 +9,21 @@ use crate::model::json::Json;
 use crate::model::pod::{self, ImageUse, Layout, PodSet};
 use crate::model::workload::Uncountable;
 
-const STEP: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 /// The name of the container that `spec.trainer` configures, and the usual name of that container's
 /// Job.
 const NODE: &str = "node";
 
-pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
-    draft.suspended_by(spec)?;
-    batch::deadline(spec, draft)?;
+pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    builder.read_suspend(spec)?;
+    batch::read_deadline(spec, builder)?;
     let reference = required(spec, "runtimeRef")?;
-    let runtime = runtime(&reference, draft)?;
+    let runtime = runtime_spec(&reference, builder)?;
     let trainer = spec.at("trainer")?;
     // Validate the resources before they are merged into the runtime, so that an error names their
     // path in the job.
     for list in ["resourcesPerNode.limits", "resourcesPerNode.requests"] {
-        pod::resources(&trainer.at(list)?, draft.context.catalogue)?;
+        pod::resources(&trainer.at(list)?, builder.context.catalogue)?;
     }
     let image = ImageUse::read(&trainer.at("image")?)?;
     let nodes = trainer
@@ -43,7 +43,7 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
         let name = entry.get("name").and_then(Value::as_str).unwrap_or_default();
         let is_trainer = entry
             .pointer("/template/metadata/labels")
-            .and_then(|labels| labels.get(STEP))
+            .and_then(|labels| labels.get(STEP_LABEL))
             .is_some_and(|step| step == "trainer");
         let number = |pointer| entry.pointer(pointer).and_then(Value::as_u64).unwrap_or(1);
         // Under MPI the trainer step is the launcher, and the nodes are a Job beside it.
@@ -64,14 +64,17 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
         for container in
             containers.filter(|container| container.get("name").is_some_and(|name| name == NODE))
         {
-            let (resources, mut own) = (trainer.at("resourcesPerNode")?, json!({}));
-            if let Some(image) = image.as_ref().filter(|_| is_trainer || is_node) {
-                own = json!({"image": image.image});
+            let resources = trainer.at("resourcesPerNode")?;
+            let mut overrides = json!({});
+            if let Some(image) = &image
+                && (is_trainer || is_node)
+            {
+                overrides = json!({"image": image.image});
             }
             if is_node && resources.is_present() {
-                json_patch::merge(&mut own, &json!({"resources": resources.to_value()}));
+                json_patch::merge(&mut overrides, &json!({"resources": resources.to_value()}));
             }
-            json_patch::merge(container, &own);
+            json_patch::merge(container, &overrides);
         }
         apply_patches(spec, name, &mut template)?;
 
@@ -79,42 +82,46 @@ pub fn job(spec: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<()> {
             name,
             count.saturating_mul(number("/replicas")),
             &Field::root(&Json::of(&template)),
-            draft.context.catalogue,
+            builder.context.catalogue,
         );
-        let set = read.map_err(|bad| {
-            reference.malformed(format!("gives pods whose {}", bad.to_string().trim_start()))
+        let set = read.map_err(|error| {
+            reference.malformed(format!("gives pods whose {}", error.to_string().trim_start()))
         })?;
         let mut set = PodSet { template: reference.path(), layout: Layout::Runtime, ..set };
-        set.claims.iter_mut().for_each(|claim| claim.field = reference.path());
-        for used in &mut set.images {
-            used.field = image
-                .as_ref()
-                .filter(|own| own.image == used.image)
-                .map_or(reference.path(), |own| own.field.clone());
+        for claim in &mut set.claims {
+            claim.field = reference.path();
         }
-        draft.push(set)?;
+        for used in &mut set.images {
+            used.field = match &image {
+                Some(job_image) if job_image.image == used.image => job_image.field.clone(),
+                _ => reference.path(),
+            };
+        }
+        builder.push_pod_set(set)?;
     }
     Ok(())
 }
 
 /// Returns the runtime's spec. If the runtime is absent or has not been read, this marks the
 /// workload as uncountable and returns an empty runtime for the job's own values to fill.
-fn runtime(reference: &Field<'_>, draft: &mut WorkloadBuilder<'_>) -> Read<Value> {
-    let (facts, name) = (draft.context.facts, reference.string("name")?);
+fn runtime_spec(reference: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<Value> {
+    let facts = builder.context.facts;
+    let name = reference.string("name")?;
     let (table, kind, key) = match reference.string("kind")?.as_str() {
         "TrainingRuntime" => (
             &facts.runtimes,
             FactKind::TrainingRuntime,
-            format!("{}/{name}", draft.context.namespace),
+            format!("{}/{name}", builder.context.namespace),
         ),
         _ => (&facts.cluster_runtimes, FactKind::ClusterTrainingRuntime, name),
     };
-    draft.workload.uncountable.push(match table.get(&key) {
+    let uncountable = match table.get(&key) {
         Ok(Some(Runtime(spec))) => return Ok(spec.clone()),
         Ok(None) => Uncountable::absent(reference.path(), &MissingFact { kind, key }),
         Err(need) => Uncountable::unread(reference.path(), need),
-    });
-    let job = json!({"metadata": {"labels": {STEP: "trainer"}}, "spec": {"template": {"spec": {"containers": [{"name": NODE}]}}}});
+    };
+    builder.workload.uncountable.push(uncountable);
+    let job = json!({"metadata": {"labels": {STEP_LABEL: "trainer"}}, "spec": {"template": {"spec": {"containers": [{"name": NODE}]}}}});
     Ok(json!({"template": {"spec": {"replicatedJobs": [{"name": NODE, "template": job}]}}}))
 }
 
