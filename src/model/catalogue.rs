@@ -7,8 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::gpus::Gpus;
-use super::kinds::{KINDS, Kind, group_of};
-use super::workload::Owner;
+use super::kinds::Kind;
 
 /// The prefix of Kubernetes' own resource name for the devices of a DRA class.
 pub const DEVICE_CLASS: &str = "deviceclass.resource.kubernetes.io/";
@@ -138,20 +137,6 @@ impl Catalogue {
             Some(name) => vec![name],
             None => names.filter(is_candidate).collect(),
         }
-    }
-
-    pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> + use<> {
-        KINDS.iter().chain(self.declared)
-    }
-
-    /// Finds a kind by group and name. The version is ignored, so that an older version of a kind
-    /// is not a way around the rules.
-    pub fn kind(&self, group: &str, name: &str) -> Option<&'static Kind> {
-        self.kinds().find(|kind| kind.name == name && kind.group() == group)
-    }
-
-    pub fn kind_of(&self, owner: &Owner) -> Option<&'static Kind> {
-        self.kind(group_of(&owner.api_version), &owner.kind)
     }
 
     #[cfg(test)]

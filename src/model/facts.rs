@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::claims::Devices;
+use super::devices::Devices;
 use super::field::{Field, Read};
 use super::labels::Labels;
-use super::placement::Toleration;
+pub use super::placement::{Flavor, Taint};
 
 /// The kinds of object that facts come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -211,23 +211,6 @@ pub struct AttachedCheck {
     pub name: String,
     /// The flavors that the check applies to. An empty list means every flavor.
     pub on_flavors: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Flavor {
-    pub name: String,
-    pub node_labels: Labels,
-    /// gpugate's annotations, which give the flavor's GPU model and price.
-    pub annotations: Labels,
-    pub taints: Vec<Taint>,
-    pub tolerations: Vec<Toleration>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

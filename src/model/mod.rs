@@ -10,6 +10,7 @@ pub mod calendar;
 pub mod catalogue;
 pub mod claims;
 pub mod decimal;
+pub mod devices;
 pub mod duration;
 pub mod facts;
 pub mod field;

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use super::facts::{Flavor, Taint};
 use super::field::{Field, Read};
 use super::labels::{Labels, Operator, Requirement};
 
@@ -77,6 +76,24 @@ fn read_requirement(field: &Field<'_>) -> Read<Requirement> {
         _ => return Err(operator.malformed("must be In, NotIn, Exists, DoesNotExist, Gt or Lt")),
     };
     Ok(Requirement { key: field.string("key")?, operator, values: field.strings("values")? })
+}
+
+/// A Kueue ResourceFlavor, which describes a set of nodes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Flavor {
+    pub name: String,
+    pub node_labels: Labels,
+    /// gpugate's annotations, which give the flavor's GPU model and price.
+    pub annotations: Labels,
+    pub taints: Vec<Taint>,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

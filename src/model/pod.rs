@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::catalogue::Catalogue;
-use super::claims::Claim;
 use super::field::{Field, Malformed, Read};
 use super::gpus::Gpus;
 use super::labels::Labels;
@@ -64,6 +63,25 @@ impl ImageUse {
     pub fn read(field: &Field<'_>) -> Read<Option<Self>> {
         let image = field.text()?.filter(|image| !image.is_empty());
         Ok(image.map(|image| Self { field: field.path(), image: image.to_owned() }))
+    }
+}
+
+/// One of a pod's `resourceClaims`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub field: FieldPath,
+    pub name: String,
+    /// Whether `name` is a ResourceClaim, which all pods that name it share. Otherwise `name` is a
+    /// ResourceClaimTemplate, from which each pod gets a claim of its own.
+    pub is_shared: bool,
+}
+
+impl Claim {
+    pub fn read(claim: &Field<'_>) -> Read<Self> {
+        let shared = claim.string("resourceClaimName")?;
+        let is_shared = !shared.is_empty();
+        let name = if is_shared { shared } else { claim.string("resourceClaimTemplateName")? };
+        Ok(Self { field: claim.path(), name, is_shared })
     }
 }
 

@@ -214,6 +214,23 @@ impl Kind {
     }
 }
 
+impl Catalogue {
+    /// Returns the built-in kinds, followed by those that an administrator has declared.
+    pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> + use<> {
+        KINDS.iter().chain(self.declared)
+    }
+
+    /// Finds a kind by group and name. The version is ignored, so that an older version of a kind
+    /// is not a way around the rules.
+    pub fn kind(&self, group: &str, name: &str) -> Option<&'static Kind> {
+        self.kinds().find(|kind| kind.name == name && kind.group() == group)
+    }
+
+    pub fn kind_of(&self, owner: &Owner) -> Option<&'static Kind> {
+        self.kind(group_of(&owner.api_version), &owner.kind)
+    }
+}
+
 /// Returns the group of an `apiVersion`, which is empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
