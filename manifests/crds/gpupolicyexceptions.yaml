@@ -40,7 +40,9 @@ spec:
             description: What is waived, for whom, why, and until when.
             properties:
               codes:
-                description: The findings to waive. Those of a cap, a budget or failing closed cannot be.
+                description: >-
+                  The finding codes to waive. The codes for caps, budgets, cost, malformed
+                  policies and undecidable workloads cannot be waived.
                 items:
                   enum:
                   - missing_required_label
@@ -63,21 +65,25 @@ spec:
                 minItems: 1
                 type: array
               expires:
-                description: When it ends, such as 2027-01-04T08:00:00Z. Work that it let in runs on.
+                description: >-
+                  When the exception ends, such as 2027-01-04T08:00:00Z. Work that it allowed
+                  keeps running.
                 format: date-time
                 type: string
               namespaces:
-                description: The namespaces whose workloads it is for.
+                description: The namespaces whose workloads the exception applies to.
                 items:
                   type: string
                 minItems: 1
                 type: array
               reason:
-                description: Why it was granted.
+                description: Why the exception was granted.
                 minLength: 1
                 type: string
               selector:
-                description: Only workloads with these labels, on the object or on every pod template.
+                description: >-
+                  Limits the exception to workloads with these labels, on the object or on every
+                  pod template.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.

@@ -1,4 +1,5 @@
-//! The same rules for the AdmissionCheck, which knows the flavors that Kueue has picked.
+//! The entry points for the AdmissionCheck. The check applies the same rules as the webhook, but to
+//! the flavors that Kueue has assigned or could assign.
 
 use super::context::Subject;
 use super::demand::Demand;
@@ -10,7 +11,7 @@ use crate::model::facts::{Flavor, MissingFact};
 use crate::model::kueue::Assignment;
 use crate::model::workload::Workload;
 
-/// The flavors that Kueue assigned. One that has been deleted since keeps its name.
+/// Returns the flavors that Kueue assigned. A flavor that has since been deleted has only its name.
 pub fn assigned_offers(
     snapshot: &Snapshot,
     workload: &Workload,
@@ -35,7 +36,8 @@ pub fn assigned_offers(
     Ok(offers)
 }
 
-/// The flavors that Kueue could assign. None if it would assign none, or would not ask our check.
+/// Returns the flavors that Kueue could assign. Returns None if some resource fits no flavor, or if
+/// Kueue would not ask our AdmissionCheck.
 pub fn possible_offers(
     snapshot: &Snapshot,
     workload: &Workload,
@@ -45,16 +47,20 @@ pub fn possible_offers(
     if let Route::Unknown(need) = route {
         return Err(need);
     }
-    let is_open = !route.is_gated(&snapshot.facts)?
-        || route.supplies().iter().any(|supply| supply.eligible.is_empty());
+    if !route.is_gated(&snapshot.facts)?
+        || route.supplies().iter().any(|supply| supply.eligible.is_empty())
+    {
+        return Ok(None);
+    }
     let offers = route.supplies().iter().map(|supply| FlavorOffer {
-        set: supply.index,
+        set: supply.set_index,
         resource: supply.resource.to_owned(),
         flavors: supply.eligible.iter().copied().cloned().collect(),
     });
-    Ok((!is_open).then(|| offers.collect()))
+    Ok(Some(offers.collect()))
 }
 
+/// Returns what the rules find, and what the workload would use, on the offered flavors.
 pub fn assess(
     snapshot: &Snapshot,
     workload: &Workload,

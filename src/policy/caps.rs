@@ -1,4 +1,5 @@
-//! Caps on GPUs at once: which of a policy's apply to whom.
+//! Finds the caps that apply to a consumer. A cap limits the GPUs in use at once, and comes from
+//! one of a policy's quota maps. `limits` counts the GPUs against the caps.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -6,13 +7,14 @@ use std::fmt;
 use serde::Serialize;
 
 use super::budget::spec::OnExhausted;
-use super::compile::{Allowed, Policy};
+use super::compile::{AllowedValues, Policy};
 use super::finding::Code;
 use super::snapshot::Snapshot;
 use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
 use crate::model::prose::quoted;
 
+/// The key in a quota map for every name that the map does not list.
 pub const OTHERS: &str = "*";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -51,7 +53,7 @@ impl Scope {
         }
     }
 
-    /// None when the rule is off.
+    /// Returns the policy's quota map for this scope, or None if the map is absent or empty.
     pub fn quota(self, policy: &Policy) -> Option<&BTreeMap<String, u32>> {
         let quota = match self {
             Self::Namespace => &policy.spec.namespace_gpu_quota,
@@ -64,16 +66,17 @@ impl Scope {
     pub fn entry_for(self, policy: &Policy, name: Option<&str>) -> QuotaEntry {
         let Some(quota) = self.quota(policy) else { return QuotaEntry::Unlimited };
         // One service account submits for many people, so a person's cap would starve it.
-        let is_robot = self == Self::User
+        let is_service_account = self == Self::User
             && name.is_some_and(|name| name.starts_with("system:serviceaccount:"));
         match (name.and_then(|name| quota.get(name)), quota.get(OTHERS)) {
             (Some(limit), _) => QuotaEntry::UpTo(Gpus::whole(*limit)),
-            (None, Some(_)) if is_robot => QuotaEntry::Unlimited,
+            (None, Some(_)) if is_service_account => QuotaEntry::Unlimited,
             (None, Some(limit)) => QuotaEntry::UpTo(Gpus::whole(*limit)),
             (None, None) => QuotaEntry::NotListed,
         }
     }
 
+    /// Returns the name of this scope's field in a policy's spec.
     pub fn rule(self) -> &'static str {
         match self {
             Self::Namespace => "namespaceGPUQuota",
@@ -82,6 +85,7 @@ impl Scope {
         }
     }
 
+    /// Returns the code for work that exceeds a cap of this scope.
     pub fn over(self) -> Code {
         match self {
             Self::Namespace => Code::OverNamespaceQuota,
@@ -114,7 +118,7 @@ impl fmt::Display for Scope {
 pub struct CapId {
     pub policy: String,
     pub scope: Scope,
-    /// `*` for the pool that unnamed teams, or unknown submitters, share.
+    /// The namespace, team or user, or `*` for the pool that unnamed teams or unknown users share.
     pub name: String,
 }
 
@@ -137,10 +141,12 @@ pub struct Cap {
 
 impl Cap {
     pub fn of(policy: &Policy, scope: Scope, name: &str, limit: Gpus) -> Self {
-        let on_exhausted = match policy.spec.hold_on_quota_exhausted {
-            _ if !policy.enforces() => OnExhausted::Warn,
-            Some(false) => OnExhausted::Deny,
-            Some(true) | None => OnExhausted::Hold,
+        let on_exhausted = if !policy.enforces() {
+            OnExhausted::Warn
+        } else if policy.spec.hold_on_quota_exhausted == Some(false) {
+            OnExhausted::Deny
+        } else {
+            OnExhausted::Hold
         };
         let id = CapId { policy: policy.name.clone(), scope, name: name.to_owned() };
         Self { id, limit, on_exhausted }
@@ -150,8 +156,9 @@ impl Cap {
 /// Finds the caps that apply to a consumer, under one snapshot.
 #[derive(Default)]
 pub struct CapResolver {
-    /// Teams that an administrator has written down somewhere. Any other is the submitter's own
-    /// word, and a new spelling must not bring a new allowance.
+    /// The teams that an administrator has named in a Namespace label, a quota map or a `oneOf`.
+    /// All other teams share one pool, so that a submitter cannot get more GPUs by inventing a
+    /// name.
     named_teams: HashSet<String>,
 }
 
@@ -166,14 +173,14 @@ impl CapResolver {
         for policy in snapshot.policies() {
             named_teams
                 .extend(Scope::Team.quota(policy).into_iter().flat_map(BTreeMap::keys).cloned());
-            if let Some(Allowed::OneOf(teams)) = policy.label_values.get(policy.team_key()) {
+            if let Some(AllowedValues::OneOf(teams)) = policy.label_values.get(policy.team_key()) {
                 named_teams.extend(teams.iter().cloned());
             }
         }
         Self { named_teams }
     }
 
-    /// The caps that this consumer's GPUs count against.
+    /// Returns the caps that this consumer's GPUs count against.
     pub fn caps_for(&self, snapshot: &Snapshot, consumer: &Consumer) -> Vec<Cap> {
         let mut caps = Vec::new();
         for (policy, _) in snapshot.matching(&consumer.namespace, true) {

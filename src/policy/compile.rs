@@ -1,4 +1,4 @@
-//! A policy made ready to apply, with every mistake in it found.
+//! Compiles a GPUAdmissionPolicy: parses its values once, and collects every validation error.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::finding::Action;
 use super::spec::{LabelValues, Mode, PolicySpec};
-use super::validation::{ValidationErrors, decode, in_spec, salvage};
+use super::validation::{ValidationErrors, decode, decode_field_or_default, in_spec};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
@@ -25,9 +25,10 @@ pub struct Policy {
     /// The spec as it was given.
     pub source: Value,
     pub spec: PolicySpec,
-    /// A policy with mistakes applies no rule, and refuses whatever it matches.
+    /// The validation errors. A policy with errors applies no rule, and refuses whatever it
+    /// matches.
     pub errors: Vec<Malformed>,
-    pub label_values: BTreeMap<String, Allowed>,
+    pub label_values: BTreeMap<String, AllowedValues>,
     pub registries: Vec<Registry>,
     pub max_gpu_time: Option<GpuTime>,
     pub max_cost: Option<Money>,
@@ -36,16 +37,17 @@ pub struct Policy {
     pub max_run_time: Option<Seconds>,
 }
 
+/// The values that `labelValues` allows for one label.
 #[derive(Debug)]
-pub enum Allowed {
-    Pattern { written: String, whole: Regex },
+pub enum AllowedValues {
+    Pattern { written: String, anchored: Regex },
     OneOf(Vec<String>),
 }
 
-impl Allowed {
+impl AllowedValues {
     pub fn admits(&self, value: &str) -> bool {
         match self {
-            Self::Pattern { whole, .. } => whole.is_match(value),
+            Self::Pattern { anchored, .. } => anchored.is_match(value),
             Self::OneOf(values) => values.iter().any(|allowed| allowed == value),
         }
     }
@@ -55,23 +57,23 @@ impl Policy {
     pub fn compile(name: &str, source: &Value) -> Self {
         let blank = Self { name: name.to_owned(), source: source.clone(), ..Self::default() };
         match decode::<PolicySpec>(source, FieldPath::of("spec")) {
-            Ok(spec) => {
-                let mut mistakes = ValidationErrors::default();
-                mistakes.check_names(&spec);
-                mistakes.compile(spec, blank)
-            }
+            Ok(spec) => compile_spec(spec, blank),
             Err(error) => {
-                // Keep what says whom it binds, so that one broken policy stops no more than it
-                // was meant to govern.
+                // Keep the mode and the match, so that a broken policy refuses only the workloads
+                // that it was meant to govern.
                 let spec = PolicySpec {
-                    mode: salvage(source, "mode"),
-                    scope: salvage(source, "match"),
-                    help_url: salvage(source, "helpURL"),
+                    mode: decode_field_or_default(source, "mode"),
+                    scope: decode_field_or_default(source, "match"),
+                    help_url: decode_field_or_default(source, "helpURL"),
                     ..PolicySpec::default()
                 };
                 Self { spec, errors: vec![error], ..blank }
             }
         }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.errors.is_empty()
     }
 
     pub fn enforces(&self) -> bool {
@@ -116,123 +118,138 @@ impl Policy {
     }
 }
 
-impl ValidationErrors {
-    fn compile(mut self, spec: PolicySpec, blank: Policy) -> Policy {
-        let values = spec.label_values.iter().flatten();
-        let label_values =
-            values.filter_map(|(key, v)| Some((key.clone(), self.allowed(key, v)?))).collect();
-        let entries = spec.allowed_image_registries.iter().flatten().enumerate();
-        let registries = entries.filter_map(|(index, entry)| self.registry(index, entry)).collect();
-
-        let max_gpu_time =
-            self.hours(in_spec("maxGPUHoursPerWorkload"), spec.max_gpu_hours_per_workload);
-        let max_cost = self.money(
-            ("maxCostPerWorkload", &spec.max_cost_per_workload),
-            ("maxBudgetUSDMicros", spec.max_budget_usd_micros),
-        );
-        let default_price = self.money(
-            ("defaultGPUHourPrice", &spec.default_gpu_hour_price),
-            ("gpuHourPriceMicros", spec.gpu_hour_price_micros),
-        );
-
-        let (default, max) = spec.run_time.clone().map_or((None, None), |t| (t.default, t.max));
-        let duration = "a length of time above zero, such as 90m, 24h or 7d";
-        let default_run_time =
-            self.parse(in_spec("runTime.default"), &default, Seconds::parse, duration);
-        let max_run_time = self.parse(in_spec("runTime.max"), &max, Seconds::parse, duration);
-        if max_run_time.is_some() && default_run_time > max_run_time {
-            self.add(FieldPath::of("spec.runTime.default"), "is longer than runTime.max");
+/// Validates a decoded spec, and fills in `blank`, which has only a name and a source.
+fn compile_spec(spec: PolicySpec, blank: Policy) -> Policy {
+    let mut errors = ValidationErrors::default();
+    check_names(&spec, &mut errors);
+    let mut label_values = BTreeMap::new();
+    for (key, values) in spec.label_values.iter().flatten() {
+        if let Some(allowed) = compile_label_values(key, values, &mut errors) {
+            label_values.insert(key.clone(), allowed);
         }
-
-        Policy {
-            spec,
-            errors: self.0,
-            label_values,
-            registries,
-            max_gpu_time,
-            max_cost,
-            default_price,
-            default_run_time,
-            max_run_time,
-            ..blank
+    }
+    let mut registries = Vec::new();
+    for (index, entry) in spec.allowed_image_registries.iter().flatten().enumerate() {
+        match Registry::parse(entry.trim()) {
+            Ok(registry) => registries.push(registry),
+            Err(cause) => errors.add(
+                in_spec("allowedImageRegistries").key(index),
+                format!("{} is not a registry: {cause}", quoted(entry)),
+            ),
         }
     }
 
-    fn check_names(&mut self, spec: &PolicySpec) {
-        let at = in_spec;
-        if spec.version.trim().is_empty() {
-            self.add(at("version"), "is empty");
-        }
-        for (index, key) in spec.required_labels.iter().flatten().enumerate() {
-            self.label_key(at("requiredLabels").key(index), key);
-        }
-        if let Some(key) = spec.team_label_key.as_ref().filter(|key| !key.is_empty()) {
-            self.label_key(at("teamLabelKey"), key);
-        }
-        let selector = spec.scope.namespace_selector.iter();
-        for (index, wanted) in selector.flat_map(|s| &s.match_expressions).enumerate() {
-            let field = at("match.namespaceSelector.matchExpressions").key(index);
-            self.label_key(field.at("key"), &wanted.key);
-            match (wanted.operator, wanted.values.is_empty()) {
-                (Operator::In | Operator::NotIn, false) => {}
-                (Operator::Exists | Operator::DoesNotExist, true) => {}
-                _ => self.add(
-                    field,
-                    "must be In or NotIn with values, or Exists or DoesNotExist without",
-                ),
-            }
-        }
-        let Some(queue) = &spec.queue else { return };
-        let rules = queue.rules.iter().flatten().enumerate();
-        let named =
-            rules.map(|(index, rule)| (at("queue.rules").key(index).at("queue"), &rule.queue));
-        for (field, name) in named.chain(queue.default.iter().map(|q| (at("queue.default"), q))) {
-            if !labels::is_name(name) || !labels::is_dns_name(name) {
-                self.add(field, format!("{} cannot be the name of a queue", quoted(name)));
-            }
-        }
+    let max_gpu_time =
+        errors.parse_hours(in_spec("maxGPUHoursPerWorkload"), spec.max_gpu_hours_per_workload);
+    let max_cost = parse_decimal_or_micros(
+        ("maxCostPerWorkload", &spec.max_cost_per_workload),
+        ("maxBudgetUSDMicros", spec.max_budget_usd_micros),
+        &mut errors,
+    );
+    let default_price = parse_decimal_or_micros(
+        ("defaultGPUHourPrice", &spec.default_gpu_hour_price),
+        ("gpuHourPriceMicros", spec.gpu_hour_price_micros),
+        &mut errors,
+    );
+
+    let (default, max) = spec.run_time.clone().map_or((None, None), |t| (t.default, t.max));
+    let duration = "a length of time above zero, such as 90m, 24h or 7d";
+    let default_run_time =
+        errors.parse(in_spec("runTime.default"), &default, Seconds::parse, duration);
+    let max_run_time = errors.parse(in_spec("runTime.max"), &max, Seconds::parse, duration);
+    if max_run_time.is_some() && default_run_time > max_run_time {
+        errors.add(FieldPath::of("spec.runTime.default"), "is longer than runTime.max");
     }
 
-    fn allowed(&mut self, key: &str, values: &LabelValues) -> Option<Allowed> {
-        let field = FieldPath::of("spec.labelValues").key(key);
-        self.label_key(field.clone(), key);
-        match (&values.pattern, &values.one_of) {
-            (Some(pattern), None) => match whole_value(pattern) {
-                Ok(whole) => return Some(Allowed::Pattern { written: pattern.clone(), whole }),
-                Err(cause) => self.add(field.at("pattern"), format!("is not a pattern: {cause}")),
-            },
-            (None, Some(values)) if !values.is_empty() => {
-                return Some(Allowed::OneOf(values.clone()));
-            }
-            _ => self.add(field, "must have either a pattern or a oneOf with at least one value"),
-        }
-        None
-    }
-
-    fn registry(&mut self, index: usize, entry: &str) -> Option<Registry> {
-        let field = FieldPath::of("spec.allowedImageRegistries").key(index);
-        let problem = |cause| format!("{} is not a registry: {cause}", quoted(entry));
-        Registry::parse(entry.trim()).map_err(|cause| self.add(field, problem(cause))).ok()
-    }
-
-    fn money(
-        &mut self,
-        (name, decimal): (&str, &Option<String>),
-        (other, micros): (&str, Option<u64>),
-    ) -> Option<Money> {
-        if decimal.is_some() && micros.is_some() {
-            self.add(FieldPath::of("spec").at(other), format!("cannot be set beside {name}"));
-        }
-        self.amount(in_spec(name), decimal).or(micros.map(Money))
+    Policy {
+        spec,
+        errors: errors.0,
+        label_values,
+        registries,
+        max_gpu_time,
+        max_cost,
+        default_price,
+        default_run_time,
+        max_run_time,
+        ..blank
     }
 }
 
-fn whole_value(pattern: &str) -> Result<Regex, String> {
+fn check_names(spec: &PolicySpec, errors: &mut ValidationErrors) {
+    if spec.version.trim().is_empty() {
+        errors.add(in_spec("version"), "is empty");
+    }
+    for (index, key) in spec.required_labels.iter().flatten().enumerate() {
+        errors.check_label_key(in_spec("requiredLabels").key(index), key);
+    }
+    if let Some(key) = spec.team_label_key.as_ref().filter(|key| !key.is_empty()) {
+        errors.check_label_key(in_spec("teamLabelKey"), key);
+    }
+    let selector = spec.scope.namespace_selector.iter();
+    for (index, requirement) in selector.flat_map(|s| &s.match_expressions).enumerate() {
+        let field = in_spec("match.namespaceSelector.matchExpressions").key(index);
+        errors.check_label_key(field.at("key"), &requirement.key);
+        match (requirement.operator, requirement.values.is_empty()) {
+            (Operator::In | Operator::NotIn, false) => {}
+            (Operator::Exists | Operator::DoesNotExist, true) => {}
+            _ => errors
+                .add(field, "must be In or NotIn with values, or Exists or DoesNotExist without"),
+        }
+    }
+    let Some(queue) = &spec.queue else { return };
+    let rules = queue.rules.iter().flatten().enumerate();
+    let named =
+        rules.map(|(index, rule)| (in_spec("queue.rules").key(index).at("queue"), &rule.queue));
+    for (field, name) in named.chain(queue.default.iter().map(|q| (in_spec("queue.default"), q))) {
+        if !labels::is_name(name) || !labels::is_dns_name(name) {
+            errors.add(field, format!("{} cannot be the name of a queue", quoted(name)));
+        }
+    }
+}
+
+fn compile_label_values(
+    key: &str,
+    values: &LabelValues,
+    errors: &mut ValidationErrors,
+) -> Option<AllowedValues> {
+    let field = FieldPath::of("spec.labelValues").key(key);
+    errors.check_label_key(field.clone(), key);
+    match (&values.pattern, &values.one_of) {
+        (Some(pattern), None) => match compile_anchored(pattern) {
+            Ok(anchored) => {
+                return Some(AllowedValues::Pattern { written: pattern.clone(), anchored });
+            }
+            Err(cause) => errors.add(field.at("pattern"), format!("is not a pattern: {cause}")),
+        },
+        (None, Some(values)) if !values.is_empty() => {
+            return Some(AllowedValues::OneOf(values.clone()));
+        }
+        _ => errors.add(field, "must have either a pattern or a oneOf with at least one value"),
+    }
+    None
+}
+
+/// Parses an amount of money that the spec may give in one of two fields: as a decimal, or in
+/// millionths. Each argument is a field's name and its value.
+fn parse_decimal_or_micros(
+    (decimal_field, decimal): (&str, &Option<String>),
+    (micros_field, micros): (&str, Option<u64>),
+    errors: &mut ValidationErrors,
+) -> Option<Money> {
+    if decimal.is_some() && micros.is_some() {
+        errors.add(in_spec(micros_field), format!("cannot be set together with {decimal_field}"));
+    }
+    errors.parse_money(in_spec(decimal_field), decimal).or(micros.map(Money))
+}
+
+/// Compiles a regular expression that must match the whole value.
+fn compile_anchored(pattern: &str) -> Result<Regex, String> {
     if pattern.len() > 1024 {
         return Err("it is longer than 1,024 bytes".to_owned());
     }
     let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(4 << 20).build();
-    // Alone first: `a)|(b` would be valid inside the group, and escape the anchors.
+    // Compile the pattern alone first, because `a)|(b` would be valid inside the group and would
+    // escape the anchors.
     build(pattern).and_then(|_| build(&format!("^(?:{pattern})$"))).map_err(|error| {
         let text = error.to_string();
         text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()

@@ -1,4 +1,5 @@
-//! One workload under one group of policies, with the values that they settle between them.
+//! What the rules and the mutation read: one workload, the policies that apply to it, and the
+//! values that those policies decide together, such as the queue and the team.
 
 use super::caps::{QuotaEntry, Scope};
 use super::compile::Policy;
@@ -18,21 +19,23 @@ use crate::model::placement::Placement;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 
-/// What the rules are applied to.
+/// The workload that the rules are applied to, and the circumstances of its submission.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub workload: &'a Workload,
     pub old: Option<&'a Workload>,
     pub submitter: Option<&'a str>,
-    /// Given at the check; at the webhook they follow from the queue.
+    /// The flavors that the AdmissionCheck evaluates. None at the webhook, where the flavors follow
+    /// from the queue.
     pub offers: Option<&'a [FlavorOffer]>,
-    /// Exceptions apply as they did at this time.
+    /// When the workload was submitted. An exception applies if it had not expired by then.
     pub submitted: Time,
-    /// Whether Kueue has had its chance to keep the workload back.
+    /// Whether Kueue has already seen the workload, and so would have suspended or gated it.
     pub is_after_kueue: bool,
 }
 
 impl<'a> Subject<'a> {
+    /// Returns the subject for an object that is already stored, outside any request.
     pub fn stored(workload: &'a Workload, submitted: Time) -> Self {
         Self {
             workload,
@@ -45,21 +48,31 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// Which form of the workload a context describes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WorkloadView {
+    /// The workload exactly as it was given.
+    Unchanged,
+    /// The workload as the mutation would leave it. The mutation itself uses this view. So do
+    /// policies in Warn and Audit mode, which change nothing but must report only what Enforce
+    /// would refuse.
+    Mutated,
+}
+
 pub struct EvalContext<'a> {
     pub snapshot: &'a Snapshot,
     pub workload: &'a Workload,
-    /// What an update replaces.
+    /// The stored object that an update replaces.
     pub old: Option<&'a Workload>,
     pub submitter: Option<&'a str>,
-    /// Sound policies, highest priority first.
+    /// The valid policies that match the workload, in order of precedence.
     pub policies: Vec<&'a Policy>,
     pub exceptions: Vec<&'a Exception>,
     pub namespace: Lookup<'a, Namespace>,
-    /// Whether Kueue has had its chance to keep the workload back.
+    /// Whether Kueue has already seen the workload, and so would have suspended or gated it.
     pub is_after_kueue: bool,
-    /// Whether to judge the workload as the mutation would leave it. Warn and Audit change
-    /// nothing, yet must report only what Enforce would refuse.
-    pub as_if_mutated: bool,
+    pub view: WorkloadView,
+    /// The LocalQueue that the workload goes to, in this view.
     pub queue: Option<&'a str>,
     pub route: Route<'a>,
 }
@@ -69,7 +82,7 @@ impl<'a> EvalContext<'a> {
         snapshot: &'a Snapshot,
         policies: Vec<&'a Policy>,
         subject: Subject<'a>,
-        as_if_mutated: bool,
+        view: WorkloadView,
     ) -> Self {
         let Subject { workload, old, submitter, offers, submitted, is_after_kueue } = subject;
         let exceptions =
@@ -83,11 +96,11 @@ impl<'a> EvalContext<'a> {
             exceptions: exceptions.map(|exception| &**exception).collect(),
             namespace: snapshot.facts.namespaces.get(&workload.namespace),
             is_after_kueue,
-            as_if_mutated,
+            view,
             queue: workload.queue(),
             route: Route::Unqueued,
         };
-        if as_if_mutated || workload.queueing.is_deferred {
+        if view == WorkloadView::Mutated || workload.queueing.is_deferred {
             context.queue = context.choose_queue();
         }
         context.route = match offers {
@@ -97,12 +110,14 @@ impl<'a> EvalContext<'a> {
         context
     }
 
+    /// Returns whether the AdmissionCheck is evaluating, rather than the webhook or a command.
     pub fn is_at_check(&self) -> bool {
         matches!(self.route, Route::Offered(_))
     }
 
-    pub fn waiver(&self, code: Code, about: Option<&str>) -> Option<&'a Exception> {
-        self.exceptions.iter().copied().find(|exception| exception.waives(code, about))
+    /// Returns the exception that waives `code` for this value or, given None, for every value.
+    pub fn exception_for(&self, code: Code, value: Option<&str>) -> Option<&'a Exception> {
+        self.exceptions.iter().copied().find(|exception| exception.waives(code, value))
     }
 
     /// Returns whether `policy` lets pods with this placement have the flavor.
@@ -126,7 +141,12 @@ impl<'a> EvalContext<'a> {
         self.policies.first().map_or("team", |policy| policy.team_key())
     }
 
-    /// The labels that a Namespace binds and pod templates inherit, each once.
+    pub fn team(&self) -> Option<&'a str> {
+        self.label(self.team_key())
+    }
+
+    /// Returns the keys of the required labels and the team label, each once. The Namespace's value
+    /// for these labels takes precedence, and pod templates inherit them.
     pub fn billing_keys(&self) -> Vec<&'a str> {
         let required = self.policies.iter().flat_map(|policy| policy.required_labels());
         let mut keys: Vec<&str> = required.map(String::as_str).chain([self.team_key()]).collect();
@@ -135,21 +155,22 @@ impl<'a> EvalContext<'a> {
         keys
     }
 
-    /// The Namespace's value for a required or team label.
-    pub fn bound(&self, key: &str) -> Option<&'a str> {
+    /// Returns the Namespace's value for `key`, if `key` is a required label or the team label.
+    pub fn namespace_label(&self, key: &str) -> Option<&'a str> {
         let value = labels::value(&self.namespace.as_ref().ok().copied()??.labels, key)?;
         let requires = |policy: &&Policy| policy.required_labels().iter().any(|k| k == key);
         (key == self.team_key() || self.policies.iter().any(requires)).then_some(value)
     }
 
+    /// Returns a label's effective value: the Namespace's if that applies, or else the workload's.
     pub fn label(&self, key: &str) -> Option<&'a str> {
-        self.bound(key).or_else(|| self.workload.label(key))
+        self.namespace_label(key).or_else(|| self.workload.label(key))
     }
 
     pub fn consumer(&self) -> Consumer {
         Consumer {
             namespace: self.workload.namespace.clone(),
-            team: self.label(self.team_key()).map(str::to_owned),
+            team: self.team().map(str::to_owned),
             user: self.submitter.map(str::to_owned),
         }
     }
@@ -160,17 +181,18 @@ impl<'a> EvalContext<'a> {
         Account { consumer: self.consumer(), labels: labels.collect() }
     }
 
-    /// Whether a budget that can hold work covers the workload, on some flavor at least.
+    /// Returns whether an enforced budget covers the workload, on at least one flavor.
     pub fn is_budgeted(&self) -> bool {
         self.workload.is_accelerated()
             && !self.snapshot.budgets().is_empty()
             && self.snapshot.budgets_for(&self.account()).any(|budget| budget.is_enforced())
     }
 
-    /// Whether one of the policy's caps covers the workload.
+    /// Returns whether one of the policy's caps covers the workload.
     pub fn is_capped_by(&self, policy: &Policy) -> bool {
         let covers = |scope: &Scope| {
-            let user = self.submitter.filter(|_| *scope == Scope::User);
+            // Only the user cap can exempt anyone, so the other scopes need no name.
+            let user = if *scope == Scope::User { self.submitter } else { None };
             scope.entry_for(policy, user) != QuotaEntry::Unlimited
         };
         self.workload.is_accelerated() && Scope::ALL.iter().any(covers)
@@ -194,14 +216,15 @@ impl<'a> EvalContext<'a> {
 
     fn keeps_own_queue(&self) -> bool {
         self.workload.queueing.is_queued_by_another
-            || self.waiver(Code::MissingQueue, None).is_some()
+            || self.exception_for(Code::MissingQueue, None).is_some()
     }
 
-    /// Returns the queue that the policies give the workload, if it names none or they override it.
+    /// Returns the queue that the policies give the workload, if the workload names no queue or
+    /// the policies override the one that it names.
     pub fn policy_queue(&self) -> Option<&'a str> {
         let (name, overrides) = self.policies.iter().find_map(|policy| {
             let queue = policy.spec.queue.as_ref()?;
-            let rule = queue.rules.iter().flatten().find(|rule| self.fits(rule));
+            let rule = queue.rules.iter().flatten().find(|rule| self.matches_queue_rule(rule));
             let name = rule.map(|rule| &rule.queue).or(queue.default.as_ref())?;
             Some((name.as_str(), queue.overrides == Some(true)))
         })?;
@@ -209,16 +232,17 @@ impl<'a> EvalContext<'a> {
         applies.then_some(name)
     }
 
-    /// Kueue would pick a LocalQueue named `default` after us, too late for steering or a gate.
+    /// Returns `default` if the namespace has a LocalQueue of that name. Kueue would pick that
+    /// queue itself, but only after our webhook, which is too late for steering or a gate.
     fn namespace_default_queue(&self) -> Option<&'a str> {
         let key = [&self.workload.namespace, "/default"].concat();
         self.snapshot.facts.local_queues.get(&key).ok().flatten().map(|_| "default")
     }
 
-    fn fits(&self, rule: &QueueRule) -> bool {
+    fn matches_queue_rule(&self, rule: &QueueRule) -> bool {
         let kind = self.workload.kind.as_str();
         let is_kind = |name: &String| name == kind || kind.replace("Cron", "") == *name;
-        rule.min_gpus.is_none_or(|least| self.workload.gpus_per_group() >= Gpus::whole(least))
+        rule.min_gpus.is_none_or(|min_gpus| self.workload.gpus_per_group() >= Gpus::whole(min_gpus))
             && rule.kinds.as_ref().is_none_or(|kinds| kinds.is_empty() || kinds.iter().any(is_kind))
             && rule.labels.iter().flatten().all(|(key, value)| self.label(key) == Some(value))
     }

@@ -1,12 +1,13 @@
 //! What a workload would use, for how long, and on whose account.
 
 use super::budget::ROLLING_RESERVATION;
-use super::context::{EvalContext, Subject};
+use super::compile::Policy;
+use super::context::{EvalContext, Subject, WorkloadView};
 use super::pricing::{self, Estimate};
 use super::snapshot::Snapshot;
 use crate::model::account::{Account, Allocation, total_gpus};
 use crate::model::duration::Seconds;
-use crate::model::facts::Flavor;
+use crate::model::facts::{Flavor, MissingFact};
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::placement::Placement;
@@ -18,7 +19,7 @@ use crate::model::workload::Workload;
 pub struct Demand {
     pub account: Account,
     pub estimate: Estimate,
-    /// None for a service, and for a job that states none where there is no default.
+    /// The job's run time. None for a service, and for a job with no stated or default run time.
     pub run_time: Option<Seconds>,
     /// Whether an enforcing policy says that the job is stopped at its run time.
     pub is_run_time_enforced: bool,
@@ -26,7 +27,9 @@ pub struct Demand {
 
 impl Demand {
     pub(super) fn of(snapshot: &Snapshot, subject: Subject<'_>) -> Self {
-        let context = billing_context(snapshot, subject, subject.workload.is_accelerated());
+        let workload = subject.workload;
+        let matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
+        let context = billing_context(snapshot, subject, matching);
         let mut enforcing = context.policies.iter().filter(|policy| policy.enforces());
         Self {
             account: context.account(),
@@ -62,8 +65,10 @@ impl FlavorTerms {
     /// Returns the terms that such a job would get if it were submitted to `namespace` now.
     pub fn of(snapshot: &Snapshot, namespace: &str, flavor: &Flavor, now: Time) -> Self {
         let job = Workload { namespace: namespace.to_owned(), ..Workload::default() };
-        let context = billing_context(snapshot, Subject::stored(&job, now), true);
-        // The webhook steers pods to the allowed models, which opens a flavor that has no known model.
+        // The empty job stands for one with GPUs, so the policies for accelerated workloads apply.
+        let matching = snapshot.matching(namespace, true);
+        let context = billing_context(snapshot, Subject::stored(&job, now), matching);
+        // A flavor with no known model is usable by pods that select a model, so assume such pods.
         let model_labels = snapshot.settings.accelerators.model_labels();
         let selector = model_labels.take(1).map(|key| (key.to_owned(), String::new())).collect();
         Self {
@@ -73,16 +78,15 @@ impl FlavorTerms {
     }
 }
 
-/// Use is recorded in every mode, so policies in Warn and Audit mode count here too. They come after
-/// the enforcing ones.
+/// Returns the context that decides the account and the prices. Usage is recorded in every mode, so
+/// policies in Warn and Audit mode count here too, after the enforcing ones.
 fn billing_context<'a>(
     snapshot: &'a Snapshot,
     subject: Subject<'a>,
-    is_accelerated: bool,
+    matching: impl Iterator<Item = (&'a Policy, Option<MissingFact>)>,
 ) -> EvalContext<'a> {
-    let matching = snapshot.matching(&subject.workload.namespace, is_accelerated);
-    let valid = matching.filter(|(policy, need)| need.is_none() && policy.errors.is_empty());
+    let valid = matching.filter(|(policy, need)| need.is_none() && policy.is_valid());
     let mut policies: Vec<_> = valid.map(|(policy, _)| policy).collect();
     policies.sort_by_key(|policy| !policy.enforces());
-    EvalContext::new(snapshot, policies, subject, false)
+    EvalContext::new(snapshot, policies, subject, WorkloadView::Unchanged)
 }

@@ -1,4 +1,4 @@
-//! GPUPolicyException: some findings waived, for some workloads, until a set time.
+//! A GPUPolicyException waives some findings, for some workloads, until a set time.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -20,21 +20,22 @@ pub const KIND: &str = "GPUPolicyException";
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExceptionSpec {
-    /// The namespaces whose workloads it is for.
+    /// The namespaces whose workloads the exception applies to.
     #[schemars(length(min = 1))]
     pub namespaces: Vec<String>,
-    /// Only workloads with these labels, on the object or on every pod template.
+    /// Limits the exception to workloads with these labels, on the object or on every pod template.
     pub selector: Option<Selector>,
-    /// The findings to waive. Those of a cap, a budget or failing closed cannot be.
-    #[schemars(schema_with = "waivable")]
+    /// The finding codes to waive. The codes for caps, budgets, cost, malformed policies and
+    /// undecidable workloads cannot be waived.
+    #[schemars(schema_with = "waivable_codes_schema")]
     pub codes: Vec<Code>,
     /// Waive only these registries, flavors, models, label keys or queues.
     pub values: Option<Vec<String>>,
-    /// Why it was granted.
+    /// Why the exception was granted.
     #[schemars(length(min = 1))]
-    #[expect(dead_code, reason = "it is for whoever reads the exception")]
+    #[expect(dead_code, reason = "the field is only for people who read the exception")]
     pub reason: String,
-    /// When it ends, such as 2027-01-04T08:00:00Z. Work that it let in runs on.
+    /// When the exception ends, such as 2027-01-04T08:00:00Z. Work that it allowed keeps running.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub expires: Time,
 }
@@ -58,7 +59,7 @@ const WAIVABLE: [Code; 16] = [
     Code::OverGpuHours,
 ];
 
-fn waivable(_: &mut SchemaGenerator) -> Schema {
+fn waivable_codes_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "array", "minItems": 1, "items": {"type": "string", "enum": WAIVABLE}})
 }
 
@@ -67,37 +68,43 @@ pub struct Exception {
     pub name: String,
     pub source: Value,
     pub spec: ExceptionSpec,
-    /// An exception with mistakes waives nothing.
+    /// The validation errors. An exception with errors waives nothing.
     pub errors: Vec<Malformed>,
 }
 
 impl Exception {
     pub fn compile(name: &str, source: &Value) -> Self {
-        let mut found = ValidationErrors::default();
-        let spec: ExceptionSpec = decode(source, FieldPath::of("spec"))
-            .map_err(|bad| found.0.push(bad))
-            .unwrap_or_default();
+        let mut errors = ValidationErrors::default();
+        let spec = match decode(source, FieldPath::of("spec")) {
+            Ok(spec) => spec,
+            Err(error) => {
+                errors.0.push(error);
+                ExceptionSpec::default()
+            }
+        };
         for (index, namespace) in spec.namespaces.iter().enumerate() {
-            found.name(in_spec("namespaces").key(index), namespace);
+            errors.check_object_name(in_spec("namespaces").key(index), namespace);
         }
         for (index, code) in
             spec.codes.iter().enumerate().filter(|(_, code)| !WAIVABLE.contains(code))
         {
-            found.add(in_spec("codes").key(index), format!("is {code}, which cannot be waived"));
+            errors.add(in_spec("codes").key(index), format!("is {code}, which cannot be waived"));
         }
         let only_images = !spec.codes.is_empty() && spec.codes.iter().copied().all(is_about_images);
-        for (index, value) in spec.values.iter().flatten().enumerate().filter(|_| only_images) {
-            if let Err(cause) = Registry::parse(value) {
-                found.add(
-                    in_spec("values").key(index),
-                    format!("{} is not a registry: {cause}", quoted(value)),
-                );
+        if only_images {
+            for (index, value) in spec.values.iter().flatten().enumerate() {
+                if let Err(cause) = Registry::parse(value) {
+                    errors.add(
+                        in_spec("values").key(index),
+                        format!("{} is not a registry: {cause}", quoted(value)),
+                    );
+                }
             }
         }
-        Self { name: name.to_owned(), source: source.clone(), spec, errors: found.0 }
+        Self { name: name.to_owned(), source: source.clone(), spec, errors: errors.0 }
     }
 
-    /// Whether it is for this workload, as one that was submitted at this time.
+    /// Returns whether the exception applies to a workload that was submitted at this time.
     pub fn covers(&self, workload: &Workload, submitted: Time) -> bool {
         self.errors.is_empty()
             && submitted < self.spec.expires
@@ -109,10 +116,11 @@ impl Exception {
                 .is_none_or(|selector| selector.matches(|key| workload.label(key)))
     }
 
-    /// Whether it waives a finding about this image, flavor, model, queue, `key` or `key=value`, or
-    /// about nothing in particular.
+    /// Returns whether the exception waives `code` for `about`, which is an image, a flavor, a
+    /// model, a queue, a label `key` or `key=value`. Only an exception without `values` waives
+    /// None.
     pub fn waives(&self, code: Code, about: Option<&str>) -> bool {
-        let names = |value: &String| match about {
+        let is_match = |value: &String| match about {
             Some(image) if is_about_images(code) => Registry::parse(value)
                 .ok()
                 .zip(Image::parse(image).ok())
@@ -124,7 +132,7 @@ impl Exception {
             None => false,
         };
         let values = self.spec.values.as_deref().unwrap_or_default();
-        self.spec.codes.contains(&code) && (values.is_empty() || values.iter().any(names))
+        self.spec.codes.contains(&code) && (values.is_empty() || values.iter().any(is_match))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the engine says, and how it reads.
+//! The findings and the verdict that the engine returns, and the text that users see for them.
 
 use std::collections::HashSet;
 use std::fmt::{self, Write};
@@ -10,10 +10,10 @@ use crate::model::facts::MissingFact;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, joined, printable, quoted};
 
-/// Starts a finding's `policy` where it is a budget that speaks.
+/// The prefix of a finding's `policy` when the finding comes from a budget.
 pub const BUDGET_PREFIX: &str = "gpubudget/";
 
-/// These names are API: scripts and dashboards match on them.
+/// The kind of a finding. These names are API: scripts and dashboards match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
@@ -65,28 +65,28 @@ pub struct Finding {
     pub code: Code,
     pub action: Action,
     pub policy: String,
-    #[serde(serialize_with = "dotted")]
+    #[serde(serialize_with = "serialize_dotted")]
     pub field: FieldPath,
     /// A sentence that starts with the field.
     pub message: String,
     pub fix: String,
-    /// The GPUPolicyException that waives it.
+    /// The GPUPolicyException that waives the finding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<String>,
 }
 
-fn dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
+fn serialize_dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(field)
 }
 
 impl Finding {
-    /// On one line, as a warning must be.
+    /// Returns the finding on one line, as an admission warning must be.
     pub fn line(&self) -> String {
         let Self { code, message, fix, .. } = self;
         printable(&format!("{code}: {message} {fix} (GPU {})", self.authority()))
     }
 
-    /// `policy "default"` or `budget "vision"`.
+    /// Returns where the finding comes from, such as `policy "default"` or `budget "vision"`.
     pub fn authority(&self) -> String {
         match self.policy.strip_prefix(BUDGET_PREFIX) {
             Some(budget) => format!("budget {}", quoted(budget)),
@@ -94,16 +94,18 @@ impl Finding {
         }
     }
 
-    /// The message and the fix, with a long field path on a line of its own.
+    /// Returns the message and the fix, with a long field path on a line of its own.
     pub fn lines(&self) -> Vec<String> {
         let field = self.field.to_string();
-        let rest = self.message.strip_prefix(&field).filter(|_| field.len() > 36);
-        let message = rest.map_or(vec![&*self.message], |rest| vec![&field, rest.trim_start()]);
+        let message = match self.message.strip_prefix(&field) {
+            Some(rest) if field.len() > 36 => vec![&field, rest.trim_start()],
+            _ => vec![&*self.message],
+        };
         message.into_iter().chain([&*self.fix]).map(printable).collect()
     }
 }
 
-/// A rule that was not applied, for want of a fact.
+/// A rule that was not applied, because a fact is missing.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Skipped {
     pub policy: String,
@@ -147,7 +149,7 @@ impl Verdict {
         self.findings.iter().filter(move |finding| finding.action == action)
     }
 
-    /// The exceptions that were used, each once.
+    /// Returns the names of the exceptions that were used, each once.
     pub fn exceptions(&self) -> Vec<&str> {
         let mut names: Vec<&str> =
             self.findings.iter().filter_map(|f| f.exception.as_deref()).collect();
@@ -160,14 +162,15 @@ impl Verdict {
         self.with_action(Action::Deny).next().is_none()
     }
 
-    /// Every reason and its fix, for `subject` such as "Job ml/train".
+    /// Returns the refusal message, with each reason and its fix. `subject` names the object, as in
+    /// "Job ml/train".
     pub fn refusal(&self, subject: &str, decision: &str) -> String {
-        /// More than anyone reads, and little enough for an Event or a terminal.
-        const MAX: usize = 25;
+        /// This many reasons are more than anyone reads, and still fit an Event or a terminal.
+        const MAX_REASONS: usize = 25;
         let mut policies: Vec<String> =
             self.with_action(Action::Deny).map(Finding::authority).collect();
         policies.dedup();
-        // What several policies find is one thing to mend.
+        // A problem that several policies find is listed once, because one change fixes it.
         let denials = grouped(self.with_action(Action::Deny).map(|f| ((&f.message, &f.fix), f)));
         let mut text = format!(
             "{} breaks GPU {} in {}:",
@@ -175,16 +178,17 @@ impl Verdict {
             joined(&policies, "and"),
             counted(denials.len(), "way")
         );
-        for (number, (_, alike)) in (1..).zip(denials.iter().take(MAX)) {
-            let Some(finding) = alike.first() else { continue };
+        for (number, (_, duplicates)) in (1..).zip(denials.iter().take(MAX_REASONS)) {
+            let Some(finding) = duplicates.first() else { continue };
             let _ =
                 write!(text, "\n  {number}. {}: {}", finding.code, finding.lines().join("\n     "));
-            if alike.len() < policies.len() {
-                let _ = write!(text, " ({})", joined(alike.iter().map(|f| f.authority()), "and"));
+            if duplicates.len() < policies.len() {
+                let _ =
+                    write!(text, " ({})", joined(duplicates.iter().map(|f| f.authority()), "and"));
             }
         }
-        if denials.len() > MAX {
-            let _ = write!(text, "\n  … and {} more.", denials.len() - MAX);
+        if denials.len() > MAX_REASONS {
+            let _ = write!(text, "\n  … and {} more.", denials.len() - MAX_REASONS);
         }
         match self.help.as_slice() {
             [] => format!("{text}\n  (decision {decision})"),

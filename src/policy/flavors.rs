@@ -15,7 +15,7 @@ use crate::model::placement::Placement;
 #[derive(Clone, Copy, Debug)]
 pub enum FlavorAccess<'a> {
     Allowed,
-    /// The policy forbids the flavor, and this exception opens it.
+    /// The policy forbids the flavor, but this exception allows it.
     Waived(Code, &'a Exception),
     Forbidden(Code),
 }
@@ -51,12 +51,12 @@ impl<'a> FlavorRules<'_, 'a> {
     ) -> FlavorAccess<'a> {
         let breaks_name = !policy.flavors().is_empty() && !policy.flavors().contains(&flavor.name);
         // A flavor with no known model could hold any, so the pods must name the model themselves.
-        // The hardware rule judges the models that they name.
-        let breaks_model = !policy.models().is_empty()
-            && !match model_of(flavor, self.catalogue) {
-                Some(model) => allows_model(policy, model),
-                None => pins_model(placement, self.catalogue),
-            };
+        // The hardware rule checks the models that they name.
+        let is_model_allowed = || match model_of(flavor, self.catalogue) {
+            Some(model) => allows_model(policy, model),
+            None => pins_model(placement, self.catalogue),
+        };
+        let breaks_model = !policy.models().is_empty() && !is_model_allowed();
 
         let mut access = FlavorAccess::Allowed;
         for (is_broken, code) in
@@ -65,7 +65,7 @@ impl<'a> FlavorRules<'_, 'a> {
             if !is_broken {
                 continue;
             }
-            let Some(exception) = self.waiver(code, flavor) else {
+            let Some(exception) = self.exception_for(code, flavor) else {
                 return FlavorAccess::Forbidden(code);
             };
             if let FlavorAccess::Allowed = access {
@@ -76,9 +76,9 @@ impl<'a> FlavorRules<'_, 'a> {
     }
 
     /// Returns the exception that waives `code` for this flavor, by its name or else by its model.
-    fn waiver(self, code: Code, flavor: &Flavor) -> Option<&'a Exception> {
-        let naming = |value| self.exceptions.iter().copied().find(|e| e.waives(code, value));
-        naming(Some(&flavor.name)).or_else(|| naming(model_of(flavor, self.catalogue)))
+    fn exception_for(self, code: Code, flavor: &Flavor) -> Option<&'a Exception> {
+        let for_value = |value| self.exceptions.iter().copied().find(|e| e.waives(code, value));
+        for_value(Some(&flavor.name)).or_else(|| for_value(model_of(flavor, self.catalogue)))
     }
 }
 
@@ -89,7 +89,8 @@ pub fn model_of<'a>(flavor: &'a Flavor, catalogue: &Catalogue) -> Option<&'a str
     })
 }
 
-/// Ignores case, because vendors and clouds write one model differently: `NVIDIA-L4`, `nvidia-l4`.
+/// Returns whether the policy lists the model. Case is ignored, because vendors and clouds write
+/// one model differently: `NVIDIA-L4`, `nvidia-l4`.
 pub fn allows_model(policy: &Policy, model: &str) -> bool {
     policy.models().iter().any(|allowed| allowed.eq_ignore_ascii_case(model))
 }
@@ -98,7 +99,8 @@ pub fn allows_model(policy: &Policy, model: &str) -> bool {
 fn pins_model(placement: &Placement, catalogue: &Catalogue) -> bool {
     let is_model = |key: &str| catalogue.model_labels().any(|label| label == key);
     let pins = |term: &Vec<Requirement>| {
-        term.iter().any(|wanted| wanted.operator == Operator::In && is_model(&wanted.key))
+        term.iter()
+            .any(|requirement| requirement.operator == Operator::In && is_model(&requirement.key))
     };
     placement.selector.keys().any(|key| is_model(key))
         || (!placement.terms.is_empty() && placement.terms.iter().all(pins))

@@ -1,4 +1,4 @@
-//! The policies that may match a namespace, found without trying every selector.
+//! Finds the policies that may match a namespace, without trying every selector.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,18 +7,19 @@ use super::compile::Policy;
 use crate::model::keys;
 use crate::model::labels::{Labels, Operator};
 
-/// Holds places in the list of policies.
+/// An index of positions in the snapshot's list of policies.
 #[derive(Debug, Default)]
 pub struct PolicyIndex {
-    /// By the key and the value of one label that the selector insists on.
+    /// The policies whose selector requires a label, by the key and the value of one such label.
     by_label: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
-    others: Vec<usize>,
+    /// The policies that require no label value, and so are candidates for every namespace.
+    unindexed: Vec<usize>,
 }
 
 impl PolicyIndex {
     pub fn of(policies: &[Arc<Policy>]) -> Self {
         let mut index = Self::default();
-        for (place, policy) in policies.iter().enumerate() {
+        for (position, policy) in policies.iter().enumerate() {
             let selector = policy.spec.scope.namespace_selector.iter();
             let exact = selector
                 .clone()
@@ -26,30 +27,32 @@ impl PolicyIndex {
                 .map(|(key, value)| (key, std::slice::from_ref(value)));
             let listed = selector
                 .flat_map(|s| &s.match_expressions)
-                .filter(|wanted| wanted.operator == Operator::In);
+                .filter(|requirement| requirement.operator == Operator::In);
             let Some((key, values)) = exact
-                .chain(listed.map(|wanted| (&wanted.key, &*wanted.values)))
+                .chain(listed.map(|requirement| (&requirement.key, &*requirement.values)))
                 .find(|(_, values)| !values.is_empty())
             else {
-                index.others.push(place);
+                index.unindexed.push(position);
                 continue;
             };
             let by_value = index.by_label.entry(key.clone()).or_default();
-            values.iter().for_each(|value| by_value.entry(value.clone()).or_default().push(place));
+            for value in values {
+                by_value.entry(value.clone()).or_default().push(position);
+            }
         }
         index
     }
 
-    /// In order.
-    pub fn places(&self, namespace: &str, labels: Option<&Labels>) -> Vec<usize> {
+    /// Returns the positions of the policies that may match the namespace, in ascending order.
+    pub fn candidates(&self, namespace: &str, labels: Option<&Labels>) -> Vec<usize> {
         let labels =
             labels.into_iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
-        let found = labels
+        let indexed = labels
             .chain([(keys::NAMESPACE_NAME, namespace)])
             .filter_map(|(key, value)| self.by_label.get(key)?.get(value));
-        let mut places: Vec<usize> = found.flatten().chain(&self.others).copied().collect();
-        places.sort_unstable();
-        places.dedup();
-        places
+        let mut positions: Vec<usize> = indexed.flatten().chain(&self.unindexed).copied().collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions
     }
 }

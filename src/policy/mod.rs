@@ -1,11 +1,19 @@
-//! The engine: policies and facts in, findings and a patch out.
+//! Applies the policies to a workload: policies and facts go in, findings and a patch come out.
 //!
-//! Pure. A fact that it lacks is not fetched here but returned as a [`MissingFact`], which the webhook
-//! reads live and `check` reports as skipped.
+//! Nothing here does I/O. A fact that the snapshot lacks is returned as a [`MissingFact`]. The
+//! webhook then reads the fact from the cluster, and `gpugate check` reports the rule as skipped.
+//!
+//! Where to start:
+//!
+//! - [`spec`], [`budget`] and [`exception`] define the custom resources. [`compile`] turns a
+//!   policy's spec into a validated [`compile::Policy`].
+//! - [`snapshot`] holds the compiled resources together with the cluster's facts.
+//! - [`engine`] has the entry points for the webhook and the commands, and [`assess`] has those for
+//!   the AdmissionCheck. Both return a [`finding::Verdict`].
+//! - `rules/mod.rs` lists the rules, and explains how to add one.
 //!
 //! [`MissingFact`]: crate::model::facts::MissingFact
 
-mod added;
 pub mod assess;
 pub mod budget;
 pub mod caps;
@@ -18,8 +26,6 @@ pub mod finding;
 pub mod flavors;
 mod grouping;
 mod index;
-mod mutate;
-mod patch;
 pub mod pod_group;
 pub mod pricing;
 pub mod route;

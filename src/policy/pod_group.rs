@@ -1,9 +1,9 @@
-//! A Kueue pod group as one job.
+//! Treats a Kueue pod group as one job.
 //!
 //! The webhook sees the members one at a time, and never sees those without an accelerator. Kueue
 //! deletes a running group whose members differ in their time limit, and queues none whose members
-//! differ in their queue. So the webhook sets neither on a member, and the leader keeps the group
-//! to its run time.
+//! differ in their queue. So the webhook sets neither on a member, and the leader enforces the
+//! group's run time.
 
 use super::run_time::RunTime;
 use crate::model::keys;
@@ -11,7 +11,7 @@ use crate::model::workload::Workload;
 
 /// Returns the pod that stands for the group, with the longest run time that any member states.
 ///
-/// It is a member with an accelerator if there is one, since only those have been through the
+/// That pod is a member with an accelerator if there is one, since only those have been through the
 /// webhook, which completes the labels and records the submitter.
 pub fn representative(members: &[Workload]) -> Option<Workload> {
     let mut chosen = members.iter().find(|pod| pod.is_accelerated()).or(members.first())?.clone();

@@ -15,18 +15,19 @@ use crate::model::money::Money;
 /// One Kueue Workload's GPUs with their prices.
 #[derive(Clone, Debug, Default)]
 pub struct Estimate {
-    /// Where Kueue has yet to choose among flavors, the allocation has the lowest of their prices.
+    /// The GPUs by flavor and price. If Kueue has yet to choose among flavors, the allocation has
+    /// the lowest of their prices.
     pub allocations: Vec<Allocation>,
-    /// What one second would come to at the highest prices that the workload could get.
+    /// The usage per second at the highest prices that the workload could get.
     pub highest_rate: Amount,
     /// Whether the workload's flavors are known. If not, the price is only a policy's default.
     pub has_flavors: bool,
-    /// The flavors of any GPUs that could get no flavor with a valid price.
+    /// The candidate flavors of each resource for which no candidate has a valid price.
     pub unpriced_flavors: Vec<String>,
 }
 
 impl Estimate {
-    /// Returns what one second would come to at the lowest prices that the workload could get.
+    /// Returns the usage per second at the lowest prices that the workload could get.
     pub fn lowest_rate(&self) -> Amount {
         self.allocations.iter().map(Allocation::rate).sum()
     }
@@ -45,7 +46,8 @@ impl Estimate {
 
 /// Returns the flavor's price for one GPU-hour under `policies`, which are in order of precedence.
 ///
-/// A price that cannot be read is no price, because the default could be far below the one meant.
+/// Returns None if the flavor's annotation cannot be parsed, because the default price could be far
+/// below the intended one.
 pub fn price(flavor: &Flavor, policies: &[&Policy]) -> Option<Money> {
     match flavor.annotations.get(keys::GPU_HOUR_PRICE) {
         Some(written) => Money::parse(written),
@@ -95,7 +97,8 @@ pub(super) fn estimate(context: &EvalContext<'_>, as_if_enforced: Option<&Policy
     estimate
 }
 
-/// Returns the flavors that the pods may have, or all that Kueue could assign if they may have none.
+/// Returns the flavors that the pods may have, or all that Kueue could assign if they may have
+/// none.
 fn candidate_flavors<'a>(
     context: &EvalContext<'_>,
     supply: &ResourceSupply<'a>,

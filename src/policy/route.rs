@@ -1,4 +1,5 @@
-//! From a queue's name to the flavors that could supply a workload's accelerators.
+//! Follows a LocalQueue to its ClusterQueue, and on to the flavors that could supply a workload's
+//! accelerators.
 
 use super::snapshot::{FactSource, Snapshot};
 use crate::model::facts::{ClusterQueue, Facts, Flavor, MissingFact};
@@ -8,22 +9,27 @@ use crate::model::workload::Workload;
 
 #[derive(Debug)]
 pub enum Route<'a> {
+    /// The workload has no queue.
     Unqueued,
+    /// The route cannot be followed without this fact.
     Unknown(MissingFact),
     NoLocalQueue,
     NoClusterQueue(&'a str),
+    /// The workload goes to this ClusterQueue.
     Through {
         name: &'a str,
         queue: &'a ClusterQueue,
         supplies: Vec<ResourceSupply<'a>>,
     },
-    /// At the check, where the queue is behind it and the flavors are given.
+    /// The AdmissionCheck gave the flavors. The workload is queued already, so its queue is not
+    /// looked up.
     Offered(Vec<ResourceSupply<'a>>),
 }
 
 /// The flavors for one resource of one pod set: the one assigned, or those that could be.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FlavorOffer {
+    /// The pod set's index in the workload.
     pub set: usize,
     pub resource: String,
     pub flavors: Vec<Flavor>,
@@ -32,15 +38,15 @@ pub struct FlavorOffer {
 /// One pod set's accelerators of one resource name, and where they could come from.
 #[derive(Debug)]
 pub struct ResourceSupply<'a> {
-    /// The pod set's place in the workload.
-    pub index: usize,
+    /// The pod set's index in the workload.
+    pub set_index: usize,
     pub set: &'a PodSet,
     pub resource: &'a str,
-    /// Over all pods of the set.
+    /// The total over all pods of the set.
     pub gpus: Gpus,
     /// The queue's flavors for this resource.
     pub offered: Vec<&'a Flavor>,
-    /// Those that Kueue could assign, given the pods' selectors and tolerations.
+    /// The offered flavors that Kueue could assign, given the pods' selectors and tolerations.
     pub eligible: Vec<&'a Flavor>,
 }
 
@@ -57,7 +63,7 @@ impl<'a> Route<'a> {
             let gpus = set.accelerators.get(&offer.resource)?.times(set.count).unwrap_or(set.gpus);
             let flavors: Vec<&Flavor> = offer.flavors.iter().collect();
             Some(ResourceSupply {
-                index: offer.set,
+                set_index: offer.set,
                 set,
                 resource: &offer.resource,
                 gpus,
@@ -75,7 +81,8 @@ impl<'a> Route<'a> {
     ) -> Result<Self, MissingFact> {
         let facts = &snapshot.facts;
         let local = match facts.local_queues.get(&[&workload.namespace, "/", queue].concat()) {
-            // Files that give one of a namespace's queues are taken to give them all.
+            // If the files have any LocalQueue of this namespace, assume that they have all of
+            // them.
             Err(_)
                 if snapshot.source != FactSource::Cluster
                     && !facts.queues_in(&workload.namespace).is_empty() =>
@@ -94,18 +101,23 @@ impl<'a> Route<'a> {
             for (resource, per_pod) in &set.accelerators {
                 let covered = queue.groups.iter().flat_map(|group| &group.resources);
                 let names = snapshot.settings.accelerators.queued_name(resource, covered);
-                let group = queue
-                    .groups
-                    .iter()
-                    .find(|group| names.iter().all(|name| group.resources.contains(name)));
-                let group = group.filter(|_| !names.is_empty());
+                let group = queue.groups.iter().find(|group| {
+                    !names.is_empty() && names.iter().all(|name| group.resources.contains(name))
+                });
                 let mut offered = Vec::new();
                 for flavor in group.iter().flat_map(|group| &group.flavors) {
                     offered.extend(facts.flavors.get(flavor)?);
                 }
                 let eligible = offered.iter().copied().filter(|f| set.placement.suits(f)).collect();
                 let gpus = per_pod.times(set.count).unwrap_or(set.gpus);
-                supplies.push(ResourceSupply { index, set, resource, gpus, offered, eligible });
+                supplies.push(ResourceSupply {
+                    set_index: index,
+                    set,
+                    resource,
+                    gpus,
+                    offered,
+                    eligible,
+                });
             }
         }
         Ok(Self::Through { name, queue, supplies })
@@ -122,23 +134,28 @@ impl<'a> Route<'a> {
     pub fn supplies_of(&self, index: usize) -> &[ResourceSupply<'a>] {
         // The supplies are in the order of their pod sets.
         let all = self.supplies();
-        let start = all.partition_point(|supply| supply.index < index);
-        let end = all.partition_point(|supply| supply.index <= index);
+        let start = all.partition_point(|supply| supply.set_index < index);
+        let end = all.partition_point(|supply| supply.set_index <= index);
         all.get(start..end).unwrap_or_default()
     }
 
-    /// Whether Kueue would ask our check, whichever flavor it assigned.
+    /// Returns whether Kueue would ask our AdmissionCheck, whichever flavor it assigned.
     pub fn is_gated(&self, facts: &Facts) -> Result<bool, MissingFact> {
         let Self::Through { queue, supplies, .. } = self else { return Ok(false) };
         let mut flavors = supplies.iter().flat_map(|supply| &supply.eligible).peekable();
         if flavors.peek().is_none() {
             return carries_check(queue, None, facts);
         }
-        flavors.try_fold(true, |all, f| Ok(all && carries_check(queue, Some(&f.name), facts)?))
+        for flavor in flavors {
+            if !carries_check(queue, Some(&flavor.name), facts)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
-/// Whether the queue has a check of ours on this flavor or, given none, on all its flavors.
+/// Returns whether the queue has our AdmissionCheck on this flavor or, given None, on all flavors.
 pub fn carries_check(
     queue: &ClusterQueue,
     flavor: Option<&str>,
@@ -146,9 +163,10 @@ pub fn carries_check(
 ) -> Result<bool, MissingFact> {
     let mut answer = Ok(false);
     for attached in &queue.checks {
-        let on = |flavor: &str| attached.on_flavors.iter().any(|name| name == flavor);
-        let on_all = || queue.groups.iter().flat_map(|group| &group.flavors).all(|name| on(name));
-        if attached.on_flavors.is_empty() || flavor.map_or_else(on_all, on) {
+        let is_on_flavor = |flavor: &str| attached.on_flavors.iter().any(|name| name == flavor);
+        let is_on_all_flavors =
+            || queue.groups.iter().flat_map(|group| &group.flavors).all(|name| is_on_flavor(name));
+        if attached.on_flavors.is_empty() || flavor.map_or_else(is_on_all_flavors, is_on_flavor) {
             match facts.checks.get(&attached.name) {
                 Ok(Some(check)) if check.is_ours => return Ok(true),
                 Ok(_) => {}

@@ -17,22 +17,24 @@ use crate::model::path::FieldPath;
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Settings {
-    /// Kueue's own updates always pass: refusing one would stall a preemption.
+    /// Kueue's identity. Its updates are always admitted, because a refusal would stall a
+    /// preemption.
     pub kueue_username: String,
     /// Identities that submit for others, and so may name the submitter.
     pub trusted_submitters: Vec<String>,
-    /// Identities taken for the controller of any owner they name, with no access review.
+    /// Identities that are trusted to be the controller of any owner that they name, without an
+    /// access review.
     pub trusted_controllers: Vec<String>,
     #[serde(deserialize_with = "catalogue")]
     pub accelerators: Catalogue,
-    /// Moved into the catalogue as the file is read.
+    /// Extra workload kinds. [`Settings::read`] moves them into `accelerators`.
     kinds: Vec<Declaration>,
     #[serde(deserialize_with = "currency")]
     pub currency: String,
-    /// How long work that had quota waits for a malformed policy to be mended.
+    /// How long work that had quota waits for a malformed policy to be fixed.
     #[serde(deserialize_with = "duration")]
     pub policy_grace_period: Seconds,
-    /// How long the other replicas wait for a silent leader.
+    /// How long the other replicas wait for a leader that has stopped renewing its Lease.
     #[serde(deserialize_with = "duration")]
     pub lease_duration: Seconds,
     pub retention: Retention,
@@ -47,7 +49,8 @@ pub struct Certificates {
     pub lifetime: Seconds,
     #[serde(deserialize_with = "duration")]
     pub authority_lifetime: Seconds,
-    /// How long every API server is given to learn of a new CA before anything is served under it.
+    /// How long the API servers get to learn of a new CA before a certificate from that CA is
+    /// served.
     #[serde(deserialize_with = "duration")]
     pub overlap: Seconds,
 }
@@ -68,7 +71,7 @@ impl Default for Certificates {
 pub struct Retention {
     #[serde(deserialize_with = "duration")]
     pub evidence: Seconds,
-    /// Past this, the oldest evidence goes early. Usage never does.
+    /// The size above which the oldest evidence is deleted early. Usage is never deleted early.
     #[serde(rename = "evidenceMiB")]
     pub evidence_mib: u16,
     #[serde(deserialize_with = "duration")]
@@ -107,7 +110,7 @@ impl Settings {
         Ok(settings)
     }
 
-    /// All that a replayed decision depends on.
+    /// Returns the settings for replaying a decision, which depends on only these two values.
     pub fn recorded(model_labels: Vec<String>, currency: String) -> Self {
         Self {
             accelerators: Catalogue::new(BTreeMap::new(), model_labels),
@@ -128,37 +131,38 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Seconds, D::Er
     })
 }
 
-/// FOCUS takes ISO 4217 codes only.
+/// Accepts only three capital letters, because the FOCUS export requires an ISO 4217 code.
 fn currency<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let code = String::deserialize(deserializer)?;
-    match code.len() == 3 && code.bytes().all(|letter| letter.is_ascii_uppercase()) {
-        true => Ok(code),
-        false => Err(de::Error::invalid_value(de::Unexpected::Str(&code), &"a code such as EUR")),
+    if code.len() == 3 && code.bytes().all(|letter| letter.is_ascii_uppercase()) {
+        Ok(code)
+    } else {
+        Err(de::Error::invalid_value(de::Unexpected::Str(&code), &"a code such as EUR"))
     }
 }
 
 fn catalogue<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Catalogue, D::Error> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-    struct Written {
+    struct AcceleratorsConfig {
         resources: BTreeMap<String, Weight>,
         device_classes: BTreeMap<String, Weight>,
         queued_as: BTreeMap<String, String>,
         model_labels: Vec<String>,
     }
-    let written = Written::deserialize(deserializer)?;
-    let classes = written
+    let config = AcceleratorsConfig::deserialize(deserializer)?;
+    let classes = config
         .device_classes
         .into_iter()
         .map(|(class, weight)| (format!("{DEVICE_CLASS}{class}"), weight));
     let weights =
-        written.resources.into_iter().chain(classes).map(|(name, Weight(weight))| (name, weight));
-    let mut catalogue = Catalogue::new(weights.collect(), written.model_labels);
-    catalogue.queued_as = written.queued_as;
+        config.resources.into_iter().chain(classes).map(|(name, Weight(weight))| (name, weight));
+    let mut catalogue = Catalogue::new(weights.collect(), config.model_labels);
+    catalogue.queued_as = config.queued_as;
     Ok(catalogue)
 }
 
-/// Written as `1`, `0.25` or `1/7`.
+/// How many GPUs one unit of a resource counts as, written as `1`, `0.25` or `1/7`.
 struct Weight(Gpus);
 
 impl<'de> Deserialize<'de> for Weight {
@@ -166,12 +170,14 @@ impl<'de> Deserialize<'de> for Weight {
         let value = Value::deserialize(deserializer)?;
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let share = || match text.split_once('/') {
-            Some((parts, of)) => Gpus::share(parts.parse().ok()?, of.parse().ok()?),
+            Some((numerator, denominator)) => {
+                Gpus::share(numerator.parse().ok()?, denominator.parse().ok()?)
+            }
             None => Gpus::share(decimal::parse(&text, 6)?, 1_000_000),
         };
-        let wanted = "a weight such as 1, 0.25 or 1/7";
+        let expected = "a weight such as 1, 0.25 or 1/7";
         share()
             .map(Self)
-            .ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &wanted))
+            .ok_or_else(|| de::Error::invalid_value(de::Unexpected::Str(&text), &expected))
     }
 }

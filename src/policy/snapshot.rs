@@ -1,4 +1,4 @@
-//! Everything that a decision rests on, at one moment.
+//! Everything that a decision depends on, as it was at one moment.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -21,16 +21,17 @@ use crate::model::time::Time;
 /// Where the facts come from, which decides what a missing one means.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FactSource {
-    /// It could not be read, so a rule that needs it refuses.
+    /// A missing fact could not be read from the cluster, so a rule that needs the fact refuses.
     Cluster,
-    /// It was not given, so a rule that needs it is skipped.
+    /// A missing fact was not in the given files, so a rule that needs the fact is skipped.
     Files,
-    /// As for files, but this answer is final: a policy whose selector cannot be tested refuses,
-    /// or a namespace left out of the files would escape it.
+    /// The webhook is serving from files. Rules are skipped as for `Files`, but the answer is
+    /// final, so a policy whose selector cannot be tested refuses. Otherwise a namespace that was
+    /// left out of the files would escape the policy.
     ServedFiles,
 }
 
-/// Cheap to clone.
+/// The policies, budgets, exceptions, settings and facts. A snapshot is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub source: FactSource,
@@ -38,13 +39,13 @@ pub struct Snapshot {
     pub facts: Facts,
     /// The GPUs in use, read only for an elastic scale-up.
     pub in_use: Option<Arc<[(Consumer, Gpus)]>>,
-    /// Highest priority first, then by name.
+    /// The policies, sorted by highest priority first and then by name.
     policies: Arc<[Arc<Policy>]>,
     index: Arc<PolicyIndex>,
-    /// By name.
+    /// The budgets, sorted by name.
     budgets: Arc<[Arc<Budget>]>,
     pub exceptions: Arc<[Arc<Exception>]>,
-    /// By budget, as each one's status last said.
+    /// The balance that each budget's status last showed, by the budget's name.
     pub balances: Arc<HashMap<String, Arc<Balance>>>,
 }
 
@@ -63,7 +64,7 @@ impl Snapshot {
         }
     }
 
-    /// For reading an object of this namespace.
+    /// Returns what is needed to read an object of this namespace into a `Workload`.
     pub fn context<'a>(&'a self, namespace: &'a str) -> ReadContext<'a> {
         ReadContext { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
     }
@@ -95,7 +96,8 @@ impl Snapshot {
         self.budgets.iter().filter(|budget| budget.covers(account))
     }
 
-    /// Returns the budget's published balance, unless that is of an earlier period or other measures.
+    /// Returns the budget's published balance, unless the balance is for another period or for
+    /// other measures than the budget has now.
     pub fn current_balance(&self, budget: &Budget, now: Time) -> Option<&Balance> {
         let balance = self.balances.get(&budget.name)?;
         let is_current =
@@ -107,36 +109,37 @@ impl Snapshot {
         self.budgets = budgets.into_iter().collect();
     }
 
-    /// Each policy that applies to a workload in this namespace, or may: then with what is needed
-    /// to tell.
+    /// Returns each policy that applies to a workload in this namespace. A policy whose selector
+    /// cannot be tested is returned too, with the fact that is missing.
     pub fn matching<'a>(
         &'a self,
         namespace: &'a str,
         is_accelerated: bool,
     ) -> impl Iterator<Item = (&'a Policy, Option<MissingFact>)> {
-        let known = self.facts.namespaces.get(namespace);
-        let places = match &known {
-            Ok(found) => self.index.places(namespace, found.map(|found| &found.labels)),
+        let lookup = self.facts.namespaces.get(namespace);
+        let candidates = match &lookup {
+            Ok(object) => self.index.candidates(namespace, object.map(|object| &object.labels)),
             Err(_) => (0..self.policies.len()).collect(),
         };
-        places.into_iter().filter_map(move |place| {
-            let policy = self.policies.get(place)?;
+        candidates.into_iter().filter_map(move |position| {
+            let policy = self.policies.get(position)?;
             let scope = &policy.spec.scope;
             if !is_accelerated && scope.workloads == WorkloadMatch::Accelerated {
                 return None;
             }
             let Some(selector) = &scope.namespace_selector else { return Some((&**policy, None)) };
-            let found = match &known {
-                // Kubernetes gives every Namespace its name as a label, so that one is always known.
+            let object = match &lookup {
+                // Kubernetes gives every Namespace its name as a label, so that label is always
+                // known.
                 Err(need) if selector.keys().any(|key| key != keys::NAMESPACE_NAME) => {
                     return Some((&**policy, Some(need.clone())));
                 }
                 Err(_) => None,
-                Ok(found) => *found,
+                Ok(object) => *object,
             };
             let label = |key: &str| match key {
                 keys::NAMESPACE_NAME => Some(namespace),
-                _ => found?.labels.get(key).map(String::as_str),
+                _ => object?.labels.get(key).map(String::as_str),
             };
             selector.matches(label).then_some((&**policy, None))
         })

@@ -8,7 +8,11 @@ use crate::model::facts::Flavor;
 use crate::model::labels::{Operator, Requirement};
 use crate::model::placement::Placement;
 
-/// The models that the pods ask for by name, each with the label that names it.
+/// Every model in a longer `In` list counts as named, even if another requirement excludes it. No
+/// real workload lists this many, and testing each one would take quadratic time.
+const MAX_MODELS_TO_TEST: usize = 100;
+
+/// Returns the models that the pods ask for by name, each with the label that names it.
 pub fn named_models<'a>(
     placement: &'a Placement,
     catalogue: &'a Catalogue,
@@ -20,23 +24,23 @@ pub fn named_models<'a>(
             continue;
         }
         for term in &placement.terms {
-            let on_key = || term.iter().filter(|wanted| wanted.key == key);
-            let Some(list) = on_key().find(|wanted| wanted.operator == Operator::In) else {
+            let on_key = || term.iter().filter(|requirement| requirement.key == key);
+            let Some(list) = on_key().find(|requirement| requirement.operator == Operator::In)
+            else {
                 continue;
             };
-            // Nobody lists this many models, and testing each would take a time that grows with the square.
-            let reachable = list
-                .values
-                .iter()
-                .filter(|v| list.values.len() > 100 || on_key().all(|w| w.admits(Some(v))));
+            let is_too_long = list.values.len() > MAX_MODELS_TO_TEST;
+            let reachable = list.values.iter().filter(|model| {
+                is_too_long || on_key().all(|requirement| requirement.admits(Some(model)))
+            });
             named.extend(reachable.map(|model| (key, model.as_str())));
         }
     }
     named
 }
 
-/// `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an allowed
-/// one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
+/// Returns `NotIn` requirements that keep one pod set off forbidden flavors while leaving it an
+/// allowed one. Kueue ignores keys that a flavor lacks, so `In` would rule out nothing.
 pub fn steer(
     supplies: &[&ResourceSupply<'_>],
     policies: &[&Policy],
@@ -45,25 +49,27 @@ pub fn steer(
     let mut added: Vec<Requirement> = Vec::new();
     let Some(original) = supplies.first().map(|supply| &supply.set.placement) else { return added };
     let mut placement = original.clone();
-    // One step can make room for another, so go on until none is left; a second pass then adds none.
+    // One exclusion can make another possible, so repeat until there are no more. Steering the
+    // result again then adds nothing.
     while let Some((key, value)) = policies
         .iter()
         .filter(|policy| policy.spec.steer_flavors != Some(false))
-        .find_map(|policy| next_step(supplies, &placement, policy, context))
+        .find_map(|policy| next_exclusion(supplies, &placement, policy, context))
     {
-        let step =
+        let exclusion =
             Requirement { key: key.into(), operator: Operator::NotIn, values: vec![value.into()] };
-        placement.require(std::slice::from_ref(&step));
+        placement.require(std::slice::from_ref(&exclusion));
         match added.iter_mut().find(|requirement| requirement.key == key) {
-            Some(requirement) => requirement.values.extend(step.values),
-            None => added.push(step),
+            Some(requirement) => requirement.values.extend(exclusion.values),
+            None => added.push(exclusion),
         }
     }
     added
 }
 
-/// The node label of a forbidden flavor that costs the fewest allowed ones to rule out.
-fn next_step<'a>(
+/// Returns the node label of a forbidden flavor whose exclusion loses the fewest allowed flavors.
+/// Every resource must keep at least one allowed flavor.
+fn next_exclusion<'a>(
     supplies: &[&ResourceSupply<'a>],
     placement: &Placement,
     policy: &Policy,
@@ -74,20 +80,22 @@ fn next_step<'a>(
     let mut allowed: Vec<Vec<&Flavor>> = Vec::new();
     for supply in supplies {
         let eligible = supply.eligible.iter().copied().filter(|flavor| placement.suits(flavor));
-        let (good, bad): (Vec<&Flavor>, Vec<&Flavor>) =
+        let (usable, unusable): (Vec<&Flavor>, Vec<&Flavor>) =
             eligible.partition(|flavor| context.access(policy, flavor, placement).is_usable());
-        allowed.push(good);
-        forbidden.extend(bad);
+        allowed.push(usable);
+        forbidden.extend(unusable);
     }
     let candidates = forbidden.iter().flat_map(|flavor| &flavor.node_labels);
     let scored = candidates.filter_map(|(key, value)| {
         let survives = |flavor: &&&Flavor| flavor.node_labels.get(key) != Some(value);
-        allowed.iter().all(|flavors| flavors.iter().any(|f| survives(&f))).then_some(())?;
+        if !allowed.iter().all(|flavors| flavors.iter().any(|flavor| survives(&flavor))) {
+            return None;
+        }
         let lost = allowed.iter().flatten().filter(|flavor| !survives(flavor)).count();
-        // The nodes of a flavor that does not define the key might have this very value.
-        let unsure = allowed.iter().flatten().filter(|f| !f.node_labels.contains_key(key)).count();
+        // The nodes of a flavor that does not define the key might also have this value.
+        let at_risk = allowed.iter().flatten().filter(|f| !f.node_labels.contains_key(key)).count();
         let is_model = catalogue.model_labels().any(|label| label == key);
-        Some(((lost, unsure, !is_model), (key.as_str(), value.as_str())))
+        Some(((lost, at_risk, !is_model), (key.as_str(), value.as_str())))
     });
-    scored.min().map(|(_, step)| step)
+    scored.min().map(|(_, exclusion)| exclusion)
 }

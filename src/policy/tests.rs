@@ -1,4 +1,4 @@
-//! The engine against the shared case table, and against generated objects.
+//! Tests the engine against the shared case table, and against generated objects.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ impl EntryPoint for Snapshot {
         let read = |o: &Value| kind.read(&Json::of(o), self.context(o.text("/metadata/namespace")));
         let (written, old) = (read(object)?, old.map(read).transpose()?);
         let by_controller = self.settings.trusted_controllers.iter().any(|name| name == user);
-        let owner = written.controller.as_ref().filter(|_| by_controller);
+        let owner = if by_controller { written.controller.as_ref() } else { None };
         let made_by =
             owner.and_then(|owner| self.settings.accelerators.kind_of(owner)).map(|kind| kind.role);
         let submission = Submission {
@@ -92,7 +92,7 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
         samples::namespace("prod", &json!({"tier": "prod"})),
         samples::namespace("dev", &json!({})),
     ];
-    let rules = snapshot(
+    let snapshot = snapshot(
         &Value::Null,
         &[namespaces.as_slice(), &[samples::policy("typo", &spec)]].concat(),
     );
@@ -100,7 +100,7 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
         samples::workload("Job", &json!({"namespace": namespace}), &samples::template(image, 1))
     };
     let findings =
-        |new: &Value, old: Option<&Value>| rules.admit("alice", new, old).unwrap().findings;
+        |new: &Value, old: Option<&Value>| snapshot.admit("alice", new, old).unwrap().findings;
 
     assert_eq!(findings(&job("prod", "a"), None), ["Deny malformed_policy"]);
     assert!(findings(&job("dev", "a"), None).is_empty());
@@ -129,7 +129,7 @@ fn what_two_policies_find_is_listed_once() {
     assert_eq!(refusal.matches(r#"(policy "b")"#).count(), 1, "{refusal}");
 }
 
-/// A merge patch made of any of these parts.
+/// Generates a merge patch made of any of these parts.
 fn any_of(parts: Vec<Value>) -> impl Strategy<Value = Value> {
     let count = parts.len();
     subsequence(parts, 0..=count).prop_map(|parts| parts.iter().fold(json!({}), merged))
@@ -179,7 +179,7 @@ fn any_policy() -> impl Strategy<Value = Value> {
     ])
 }
 
-/// Whether everything in `part` is still in `whole`, our own keys aside.
+/// Returns whether everything in `part` is still in `whole`, our own keys aside.
 fn survives(part: &Value, whole: &Value) -> bool {
     match part {
         Value::Object(members) => members.iter().all(|(key, value)| {
@@ -201,16 +201,16 @@ proptest! {
     fn a_patch_applies_loses_nothing_and_is_final(object in any_object(), a in any_policy(), b in any_policy()) {
         let mut given = read_yaml(&repo("tests/cases/facts.yaml")).unwrap();
         given.extend([samples::policy("a", &a), samples::policy("b", &b), samples::runtime()]);
-        let rules = snapshot(&Value::Null, &given);
+        let snapshot = snapshot(&Value::Null, &given);
 
-        let patch = rules.admit("alice", &object, None).unwrap().patch;
+        let patch = snapshot.admit("alice", &object, None).unwrap().patch;
         prop_assert!(patch.iter().all(|operation| matches!(operation, PatchOperation::Add(_))));
         let stored = patched(&object, &patch);
         prop_assert!(survives(&object, &stored), "{:#}", stored);
-        prop_assert_eq!(rules.admit("alice", &stored, None).unwrap().patch, Patch::default());
+        prop_assert_eq!(snapshot.admit("alice", &stored, None).unwrap().patch, Patch::default());
 
         // Applying the same file again leaves the pods as they are, so nothing rolls.
-        let again = patched(&object, &rules.admit("alice", &object, Some(&stored)).unwrap().patch);
+        let again = patched(&object, &snapshot.admit("alice", &object, Some(&stored)).unwrap().patch);
         let [again, stored] = [again, stored].map(|object| samples::pods_of(&object));
         prop_assert_eq!(&again["spec"], &stored["spec"]);
         if object["kind"] != "Pod" {

@@ -1,4 +1,4 @@
-//! Reading a spec so that every mistake in it is found, each with its field.
+//! Helpers that decode and validate a spec, and collect every error with its field path.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 
-/// Decodes `value`, which sits at `base`; an error names the field.
+/// Decodes `value`, whose own path is `base`. An error names the field that is not valid.
 pub fn decode<T: DeserializeOwned>(value: &Value, base: FieldPath) -> Result<T, Malformed> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let field = error.path().iter().fold(base, |path, segment| match segment {
@@ -23,12 +23,13 @@ pub fn decode<T: DeserializeOwned>(value: &Value, base: FieldPath) -> Result<T, 
     })
 }
 
-/// One field of a spec that cannot be decoded as a whole.
-pub fn salvage<T: DeserializeOwned + Default>(source: &Value, key: &str) -> T {
+/// Decodes one field of a spec that cannot be decoded as a whole. Returns the default if that field
+/// is missing or is not valid either.
+pub fn decode_field_or_default<T: DeserializeOwned + Default>(source: &Value, key: &str) -> T {
     source.get(key).and_then(|value| T::deserialize(value).ok()).unwrap_or_default()
 }
 
-/// The path of a field of `spec`.
+/// Returns the path of a field of `spec`.
 pub fn in_spec(names: &str) -> FieldPath {
     FieldPath::of("spec").at(names)
 }
@@ -41,38 +42,39 @@ impl ValidationErrors {
         self.0.push(Malformed { field, problem: problem.into() });
     }
 
+    /// Parses an optional field. If that fails, adds an error that says what was `expected`.
     pub fn parse<T>(
         &mut self,
         field: FieldPath,
         text: &Option<String>,
         parse: impl Fn(&str) -> Option<T>,
-        wanted: &str,
+        expected: &str,
     ) -> Option<T> {
         let text = text.as_deref()?;
         let value = parse(text);
         if value.is_none() {
-            self.add(field, format!("{} is not {wanted}", quoted(text)));
+            self.add(field, format!("{} is not {expected}", quoted(text)));
         }
         value
     }
 
-    pub fn hours(&mut self, field: FieldPath, hours: Option<f64>) -> Option<GpuTime> {
+    pub fn parse_hours(&mut self, field: FieldPath, hours: Option<f64>) -> Option<GpuTime> {
         let text = hours.map(|hours| format!("{hours:.3}"));
         self.parse(field, &text, GpuTime::parse_hours, "a number of hours, 0 or more")
     }
 
-    pub fn amount(&mut self, field: FieldPath, text: &Option<String>) -> Option<Money> {
-        let wanted = "an amount of 0 or more with up to six decimals, such as \"2.50\"";
-        self.parse(field, text, Money::parse, wanted)
+    pub fn parse_money(&mut self, field: FieldPath, text: &Option<String>) -> Option<Money> {
+        let expected = "an amount of 0 or more with up to six decimals, such as \"2.50\"";
+        self.parse(field, text, Money::parse, expected)
     }
 
-    pub fn label_key(&mut self, field: FieldPath, key: &str) {
+    pub fn check_label_key(&mut self, field: FieldPath, key: &str) {
         if !labels::is_key(key) {
             self.add(field, format!("{} is not a label key", quoted(key)));
         }
     }
 
-    pub fn name(&mut self, field: FieldPath, name: &str) {
+    pub fn check_object_name(&mut self, field: FieldPath, name: &str) {
         if !labels::is_dns_name(name) {
             self.add(field, format!("{} cannot be the name of an object", quoted(name)));
         }

@@ -1,4 +1,4 @@
-//! Ways in which a sound policy may not do what its author expects, given the cluster.
+//! Ways in which a valid policy may not do what its author expects, given the cluster.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,14 +10,17 @@ use super::route::carries_check;
 use super::snapshot::Snapshot;
 use crate::model::prose::quoted;
 
+/// Returns up to 50 warnings for the policy's status, in alphabetical order.
 pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     let facts = &snapshot.facts;
     let mut warnings = BTreeSet::new();
     for flavor in
         policy.flavors().iter().filter(|name| !matches!(facts.flavors.get(name), Ok(Some(_))))
     {
-        warnings
-            .insert(format!("allowedFlavors names {}, which is no ResourceFlavor", quoted(flavor)));
+        warnings.insert(format!(
+            "allowedFlavors names {}, which is not a ResourceFlavor",
+            quoted(flavor)
+        ));
     }
     let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
     for kind in rules
@@ -65,7 +68,8 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     warnings.into_iter().take(50).collect()
 }
 
-/// Why a sound budget would charge nobody.
+/// Returns a warning if the budget's scope has a label that no policy records. Such a budget is
+/// valid, but charges nobody.
 pub fn unrecorded_label(snapshot: &Snapshot, budget: &Budget) -> Option<String> {
     let is_recorded = |key: &String| {
         let records = |p: &Arc<Policy>| p.required_labels().contains(key) || p.team_key() == key;

@@ -201,7 +201,7 @@ fn each_mistake_in_a_policy_names_its_line_and_field() {
         ("queue: {default: GPU}", "cannot be the name of a queue"),
         ("defaultGPUHourPrice: '-1'", "spec.defaultGPUHourPrice \"-1\" is not an amount"),
         ("runTime: {default: 2h, max: 1h}", "longer than runTime.max"),
-        ("maxBudgetUSDMicros: 1\n  maxCostPerWorkload: '1'", "cannot be set beside"),
+        ("maxBudgetUSDMicros: 1\n  maxCostPerWorkload: '1'", "cannot be set together with"),
     ];
     for (line, cause) in mistakes {
         let head = "apiVersion: gpugate.dev/v1alpha1\nkind: GPUAdmissionPolicy\nmetadata: {name: p}\nspec:\n  version: '1'";

@@ -1,4 +1,4 @@
-//! A GPUBudget made ready to apply: whom it charges, over which periods, and up to what.
+//! Compiles a GPUBudget: whom the budget charges, over which periods, and up to what limit.
 
 pub mod spec;
 pub mod status;
@@ -6,7 +6,7 @@ pub mod status;
 use serde_json::Value;
 
 use self::spec::{BudgetSpec, GrantSpec, OnExhausted};
-use super::validation::{ValidationErrors, decode, in_spec, salvage};
+use super::validation::{ValidationErrors, decode, decode_field_or_default, in_spec};
 use crate::model::account::{Account, Allocation};
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::{Period, Window, Zone};
@@ -20,22 +20,24 @@ use crate::model::prose::quoted;
 use crate::model::time::Time;
 
 pub const KIND: &str = "GPUBudget";
-/// What a service, or a job with no run time, keeps reserved ahead of itself.
+/// How far ahead a budget reserves for a service, or for a job with no run time.
 pub const ROLLING_RESERVATION: Seconds = Seconds(3600);
-const A_TIME: &str = "a time such as 2027-01-04T08:00:00Z, or a date";
+const EXPECTED_TIME: &str = "a time such as 2027-01-04T08:00:00Z, or a date";
 
 #[derive(Debug)]
 pub struct Budget {
     pub name: String,
     pub source: Value,
     pub spec: BudgetSpec,
-    /// A budget with mistakes stops whatever it would charge, unless it only warns.
+    /// The validation errors. A budget with errors blocks the work that it would charge, unless the
+    /// budget only warns.
     pub errors: Vec<Malformed>,
     pub zone: Zone,
-    /// Use before this is not its affair.
+    /// When the budget begins. Earlier usage is not charged to this budget.
     pub start: Time,
-    /// What it limits.
+    /// What the budget limits: GPU-hours, cost or both.
     pub measures: Vec<Measure>,
+    /// The limit for one period, without carry-over and grants.
     pub base: Amount,
     pub grants: Vec<Grant>,
 }
@@ -43,7 +45,7 @@ pub struct Budget {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Grant {
     pub name: String,
-    /// In thousandths, because the journal's numbers must fit a double.
+    /// The GPU-hours in thousandths, because the journal's numbers must fit a double.
     pub milli_gpu_hours: u64,
     pub cost: Money,
     pub expires: Option<Time>,
@@ -61,39 +63,47 @@ impl Grant {
 
 impl Budget {
     pub fn compile(name: &str, source: &Value) -> Self {
-        let mut found = ValidationErrors::default();
+        let mut errors = ValidationErrors::default();
         let spec = decode(source, FieldPath::of("spec")).unwrap_or_else(|error| {
-            found.0.push(error);
-            let (scope, on_exhausted) = (salvage(source, "scope"), salvage(source, "onExhausted"));
+            errors.0.push(error);
+            let (scope, on_exhausted) = (
+                decode_field_or_default(source, "scope"),
+                decode_field_or_default(source, "onExhausted"),
+            );
             BudgetSpec { scope, on_exhausted, gpu_hours: Some(0.0), ..BudgetSpec::default() }
         });
-        check_names(&spec, &mut found);
-        let wanted = "a time zone such as Europe/Berlin";
-        let zone = found.parse(in_spec("timeZone"), &spec.time_zone, Zone::named, wanted);
+        check_scope(&spec, &mut errors);
+        check_percentages(&spec, &mut errors);
+        let expected = "a time zone such as Europe/Berlin";
+        let zone = errors.parse(in_spec("timeZone"), &spec.time_zone, Zone::named, expected);
         let zone = zone.unwrap_or(Zone::UTC);
-        let start = found.parse(in_spec("start"), &spec.start, |text| zone.parse(text), A_TIME);
+        let start =
+            errors.parse(in_spec("start"), &spec.start, |text| zone.parse(text), EXPECTED_TIME);
         if (spec.period == Period::Once) != spec.start.is_some() {
-            found.add(in_spec("start"), "is needed with period Once, and only with it");
+            errors.add(
+                in_spec("start"),
+                "is required with period Once, and not allowed with other periods",
+            );
         }
         let measures = measures(spec.gpu_hours, &spec.cost);
         if measures.is_empty() {
-            found.add(FieldPath::of("spec"), "has neither gpuHours nor cost");
+            errors.add(FieldPath::of("spec"), "has neither gpuHours nor cost");
         }
-        let hours = found.hours(in_spec("gpuHours"), spec.gpu_hours).unwrap_or_default();
+        let hours = errors.parse_hours(in_spec("gpuHours"), spec.gpu_hours).unwrap_or_default();
         let base =
-            Amount::new(hours, found.amount(in_spec("cost"), &spec.cost).unwrap_or_default());
+            Amount::new(hours, errors.parse_money(in_spec("cost"), &spec.cost).unwrap_or_default());
         let mut grants: Vec<Grant> = Vec::new();
         for (index, written) in spec.grants.iter().flatten().enumerate() {
             let field = in_spec("grants").key(index);
             if grants.iter().any(|earlier| earlier.name == written.name) {
-                found.add(field.at("name"), "is also the name of an earlier grant");
+                errors.add(field.at("name"), "is also the name of an earlier grant");
             }
-            grants.push(grant(written, &field, &measures, &zone, &mut found));
+            grants.push(compile_grant(written, &field, &measures, &zone, &mut errors));
         }
         Self {
             name: name.to_owned(),
             source: source.clone(),
-            errors: found.0,
+            errors: errors.0,
             start: start.unwrap_or(Time(i64::MIN)),
             spec,
             zone,
@@ -107,7 +117,7 @@ impl Budget {
         self.spec.on_exhausted != OnExhausted::Warn
     }
 
-    /// Whether the same use falls into the same periods for both.
+    /// Returns whether both budgets charge the same usage to the same periods.
     pub fn counts_like(&self, other: &Self) -> bool {
         (&self.spec.scope, self.spec.period, &self.zone, self.start)
             == (&other.spec.scope, other.spec.period, &other.zone, other.start)
@@ -124,12 +134,13 @@ impl Budget {
         self.spec.scope.flavors.is_empty() || self.spec.scope.flavors.contains(&allocation.flavor)
     }
 
-    /// What it charges for each second of these allocations.
+    /// Returns what the budget charges for each second of these allocations.
     pub fn rate(&self, allocations: &[Allocation]) -> Amount {
         allocations.iter().filter(|allocation| self.charges(allocation)).map(Allocation::rate).sum()
     }
 
-    /// Whether it limits money, and one of these allocations has no price.
+    /// Returns whether the budget limits cost, and charges one of these allocations that has no
+    /// price.
     pub fn lacks_price(&self, allocations: &[Allocation]) -> bool {
         self.measures.contains(&Measure::Cost)
             && allocations
@@ -143,8 +154,10 @@ impl Budget {
     }
 
     pub fn max_carry_over(&self) -> Amount {
-        let recurs = self.spec.period != Period::Once;
-        self.base.percent(self.spec.carry_over_percent.filter(|_| recurs).unwrap_or(0))
+        if self.spec.period == Period::Once {
+            return Amount::ZERO;
+        }
+        self.base.percent(self.spec.carry_over_percent.unwrap_or(0))
     }
 
     pub fn thresholds(&self) -> &[u32] {
@@ -162,66 +175,88 @@ impl Budget {
         self.grants.iter().filter(|grant| time < grant.end()).map(Grant::amount).sum()
     }
 
-    /// Returns the most that one period could have: the base, a full carry-over and every grant.
+    /// Returns the highest possible limit for one period: the base, a full carry-over and every
+    /// grant.
     pub fn highest_limit(&self, now: Time) -> Amount {
         self.base + self.max_carry_over() + self.grants_in_force(now)
     }
 
-    /// The rest of a sentence about the budget, if it cannot be applied.
+    /// Returns a message about the first validation error, unless the budget only warns.
     pub fn error(&self) -> Option<String> {
-        let error = self.errors.first().filter(|_| self.is_enforced())?;
+        if !self.is_enforced() {
+            return None;
+        }
+        let error = self.errors.first()?;
         Some(format!("GPU budget {} is malformed: {error}", quoted(&self.name)))
     }
 }
 
+/// Returns the measures for which a budget or a grant sets an amount.
 fn measures(hours: Option<f64>, cost: &Option<String>) -> Vec<Measure> {
-    let hours = hours.map(|_| Measure::Hours);
-    hours.into_iter().chain(cost.as_ref().map(|_| Measure::Cost)).collect()
+    let mut measures = Vec::new();
+    if hours.is_some() {
+        measures.push(Measure::Hours);
+    }
+    if cost.is_some() {
+        measures.push(Measure::Cost);
+    }
+    measures
 }
 
-fn grant(
+fn compile_grant(
     spec: &GrantSpec,
     field: &FieldPath,
-    limited: &[Measure],
+    budget_measures: &[Measure],
     zone: &Zone,
-    found: &mut ValidationErrors,
+    errors: &mut ValidationErrors,
 ) -> Grant {
-    let given = measures(spec.gpu_hours, &spec.cost);
-    if given.is_empty() || given.iter().any(|measure| !limited.contains(measure)) {
-        found.add(field.clone(), "must give gpuHours or cost, and only what the budget limits");
+    let grant_measures = measures(spec.gpu_hours, &spec.cost);
+    if grant_measures.is_empty()
+        || grant_measures.iter().any(|measure| !budget_measures.contains(measure))
+    {
+        errors.add(field.clone(), "must give gpuHours or cost, and only what the budget limits");
     }
-    let hours = found.hours(field.at("gpuHours"), spec.gpu_hours).unwrap_or_default();
+    let hours = errors.parse_hours(field.at("gpuHours"), spec.gpu_hours).unwrap_or_default();
     Grant {
         name: spec.name.clone(),
         milli_gpu_hours: u64::try_from(hours.0 * 1000 / GpuTime::HOUR.0).unwrap_or(u64::MAX),
-        cost: found.amount(field.at("cost"), &spec.cost).unwrap_or_default(),
-        expires: found.parse(field.at("expires"), &spec.expires, |text| zone.parse(text), A_TIME),
+        cost: errors.parse_money(field.at("cost"), &spec.cost).unwrap_or_default(),
+        expires: errors.parse(
+            field.at("expires"),
+            &spec.expires,
+            |text| zone.parse(text),
+            EXPECTED_TIME,
+        ),
     }
 }
 
-/// A scope with a name that nothing can have would charge nobody, in silence.
-fn check_names(spec: &BudgetSpec, found: &mut ValidationErrors) {
+/// Rejects names that no label or object can have. Such a scope would silently charge nobody.
+fn check_scope(spec: &BudgetSpec, errors: &mut ValidationErrors) {
     let scope = &spec.scope;
     let values = scope.labels.iter().map(|(key, value)| (in_spec("scope.labels").key(key), value));
     for (field, value) in scope.team.iter().map(|team| (in_spec("scope.team"), team)).chain(values)
     {
         if !labels::is_name(value) {
-            found.add(field, format!("{} cannot be the value of a label", quoted(value)));
+            errors.add(field, format!("{} cannot be the value of a label", quoted(value)));
         }
     }
-    scope.labels.keys().for_each(|key| found.label_key(in_spec("scope.labels").key(key), key));
+    for key in scope.labels.keys() {
+        errors.check_label_key(in_spec("scope.labels").key(key), key);
+    }
     for (list, names) in
         [("scope.namespaces", &scope.namespaces), ("scope.flavors", &scope.flavors)]
     {
-        names
-            .iter()
-            .enumerate()
-            .for_each(|(index, name)| found.name(in_spec(list).key(index), name));
+        for (index, name) in names.iter().enumerate() {
+            errors.check_object_name(in_spec(list).key(index), name);
+        }
     }
+}
+
+fn check_percentages(spec: &BudgetSpec, errors: &mut ValidationErrors) {
     if spec.carry_over_percent > Some(100) {
-        found.add(in_spec("carryOverPercent"), "is more than 100");
+        errors.add(in_spec("carryOverPercent"), "is more than 100");
     }
     if spec.warn_at_percent.iter().flatten().any(|percent| !(1..=1000).contains(percent)) {
-        found.add(in_spec("warnAtPercent"), "must hold numbers from 1 to 1000");
+        errors.add(in_spec("warnAtPercent"), "must hold numbers from 1 to 1000");
     }
 }

@@ -1,6 +1,7 @@
-//! What one workload may ask for: GPUs, run time, GPU-hours and cost.
+//! Checks the ceilings on one workload: GPUs, run time, GPU-hours and cost.
 
-use super::{RuleResults, Violation};
+use super::results::{RuleResults, Violation};
+use super::wording::asks_for;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
@@ -17,54 +18,69 @@ use crate::policy::route::Route;
 use crate::policy::run_time::RunTime;
 use crate::policy::snapshot::FactSource;
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let workload = context.workload;
     let max_gpus = policy.spec.max_gpus_per_workload.map(Gpus::whole);
-    let bounds_use = policy.max_gpu_time.is_some() || policy.max_cost.is_some();
+    let limits_usage = policy.max_gpu_time.is_some() || policy.max_cost.is_some();
     let is_limited = || {
-        max_gpus.is_some() || bounds_use || context.is_capped_by(policy) || context.is_budgeted()
+        max_gpus.is_some() || limits_usage || context.is_capped_by(policy) || context.is_budgeted()
     };
-    for unknown in &workload.uncountable {
-        if let Some(need) =
-            unknown.need.as_ref().filter(|_| context.snapshot.source != FactSource::ServedFiles)
+    for uncountable in &workload.uncountable {
+        if let Some(need) = &uncountable.need
+            && context.snapshot.source != FactSource::ServedFiles
         {
-            // Whoever read the workload has asked for it already.
-            results.skip("the count of GPUs", need).need = None;
+            // The code that read the workload has already asked for this fact.
+            results.skip("the count of GPUs", need).fact_to_read = None;
             continue;
         }
-        // A ComputeDomain's template comes a moment after it. The check counts once it is there.
+        // A ComputeDomain's claim template is created a moment after the ComputeDomain. The
+        // AdmissionCheck counts the GPUs once the template exists.
         let is_counted_later =
-            unknown.is_awaited && context.route.is_gated(&context.snapshot.facts) == Ok(true);
-        undecidable(context, unknown.field.clone(), &unknown.problem, &unknown.fix, results)
-            .warning_only(is_counted_later || !is_limited());
+            uncountable.is_awaited && context.route.is_gated(&context.snapshot.facts) == Ok(true);
+        add_undecidable(
+            context,
+            uncountable.field.clone(),
+            &uncountable.problem,
+            &uncountable.fix,
+            results,
+        )
+        .warning_only_if(is_counted_later || !is_limited());
     }
 
     let gpus = workload.gpus_per_group();
-    if let Some(most) = max_gpus.filter(|most| gpus > *most) {
-        let problem = format!("{}, and one workload may have {most}.", asks_for(workload));
-        let fix = format!("Ask for {} or fewer.", most.counted());
+    if let Some(limit) = max_gpus
+        && gpus > limit
+    {
+        let problem = format!("{}, and one workload may have {limit}.", asks_for(workload));
+        let fix = format!("Ask for {} or fewer.", limit.counted());
         results
             .add(Code::OverWorkloadGpus, FieldPath::of("spec"), problem, fix)
-            .amount(gpus.units());
+            .with_amount(gpus.units());
     }
 
-    let needs_run_time = policy.max_run_time.is_some() || (bounds_use && gpus > Gpus::ZERO);
+    let needs_run_time = policy.max_run_time.is_some() || (limits_usage && gpus > Gpus::ZERO);
     if workload.is_service || !(needs_run_time || policy.enforces_run_time()) {
         return;
     }
-    keep_bound(context, policy, results);
+    check_time_limit_is_kept(context, policy, results);
     match context.run_time() {
-        Ok(Some(run_time)) => judge_run_time(context, policy, &run_time, results),
+        Ok(Some(run_time)) => check_run_time(context, policy, &run_time, results),
         Ok(None) if needs_run_time => {
             let problem = "gives no run time, so the policy's ceilings cannot be checked.";
-            undecidable(context, workload.metadata.clone(), problem, &give_run_time(), results);
+            add_undecidable(
+                context,
+                workload.metadata.clone(),
+                problem,
+                &how_to_give_a_run_time(),
+                results,
+            );
         }
         Ok(None) => {}
-        Err(bad) => {
-            undecidable(
+        Err(error) => {
+            add_undecidable(
                 context,
-                bad.field,
-                &format!("{}.", bad.problem),
+                error.field,
+                &format!("{}.", error.problem),
                 "Correct the value.",
                 results,
             );
@@ -72,8 +88,9 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     }
 }
 
-/// What cannot be measured gets worse with every pod that an update adds.
-fn undecidable<'a>(
+/// Adds a violation for something that cannot be measured. Its amount is the workload's size, so an
+/// update that adds pods or GPUs makes the violation worse.
+fn add_undecidable<'a>(
     context: &EvalContext<'_>,
     field: FieldPath,
     problem: &str,
@@ -84,48 +101,43 @@ fn undecidable<'a>(
     let size: u128 =
         accelerated.map(|set| u128::from(set.count) + u128::from(set.gpus.units())).sum();
     let amount = size.saturating_mul(context.workload.groups.into());
-    results.add(Code::Undecidable, field, problem, fix).about([problem]).amount(amount)
+    results.add(Code::Undecidable, field, problem, fix).with_values([problem]).with_amount(amount)
 }
 
-/// "asks for 16 GPUs".
-pub fn asks_for(workload: &Workload) -> String {
-    let each = if workload.groups > 1 { " in each group" } else { "" };
-    format!("asks for {}{each}", workload.gpus_per_group().counted())
-}
-
-fn give_run_time() -> String {
+fn how_to_give_a_run_time() -> String {
     let [annotation, _] = keys::ESTIMATED_HOURS;
     format!("Add the annotation {annotation}, such as \"4\".")
 }
 
-/// Without its label, a job would run unbounded while its estimate still looked fine.
-fn keep_bound(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
-    let is_bound =
+/// Reports an update that removes Kueue's max-exec-time label. Without the label, a job would run
+/// without limit while its estimate still looked fine.
+fn check_time_limit_is_kept(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+    let has_time_limit =
         |workload: &Workload| labels::value(&workload.labels, keys::MAX_EXEC_TIME).is_some();
     if policy.enforces_run_time()
-        && context.old.is_some_and(is_bound)
-        && !is_bound(context.workload)
+        && context.old.is_some_and(has_time_limit)
+        && !has_time_limit(context.workload)
     {
         let field = context.workload.label_path(keys::MAX_EXEC_TIME);
         results
             .add(
                 Code::OverRunTime,
                 field,
-                "is gone, so the job would run without limit.",
+                "was removed, so the job would run without limit.",
                 "Keep the label.",
             )
-            .amount(u128::MAX);
+            .with_amount(u128::MAX);
     }
 }
 
-fn judge_run_time(
+fn check_run_time(
     context: &EvalContext<'_>,
     policy: &Policy,
     run_time: &RunTime,
     results: &mut RuleResults,
 ) {
     let (workload, seconds) = (context.workload, run_time.seconds);
-    let (field, gives, shorten) = match &run_time.field {
+    let (field, statement, shorten) = match &run_time.field {
         Some(field) => (
             field.clone(),
             format!("gives a run time of {seconds}"),
@@ -137,56 +149,65 @@ fn judge_run_time(
             format!("Give a shorter one in the annotation {}", keys::ESTIMATED_HOURS[0]),
         ),
     };
-    if let Some(most) = policy.max_run_time.filter(|most| seconds > *most) {
-        let problem = format!("{gives}, and the most is {most}.");
+    if let Some(limit) = policy.max_run_time
+        && seconds > limit
+    {
+        let problem = format!("{statement}, and the limit is {limit}.");
         results
             .add(Code::OverRunTime, field.clone(), problem, format!("{shorten}."))
-            .amount(seconds.0);
+            .with_amount(seconds.0);
     }
     let (gpus, fix) = (workload.gpus_per_group(), format!("{shorten}, or use fewer GPUs."));
     let time = gpus.over(seconds);
-    if let Some(most) = policy.max_gpu_time.filter(|most| time > *most) {
+    if let Some(limit) = policy.max_gpu_time
+        && time > limit
+    {
         let problem = format!(
-            "{gives}. On {} that is {time} GPU-hours, and the most is {most}.",
+            "{statement}. On {} that is {time} GPU-hours, and the limit is {limit}.",
             gpus.counted()
         );
-        results.add(Code::OverGpuHours, field.clone(), problem, &fix).amount(time.0);
+        results.add(Code::OverGpuHours, field.clone(), problem, &fix).with_amount(time.0);
     }
-    let Some(most) = policy.max_cost.filter(|_| gpus > Gpus::ZERO) else { return };
-    if let Some(cost) = least_cost(context, policy, seconds, results).filter(|cost| *cost > most) {
+    if let Some(limit) = policy.max_cost
+        && gpus > Gpus::ZERO
+        && let Some(cost) = lowest_cost(context, policy, seconds, results)
+        && cost > limit
+    {
         let (gpus, currency) = (gpus.counted(), &context.snapshot.settings.currency);
         let problem = format!(
-            "{gives}. On {gpus} that costs at least {cost} {currency}, and the most is {most}."
+            "{statement}. On {gpus} that costs at least {cost} {currency}, and the limit is {limit}."
         );
-        results.add(Code::OverBudget, field, problem, fix).amount(cost.0);
+        results.add(Code::OverBudget, field, problem, fix).with_amount(cost.0);
     }
 }
 
 /// Returns the cost on the cheapest flavors that the workload may get, so that only what can never
 /// fit is refused. Returns None, with a finding, if there is no price.
-fn least_cost(
+fn lowest_cost(
     context: &EvalContext<'_>,
     policy: &Policy,
     seconds: Seconds,
     results: &mut RuleResults,
 ) -> Option<Money> {
     let estimate = pricing::estimate(context, Some(policy));
-    // Pods that fit no flavor at all are for another rule, or for Kueue, to report.
-    let is_unpriced = match estimate.has_flavors {
-        true => !estimate.unpriced_flavors.is_empty(),
-        false => estimate.allocations.iter().any(|allocation| allocation.price.is_none()),
+    // Pods that fit no flavor at all do not count as unpriced. Another rule, or Kueue, reports
+    // them.
+    let is_unpriced = if estimate.has_flavors {
+        !estimate.unpriced_flavors.is_empty()
+    } else {
+        estimate.allocations.iter().any(|allocation| allocation.price.is_none())
     };
     if let Route::Unknown(need) = &context.route {
         results.skip("maxCostPerWorkload", need);
     } else if is_unpriced {
-        let of = match estimate.unpriced_flavors.as_slice() {
+        let unpriced = match estimate.unpriced_flavors.as_slice() {
             [] => "its GPUs".to_owned(),
             flavors => format!("flavor {}", joined(flavors, "or")),
         };
         let problem = format!(
-            "cannot be checked against the cost ceiling: there is no valid price for {of}."
+            "cannot be checked against the cost ceiling: there is no valid price for {unpriced}."
         );
-        undecidable(
+        add_undecidable(
             context,
             FieldPath::of("spec"),
             &problem,

@@ -1,6 +1,7 @@
-//! Which flavors and models a workload could get.
+//! Checks the flavors and GPU models that a workload could get.
 
-use super::{RuleResults, elsewhere, grouped};
+use super::results::RuleResults;
+use super::wording::elsewhere;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Flavor;
 use crate::model::path::FieldPath;
@@ -8,51 +9,56 @@ use crate::model::placement::TERMS;
 use crate::model::pod::{Layout, PodSet};
 use crate::model::prose::{joined, quoted};
 use crate::policy::compile::Policy;
-use crate::policy::context::EvalContext;
+use crate::policy::context::{EvalContext, WorkloadView};
 use crate::policy::finding::Code;
 use crate::policy::flavors::{FlavorAccess, allows_model, model_of};
+use crate::policy::grouping::grouped;
 use crate::policy::route::{ResourceSupply, Route};
 use crate::policy::steering::{named_models, steer};
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     if !context.workload.is_accelerated()
         || (policy.flavors().is_empty() && policy.models().is_empty())
     {
         return;
     }
     let catalogue = &context.snapshot.settings.accelerators;
-    let already_refused = judge_named_models(context, policy, catalogue, results);
+    let already_refused = check_named_models(context, policy, catalogue, results);
     if let Route::Unknown(need) = &context.route {
         results.skip(
             if policy.flavors().is_empty() { "allowedGPUModels" } else { "allowedFlavors" },
             need,
         );
     }
-    note_waived(context, policy, catalogue, results);
-    let faults = context.route.supplies().iter().filter_map(|supply| {
-        let fault = fault(context, policy, supply, catalogue)?;
-        // The model that the pods name is the mistake; the flavor only follows from it.
-        let repeats = already_refused.contains(&supply.index)
-            && (fault.code == Code::DisallowedGpuModel || fault.flavors.is_empty());
-        (!repeats).then_some((fault, supply))
+    report_waived_flavors(context, policy, catalogue, results);
+    let violations = context.route.supplies().iter().filter_map(|supply| {
+        let violation = check_supply(context, policy, supply, catalogue)?;
+        // A forbidden model that the pods name is reported already. The flavor follows from it.
+        let is_repeat = already_refused.contains(&supply.set_index)
+            && (violation.code == Code::DisallowedGpuModel || violation.flavors.is_empty());
+        (!is_repeat).then_some((violation, supply))
     });
-    for (fault, supplies) in grouped(faults) {
+    for (violation, supplies) in grouped(violations) {
         let Some(first) = supplies.first() else { continue };
-        let problem = format!("{}{}", fault.problem, elsewhere(supplies.len()));
-        let violation = results.add(fault.code, placed_by(first.set), problem, fault.fix);
-        violation.warning_only(fault.is_warning_only).about(fault.flavors);
+        let problem = format!("{}{}", violation.problem, elsewhere(supplies.len()));
+        results
+            .add(violation.code, placement_field(first.set), problem, violation.fix)
+            .warning_only_if(violation.is_warning_only)
+            .with_values(violation.flavors);
     }
 }
 
-fn placed_by(set: &PodSet) -> FieldPath {
-    match set.placement.selector.is_empty() || set.layout == Layout::Runtime {
-        true => set.spec_path(),
-        false => set.spec_path().at("nodeSelector"),
+/// Returns the field that a finding about the pod set's flavor points at.
+fn placement_field(set: &PodSet) -> FieldPath {
+    if set.placement.selector.is_empty() || set.layout == Layout::Runtime {
+        set.spec_path()
+    } else {
+        set.spec_path().at("nodeSelector")
     }
 }
 
-/// The flavors that the workload may get only by an exception.
-fn note_waived(
+/// Adds a waived violation for each flavor that the workload may get only through an exception.
+fn report_waived_flavors(
     context: &EvalContext<'_>,
     policy: &Policy,
     catalogue: &Catalogue,
@@ -61,25 +67,26 @@ fn note_waived(
     if context.exceptions.is_empty() {
         return;
     }
-    let mut noted = Vec::new();
+    let mut reported = Vec::new();
     for supply in context.route.supplies() {
         for flavor in &supply.eligible {
             if let FlavorAccess::Waived(code, exception) =
                 context.access(policy, flavor, &supply.set.placement)
-                && !noted.contains(&&flavor.name)
+                && !reported.contains(&&flavor.name)
             {
                 let flavor_name = describe(flavor, code, catalogue);
                 let problem =
                     format!("may get flavor {flavor_name}, which the policy does not allow.");
-                results.add(code, placed_by(supply.set), problem, "").waived_by(exception);
-                noted.push(&flavor.name);
+                results.add(code, placement_field(supply.set), problem, "").waive(exception);
+                reported.push(&flavor.name);
             }
         }
     }
 }
 
-/// Judges selectors and affinity with no cluster facts. Returns the pod sets that it refuses.
-fn judge_named_models(
+/// Checks the models that the pods name in selectors and affinity, which needs no cluster facts.
+/// Returns the indexes of the pod sets that name a forbidden model.
+fn check_named_models(
     context: &EvalContext<'_>,
     policy: &Policy,
     catalogue: &Catalogue,
@@ -89,28 +96,31 @@ fn judge_named_models(
         return Vec::new();
     }
     let sets = context.workload.pod_sets.iter().enumerate().filter(|(_, set)| set.is_accelerated());
-    let mistakes = grouped(sets.flat_map(|(index, set)| {
+    let forbidden_models = grouped(sets.flat_map(|(index, set)| {
         let named = named_models(&set.placement, catalogue).into_iter();
         named
             .filter(|(_, model)| !allows_model(policy, model))
             .map(move |(key, model)| (model, (index, set, key)))
     }));
-    for (model, places) in &mistakes {
-        let Some((_, set, key)) = places.first() else { continue };
-        let field = match set.placement.selector.contains_key(*key) {
-            _ if set.layout == Layout::Runtime => set.spec_path(),
-            true => set.spec_path().at("nodeSelector").key(key),
-            false => set.spec_path().at(TERMS),
+    for (model, uses) in &forbidden_models {
+        let Some((_, set, key)) = uses.first() else { continue };
+        let field = if set.layout == Layout::Runtime {
+            set.spec_path()
+        } else if set.placement.selector.contains_key(*key) {
+            set.spec_path().at("nodeSelector").key(key)
+        } else {
+            set.spec_path().at(TERMS)
         };
-        let problem = format!("asks for the model {}.{}", quoted(model), elsewhere(places.len()));
+        let problem = format!("asks for the model {}.{}", quoted(model), elsewhere(uses.len()));
         let fix = format!("Use {}.", joined(policy.models(), "or"));
-        results.add(Code::DisallowedGpuModel, field, problem, fix).about([*model]);
+        results.add(Code::DisallowedGpuModel, field, problem, fix).with_values([*model]);
     }
-    mistakes.iter().flat_map(|(_, places)| places).map(|(index, ..)| *index).collect()
+    forbidden_models.iter().flat_map(|(_, uses)| uses).map(|(index, ..)| *index).collect()
 }
 
+/// A violation without its field, so that pod sets with the same one can share a finding.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Fault {
+struct FlavorViolation {
     code: Code,
     flavors: Vec<String>,
     problem: String,
@@ -118,47 +128,50 @@ struct Fault {
     is_warning_only: bool,
 }
 
-fn fault(
+/// Returns a violation if the pods could get a forbidden flavor, or no flavor at all.
+fn check_supply(
     context: &EvalContext<'_>,
     policy: &Policy,
     supply: &ResourceSupply<'_>,
     catalogue: &Catalogue,
-) -> Option<Fault> {
+) -> Option<FlavorViolation> {
     let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
-    if context.as_if_mutated {
+    let is_steered = context.view == WorkloadView::Mutated;
+    if is_steered {
         placement.to_mut().require(&steer(&[supply], &[policy], context));
     }
-    let objection = |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
-    let eligible =
-        supply.eligible.iter().filter(|flavor| !context.as_if_mutated || placement.suits(flavor));
+    let forbidden_for =
+        |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
+    let eligible = supply.eligible.iter().filter(|flavor| !is_steered || placement.suits(flavor));
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
-        eligible.partition(|f| objection(f).is_none());
+        eligible.partition(|f| forbidden_for(f).is_none());
     if forbidden.is_empty() && !allowed.is_empty() {
         return None;
     }
 
     let code = forbidden
         .iter()
-        .filter_map(|flavor| objection(flavor))
+        .filter_map(|flavor| forbidden_for(flavor))
         .min()
         .unwrap_or(Code::DisallowedFlavor);
     let names = joined(forbidden.iter().map(|flavor| describe(flavor, code, catalogue)), "or");
     let queue =
         context.queue.map_or("its queue".to_owned(), |name| format!("queue {}", quoted(name)));
-    let problem = match (forbidden.is_empty(), allowed.is_empty()) {
-        (true, _) if supply.offered.is_empty() => {
-            format!("asks for {}, which {queue} does not supply.", supply.resource)
-        }
-        (true, _) => format!("fits no flavor of {queue}."),
-        (false, true) => {
-            format!("gets flavor {names} from {queue}, which the policy does not allow.")
-        }
-        (false, false) => {
-            format!("may get flavor {names} from {queue}, and would then be rejected.")
-        }
+    let problem = if forbidden.is_empty() && supply.offered.is_empty() {
+        format!("asks for {}, which {queue} does not supply.", supply.resource)
+    } else if forbidden.is_empty() {
+        format!("fits no flavor of {queue}.")
+    } else if allowed.is_empty() {
+        format!("gets flavor {names} from {queue}, which the policy does not allow.")
+    } else {
+        format!("may get flavor {names} from {queue}, and would then be rejected.")
     };
-    let choices: Vec<String> =
-        supply.offered.iter().filter(|f| objection(f).is_none()).map(|f| how_to_get(f)).collect();
+    let choices: Vec<String> = supply
+        .offered
+        .iter()
+        .filter(|f| forbidden_for(f).is_none())
+        .map(|f| how_to_get(f))
+        .collect();
     let fix = if !choices.is_empty() {
         format!("Ask for {}.", joined(choices, "or"))
     } else if policy.models().is_empty()
@@ -172,7 +185,7 @@ fn fault(
         )
     };
     let flavors = forbidden.iter().map(|flavor| flavor.name.clone()).collect();
-    Some(Fault { code, flavors, problem, fix, is_warning_only: !allowed.is_empty() })
+    Some(FlavorViolation { code, flavors, problem, fix, is_warning_only: !allowed.is_empty() })
 }
 
 fn describe(flavor: &Flavor, code: Code, catalogue: &Catalogue) -> String {
@@ -184,6 +197,7 @@ fn describe(flavor: &Flavor, code: Code, catalogue: &Catalogue) -> String {
     }
 }
 
+/// Returns the flavor's name, with the selector and the tolerations that pods need to get it.
 fn how_to_get(flavor: &Flavor) -> String {
     let selector =
         flavor.node_labels.iter().map(|(key, value)| format!("nodeSelector {key}: {value}"));

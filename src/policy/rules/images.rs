@@ -1,35 +1,37 @@
-//! Where images come from, and whether they are pinned.
+//! Checks where images come from, and whether they are pinned.
 
-use super::{RuleResults, elsewhere, grouped};
+use super::results::RuleResults;
+use super::wording::elsewhere;
 use crate::model::image::Image;
 use crate::model::prose::{joined, quoted};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
+use crate::policy::grouping::grouped;
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let needs_digest = policy.spec.require_image_digest == Some(true);
     if policy.registries.is_empty() && !needs_digest {
         return;
     }
-    // Keyed by the error, so that ten containers that share one are one finding.
-    let mut mistakes = Vec::new();
+    // Each entry is keyed by its problem, so that containers with the same problem share a finding.
+    let mut problems = Vec::new();
     for used in context.workload.images() {
         match Image::parse(&used.image) {
-            Err(cause) => mistakes.push(((Code::InvalidImage, cause.to_owned()), used)),
+            Err(cause) => problems.push(((Code::InvalidImage, cause.to_owned()), used)),
             Ok(image) => {
                 let registries = &policy.registries;
                 if !registries.is_empty() && !registries.iter().any(|entry| entry.holds(&image)) {
-                    mistakes
+                    problems
                         .push(((Code::DisallowedImageRegistry, image.source().to_owned()), used));
                 }
                 if needs_digest && !image.has_digest {
-                    mistakes.push(((Code::MissingImageDigest, String::new()), used));
+                    problems.push(((Code::MissingImageDigest, String::new()), used));
                 }
             }
         }
     }
-    for ((code, detail), uses) in grouped(mistakes) {
+    for ((code, detail), uses) in grouped(problems) {
         let Some(first) = uses.first() else { continue };
         let (problem, fix) = match code {
             Code::InvalidImage => {
@@ -39,19 +41,20 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 ("has no digest.".to_owned(), "Pin it by adding @sha256:….".to_owned())
             }
             _ => (
-                origin(&first.image, &detail),
+                describe_source(&first.image, &detail),
                 format!("Use an image under {}.", joined(&policy.registries, "or")),
             ),
         };
         let problem = format!("{} {problem}{}", quoted(&first.image), elsewhere(uses.len()));
         results
             .add(code, first.field.clone(), problem, fix)
-            .about(uses.iter().map(|used| &used.image));
+            .with_values(uses.iter().map(|used| &used.image));
     }
 }
 
-/// Where more than the host was implied, the whole name is worth seeing.
-fn origin(written: &str, source: &str) -> String {
+/// Says where an image comes from. For a Docker Hub library image, the message adds the full name,
+/// because a short name such as `ubuntu` implies more than the host.
+fn describe_source(written: &str, source: &str) -> String {
     match Image::parse(written) {
         Ok(image) if source == "docker.io/library" => {
             format!("comes from {source}, as {}.", image.name())

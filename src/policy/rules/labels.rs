@@ -1,58 +1,79 @@
-//! Who pays: required labels, their values, and the Namespace's last word on them.
+//! Checks the labels that say who pays: that they are present, have allowed values, and agree with
+//! the Namespace.
 
-use super::{RuleResults, elsewhere};
+use super::results::RuleResults;
+use super::wording::elsewhere;
 use crate::model::keys;
 use crate::model::labels::value;
 use crate::model::path::FieldPath;
+use crate::model::pod::PodSet;
 use crate::model::prose::{joined, quoted};
 use crate::policy::caps::Scope;
-use crate::policy::compile::{Allowed, Policy};
+use crate::policy::compile::{AllowedValues, Policy};
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 use crate::policy::snapshot::FactSource;
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let required = policy.required_labels();
     if let Err(need) = &context.namespace {
         let rule = if required.is_empty() { "teamLabelKey" } else { "requiredLabels" };
-        results.skip(rule, need).is_listed =
+        results.skip(rule, need).is_reported =
             !required.is_empty() || Scope::Team.quota(policy).is_some();
     }
     let team_key = context.team_key();
     for key in required {
         match context.label(key) {
-            Some(_) => agree(context, key, results),
-            None => missing(context, policy, key, results),
+            Some(_) => check_consistent(context, key, results),
+            None => report_missing(context, policy, key, results),
         }
     }
     if !required.iter().any(|key| key == team_key) {
-        agree(context, team_key, results);
+        check_consistent(context, team_key, results);
     }
     for (key, allowed) in &policy.label_values {
         check_value(context, key, allowed, results);
     }
-    keep_identity(context, results);
+    check_identity_is_kept(context, results);
 }
 
-/// Each place that has the label, with its value there: the object, then the pod templates.
-fn places<'a>(
-    context: &'a EvalContext<'_>,
-    key: &'a str,
-) -> impl Iterator<Item = (Option<usize>, &'a str)> {
-    let sets = context.workload.pod_sets.iter().enumerate();
-    let on_sets = sets.filter_map(|(index, set)| Some((Some(index), value(&set.labels, key)?)));
-    value(&context.workload.labels, key).map(|value| (None, value)).into_iter().chain(on_sets)
+/// Where a label is set.
+#[derive(Clone, Copy)]
+enum Location<'a> {
+    Object,
+    PodTemplate(&'a PodSet),
 }
 
-fn path(context: &EvalContext<'_>, place: Option<usize>, key: &str) -> FieldPath {
-    match place.and_then(|index| context.workload.pod_sets.get(index)) {
-        Some(set) => set.label_path(key),
-        None => context.workload.label_path(key),
+impl Location<'_> {
+    fn path(self, context: &EvalContext<'_>, key: &str) -> FieldPath {
+        match self {
+            Self::Object => context.workload.label_path(key),
+            Self::PodTemplate(set) => set.label_path(key),
+        }
     }
 }
 
-fn missing(context: &EvalContext<'_>, policy: &Policy, key: &str, results: &mut RuleResults) {
-    let problem = match places(context, key).next() {
+/// Returns each location that has the label, with its value: the object, then the pod templates.
+fn occurrences<'a>(
+    context: &'a EvalContext<'_>,
+    key: &'a str,
+) -> impl Iterator<Item = (Location<'a>, &'a str)> {
+    let workload = context.workload;
+    let on_object = value(&workload.labels, key).map(|value| (Location::Object, value));
+    let on_templates = workload
+        .pod_sets
+        .iter()
+        .filter_map(|set| Some((Location::PodTemplate(set), value(&set.labels, key)?)));
+    on_object.into_iter().chain(on_templates)
+}
+
+fn report_missing(
+    context: &EvalContext<'_>,
+    policy: &Policy,
+    key: &str,
+    results: &mut RuleResults,
+) {
+    let problem = match occurrences(context, key).next() {
         Some(_) => {
             format!("has no {}, and the pod templates do not all have one value.", quoted(key))
         }
@@ -64,30 +85,38 @@ fn missing(context: &EvalContext<'_>, policy: &Policy, key: &str, results: &mut 
     };
     let fix = match (&context.namespace, context.snapshot.source) {
         (Err(_), FactSource::Files) => {
-            format!("{fix} If its Namespace has it, give that file too.")
+            format!("{fix} If the Namespace has that label, pass the Namespace's file too.")
         }
         _ => fix,
     };
     results
         .add(Code::MissingRequiredLabel, context.workload.metadata.at("labels"), problem, fix)
-        .about([key]);
+        .with_values([key]);
 }
 
-/// Cost tools read the pods' labels, so every place must tell the same story.
-fn agree(context: &EvalContext<'_>, key: &str, results: &mut RuleResults) {
-    // The check charges the right party whatever the templates say, and sees only old copies of them.
-    let Some(truth) = context.label(key).filter(|_| !context.is_at_check()) else { return };
-    let is_bound = context.bound(key).is_some();
+/// Checks that the label has the same value on the Namespace, the object and every pod template,
+/// because cost tools read the pods' labels.
+fn check_consistent(context: &EvalContext<'_>, key: &str, results: &mut RuleResults) {
+    // The AdmissionCheck charges the right account whatever the templates say, and it sees only old
+    // copies of the templates.
+    if context.is_at_check() {
+        return;
+    }
+    let Some(expected) = context.label(key) else { return };
+    let is_from_namespace = context.namespace_label(key).is_some();
     // A Job's template is immutable, so it cannot follow a correction on the Job.
-    let is_frozen = |place: Option<usize>, found: &str| {
-        let set = place.and_then(|index| context.workload.pod_sets.get(index));
-        let old = set.zip(context.old).and_then(|(set, old)| old.pod_set(&set.name));
-        !is_bound && old.is_some_and(|old| value(&old.labels, key) == Some(found))
+    let is_frozen = |location: Location<'_>, actual: &str| {
+        let (Location::PodTemplate(set), Some(old)) = (location, context.old) else { return false };
+        !is_from_namespace
+            && old
+                .pod_set(&set.name)
+                .is_some_and(|old_set| value(&old_set.labels, key) == Some(actual))
     };
-    let wrong: Vec<_> =
-        places(context, key).filter(|(at, v)| *v != truth && !is_frozen(*at, v)).collect();
-    let Some((place, found)) = wrong.first() else { return };
-    let (authority, fix) = if is_bound {
+    let wrong: Vec<_> = occurrences(context, key)
+        .filter(|(location, actual)| *actual != expected && !is_frozen(*location, actual))
+        .collect();
+    let Some((location, actual)) = wrong.first() else { return };
+    let (source, fix) = if is_from_namespace {
         (
             format!("Namespace {}", context.workload.namespace),
             "Remove the label, and it is filled in for you.",
@@ -96,63 +125,77 @@ fn agree(context: &EvalContext<'_>, key: &str, results: &mut RuleResults) {
         (format!("the {}", context.workload.kind), "Use one value, or remove the template's label.")
     };
     let problem = format!(
-        "is {}, but {authority} says {}.{}",
-        quoted(found),
-        quoted(truth),
+        "is {}, but {source} says {}.{}",
+        quoted(actual),
+        quoted(expected),
         elsewhere(wrong.len())
     );
-    let values = wrong.iter().map(|(_, found)| format!("{key}={found}"));
-    results.add(Code::LabelMismatch, path(context, *place, key), problem, fix).about(values);
+    let values = wrong.iter().map(|(_, actual)| format!("{key}={actual}"));
+    results.add(Code::LabelMismatch, location.path(context, key), problem, fix).with_values(values);
 }
 
-fn check_value(context: &EvalContext<'_>, key: &str, allowed: &Allowed, results: &mut RuleResults) {
-    let counted =
-        context.label(key).map(|value| (places(context, key).next().and_then(|(at, _)| at), value));
-    let candidates = counted.into_iter().chain(places(context, key).filter(|_| counted.is_none()));
-    let wrong: Vec<_> = candidates.filter(|(_, value)| !allowed.admits(value)).collect();
-    let Some((place, found)) = wrong.first() else { return };
-    let fix = match context.bound(key) {
+fn check_value(
+    context: &EvalContext<'_>,
+    key: &str,
+    allowed: &AllowedValues,
+    results: &mut RuleResults,
+) {
+    // Only the effective value is checked. If there is none, each pod template's value is checked.
+    let mut wrong = Vec::new();
+    match context.label(key) {
+        Some(effective) if allowed.admits(effective) => {}
+        Some(effective) => {
+            let first = occurrences(context, key).next();
+            wrong.push((first.map_or(Location::Object, |(location, _)| location), effective));
+        }
+        None => wrong.extend(occurrences(context, key).filter(|(_, value)| !allowed.admits(value))),
+    }
+    let Some((location, actual)) = wrong.first() else { return };
+    let fix = match context.namespace_label(key) {
         Some(_) => {
             format!("Ask an administrator to give the Namespace a value {}.", describe(allowed))
         }
         None => format!("Use a value {}.", describe(allowed)),
     };
-    let values = wrong.iter().map(|(_, found)| format!("{key}={found}"));
+    let values = wrong.iter().map(|(_, actual)| format!("{key}={actual}"));
     results
         .add(
             Code::InvalidLabelValue,
-            path(context, *place, key),
-            format!("is {}.", quoted(found)),
+            location.path(context, key),
+            format!("is {}.", quoted(actual)),
             fix,
         )
-        .about(values);
+        .with_values(values);
 }
 
-fn describe(allowed: &Allowed) -> String {
+fn describe(allowed: &AllowedValues) -> String {
     match allowed {
-        Allowed::Pattern { written, .. } => format!("that matches {written}"),
-        Allowed::OneOf(values) => format!("that is {}", joined(values, "or")),
+        AllowedValues::Pattern { written, .. } => format!("that matches {written}"),
+        AllowedValues::OneOf(values) => format!("that is {}", joined(values, "or")),
     }
 }
 
-/// Queued work is counted against its team and submitter, so an update may not swap them.
-fn keep_identity(context: &EvalContext<'_>, results: &mut RuleResults) {
+/// Reports an update that changes the team or the submitter, because queued work is counted against
+/// them.
+fn check_identity_is_kept(context: &EvalContext<'_>, results: &mut RuleResults) {
     let Some(old) = context.old.filter(|old| old.queue().is_some() && old.is_accelerated()) else {
         return;
     };
     let (workload, key) = (context.workload, context.team_key());
-    let mut keep = |field: FieldPath, what: &str, before: Option<&str>, now: Option<&str>| {
-        if let Some(before) = before.filter(|before| now != Some(before)) {
+    let mut check_kept = |field: FieldPath, what: &str, before: Option<&str>, now: Option<&str>| {
+        if let Some(before) = before
+            && now != Some(before)
+        {
             let problem =
                 format!("was {}, and the {what} of queued work cannot change.", quoted(before));
             let fix = format!("Keep it, or submit a new {}.", workload.kind);
-            results.add(Code::LabelMismatch, field, problem, fix).about([what]);
+            results.add(Code::LabelMismatch, field, problem, fix).with_values([what]);
         }
     };
-    if context.bound(key).is_none() {
-        keep(workload.label_path(key), "team", old.label(key), workload.label(key));
+    if context.namespace_label(key).is_none() {
+        check_kept(workload.label_path(key), "team", old.label(key), workload.label(key));
     }
-    keep(
+    check_kept(
         workload.annotation_path(keys::SUBMITTER),
         "submitter",
         old.submitter(),

@@ -1,8 +1,8 @@
-//! Whether a workload will pass through Kueue, and there through our check.
+//! Checks that a workload will be queued by Kueue, in a queue that asks our AdmissionCheck.
 
-use super::RuleResults;
+use super::results::RuleResults;
+use crate::model::facts::MissingFact;
 use crate::model::keys;
-
 use crate::model::path::FieldPath;
 use crate::model::prose::{joined, quoted};
 use crate::model::workload::Workload;
@@ -11,47 +11,56 @@ use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 use crate::policy::route::Route;
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let workload = context.workload;
-    let written = policy.spec.queue.as_ref();
-    let (is_capped, is_leaving) =
-        (context.is_capped_by(policy) || context.is_budgeted(), is_leaving(context));
-    // Flavors are Kueue's to assign, so a rule on them means little outside a queue.
-    let is_on = written.is_some() || is_capped || is_leaving || !policy.flavors().is_empty();
-    if !is_on
+    let queue_spec = policy.spec.queue.as_ref();
+    let is_limited = context.is_capped_by(policy) || context.is_budgeted();
+    let is_leaving = is_leaving_queue(context);
+    // Kueue assigns the flavors, so `allowedFlavors` has little effect on work outside a queue.
+    let rule_applies =
+        queue_spec.is_some() || is_limited || is_leaving || !policy.flavors().is_empty();
+    if !rule_applies
         || (workload.queueing.is_queued_by_another
             && (context.queue.is_none() || workload.is_accelerated()))
     {
         return;
     }
-    let is_required = written.and_then(|queue| queue.required).unwrap_or(is_capped || is_leaving);
-    if let Some((code, problem, fix)) = wrong_queue_in_group(context, policy) {
-        results.add(code, workload.label_path(keys::QUEUE), problem, fix).about(context.queue);
+    let is_required =
+        queue_spec.and_then(|queue| queue.required).unwrap_or(is_limited || is_leaving);
+    if let Some(QueueViolation { code, field, problem, fix }) =
+        wrong_queue_in_group(context, policy)
+    {
+        results.add(code, field, problem, fix).with_values(context.queue);
         return;
     }
-    let fault = route_fault(context).unwrap_or_else(|need| {
-        results.skip("queue.required", &need).is_binding = is_required;
-        None
-    });
-    for (code, field, problem, fix) in
-        fault.into_iter().chain(false_child(context).or_else(|| escape(context)))
-    {
+    let route_violation = match route_violation(context) {
+        Ok(violation) => violation,
+        Err(need) => {
+            results.skip("queue.required", &need).could_refuse = is_required;
+            None
+        }
+    };
+    let bypass = unverified_owner(context).or_else(|| ignored_by_kueue(context));
+    for QueueViolation { code, field, problem, fix } in route_violation.into_iter().chain(bypass) {
         // More GPUs outside the check are a worse violation of the same kind.
-        let violation = results.add(code, field, problem, fix).about(context.queue);
-        violation.warning_only(!is_required).amount(workload.gpus().units());
+        let violation = results.add(code, field, problem, fix).with_values(context.queue);
+        violation.warning_only_if(!is_required).with_amount(workload.gpus().units());
     }
     if context.queue.is_some() {
-        obstacles(context, results);
+        check_queueable(context, results);
     }
 }
 
-type Fault = (Code, FieldPath, String, String);
+struct QueueViolation {
+    code: Code,
+    field: FieldPath,
+    problem: String,
+    fix: String,
+}
 
-/// The webhook cannot set the queue on one member of a pod group, so the owner has to.
-fn wrong_queue_in_group(
-    context: &EvalContext<'_>,
-    policy: &Policy,
-) -> Option<(Code, String, String)> {
+/// Returns a violation if a member of a pod group lacks the queue that the policies give it. The
+/// webhook cannot set the queue on only one member, so the submitter has to set it.
+fn wrong_queue_in_group(context: &EvalContext<'_>, policy: &Policy) -> Option<QueueViolation> {
     if !context.workload.queueing.is_group_member || policy.spec.queue.is_none() {
         return None;
     }
@@ -64,11 +73,13 @@ fn wrong_queue_in_group(
         _ => return None,
     };
     let problem = format!("{problem}, and gpugate cannot set it on only some pods of a pod group.");
-    Some((code, problem, format!("Set {} to {wanted} on every pod of the group.", keys::QUEUE)))
+    let fix = format!("Set {} to {wanted} on every pod of the group.", keys::QUEUE);
+    Some(QueueViolation { code, field: context.workload.label_path(keys::QUEUE), problem, fix })
 }
 
-/// Whether an update takes the workload out of its queue, or out of one that has our check.
-fn is_leaving(context: &EvalContext<'_>) -> bool {
+/// Returns whether an update removes the workload's queue, or moves the workload out of a queue
+/// that has our AdmissionCheck.
+fn is_leaving_queue(context: &EvalContext<'_>) -> bool {
     let Some(old) = context.old.filter(|old| old.queue().is_some() && old.queue() != context.queue)
     else {
         return false;
@@ -78,12 +89,13 @@ fn is_leaving(context: &EvalContext<'_>) -> bool {
             == Ok(true)
 }
 
-fn route_fault(
-    context: &EvalContext<'_>,
-) -> Result<Option<Fault>, crate::model::facts::MissingFact> {
+/// Returns a violation if the workload has no queue, or if its queue does not exist or would not
+/// ask our AdmissionCheck.
+fn route_violation(context: &EvalContext<'_>) -> Result<Option<QueueViolation>, MissingFact> {
     let (workload, facts) = (context.workload, &context.snapshot.facts);
-    let names = |rest: String| format!("is {}, {rest}", quoted(context.queue.unwrap_or_default()));
-    let choose = || match facts.queues_in(&workload.namespace).as_slice() {
+    let queue_problem =
+        |rest: String| format!("is {}, {rest}", quoted(context.queue.unwrap_or_default()));
+    let choose_a_queue = || match facts.queues_in(&workload.namespace).as_slice() {
         [] => "Ask an administrator for a LocalQueue in this namespace.".to_owned(),
         queues if workload.queueing.is_group_member => {
             format!("Set {} to {} on every pod of the group.", keys::QUEUE, joined(queues, "or"))
@@ -94,28 +106,31 @@ fn route_fault(
         Route::Unknown(need) => return Err(need.clone()),
         Route::Unqueued => {
             let problem = format!("has no {}, so it would run outside Kueue.", quoted(keys::QUEUE));
-            return Ok(Some((
-                Code::MissingQueue,
-                workload.metadata.at("labels"),
+            let field = workload.metadata.at("labels");
+            return Ok(Some(QueueViolation {
+                code: Code::MissingQueue,
+                field,
                 problem,
-                choose(),
-            )));
+                fix: choose_a_queue(),
+            }));
         }
         Route::NoLocalQueue => {
-            let problem =
-                names(format!("but namespace {} has no such LocalQueue.", workload.namespace));
-            (Code::UnknownQueue, problem, choose())
+            let problem = queue_problem(format!(
+                "but namespace {} has no such LocalQueue.",
+                workload.namespace
+            ));
+            (Code::UnknownQueue, problem, choose_a_queue())
         }
         Route::NoClusterQueue(name) => (
             Code::UnknownQueue,
-            names(format!("whose ClusterQueue {} does not exist.", quoted(name))),
+            queue_problem(format!("whose ClusterQueue {} does not exist.", quoted(name))),
             "Use another queue, or ask an administrator to create it.".to_owned(),
         ),
         Route::Offered(_) => return Ok(None),
         Route::Through { .. } if context.route.is_gated(facts)? => return Ok(None),
         Route::Through { name, .. } => (
             Code::QueueNotGated,
-            names(format!(
+            queue_problem(format!(
                 "whose ClusterQueue {} would not ask gpugate's AdmissionCheck.",
                 quoted(name)
             )),
@@ -123,14 +138,17 @@ fn route_fault(
                 .to_owned(),
         ),
     };
-    Ok(Some((code, workload.label_path(keys::QUEUE), problem, fix)))
+    Ok(Some(QueueViolation { code, field: workload.label_path(keys::QUEUE), problem, fix }))
 }
 
-/// Kueue believes an ownerReference, and makes no Workload for what looks like a queued job's child.
-/// True children are not judged at all, so whatever gets here only claims to be one.
-fn false_child(context: &EvalContext<'_>) -> Option<Fault> {
+/// Returns a violation if the object names a queued job as its controller. Kueue trusts the
+/// ownerReference, and makes no Workload for such an object. Verified children are exempt from the
+/// rules, so an object that gets here only claims to be a child.
+fn unverified_owner(context: &EvalContext<'_>) -> Option<QueueViolation> {
     let owner = context.workload.controller.as_ref()?;
-    context.snapshot.settings.accelerators.kind_of(owner).filter(|kind| kind.is_queued())?;
+    if !context.snapshot.settings.accelerators.kind_of(owner)?.is_queued() {
+        return None;
+    }
     // Ray's autoscaler resizes the cluster of an elastic job, and Kueue follows.
     if context.workload.is_elastic()
         && context.old.is_some_and(|old| old.controller.as_ref() == Some(owner))
@@ -143,24 +161,44 @@ fn false_child(context: &EvalContext<'_>) -> Option<Fault> {
         quoted(&owner.name),
     );
     let fix = format!("Change the {} instead, or remove the reference.", owner.kind);
-    Some((Code::NotQueueable, FieldPath::of("metadata.ownerReferences"), problem, fix))
-}
-
-/// Kueue's webhook suspends or gates whatever it will queue. It passes over a kind that it has not
-/// enabled, a namespace that it does not manage, and a label that arrives after it.
-fn escape(context: &EvalContext<'_>) -> Option<Fault> {
-    let workload = context.workload;
-    let queue = workload
-        .queue()
-        .filter(|_| context.is_after_kueue && workload.queueing.has_unblocked_pods)?;
-    matches!(context.route, Route::Through { .. }).then(|| {
-        let problem = format!("is {}, but Kueue has not taken this {} up, so it would run outside quota.", quoted(queue), workload.kind);
-        let fix = "Ask an administrator whether Kueue manages this kind and namespace, and to run `gpugate doctor`.";
-        (Code::NotQueueable, workload.label_path(keys::QUEUE), problem, fix.to_owned())
+    Some(QueueViolation {
+        code: Code::NotQueueable,
+        field: FieldPath::of("metadata.ownerReferences"),
+        problem,
+        fix,
     })
 }
 
-fn obstacles(context: &EvalContext<'_>, results: &mut RuleResults) {
+/// Returns a violation if the workload has a queue, but Kueue has left its pods free to run.
+///
+/// Kueue's webhook suspends or gates whatever it will queue. That webhook ignores a kind that is
+/// not enabled, a namespace that Kueue does not manage, and a queue label that a later webhook
+/// adds.
+fn ignored_by_kueue(context: &EvalContext<'_>) -> Option<QueueViolation> {
+    let workload = context.workload;
+    let queue = workload.queue()?;
+    let is_ignored = context.is_after_kueue
+        && workload.queueing.has_unblocked_pods
+        && matches!(context.route, Route::Through { .. });
+    if !is_ignored {
+        return None;
+    }
+    let problem = format!(
+        "is {}, but Kueue is not managing this {}, so it would run outside quota.",
+        quoted(queue),
+        workload.kind
+    );
+    let fix = "Ask an administrator whether Kueue manages this kind and namespace, and to run `gpugate doctor`.";
+    Some(QueueViolation {
+        code: Code::NotQueueable,
+        field: workload.label_path(keys::QUEUE),
+        problem,
+        fix: fix.to_owned(),
+    })
+}
+
+/// Reports whatever would stop Kueue from queueing the workload, or from counting it correctly.
+fn check_queueable(context: &EvalContext<'_>, results: &mut RuleResults) {
     let workload = context.workload;
     for obstacle in &workload.queueing.obstacles {
         let violation = results.add(
@@ -169,22 +207,24 @@ fn obstacles(context: &EvalContext<'_>, results: &mut RuleResults) {
             &obstacle.problem,
             &obstacle.fix,
         );
-        violation.about([obstacle.field.pointer()]).amount(workload.gpus().units());
+        violation.with_values([obstacle.field.pointer()]).with_amount(workload.gpus().units());
     }
-    let pods = |workload: &Workload| {
+    let count_pods = |workload: &Workload| {
         workload.pod_sets.iter().fold(0, |sum: u64, set| sum.saturating_add(set.count))
     };
-    let had = context
-        .old
-        .filter(|old| workload.queueing.has_fixed_size && old.queue().is_some())
-        .map_or(0, pods);
-    if had > 0 && pods(workload) > had {
+    let old_pods = match context.old {
+        Some(old) if workload.queueing.has_fixed_size && old.queue().is_some() => count_pods(old),
+        _ => 0,
+    };
+    if old_pods > 0 && count_pods(workload) > old_pods {
         let problem = format!(
-            "goes from {had} to {} pods, and Kueue would go on counting {had}.",
-            pods(workload)
+            "goes from {old_pods} to {} pods, and Kueue would keep counting {old_pods}.",
+            count_pods(workload)
         );
         let fix = format!("Make a new {} of that size.", workload.kind);
-        results.add(Code::NotQueueable, FieldPath::of("spec"), problem, fix).about(["growth"]);
+        results
+            .add(Code::NotQueueable, FieldPath::of("spec"), problem, fix)
+            .with_values(["growth"]);
     }
     if workload.queueing.is_started
         && workload.queue().is_some()
@@ -199,6 +239,6 @@ fn obstacles(context: &EvalContext<'_>, results: &mut RuleResults) {
                 problem,
                 "Set it to true in the same update.",
             )
-            .about(["suspend"]);
+            .with_values(["suspend"]);
     }
 }

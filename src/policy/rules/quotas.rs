@@ -1,7 +1,8 @@
-//! What can never fit a cap, however long it waits. Whether it fits now is the check's question.
+//! Reports work that can never fit a cap, however long the work waits. The AdmissionCheck decides
+//! whether the work fits now.
 
-use super::ceilings::asks_for;
-use super::{RuleResults, SkippedRule};
+use super::results::{RuleResults, SkippedRule};
+use super::wording::asks_for;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::policy::caps::{QuotaEntry, Scope};
@@ -10,7 +11,7 @@ use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 use crate::policy::snapshot::FactSource;
 
-pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     if !context.is_capped_by(policy) {
         return;
     }
@@ -18,13 +19,13 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     let gpus = workload.gpus_per_group();
     for scope in Scope::ALL.into_iter().filter(|scope| scope.quota(policy).is_some()) {
         let name = scope.name_in(&consumer);
-        let whose = || {
+        let describe_consumer = || {
             name.map_or("an unknown submitter".to_owned(), |name| {
                 format!("{scope} {}", quoted(name))
             })
         };
         match (scope, name, scope.entry_for(policy, name)) {
-            // The missing label is one error, and already a finding.
+            // The rule for required labels has already reported the missing label.
             (Scope::Team, None, _)
                 if policy.required_labels().iter().any(|key| key == team_key) => {}
             (Scope::Team, None, _) => {
@@ -37,24 +38,28 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 results.skipped.push(SkippedRule {
                     rule: scope.rule(),
                     needs,
-                    need: None,
-                    is_binding: true,
-                    is_listed: true,
+                    fact_to_read: None,
+                    could_refuse: true,
+                    is_reported: true,
                 });
             }
             (_, _, QuotaEntry::NotListed) => {
-                let problem = format!("is of {}, which {} does not list.", whose(), scope.rule());
+                let problem = format!(
+                    "belongs to {}, which {} does not list.",
+                    describe_consumer(),
+                    scope.rule()
+                );
                 let fix = format!("Ask an administrator to add the {scope}.");
                 let violation =
                     results.add(scope.not_listed(), FieldPath::of("metadata"), problem, fix);
-                violation.about(name).amount(workload.gpus().units());
+                violation.with_values(name).with_amount(workload.gpus().units());
             }
-            (_, _, allowance) => {
-                let Some(limit) = allowance.limit().filter(|limit| gpus > *limit) else { continue };
+            (_, _, entry) => {
+                let Some(limit) = entry.limit().filter(|limit| gpus > *limit) else { continue };
                 let problem = format!(
                     "{}, and {} may never have more than {limit} at once.",
                     asks_for(workload),
-                    whose()
+                    describe_consumer()
                 );
                 let fix = format!(
                     "Ask for {} or fewer, or for a larger {}.",
@@ -63,8 +68,8 @@ pub fn judge(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 );
                 results
                     .add(scope.over(), FieldPath::of("spec"), problem, fix)
-                    .about(name)
-                    .amount(gpus.units());
+                    .with_values(name)
+                    .with_amount(gpus.units());
             }
         }
     }

@@ -5,7 +5,7 @@
     labels: {kueue.x-k8s.io/max-exec-time-seconds: "172801"}
     annotations: {gpugate.dev/estimated-hours: "1"}
   findings: [Deny over_run_time]
-  says: ["gives a run time of 48h1s, and the most is 48h."]
+  says: ["gives a run time of 48h1s, and the limit is 48h."]
 
 - name: then the estimate, which enforce makes binding
   kinds: [Job, RayJob]
@@ -45,7 +45,7 @@
   policy: &hours {maxGPUHoursPerWorkload: 15.5}
   object: {annotations: {gpugate.dev/estimated-hours: "2"}, limits: {nvidia.com/gpu: 8}}
   findings: [Deny over_gpu_hours]
-  says: ["On 8 GPUs that is 16 GPU-hours, and the most is 15.5."]
+  says: ["On 8 GPUs that is 16 GPU-hours, and the limit is 15.5."]
 
 - name: a ceiling with no run time
   kinds: *jobs
@@ -68,19 +68,19 @@
   policy: *cost
   object: {pod: {nodeSelector: {nvidia.com/gpu.product: A100}}}
   findings: [Deny over_budget]
-  says: ["costs at least 25.00 USD, and the most is 7.00."]
+  says: ["costs at least 25.00 USD, and the limit is 7.00."]
 
 - name: a cost ceiling leaves out a cheap flavor that another policy forbids, as a budget does
   kinds: *jobs
   policies: {ceiling: *cost, flavors: {allowedFlavors: [a100]}}
   findings: [Deny over_budget]
-  says: ["costs at least 25.00 USD, and the most is 7.00."]
+  says: ["costs at least 25.00 USD, and the limit is 7.00."]
 
 - name: a forbidden flavor is priced at its own price, as a budget prices it
   kinds: *jobs
   policy: {maxCostPerWorkload: "7.00", runTime: {default: 10h}, queue: {default: hopper}, allowedFlavors: [a100]}
   findings: [Deny disallowed_flavor, Deny over_budget]
-  says: ["costs at least 60.00 USD, and the most is 7.00."]
+  says: ["costs at least 60.00 USD, and the limit is 7.00."]
 
 - name: a cost ceiling with no price
   kinds: *jobs

@@ -40,7 +40,7 @@ fn each_kind_is_validated_and_mutated_and_one_that_kueue_ignores_is_refused() ->
         let reply = tenant.dry_run(&good)?;
         if kind == "JAXJob" {
             assert_refused(&reply, "not_queueable");
-            assert_contains(reply.body.text("/message"), "Kueue has not taken this JAXJob up");
+            assert_contains(reply.body.text("/message"), "Kueue is not managing this JAXJob");
             continue;
         }
         assert!(!has_finding(&reply.warnings.concat()), "{reply:?}");

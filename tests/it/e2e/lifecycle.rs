@@ -53,7 +53,7 @@ fn gpugate_allows_nothing_until_its_caches_sync_and_starts_without_third_party_c
     cluster.apply_file(&repo("examples/cluster.yaml"))?;
     tenant.api.create(&samples::local_queue("early", "gpu", "gpus"))?;
     // The queue exists now, but no Kueue runs to suspend the job.
-    assert_contains(&tenant.dry_run(&job)?.warnings.concat(), "Kueue has not taken this Job up");
+    assert_contains(&tenant.dry_run(&job)?.warnings.concat(), "Kueue is not managing this Job");
     let foreign = tenant.workload_of("RayJob", "ray", &samples::template("quay.io/x/y", 1));
     assert_refused(&tenant.dry_run(&foreign)?, "disallowed_image_registry");
     // Only the cache can list a namespace's queues, so this shows that the watch has begun.

@@ -5,22 +5,22 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::added::{self, Added};
-use super::context::EvalContext;
 use super::patch::Editor;
-use super::route::ResourceSupply;
-use super::run_time::MAX_TIME_LIMIT;
-use super::steering;
 use crate::model::keys;
 use crate::model::kueue::other_gates;
 use crate::model::labels::{self, Labels, Requirement};
 use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
+use crate::policy::context::EvalContext;
+use crate::policy::route::ResourceSupply;
+use crate::policy::run_time::MAX_TIME_LIMIT;
+use crate::policy::steering;
 
 /// Edits a new object as the context's policies ask.
-pub fn complete(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
+pub fn edit_new_object(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
     let workload = context.workload;
     let mut added = added_earlier(context);
-    for (key, value) in object_labels(context) {
+    for (key, value) in labels_to_set(context) {
         editor.set(&workload.label_path(&key), value);
         added.labels.insert(key);
     }
@@ -28,24 +28,27 @@ pub fn complete(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
         let Some(value) = context.label(key) else { continue };
         for set in workload.pod_sets.iter().filter(|set| labels::value(&set.labels, key).is_none())
         {
-            if editor.label(set, key, value) {
+            if editor.set_pod_label(set, key, value) {
                 added.pod_labels.insert(key.to_owned());
             }
         }
     }
     for (index, set) in workload.pod_sets.iter().enumerate() {
-        let steps = steer(context, index, set, editor);
-        if !steps.is_empty() {
-            added.steering.entry(set.name.clone()).or_default().extend(steps);
+        let requirements = steer_pod_set(context, index, set, editor);
+        if !requirements.is_empty() {
+            added.steering.entry(set.name.clone()).or_default().extend(requirements);
         }
     }
 
-    if let Some(submitter) = context.submitter.filter(|name| workload.submitter() != Some(name)) {
+    if let Some(submitter) = context.submitter
+        && workload.submitter() != Some(submitter)
+    {
         editor.set(&workload.annotation_path(keys::SUBMITTER), submitter);
     }
-    // Kueue takes a gate on CREATE only.
-    if let Some(gates) =
-        gates(context).filter(|_| !workload.queueing.takes_no_gate && context.old.is_none())
+    // Kueue accepts a new gate only on CREATE.
+    if context.old.is_none()
+        && !workload.queueing.takes_no_gate
+        && let Some(gates) = gates_with_ours(context)
     {
         editor.set(&workload.annotation_path(keys::GATED_BY), gates);
     }
@@ -67,16 +70,18 @@ fn added_earlier(context: &EvalContext<'_>) -> Added {
     claimed.pod_labels.retain(|key| billing_keys.contains(&key.as_str()));
     let mut claimed_steering = std::mem::take(&mut claimed.steering);
     for (index, set) in context.workload.pod_sets.iter().enumerate() {
-        let Some(steps) = claimed_steering.remove(&set.name) else { continue };
+        let Some(requirements) = claimed_steering.remove(&set.name) else { continue };
         let supplies = context.route.supplies_of(index);
         let is_node_label = |key: &String, value: &String| {
             let mut flavors = supplies.iter().flat_map(|supply| &supply.offered);
             flavors.any(|flavor| flavor.node_labels.get(key) == Some(value))
         };
-        let mut steps = added::confirmed_steering(steps, &set.placement);
-        steps.retain(|step| step.values.iter().all(|value| is_node_label(&step.key, value)));
-        if !steps.is_empty() {
-            claimed.steering.insert(set.name.clone(), steps);
+        let mut requirements = added::confirmed_steering(requirements, &set.placement);
+        requirements.retain(|requirement| {
+            requirement.values.iter().all(|value| is_node_label(&requirement.key, value))
+        });
+        if !requirements.is_empty() {
+            claimed.steering.insert(set.name.clone(), requirements);
         }
     }
     claimed
@@ -88,7 +93,7 @@ fn is_managed_label(key: &str, billing_keys: &[&str]) -> bool {
 }
 
 /// Keeps the pod set at `index` off forbidden flavors, and returns the requirements that it added.
-fn steer(
+fn steer_pod_set(
     context: &EvalContext<'_>,
     index: usize,
     set: &PodSet,
@@ -98,23 +103,25 @@ fn steer(
         return Vec::new();
     }
     let supplies: Vec<&ResourceSupply<'_>> = context.route.supplies_of(index).iter().collect();
-    let steps = steering::steer(&supplies, &context.policies, context);
-    editor.require(set, &steps);
-    steps
+    let requirements = steering::steer(&supplies, &context.policies, context);
+    editor.require(set, &requirements);
+    requirements
 }
 
-/// The labels that the object itself lacks, or has wrong.
-fn object_labels(context: &EvalContext<'_>) -> Labels {
+/// Returns the labels to set on the object itself, because they are missing or must change.
+fn labels_to_set(context: &EvalContext<'_>) -> Labels {
     let workload = context.workload;
     let lacks = |key: &str| labels::value(&workload.labels, key).is_none();
     let billing = context.billing_keys().into_iter().filter(|key| lacks(key));
-    let mut wanted: Labels =
+    let mut to_set: Labels =
         billing.filter_map(|key| Some((key.to_owned(), context.label(key)?.to_owned()))).collect();
     if workload.queueing.is_deferred {
-        return wanted;
+        return to_set;
     }
-    if let Some(queue) = context.queue.filter(|queue| workload.queue() != Some(queue)) {
-        wanted.insert(keys::QUEUE.to_owned(), queue.to_owned());
+    if let Some(queue) = context.queue
+        && workload.queue() != Some(queue)
+    {
+        to_set.insert(keys::QUEUE.to_owned(), queue.to_owned());
     }
     if lacks(keys::MAX_EXEC_TIME)
         && !workload.queueing.is_queued_by_another
@@ -122,23 +129,26 @@ fn object_labels(context: &EvalContext<'_>) -> Labels {
         && context.policies.iter().any(|policy| policy.enforces_run_time())
         && let Ok(Some(run_time)) = context.run_time()
     {
-        wanted.insert(
+        to_set.insert(
             keys::MAX_EXEC_TIME.to_owned(),
             run_time.seconds.min(MAX_TIME_LIMIT).0.to_string(),
         );
     }
-    wanted
+    to_set
 }
 
-/// The admission gates with ours added, where a cap or a budget applies. Kueue preempts before it
-/// asks a check, so without the gate a job that we then hold could evict others for nothing.
-fn gates(context: &EvalContext<'_>) -> Option<String> {
-    let wanted = (context.policies.iter().any(|policy| context.is_capped_by(policy))
-        || context.is_budgeted())
-        && context.route.is_gated(&context.snapshot.facts) == Ok(true);
+/// Returns the admission gates annotation with our gate added, or None if the annotation needs no
+/// change. The gate is added where a cap or a budget applies: Kueue preempts before it asks an
+/// AdmissionCheck, so without the gate a job that we then hold could evict others for nothing.
+fn gates_with_ours(context: &EvalContext<'_>) -> Option<String> {
+    let is_limited =
+        context.policies.iter().any(|policy| context.is_capped_by(policy)) || context.is_budgeted();
+    if !is_limited || context.route.is_gated(&context.snapshot.facts) != Ok(true) {
+        return None;
+    }
     match labels::value(&context.workload.annotations, keys::GATED_BY) {
-        _ if !wanted => None,
         None => Some(keys::CONTROLLER.to_owned()),
+        // Our gate is in the list already.
         Some(gates) if other_gates(gates).is_some() => None,
         Some(gates) => Some(format!("{gates},{}", keys::CONTROLLER)),
     }
@@ -148,7 +158,7 @@ fn gates(context: &EvalContext<'_>) -> Option<String> {
 ///
 /// With no enforcing policy left there is no context, and only the pod templates are kept as they
 /// were: a change there would roll a service, or be refused as immutable.
-pub fn restore(
+pub fn restore_after_update(
     context: Option<&EvalContext<'_>>,
     workload: &Workload,
     old: &Workload,
@@ -159,7 +169,7 @@ pub fn restore(
     if let Some(context) = context {
         let mut keys = added.labels.clone();
         keys.retain(|key| is_managed_label(key, &billing_keys));
-        keys.extend(object_labels(context).into_keys());
+        keys.extend(labels_to_set(context).into_keys());
         for key in &keys {
             if let Some(value) = dropped_value(key, &workload.labels, &old.labels) {
                 editor.set(&workload.label_path(key), value);
@@ -177,19 +187,19 @@ pub fn restore(
             if (added.pod_labels.contains(key) || billing_keys.contains(&key.as_str()))
                 && let Some(value) = dropped_value(key, &set.labels, &old_set.labels)
             {
-                editor.label(set, key, value);
+                editor.set_pod_label(set, key, value);
             }
         }
 
         let Some(claimed) = added.steering.remove(&set.name) else { continue };
-        let steps = added::confirmed_steering(claimed, &old_set.placement);
-        if added::differ_only_by(&steps, &set.placement, &old_set.placement) {
+        let requirements = added::confirmed_steering(claimed, &old_set.placement);
+        if added::differ_only_by(&requirements, &set.placement, &old_set.placement) {
             // The result is the stored affinity again, and so is never larger than that.
-            editor.require(set, &steps);
+            editor.require(set, &requirements);
         } else if let Some(context) = context {
             // The owner has changed the affinity, so the template changes in any case. It is
             // steered as the policies say now.
-            steer(context, index, set, editor);
+            steer_pod_set(context, index, set, editor);
         }
     }
     keep_annotation(keys::ADDED, workload, old, editor);
@@ -201,6 +211,7 @@ fn dropped_value<'a>(key: &str, new: &Labels, old: &'a Labels) -> Option<&'a str
     if is_dropped { old.get(key).map(String::as_str) } else { None }
 }
 
+/// Undoes any change that the update makes to this annotation.
 fn keep_annotation(key: &str, workload: &Workload, old: &Workload, editor: &mut Editor<'_>) {
     match (old.annotations.get(key), workload.annotations.get(key)) {
         (before, now) if before == now => {}

@@ -1,7 +1,7 @@
 //! The annotation `gpugate.dev/added`, which lists what the webhook added to an object.
 //!
 //! A re-apply replaces whole lists, and so drops the additions. Once the policy has changed, only
-//! this list tells them from what the submitter wrote.
+//! this list tells the additions apart from what the submitter wrote.
 //!
 //! A tenant can write the annotation too, so it is only a hint. It selects among things that the
 //! stored object really has, and never supplies a value.
@@ -21,7 +21,7 @@ pub struct Added {
     /// Keys of labels on the object.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub labels: BTreeSet<String>,
-    /// Keys of labels on its pod templates.
+    /// Keys of labels on the object's pod templates.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub pod_labels: BTreeSet<String>,
     /// Node affinity requirements, by pod set.

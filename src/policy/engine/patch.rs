@@ -1,4 +1,4 @@
-//! JSON Patch operations, written one by one against the object as it came.
+//! Builds a JSON Patch one operation at a time, against the object as it was submitted.
 //!
 //! Nothing is diffed or re-serialised, so a field that we do not know cannot be lost.
 
@@ -14,11 +14,12 @@ use crate::model::path::FieldPath;
 use crate::model::placement::{TERMS, missing_from};
 use crate::model::pod::{Layout, PodSet};
 
-/// Our entry among a TrainJob's `runtimePatches`.
+/// The manager name of our entry in a TrainJob's `runtimePatches`.
 const MANAGER: &str = "gpugate.dev/webhook";
 
 pub struct Editor<'a> {
     object: &'a Json<'a>,
+    /// The parent maps that the patch has created so far.
     created: HashSet<FieldPath>,
     operations: Vec<PatchOperation>,
     /// Changes to the pod templates of a runtime, by the TrainJob's spec and the Job's name.
@@ -30,16 +31,16 @@ impl<'a> Editor<'a> {
         Self { object, created: HashSet::new(), operations: Vec::new(), runtimes: BTreeMap::new() }
     }
 
-    /// Sets a value, first making any map above it that is missing.
+    /// Sets a value, and first creates any parent map that is missing.
     pub fn set(&mut self, path: &FieldPath, value: impl Into<Value>) {
         let mut parent = FieldPath::default();
-        let mut found = Some(self.object);
-        let mut above = path.segments();
-        above.next_back();
-        for segment in above {
+        let mut existing = Some(self.object);
+        let mut parent_segments = path.segments();
+        parent_segments.next_back();
+        for segment in parent_segments {
             parent.push(&segment);
-            found = found.and_then(|value| value.get(&segment));
-            if found.is_none() && self.created.insert(parent.clone()) {
+            existing = existing.and_then(|value| value.get(&segment));
+            if existing.is_none() && self.created.insert(parent.clone()) {
                 self.add(&parent, json!({}));
             }
         }
@@ -50,8 +51,9 @@ impl<'a> Editor<'a> {
         self.operations.push(PatchOperation::Remove(RemoveOperation { path: pointer(path) }));
     }
 
-    /// Puts a label on the set's pods. False if they have no labels but the object's.
-    pub fn label(&mut self, set: &PodSet, key: &str, value: &str) -> bool {
+    /// Sets a label on the set's pods. Returns false, and does nothing, if the pods have no labels
+    /// apart from the object's own.
+    pub fn set_pod_label(&mut self, set: &PodSet, key: &str, value: &str) -> bool {
         match set.layout {
             Layout::Own => return false,
             Layout::Runtime => {
@@ -84,11 +86,13 @@ impl<'a> Editor<'a> {
         }
         for (index, term) in set.placement.terms.iter().enumerate() {
             let list = terms.key(index).at("matchExpressions");
-            let lacking: Vec<&Requirement> = missing_from(term, requirements).collect();
-            if term.is_empty() && !lacking.is_empty() {
-                self.add(&list, json!(lacking));
+            let missing: Vec<&Requirement> = missing_from(term, requirements).collect();
+            if term.is_empty() && !missing.is_empty() {
+                self.add(&list, json!(missing));
             } else {
-                lacking.iter().for_each(|requirement| self.add(&list.key("-"), json!(requirement)));
+                for requirement in missing {
+                    self.add(&list.key("-"), json!(requirement));
+                }
             }
         }
     }
@@ -105,18 +109,19 @@ impl<'a> Editor<'a> {
         json_patch::merge(templates.entry(set.name.clone()).or_default(), patch);
     }
 
-    /// Each manager has one entry in the list, so an earlier one of ours is taken into the new.
+    /// Writes our entry in `runtimePatches`. Each manager may have only one entry, so an earlier
+    /// entry of ours is merged into the new one.
     fn write_runtime_patch(&mut self, list: &FieldPath, mut templates: BTreeMap<String, Value>) {
         let entries =
             list.segments().try_fold(self.object, |value, key| value.get(&key)).map(Json::to_value);
         let all = entries.iter().filter_map(Value::as_array).flatten();
-        let ours = all
+        let our_entry = all
             .enumerate()
             .find(|(_, entry)| entry.get("manager").is_some_and(|name| name == MANAGER));
-        let earlier = ours.and_then(|(_, entry)| {
+        let earlier_jobs = our_entry.and_then(|(_, entry)| {
             entry.pointer("/trainingRuntimeSpec/template/spec/replicatedJobs")?.as_array()
         });
-        for job in earlier.into_iter().flatten() {
+        for job in earlier_jobs.into_iter().flatten() {
             let name = job.get("name").and_then(Value::as_str).unwrap_or_default();
             let mut template = job.pointer("/template/spec/template").cloned().unwrap_or_default();
             json_patch::merge(&mut template, templates.get(name).unwrap_or(&json!({})));
@@ -126,7 +131,7 @@ impl<'a> Editor<'a> {
             |(name, template)| json!({"name": name, "template": {"spec": {"template": template}}});
         let jobs: Vec<Value> = templates.into_iter().map(job).collect();
         let entry = json!({"manager": MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}});
-        match (ours, &entries) {
+        match (our_entry, &entries) {
             (Some((index, _)), _) => {
                 self.remove(&list.key(index));
                 self.add(&list.key("-"), entry);

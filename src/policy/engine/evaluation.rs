@@ -1,0 +1,235 @@
+//! Runs the rules of every matching policy, and turns their violations into a [`Verdict`].
+//!
+//! A violation's action depends on the policy's mode, on exceptions, and on whether the violation
+//! is *excused*. An update is excused the violations that the stored object already had, so that a
+//! new policy does not block suspending, scaling down or cleaning up existing work.
+
+use std::collections::HashSet;
+
+use super::submission::Submission;
+use crate::model::facts::MissingFact;
+use crate::model::field::Malformed;
+use crate::model::path::FieldPath;
+use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::policy::compile::Policy;
+use crate::policy::context::{EvalContext, Subject, WorkloadView};
+use crate::policy::finding::{Action, Code, Finding, Skipped, Verdict};
+use crate::policy::rules::{self, RuleResults, Violation};
+use crate::policy::snapshot::{FactSource, Snapshot};
+
+/// The rule that is reported as skipped when a policy's selector cannot be tested.
+const SELECTOR_RULE: &str = "match.namespaceSelector";
+
+/// Returns what the policies' rules find. `limits::at_apply::validate` adds the caps and budgets.
+pub fn apply_rules(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
+    let mut verdict = Verdict::default();
+    if submission.is_exempt(snapshot) {
+        return verdict;
+    }
+    let view = if submission.is_new() { WorkloadView::Mutated } else { WorkloadView::Unchanged };
+    let all_results = evaluate_policies(snapshot, submission.subject(snapshot), view);
+    // The old object is evaluated only if there is something to excuse.
+    let has_violations = all_results.iter().any(|(_, results)| !results.violations.is_empty());
+    let baseline = if has_violations { Baseline::of(snapshot, submission) } else { None };
+
+    for (policy, results) in all_results {
+        let is_excused = |violation: &Violation| {
+            submission.is_scheduled()
+                || baseline.as_ref().is_some_and(|baseline| baseline.excuses(policy, violation))
+        };
+        add_to_verdict(&mut verdict, policy, results, is_excused);
+    }
+    verdict
+}
+
+/// What the policies find in the stored object that an update replaces.
+struct Baseline<'a> {
+    results: Vec<(&'a Policy, RuleResults)>,
+    /// Whether the update could make any rule's result worse.
+    could_get_worse: bool,
+}
+
+impl<'a> Baseline<'a> {
+    /// Returns None for a create.
+    fn of(snapshot: &'a Snapshot, submission: &Submission<'a>) -> Option<Self> {
+        let old = submission.old?;
+        let subject = Subject::stored(old, submission.now);
+        Some(Self {
+            results: evaluate_policies(snapshot, subject, WorkloadView::Unchanged),
+            could_get_worse: submission.workload.adds_to(old),
+        })
+    }
+
+    fn excuses(&self, policy: &Policy, violation: &Violation) -> bool {
+        if violation.replaces_all_rules {
+            // The rules did not run, so there is nothing to compare.
+            return !self.could_get_worse;
+        }
+        let old = self.results.iter().find(|(other, _)| other.name == policy.name);
+        old.is_some_and(|(_, results)| results.already_has(violation))
+    }
+}
+
+/// Evaluates only the images that an update adds to a pod, because `kubectl debug` adds an image
+/// and changes nothing else.
+pub fn validate_added_images(
+    snapshot: &Snapshot,
+    pod: &Workload,
+    old: &Workload,
+    now: Time,
+) -> Verdict {
+    let old_images: HashSet<_> = old.images().collect();
+    let mut added = pod.clone();
+    for set in &mut added.pod_sets {
+        set.images.retain(|used| !old_images.contains(used));
+    }
+    let mut verdict = evaluate_without_excuses(snapshot, Subject::stored(&added, now));
+    let codes = [
+        Code::DisallowedImageRegistry,
+        Code::MissingImageDigest,
+        Code::InvalidImage,
+        Code::MalformedPolicy,
+    ];
+    verdict.findings.retain(|finding| codes.contains(&finding.code));
+    verdict
+}
+
+/// Returns the rules that a stored object breaks now. `has_no_kueue_workload` says that Kueue is
+/// known to have made no Workload for the object.
+pub fn audit(
+    snapshot: &Snapshot,
+    workload: &Workload,
+    has_no_kueue_workload: bool,
+    now: Time,
+) -> Verdict {
+    let subject =
+        Subject { is_after_kueue: has_no_kueue_workload, ..Subject::stored(workload, now) };
+    evaluate_without_excuses(snapshot, subject)
+}
+
+/// Evaluates the workload without excusing old violations.
+pub fn evaluate_without_excuses(snapshot: &Snapshot, subject: Subject<'_>) -> Verdict {
+    let mut verdict = Verdict::default();
+    for (policy, results) in evaluate_policies(snapshot, subject, WorkloadView::Unchanged) {
+        add_to_verdict(&mut verdict, policy, results, |_| false);
+    }
+    verdict.drop_repeated_warnings();
+    verdict
+}
+
+/// Returns the verdict on an object that cannot be read. Such an object may ask for any number of
+/// GPUs, so the policies for accelerated workloads apply.
+pub fn refuse_unreadable(snapshot: &Snapshot, namespace: &str, malformed: &Malformed) -> Verdict {
+    let mut verdict = Verdict::default();
+    for (policy, _) in snapshot.matching(namespace, true) {
+        let mut results = RuleResults::default();
+        let problem = format!("{}.", malformed.problem);
+        results.add(Code::Undecidable, malformed.field.clone(), problem, "Correct the value.");
+        add_to_verdict(&mut verdict, policy, results, |_| false);
+    }
+    verdict
+}
+
+/// Returns each matching policy's results for one object. Enforcing policies see the object
+/// unchanged, because their mutation has already run. The others see `non_enforcing_view`.
+fn evaluate_policies<'a>(
+    snapshot: &'a Snapshot,
+    subject: Subject<'a>,
+    non_enforcing_view: WorkloadView,
+) -> Vec<(&'a Policy, RuleResults)> {
+    let workload = subject.workload;
+    let matching: Vec<_> =
+        snapshot.matching(&workload.namespace, workload.is_accelerated()).collect();
+    let applicable = || {
+        let valid = matching.iter().filter(|(policy, need)| need.is_none() && policy.is_valid());
+        valid.map(|(policy, _)| *policy)
+    };
+    // A policy in Warn or Audit mode must not change what the enforcing ones decide, even if it has
+    // a higher priority. So the enforcing policies get a context of their own.
+    let enforcing_context = applicable().any(Policy::enforces).then(|| {
+        let policies = applicable().filter(|policy| policy.enforces()).collect();
+        EvalContext::new(snapshot, policies, subject, WorkloadView::Unchanged)
+    });
+    let non_enforcing_context = applicable()
+        .any(|policy| !policy.enforces())
+        .then(|| EvalContext::new(snapshot, applicable().collect(), subject, non_enforcing_view));
+
+    let evaluate = |(policy, need): &(&'a Policy, Option<MissingFact>)| {
+        let mut results = RuleResults::default();
+        let context = if policy.enforces() { &enforcing_context } else { &non_enforcing_context };
+        if let Some(need) = need {
+            results.skip(SELECTOR_RULE, need);
+        } else if let Some(error) = policy.errors.first() {
+            results.add_malformed_policy(error);
+        } else if let Some(context) = context {
+            rules::apply(context, policy, &mut results);
+            results.team = context.team().map(str::to_owned);
+        }
+        fail_closed(snapshot.source, &mut results);
+        (*policy, results)
+    };
+    matching.iter().map(evaluate).collect()
+}
+
+/// Adds a violation if a rule was skipped for a missing fact, and nothing else will evaluate the
+/// workload later.
+fn fail_closed(source: FactSource, results: &mut RuleResults) {
+    let (skipped, problem, fix) = match source {
+        FactSource::Files => return,
+        FactSource::ServedFiles => (
+            results.skipped.iter().find(|skipped| skipped.rule == SELECTOR_RULE),
+            "is not in the policy files",
+            "Ask an administrator to add it.",
+        ),
+        FactSource::Cluster => (
+            results.skipped.iter().find(|skipped| skipped.could_refuse),
+            "could not be read",
+            "Try again; if this continues, tell an administrator.",
+        ),
+    };
+    if let Some(skipped) = skipped {
+        let problem = format!("cannot be judged: {} {problem}.", skipped.needs);
+        let violation = results.add(Code::Undecidable, FieldPath::of("metadata"), problem, fix);
+        violation.replaces_all_rules = true;
+    }
+}
+
+/// Adds one policy's results to the verdict, and chooses the action for each violation.
+fn add_to_verdict(
+    verdict: &mut Verdict,
+    policy: &Policy,
+    results: RuleResults,
+    is_excused: impl Fn(&Violation) -> bool,
+) {
+    verdict.policies.push(policy.name.clone());
+    verdict.team = verdict.team.take().or(results.team);
+    for violation in results.violations {
+        let action = if violation.exception.is_some() {
+            Action::Waived
+        } else if policy.enforces() && (violation.is_warning_only || is_excused(&violation)) {
+            Action::Warn
+        } else {
+            policy.action()
+        };
+        let Violation { code, field, problem, fix, exception, .. } = violation;
+        let message = format!("{field} {problem}");
+        let finding =
+            Finding { code, action, policy: policy.name.clone(), field, message, fix, exception };
+        verdict.add(finding, policy.spec.help_url.as_ref());
+    }
+    for skipped in results.skipped {
+        if let Some(fact) = skipped.fact_to_read
+            && !verdict.needs.contains(&fact)
+        {
+            verdict.needs.push(fact);
+        }
+        if skipped.is_reported {
+            verdict.skipped.push(Skipped {
+                policy: policy.name.clone(),
+                rule: skipped.rule,
+                needs: skipped.needs,
+            });
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The entry points that the webhook and the commands call with a [`Submission`].
+//!
+//! [`mutate`] decides what to add to the object. [`apply_rules`] decides whether the policies allow
+//! the object. [`demand`] says what the object asks of the caps and budgets.
+
+mod added;
+mod edits;
+mod evaluation;
+mod mutation;
+mod patch;
+mod submission;
+
+pub(super) use self::evaluation::evaluate_without_excuses;
+pub use self::evaluation::{apply_rules, audit, refuse_unreadable, validate_added_images};
+pub use self::mutation::{Mutation, mutate};
+pub use self::submission::Submission;
+use super::demand::Demand;
+use super::snapshot::Snapshot;
+
+/// Returns what one Kueue Workload of the submitted object would use.
+pub fn demand(snapshot: &Snapshot, submission: &Submission<'_>) -> Demand {
+    Demand::of(snapshot, submission.subject(snapshot))
+}

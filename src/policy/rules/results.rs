@@ -1,0 +1,162 @@
+//! What the rules of one policy report about one workload.
+
+use std::collections::HashSet;
+
+use crate::model::facts::MissingFact;
+use crate::model::field::Malformed;
+use crate::model::path::FieldPath;
+use crate::model::prose::quoted;
+use crate::policy::context::EvalContext;
+use crate::policy::exception::Exception;
+use crate::policy::finding::Code;
+
+/// A broken rule. The engine turns a violation into a `Finding` by choosing its action.
+#[derive(Debug)]
+pub struct Violation {
+    pub code: Code,
+    pub field: FieldPath,
+    /// The rest of a sentence that starts with the field.
+    pub problem: String,
+    pub fix: String,
+    /// Whether the violation only warns, even in Enforce mode.
+    pub is_warning_only: bool,
+    /// Whether the violation says that the policy could not be evaluated, and so may hide any
+    /// other violation.
+    pub replaces_all_rules: bool,
+    /// The name of the exception that waives the violation.
+    pub exception: Option<String>,
+    /// The offending values, such as images or label keys. An exception can name them, and an
+    /// update that adds one makes the violation worse.
+    values: Vec<String>,
+    /// The offending quantity, such as GPUs or seconds. An update that raises it makes the
+    /// violation worse.
+    amount: u128,
+}
+
+impl Violation {
+    pub(super) fn with_values<T: Into<String>>(
+        &mut self,
+        values: impl IntoIterator<Item = T>,
+    ) -> &mut Self {
+        self.values.extend(values.into_iter().map(Into::into));
+        self
+    }
+
+    pub(super) fn with_amount(&mut self, amount: impl Into<u128>) -> &mut Self {
+        self.amount = amount.into();
+        self
+    }
+
+    pub(super) fn warning_only_if(&mut self, is_warning_only: bool) -> &mut Self {
+        self.is_warning_only = is_warning_only;
+        self
+    }
+
+    pub(super) fn waive(&mut self, exception: &Exception) {
+        self.fix = format!(
+            "Exception {} waives this until {}.",
+            quoted(&exception.name),
+            exception.spec.expires
+        );
+        self.exception = Some(exception.name.clone());
+    }
+
+    /// Returns the exception for the first value if every value is waived, or else an exception
+    /// that waives the whole code.
+    fn find_exception<'a>(&self, context: &EvalContext<'a>) -> Option<&'a Exception> {
+        let mut per_value =
+            self.values.iter().map(|value| context.exception_for(self.code, Some(value)));
+        if let Some(first) = per_value.next().flatten()
+            && per_value.all(|exception| exception.is_some())
+        {
+            return Some(first);
+        }
+        context.exception_for(self.code, None)
+    }
+}
+
+/// A rule that could not be applied, because a fact is missing.
+#[derive(Debug)]
+pub struct SkippedRule {
+    pub rule: &'static str,
+    /// The missing fact, in words.
+    pub needs: String,
+    /// The fact that the caller should read before it evaluates again, if there is one.
+    pub fact_to_read: Option<MissingFact>,
+    /// Whether the rule could have refused the workload, had it run.
+    pub could_refuse: bool,
+    /// Whether to show the rule to the user. A rule that the policy does not set is not shown.
+    pub is_reported: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct RuleResults {
+    pub violations: Vec<Violation>,
+    pub skipped: Vec<SkippedRule>,
+    pub team: Option<String>,
+}
+
+impl RuleResults {
+    /// Adds a violation, and returns it so that the rule can set its values and its amount.
+    pub fn add(
+        &mut self,
+        code: Code,
+        field: FieldPath,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> &mut Violation {
+        self.violations.push_mut(Violation {
+            code,
+            field,
+            problem: problem.into(),
+            fix: fix.into(),
+            is_warning_only: false,
+            replaces_all_rules: false,
+            exception: None,
+            values: Vec::new(),
+            amount: 0,
+        })
+    }
+
+    /// Records that `rule`, usually named by its field in the spec, cannot run without a fact.
+    pub fn skip(&mut self, rule: &'static str, need: &MissingFact) -> &mut SkippedRule {
+        self.skipped.push_mut(SkippedRule {
+            rule,
+            needs: need.to_string(),
+            fact_to_read: Some(need.clone()),
+            could_refuse: true,
+            is_reported: true,
+        })
+    }
+
+    pub fn add_malformed_policy(&mut self, error: &Malformed) {
+        let problem = format!("cannot be judged, because the policy's {error}.");
+        let fix = "Ask an administrator to fix the policy.";
+        let violation = self.add(Code::MalformedPolicy, FieldPath::of("metadata"), problem, fix);
+        violation.replaces_all_rules = true;
+    }
+
+    /// Marks the violations that the workload's exceptions waive.
+    pub(super) fn apply_exceptions(&mut self, context: &EvalContext<'_>) {
+        for violation in &mut self.violations {
+            if violation.exception.is_none()
+                && let Some(exception) = violation.find_exception(context)
+            {
+                violation.waive(exception);
+            }
+        }
+    }
+
+    /// Returns whether these results, of the object before an update, already have `violation`:
+    /// the same code, every one of its values, and at least its amount.
+    pub fn already_has(&self, violation: &Violation) -> bool {
+        let comparable = || {
+            self.violations.iter().filter(|old| {
+                old.code == violation.code && !old.is_warning_only && old.amount >= violation.amount
+            })
+        };
+        let old_values: HashSet<&String> = comparable().flat_map(|old| &old.values).collect();
+        comparable().next().is_some()
+            && violation.values.iter().all(|value| old_values.contains(value))
+    }
+}
