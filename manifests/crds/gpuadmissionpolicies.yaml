@@ -68,11 +68,11 @@ spec:
                 minimum: 0
                 type: integer
               helpURL:
-                description: Shown at the end of every refusal.
+                description: A URL that is shown at the end of every refusal.
                 type: string
               holdOnQuotaExhausted:
                 default: true
-                description: Whether work that is over a cap waits for room. If false, it is rejected.
+                description: Whether work that is over a cap waits for room. If false, the work is rejected.
                 type: boolean
               labelValues:
                 additionalProperties:
@@ -100,7 +100,9 @@ spec:
                   that applies.
                 properties:
                   namespaceSelector:
-                    description: A label selector on Namespaces. Absent or empty, it matches all of them.
+                    description: >-
+                      A label selector on Namespaces. An absent or empty selector matches every
+                      Namespace.
                     properties:
                       matchExpressions:
                         description: Requirements that must all hold.
@@ -136,8 +138,8 @@ spec:
                   workloads:
                     default: Accelerated
                     description: >-
-                      Accelerated matches only workloads that ask for an accelerator, or may. All
-                      matches the others too.
+                      Accelerated matches only workloads that ask for an accelerator, or might. All
+                      also matches workloads without accelerators.
                     enum:
                     - Accelerated
                     - All
@@ -148,22 +150,22 @@ spec:
                 minimum: 0
                 type: integer
               maxCostPerWorkload:
-                description: "The most that one job may cost, as a decimal in quotes: \"5000.00\"."
+                description: "The maximum cost of one job, as a decimal in quotes: \"5000.00\"."
                 pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?$
                 type: string
               maxGPUHoursPerWorkload:
-                description: The most that one job's GPUs times its run time may be, in hours.
+                description: "The maximum GPU-hours for one job: its GPUs times its run time."
                 minimum: 0
                 type: number
               maxGPUsPerWorkload:
-                description: "The most GPUs in one Kueue Workload: one job, or one group of a LeaderWorkerSet."
+                description: "The maximum number of GPUs in one Kueue Workload: one job, or one group of a LeaderWorkerSet."
                 minimum: 0
                 type: integer
               mode:
                 default: Enforce
                 description: >-
                   Enforce mutates, refuses and holds. Warn tells the submitter what Enforce would
-                  refuse. Audit only records it.
+                  refuse. Audit only records what Enforce would refuse.
                 enum:
                 - Enforce
                 - Warn
@@ -174,21 +176,22 @@ spec:
                   minimum: 0
                   type: integer
                 description: >-
-                  GPUs at once for each namespace. "*" is for each one not listed; without it,
-                  those are refused.
+                  The maximum GPUs that each namespace may use at once. "*" applies to each
+                  namespace that is not listed. Without "*", workloads in those namespaces are refused.
                 type: object
               priority:
                 default: 0
                 description: >-
                   Where several policies give a queue, a price, a default run time or a team key,
-                  the highest priority wins, then the first name.
+                  the highest priority wins. Among equal priorities, the name that sorts first
+                  wins.
                 format: int32
                 type: integer
               queue:
                 description: Which LocalQueue a workload goes to, and whether it must have one.
                 properties:
                   default:
-                    description: The queue for a workload that names none and fits no rule.
+                    description: The queue for a workload that names no queue and matches no rule.
                     type: string
                   override:
                     description: Whether to replace a queue that the submitter named.
@@ -197,7 +200,7 @@ spec:
                     description: >-
                       Whether to refuse work that has no queue, or whose queue does not exist or does
                       not carry gpugate's AdmissionCheck. If false, these are warnings. Defaults to
-                      true where a cap or a binding budget applies.
+                      true where a cap or an enforced budget applies.
                     type: boolean
                   rules:
                     description: The first rule whose conditions all hold gives the queue.
@@ -214,7 +217,7 @@ spec:
                           description: Labels that the workload must have, with these values.
                           type: object
                         minGPUs:
-                          description: The least GPUs in one Kueue Workload.
+                          description: The minimum number of GPUs in one Kueue Workload for the rule to match.
                           minimum: 0
                           type: integer
                         queue:
@@ -231,8 +234,8 @@ spec:
               requiredLabels:
                 description: >-
                   Labels that a workload must have, on the object or with one value on every pod
-                  template. Where its Namespace has one, that value is filled in and no other is
-                  accepted.
+                  template. If the workload's Namespace has the label, that value is filled in and
+                  no other is accepted.
                 items:
                   type: string
                 type: array
@@ -240,16 +243,16 @@ spec:
                 description: How long jobs may run. Services have no run time.
                 properties:
                   default:
-                    description: "The run time of a job that gives none: 90m, 24h or 7d."
+                    description: The run time of a job that does not state one, such as 90m, 24h or 7d.
                     pattern: ^([0-9]+(\.[0-9]+)?[dhms])+$
                     type: string
                   enforce:
                     description: >-
                       Whether to write the run time into Kueue's label, so that Kueue stops the job
-                      at it.
+                      when the time is up.
                     type: boolean
                   max:
-                    description: The longest run time that a job may give.
+                    description: The longest run time that a job may state.
                     pattern: ^([0-9]+(\.[0-9]+)?[dhms])+$
                     type: string
                 type: object
@@ -264,23 +267,24 @@ spec:
                   minimum: 0
                   type: integer
                 description: >-
-                  GPUs at once for each team, over the namespaces that this policy matches. "*"
-                  is for each one not listed. Teams that no Namespace, quota map or oneOf names
-                  share a single "*".
+                  The maximum GPUs that each team may use at once, over the namespaces that this
+                  policy matches. "*" applies to each team that is not listed. Teams that are not
+                  named in any Namespace label, quota map or oneOf share a single "*" allowance.
                 type: object
               teamLabelKey:
                 default: team
                 description: >-
-                  The label that names a workload's team. Its Namespace's value binds, as for
-                  required labels.
+                  The label that names a workload's team. If the workload's Namespace has the
+                  label, that value is filled in and no other is accepted.
                 type: string
               userGPUQuota:
                 additionalProperties:
                   minimum: 0
                   type: integer
                 description: >-
-                  GPUs at once for each submitter, over the namespaces that this policy matches.
-                  "*" is for each person not listed, and covers no service account.
+                  The maximum GPUs that each submitter may use at once, over the namespaces that
+                  this policy matches. "*" applies to each person who is not listed, but not to
+                  service accounts.
                 type: object
               version:
                 description: Free text that names this revision. It is copied into evidence.

@@ -52,12 +52,12 @@ spec:
         description: A limit on the GPU-hours or the money that some work may use in each period.
         properties:
           spec:
-            description: The limit. It needs gpuHours, cost or both.
+            description: A limit on GPU usage for each period. Set gpuHours, cost or both.
             properties:
               carryOverPercent:
                 description: >-
-                  What the last period left of its base limit is added to this one, up to this
-                  share of the limit.
+                  How much of the previous period's unused base limit is added to this period, at
+                  most, as a percentage of the base limit.
                 maximum: 100
                 minimum: 0
                 type: integer
@@ -76,23 +76,23 @@ spec:
                 items:
                   properties:
                     cost:
-                      description: Extra money, where the budget limits that.
+                      description: Extra money, if the budget sets cost.
                       pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?$
                       type: string
                     expires:
-                      description: "When what is left of it lapses: 2027-01-04T08:00:00Z, or a date in the budget's zone."
+                      description: "When the unspent part expires: 2027-01-04T08:00:00Z, or a date in the budget's zone."
                       type: string
                     gpuHours:
-                      description: Extra GPU-hours, where the budget limits those.
+                      description: Extra GPU-hours, if the budget sets gpuHours.
                       minimum: 0
                       type: number
                     name:
-                      description: Tells it from the budget's other grants.
+                      description: A name that is unique among the budget's grants.
                       maxLength: 63
                       minLength: 1
                       type: string
                     reason:
-                      description: Why it was given.
+                      description: Why the grant was given.
                       type: string
                   required:
                   - name
@@ -105,8 +105,8 @@ spec:
                 default: Hold
                 description: >-
                   What becomes of work that does not fit. Hold makes it wait, Deny rejects it,
-                  and Warn lets it run. Stop is as Hold, and also stops running work once the budget
-                  is spent.
+                  and Warn lets it run. Stop works like Hold, and also stops running work once the
+                  budget is spent.
                 enum:
                 - Hold
                 - Deny
@@ -116,8 +116,8 @@ spec:
               period:
                 default: Monthly
                 description: >-
-                  How often the limit starts afresh. Weeks begin on Monday. Once never resets,
-                  and needs start.
+                  How often the limit resets. Weeks begin on Monday. Once never resets, and needs
+                  start.
                 enum:
                 - Daily
                 - Weekly
@@ -128,20 +128,24 @@ spec:
                 type: string
               scope:
                 default: {}
-                description: Whose use is charged. All that is given must fit; empty, it is everyone's.
+                description: >-
+                  Whose usage is charged. Usage must match every field that is set. An empty
+                  scope charges everyone.
                 properties:
                   flavors:
-                    description: Only GPUs of these ResourceFlavors.
+                    description: Charges only GPUs of these ResourceFlavors.
                     items:
                       type: string
                     type: array
                   labels:
                     additionalProperties:
                       type: string
-                    description: These labels with these values. Only labels that a policy requires are recorded.
+                    description: >-
+                      Charges only workloads that have these labels with these values. Only labels
+                      that a policy requires are recorded.
                     type: object
                   namespaces:
-                    description: Any of these namespaces.
+                    description: Charges only workloads in these namespaces.
                     items:
                       type: string
                     type: array
@@ -160,7 +164,7 @@ spec:
                 default:
                 - 80
                 - 100
-                description: The shares of the limit, spent or reserved, at which to warn.
+                description: The percentages of the limit, spent or reserved, at which to warn.
                 items:
                   maximum: 1000
                   minimum: 1
@@ -171,7 +175,7 @@ spec:
             - message: set gpuHours, cost or both
               rule: has(self.gpuHours) || has(self.cost)
             - fieldPath: .start
-              message: is needed with period Once, and only with it
+              message: is required with period Once, and not allowed with other periods
               rule: (self.period == 'Once') == has(self.start)
           status:
             description: The budget's balance. While work runs, the figures are up to a minute old.
@@ -266,8 +270,8 @@ spec:
                 type: string
               projectedExhaustion:
                 description: >-
-                  When the limit would be spent at this period's average pace, if that is before
-                  it resets.
+                  When the limit would be spent at this period's average rate, if that is before
+                  the budget resets.
                 type: string
               summary:
                 description: The figures with their units, for `kubectl get`.
@@ -291,7 +295,9 @@ spec:
                 - remaining
                 type: object
               thresholdReached:
-                description: The highest of warnAtPercent that what is spent and reserved has reached.
+                description: >-
+                  The highest value of warnAtPercent that the spent and reserved amounts together
+                  have reached.
                 minimum: 0
                 type: integer
             type: object

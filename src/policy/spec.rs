@@ -29,14 +29,14 @@ pub struct PolicySpec {
     #[schemars(length(min = 1))]
     pub version: String,
     /// Enforce mutates, refuses and holds. Warn tells the submitter what Enforce would refuse.
-    /// Audit only records it.
+    /// Audit only records what Enforce would refuse.
     #[serde(default)]
     pub mode: Mode,
     /// Where several policies give a queue, a price, a default run time or a team key, the highest
-    /// priority wins, then the first name.
+    /// priority wins. Among equal priorities, the name that sorts first wins.
     #[serde(default)]
     pub priority: i32,
-    /// Shown at the end of every refusal.
+    /// A URL that is shown at the end of every refusal.
     #[serde(rename = "helpURL")]
     pub help_url: Option<String>,
     /// Which workloads the policy applies to. A workload must satisfy every policy that applies.
@@ -44,11 +44,12 @@ pub struct PolicySpec {
     pub scope: Match,
 
     /// Labels that a workload must have, on the object or with one value on every pod template.
-    /// Where its Namespace has one, that value is filled in and no other is accepted.
+    /// If the workload's Namespace has the label, that value is filled in and no other is accepted.
     pub required_labels: Option<Vec<String>>,
     /// What a label's value may be, where the label is present.
     pub label_values: Option<BTreeMap<String, LabelValues>>,
-    /// The label that names a workload's team. Its Namespace's value binds, as for required labels.
+    /// The label that names a workload's team. If the workload's Namespace has the label, that
+    /// value is filled in and no other is accepted.
     #[schemars(extend("default" = "team"))]
     pub team_label_key: Option<String>,
 
@@ -70,14 +71,15 @@ pub struct PolicySpec {
     /// Which LocalQueue a workload goes to, and whether it must have one.
     pub queue: Option<QueueSpec>,
 
-    /// The most GPUs in one Kueue Workload: one job, or one group of a LeaderWorkerSet.
+    /// The maximum number of GPUs in one Kueue Workload: one job, or one group of a
+    /// LeaderWorkerSet.
     #[serde(rename = "maxGPUsPerWorkload")]
     pub max_gpus_per_workload: Option<u32>,
-    /// The most that one job's GPUs times its run time may be, in hours.
+    /// The maximum GPU-hours for one job: its GPUs times its run time.
     #[serde(rename = "maxGPUHoursPerWorkload")]
     #[schemars(range(min = 0))]
     pub max_gpu_hours_per_workload: Option<f64>,
-    /// The most that one job may cost, as a decimal in quotes: "5000.00".
+    /// The maximum cost of one job, as a decimal in quotes: "5000.00".
     #[schemars(regex(pattern = MONEY))]
     pub max_cost_per_workload: Option<String>,
     /// The price of a GPU-hour on a flavor that has no gpugate.dev/gpu-hour-price annotation, as a
@@ -93,19 +95,20 @@ pub struct PolicySpec {
     /// How long jobs may run. Services have no run time.
     pub run_time: Option<RunTimeSpec>,
 
-    /// GPUs at once for each namespace. "*" is for each one not listed; without it, those are
-    /// refused.
+    /// The maximum GPUs that each namespace may use at once. "*" applies to each namespace that is
+    /// not listed. Without "*", workloads in those namespaces are refused.
     #[serde(rename = "namespaceGPUQuota")]
     pub namespace_gpu_quota: Option<BTreeMap<String, u32>>,
-    /// GPUs at once for each team, over the namespaces that this policy matches. "*" is for each
-    /// one not listed. Teams that no Namespace, quota map or oneOf names share a single "*".
+    /// The maximum GPUs that each team may use at once, over the namespaces that this policy
+    /// matches. "*" applies to each team that is not listed. Teams that are not named in any
+    /// Namespace label, quota map or oneOf share a single "*" allowance.
     #[serde(rename = "teamGPUQuota")]
     pub team_gpu_quota: Option<BTreeMap<String, u32>>,
-    /// GPUs at once for each submitter, over the namespaces that this policy matches. "*" is for
-    /// each person not listed, and covers no service account.
+    /// The maximum GPUs that each submitter may use at once, over the namespaces that this policy
+    /// matches. "*" applies to each person who is not listed, but not to service accounts.
     #[serde(rename = "userGPUQuota")]
     pub user_gpu_quota: Option<BTreeMap<String, u32>>,
-    /// Whether work that is over a cap waits for room. If false, it is rejected.
+    /// Whether work that is over a cap waits for room. If false, the work is rejected.
     #[schemars(extend("default" = true))]
     pub hold_on_quota_exhausted: Option<bool>,
 }
@@ -121,11 +124,11 @@ pub enum Mode {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Match {
-    /// A label selector on Namespaces. Absent or empty, it matches all of them.
+    /// A label selector on Namespaces. An absent or empty selector matches every Namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
-    /// Accelerated matches only workloads that ask for an accelerator, or may. All matches the
-    /// others too.
+    /// Accelerated matches only workloads that ask for an accelerator, or might. All also matches
+    /// workloads without accelerators.
     #[serde(default)]
     pub workloads: WorkloadMatch,
 }
@@ -152,7 +155,7 @@ pub struct LabelValues {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct QueueSpec {
-    /// The queue for a workload that names none and fits no rule.
+    /// The queue for a workload that names no queue and matches no rule.
     pub default: Option<String>,
     /// The first rule whose conditions all hold gives the queue.
     pub rules: Option<Vec<QueueRule>>,
@@ -160,8 +163,8 @@ pub struct QueueSpec {
     #[serde(rename = "override")]
     pub overrides: Option<bool>,
     /// Whether to refuse work that has no queue, or whose queue does not exist or does not carry
-    /// gpugate's AdmissionCheck. If false, these are warnings. Defaults to true where a cap or a
-    /// binding budget applies.
+    /// gpugate's AdmissionCheck. If false, these are warnings. Defaults to true where a cap or an
+    /// enforced budget applies.
     pub required: Option<bool>,
 }
 
@@ -170,7 +173,7 @@ pub struct QueueSpec {
 pub struct QueueRule {
     /// The LocalQueue to use.
     pub queue: String,
-    /// The least GPUs in one Kueue Workload.
+    /// The minimum number of GPUs in one Kueue Workload for the rule to match.
     #[serde(rename = "minGPUs")]
     pub min_gpus: Option<u32>,
     /// The kinds that the rule is for, such as Job or LeaderWorkerSet.
@@ -182,12 +185,13 @@ pub struct QueueRule {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RunTimeSpec {
-    /// The run time of a job that gives none: 90m, 24h or 7d.
+    /// The run time of a job that does not state one, such as 90m, 24h or 7d.
     #[schemars(regex(pattern = Seconds::PATTERN))]
     pub default: Option<String>,
-    /// The longest run time that a job may give.
+    /// The longest run time that a job may state.
     #[schemars(regex(pattern = Seconds::PATTERN))]
     pub max: Option<String>,
-    /// Whether to write the run time into Kueue's label, so that Kueue stops the job at it.
+    /// Whether to write the run time into Kueue's label, so that Kueue stops the job when the
+    /// time is up.
     pub enforce: Option<bool>,
 }

@@ -29,13 +29,15 @@ pub struct PrintedBalance {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub period_end: Option<Time>,
-    /// When the limit would be spent at this period's average pace, if that is before it resets.
+    /// When the limit would be spent at this period's average rate, if that is before the budget
+    /// resets.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub projected_exhaustion: Option<Time>,
     /// How many Workloads wait for this budget.
     pub held: u32,
-    /// The highest of warnAtPercent that what is spent and reserved has reached.
+    /// The highest value of warnAtPercent that the spent and reserved amounts together have
+    /// reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threshold_reached: Option<u32>,
 }
