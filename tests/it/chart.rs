@@ -70,12 +70,12 @@ fn every_mode_renders_the_same_twice_with_no_secret_bundle_or_hook() -> Result<(
 
 #[test]
 fn a_mistake_in_the_values_is_refused() {
-    let mistakes = [
+    let invalid = [
         (json!({"replica": 3}), "replica"),
         (json!({"tls": {"mode": "secret"}}), "secretName"),
         (json!({"settings": {"leaseDuration": "15"}}), "leaseDuration"),
     ];
-    for (values, field) in mistakes {
+    for (values, field) in invalid {
         let error = chart::text(&values).unwrap_err().to_string();
         assert_contains(error.split_once("schema").unwrap().1, field);
     }

@@ -188,7 +188,7 @@ fn other_kinds_are_counted_and_those_with_pods_are_named() {
 
 #[test]
 fn each_mistake_in_a_policy_names_its_line_and_field() {
-    let mistakes = [
+    let invalid = [
         ("requiredLabel: [team]", "unknown field `requiredLabel`"),
         ("mode: enforce", "spec.mode is not valid"),
         (
@@ -203,7 +203,7 @@ fn each_mistake_in_a_policy_names_its_line_and_field() {
         ("runTime: {default: 2h, max: 1h}", "longer than runTime.max"),
         ("maxBudgetUSDMicros: 1\n  maxCostPerWorkload: '1'", "cannot be set together with"),
     ];
-    for (line, cause) in mistakes {
+    for (line, cause) in invalid {
         let head = "apiVersion: gpugate.dev/v1alpha1\nkind: GPUAdmissionPolicy\nmetadata: {name: p}\nspec:\n  version: '1'";
         let output =
             gpugate(&["check", "examples/allowed", "--policy", "-"], format!("{head}\n  {line}\n"));

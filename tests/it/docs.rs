@@ -121,6 +121,14 @@ fn every_command_and_flag_is_described() {
 }
 
 #[test]
+fn the_state_diagram_has_every_state_and_no_other() {
+    let source = page("src/reconcile/state.rs");
+    let states = captures(r"(?m)^    ([A-Z]\w+),$", &source);
+    assert!(states.contains("Held"), "{states:?}");
+    assert_eq!(captures(r"--> (\w+)", &page("docs/architecture.md")), states);
+}
+
+#[test]
 fn every_metric_is_described() {
     // The names are read from the source, because a metric with no series yet is not served.
     let registered =

@@ -131,7 +131,7 @@ fn a_budget_with_on_exhausted_stop_holds_running_work() -> Result<()> {
 #[test]
 fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
     let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "sums", json!({}))?;
-    let mistakes = [
+    let invalid = [
         (json!({"gpuHours": -1}), "spec.gpuHours"),
         (json!({"cost": "12,000"}), "spec.cost"),
         (json!({"gpuHours": null}), "set gpuHours, cost or both"),
@@ -143,7 +143,7 @@ fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
             "spec.grants[0].expires",
         ),
     ];
-    for (spec, cause) in mistakes {
+    for (spec, cause) in invalid {
         let budget = samples::budget("sums", &merged(json!({"gpuHours": 1}), &spec));
         let output = tenant.kubectl(&["apply", "-f-"], &budget);
         assert_eq!(output.code, 1, "{cause}");

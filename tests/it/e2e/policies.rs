@@ -38,7 +38,7 @@ fn a_policy_changes_mode_and_goes_away_without_a_restart() -> Result<()> {
 #[test]
 fn a_mistake_in_a_policy_is_refused_when_it_is_applied() -> Result<()> {
     let tenant = Tenant::new(&TestEnv::shared().cluster, "mistakes", json!({}))?;
-    let mistakes = [
+    let invalid = [
         (json!({"requiredLabel": ["team"]}), "unknown field \"spec.requiredLabel\""),
         (json!({"mode": "Block"}), "spec.mode: Unsupported value"),
         (
@@ -52,7 +52,7 @@ fn a_mistake_in_a_policy_is_refused_when_it_is_applied() -> Result<()> {
             "spec.allowedImageRegistries[0]",
         ),
     ];
-    for (spec, cause) in mistakes {
+    for (spec, cause) in invalid {
         let output = tenant.kubectl(&["apply", "--server-side=false", "-f-"], &tenant.policy(spec));
         assert_eq!(output.code, 1, "{cause}");
         assert_contains(&output.stderr, cause);
