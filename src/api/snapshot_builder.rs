@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::kueue;
 use super::meta::{decode, explain};
-use crate::model::claims::Devices;
+use crate::model::devices::Devices;
 use crate::model::facts::{FactKind, Facts, MissingFact, Namespace, Runtime};
 use crate::model::field::{Field, Malformed, Read};
 use crate::model::json::Json;

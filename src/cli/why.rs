@@ -31,7 +31,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         .split_once('/')
         .with_context(|| format!("name the kind too, as in job/{}", printable(&job)))?;
     let reader = installation::reader(&options.installation.open().await?, None).await?;
-    let catalogue = &reader.snapshot.settings.accelerators;
+    let catalogue = &reader.snapshot.settings.catalogue;
     let Some(resource) = why::find_resource(catalogue, kind) else {
         let known: Vec<&str> = catalogue.kinds().map(|kind| kind.name).collect();
         bail!("{} is none of {} or Workload", quoted(kind), known.join(", "));
@@ -72,7 +72,7 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     if let Some(condition) = &status.condition {
         let mut text = format!("{}: {}", condition.kind, condition.reason);
         if let Some(time) = condition.since {
-            text += &format!(", since {time} ({} ago)", now().since(time).roughly());
+            text += &format!(", since {time} ({} ago)", now().since(time).as_age());
         }
         print_field("Condition", &text)?;
         if !condition.message.is_empty() {

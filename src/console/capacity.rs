@@ -103,7 +103,7 @@ fn quota_cells(quota: &QuotaCapacity, currency: &str) -> [Markup; 6] {
         (availability_badge(&quota.availability))
         @match quota.availability {
             Availability::Free(_) => small { "nominal less reserved" },
-            Availability::Full(Some(wait)) => small { "some frees within " (wait.roughly()) },
+            Availability::Full(Some(wait)) => small { "some frees within " (wait.as_age()) },
             Availability::Full(None) => small { "no end is known" },
             Availability::Inactive | Availability::NotAllowed => {},
         }

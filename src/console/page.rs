@@ -108,11 +108,11 @@ impl Page {
             @match &self.staleness {
                 Some(Staleness { age, failure: Some(cause) }) => .notice.unreachable role="alert" {
                     strong { "Stale: the cluster is unreachable. " }
-                    "This is how it was " (age.roughly()) " ago. " (sentence(cause))
+                    "This is how it was " (age.as_age()) " ago. " (sentence(cause))
                 },
                 Some(Staleness { age, failure: None }) => .notice.stale role="status" {
                     strong { "Stale. " }
-                    "This is " (age.roughly()) " old, and a new reading is under way."
+                    "This is " (age.as_age()) " old, and a new reading is under way."
                 },
                 // The style sheet hides this notice for the first minute.
                 None if self.read_at.is_some() => .notice.stale.later {

@@ -149,7 +149,7 @@ pub fn command(line: &str) -> Markup {
 }
 
 pub fn ago(time: Time) -> Markup {
-    html! { time datetime=(time) title=(time) { (now().since(time).roughly()) " ago" } }
+    html! { time datetime=(time) title=(time) { (now().since(time).as_age()) " ago" } }
 }
 
 /// Draws a note such as "38% of nominal quota".

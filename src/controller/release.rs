@@ -87,7 +87,7 @@ pub async fn release(
     let (client, namespace) = (&cluster.client, request.namespace.as_deref());
     // This must work in a broken installation, so unreadable settings give way to the defaults.
     let settings = reader::settings(client, &cluster.namespace).await;
-    let catalogue = settings.ok().flatten().unwrap_or_default().accelerators;
+    let catalogue = settings.ok().flatten().unwrap_or_default().catalogue;
     let mut report = ReleaseReport { dry_run: request.dry_run, released: Vec::new() };
     if request.unregister {
         unregister(client, &mut report).await?;

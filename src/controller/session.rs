@@ -129,8 +129,8 @@ pub async fn run(
             reconciler.forget_old(now);
             writer.shorten(reconciler.ledger(), &settings.retention, now).await?;
         }
-        if !plan.needs.is_empty() {
-            match with_live(&cluster.client, reconciler.snapshot(), &plan.needs).await {
+        if !plan.missing_facts.is_empty() {
+            match with_live(&cluster.client, reconciler.snapshot(), &plan.missing_facts).await {
                 Ok(extended) => {
                     reconciler.set_snapshot(Arc::new(extended));
                     tick.reset_immediately();
@@ -158,7 +158,7 @@ fn deliver(event: Event, reconciler: &mut Reconciler, now: Time) {
 
 async fn watch_workloads(client: Client, settings: Arc<Settings>, events: UnboundedSender<Event>) {
     let read = |key: &str, object| match decode::<kueue::Workload>(object) {
-        Ok(workload) => Some(Box::new(workload.to_model(&settings.accelerators))),
+        Ok(workload) => Some(Box::new(workload.to_model(&settings.catalogue))),
         Err(error) => {
             tracing::error!(workload = key, %error, "cannot read this Workload; it waits");
             None
@@ -208,8 +208,7 @@ impl Calls {
         for (key, owners) in owners.iter().cloned() {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let read =
-                    job_reads::read_owner(&client, &key, &owners, &settings.accelerators).await;
+                let read = job_reads::read_owner(&client, &key, &owners, &settings.catalogue).await;
                 Event::OwnerRead(key, read)
             });
         }
@@ -221,7 +220,7 @@ impl Calls {
             self.spawn(async move {
                 let is_resume = matches!(write.change, WorkloadChange::Release { is_held: true, .. });
                 let mut span = is_resume.then(|| decision_log::resume_span(&write));
-                let outcome = writes::apply(&client, &settings.accelerators, &write).await;
+                let outcome = writes::apply(&client, &settings.catalogue, &write).await;
                 if let Err(error) = &outcome {
                     if let Some(span) = &mut span { span.fail(&error.to_string()); }
                     // A conflict only means that the Workload has moved on, and is looked at again.
@@ -238,7 +237,7 @@ Event::WriteEnded(write.into(), outcome.ok())
         for (key, owner) in jobs {
             let (client, settings) = (self.client.clone(), Arc::clone(settings));
             self.spawn(async move {
-                let outcome = gates::ungate_owner(&client, &key, &owner, &settings.accelerators).await;
+                let outcome = gates::ungate_owner(&client, &key, &owner, &settings.catalogue).await;
                 match &outcome {
                     Ok(true) => tracing::info!(workload = key, "removed the job's gate, which its Workload lacks"),
                     Ok(false) => {}

@@ -125,9 +125,9 @@ impl UsageReport {
             if !self.flavors.is_empty() && !self.flavors.contains(&allocation.flavor) {
                 continue;
             }
-            let mut rest = Window { start: interval.from, end: interval.to }.within(self.window);
+            let mut rest = Window { start: interval.from, end: interval.to }.intersect(self.window);
             while rest.start < rest.end {
-                let part = self.zone.window(period, rest.start).within(rest);
+                let part = self.zone.window(period, rest.start).intersect(rest);
                 let amount = allocation.rate().times(part.length().0);
                 let key = self.by.iter().map(|by| self.value(by, record, interval, part)).collect();
                 for totals in [self.lines.entry(key).or_default(), &mut self.total] {

@@ -141,7 +141,7 @@ impl Problem {
 fn cap_is_full(fit: &CapFit) -> Problem {
     let CapFit { cap, used, asked, .. } = fit;
     Problem {
-        code: cap.id.scope.over(),
+        code: cap.id.scope.over_quota_code(),
         text: format!(
             "adds {}, and {} has no room: used {used}, asked {asked}, limit {}.",
             asked.counted(),

@@ -131,13 +131,13 @@ fn the_webhook_warns_of_a_later_period_that_the_check_would_hold_for() {
     let metadata =
         json!({"name": "x", "namespace": "ml", "labels": {keys::MAX_EXEC_TIME: "46800"}});
     let job = samples::workload("Job", &metadata, &samples::template("x", 1));
-    let kind = snapshot.settings.accelerators.kind("batch", "Job").unwrap();
+    let kind = snapshot.settings.catalogue.kind("batch", "Job").unwrap();
     let workload = &kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
     let submission = Submission {
         workload,
         old: None,
         requester: None,
-        made_by: None,
+        owner_role: None,
         now: now(),
         traceparent: None,
     };

@@ -53,7 +53,7 @@ impl Amount {
     }
 
     /// Returns the smaller of the two amounts in each measure.
-    pub fn least(self, other: Self) -> Self {
+    pub fn min_each(self, other: Self) -> Self {
         self.zip(other, u128::min)
     }
 

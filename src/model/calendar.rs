@@ -93,7 +93,7 @@ impl Window {
         (self.end != Time::NEVER).then_some(self.end)
     }
 
-    pub fn within(self, other: Self) -> Self {
+    pub fn intersect(self, other: Self) -> Self {
         Self { start: self.start.max(other.start), end: self.end.min(other.end) }
     }
 

@@ -95,12 +95,12 @@ impl Catalogue {
     /// Returns the GPUs that one unit of the resource counts as, or None if the resource is not an
     /// accelerator.
     pub fn weight(&self, resource: &str) -> Option<Gpus> {
-        self.listed(resource).filter(|weight| *weight > Gpus::ZERO)
+        self.listed_weight(resource).filter(|weight| *weight > Gpus::ZERO)
     }
 
     /// Returns the resource's weight, which is zero if the resource is known not to be an
     /// accelerator, or None if it is not listed. An exact name wins, then the longest pattern.
-    pub fn listed(&self, resource: &str) -> Option<Gpus> {
+    pub fn listed_weight(&self, resource: &str) -> Option<Gpus> {
         // Skip cpu, memory and the like: a device's name always has a domain.
         if !resource.contains('/') {
             return None;
@@ -117,7 +117,7 @@ impl Catalogue {
     /// Returns those of a queue's resource `names` that may stand for this accelerator. That is
     /// normally one name. If Kueue renames the resource and no setting gives the new name, the
     /// result is every name that has no other meaning to gpugate.
-    pub fn queued_name<'a>(
+    pub fn queue_resource_names<'a>(
         &self,
         resource: &str,
         names: impl Iterator<Item = &'a String> + Clone,
@@ -130,7 +130,8 @@ impl Catalogue {
                 || name.starts_with("hugepages-");
             let is_network = ["rdma", "/efa", "networking"].iter().any(|part| name.contains(part));
             // A device class is often given the name of its device plugin.
-            let is_taken = self.listed(name).is_some() && !resource.starts_with(DEVICE_CLASS);
+            let is_taken =
+                self.listed_weight(name).is_some() && !resource.starts_with(DEVICE_CLASS);
             renamed.is_none() && !is_standard && !is_network && !is_taken
         };
         match exact {

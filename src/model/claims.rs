@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::catalogue::Catalogue;
-pub use super::devices::Devices;
 use super::facts::{FactKind, Facts, MissingFact};
-pub use super::pod::Claim;
+use super::pod::Claim;
 use super::pod::{self, Accelerators};
 use super::prose::quoted;
 use super::workload::{Obstacle, Uncountable, Workload};
@@ -21,7 +20,7 @@ pub fn count(workload: &mut Workload, facts: &Facts, catalogue: &Catalogue) {
                 Ok(found) if !claim.is_shared => pod::add(&mut set.accelerators, found),
                 Ok(found) => {
                     if counted_shared_claims.insert(claim.name.clone()) {
-                        workload.shared += found.into_values().sum();
+                        workload.shared_gpus += found.into_values().sum();
                         workload.queueing.obstacles.push(Obstacle {
                             field: claim.field.clone(),
                             problem: "names a ResourceClaim, and Kueue admits only claims from templates.".to_owned(),

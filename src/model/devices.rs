@@ -82,7 +82,7 @@ impl Choice {
             }
             _ => None,
         };
-        let amount = match (slice_weight.or(catalogue.listed(&resource)), self.count) {
+        let amount = match (slice_weight.or(catalogue.listed_weight(&resource)), self.count) {
             (None, _) => {
                 Err(format!("asks for devices of class {class}, which gpugate does not know"))
             }

@@ -30,7 +30,7 @@ impl Seconds {
     }
 
     /// Formats the duration in a single large unit, as kubectl shows an age.
-    pub fn roughly(self) -> String {
+    pub fn as_age(self) -> String {
         let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
         let (size, unit) =
             units.into_iter().find(|(size, _)| self.0 >= 2 * size).unwrap_or((1, 's'));

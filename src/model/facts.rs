@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::devices::Devices;
 use super::field::{Field, Read};
 use super::labels::Labels;
-pub use super::placement::{Flavor, Taint};
+use super::placement::Flavor;
 
 /// The kinds of object that facts come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

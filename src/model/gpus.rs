@@ -41,7 +41,7 @@ impl Gpus {
     }
 
     /// Divides the amount into `count` equal parts and returns one part, rounded up.
-    pub fn among(self, count: u64) -> Self {
+    pub fn div_ceil(self, count: u64) -> Self {
         Self(self.0.div_ceil(count.max(1)))
     }
 

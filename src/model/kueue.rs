@@ -77,7 +77,7 @@ impl Assignment {
     /// Returns the flavor that Kueue gave this accelerator. Returns None if Kueue gave it no
     /// flavor, or if it could be any of several flavors.
     pub fn flavor_of(&self, resource: &str, catalogue: &Catalogue) -> Option<&String> {
-        let names = catalogue.queued_name(resource, self.flavors.keys());
+        let names = catalogue.queue_resource_names(resource, self.flavors.keys());
         let mut flavors = names.into_iter().filter_map(|name| self.flavors.get(name));
         let first = flavors.next()?;
         flavors.all(|other| other == first).then_some(first)
@@ -179,7 +179,7 @@ impl KueueWorkload {
         workload.metadata = FieldPath::of("metadata");
         workload.pod_sets = self.live_pod_sets(assignments);
         workload.groups = 1;
-        workload.shared = Gpus::ZERO;
+        workload.shared_gpus = Gpus::ZERO;
         workload.uncountable = Vec::new();
         workload.is_service |= workload.kind == "Pod" && self.restarts_always;
         workload.annotations.retain(|key, _| {

@@ -28,7 +28,7 @@ impl Placement {
 
     /// Returns whether Kueue could give this flavor to the pod. Like Kueue, this ignores every key
     /// that the flavor does not define, so a flavor without labels suits any selector.
-    pub fn suits(&self, flavor: &Flavor) -> bool {
+    pub fn matches_flavor(&self, flavor: &Flavor) -> bool {
         let label = |key: &str| flavor.node_labels.get(key).map(String::as_str);
         let tolerated = |taint: &Taint| {
             taint.effect == "PreferNoSchedule"

@@ -38,7 +38,7 @@ pub enum Layout {
     #[default]
     Template,
     /// The object is the pod, so its labels are the object's.
-    Own,
+    Pod,
     /// The labels and the pod spec's fields are side by side, as in a Spark driver or executor.
     Flat,
     /// The template is in a TrainJob's runtime, which the job can only patch.
@@ -140,14 +140,14 @@ impl PodSet {
     /// Returns the path of the pod spec's fields.
     pub fn spec_path(&self) -> FieldPath {
         match self.layout {
-            Layout::Template | Layout::Own => self.template.at("spec"),
+            Layout::Template | Layout::Pod => self.template.at("spec"),
             Layout::Flat | Layout::Runtime => self.template.clone(),
         }
     }
 
     pub fn label_path(&self, key: &str) -> FieldPath {
         match self.layout {
-            Layout::Template | Layout::Own => self.template.at("metadata.labels").key(key),
+            Layout::Template | Layout::Pod => self.template.at("metadata.labels").key(key),
             Layout::Flat | Layout::Runtime => self.template.at("labels").key(key),
         }
     }

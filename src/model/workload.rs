@@ -39,7 +39,7 @@ pub struct Workload {
     pub created: Time,
     /// The GPUs of the ResourceClaims that the pods name. Each claim counts once, however many pods
     /// share it.
-    pub shared: Gpus,
+    pub shared_gpus: Gpus,
     /// The parts of the object that may add an unknown number of GPUs to those counted.
     pub uncountable: Vec<Uncountable>,
     pub queueing: Queueing,
@@ -57,10 +57,10 @@ pub struct Queueing {
     pub is_queued_by_another: bool,
     /// Whether the object is a schedule that cannot pass a queue label on to its jobs, so that each
     /// job gets its queue when it is created.
-    pub is_deferred: bool,
+    pub jobs_choose_queue: bool,
     /// Whether the object must not get our admission gate. One gate does not fit a Workload that
     /// comes from several objects, or an object that has no Workload of its own.
-    pub takes_no_gate: bool,
+    pub skips_admission_gate: bool,
     /// Whether the object is one Pod of a pod group, and so must agree with other members that the
     /// webhook does not see.
     pub is_group_member: bool,
@@ -142,13 +142,14 @@ pub struct Obstacle {
 impl Workload {
     /// Returns the GPUs of one Kueue Workload. Ceilings and caps are compared with this number.
     pub fn gpus_per_group(&self) -> Gpus {
-        self.pod_sets.iter().map(|set| set.gpus).sum::<Gpus>() + self.shared
+        self.pod_sets.iter().map(|set| set.gpus).sum::<Gpus>() + self.shared_gpus
     }
 
     /// Returns the GPUs of all the object's groups. `Kind::read` has already checked that the total
     /// is small enough to count.
     pub fn gpus(&self) -> Gpus {
-        (self.gpus_per_group() - self.shared).times(self.groups).unwrap_or_default() + self.shared
+        (self.gpus_per_group() - self.shared_gpus).times(self.groups).unwrap_or_default()
+            + self.shared_gpus
     }
 
     pub fn is_accelerated(&self) -> bool {
@@ -156,7 +157,7 @@ impl Workload {
     }
 
     /// Returns the objects that must be read before all the GPUs can be counted.
-    pub fn needs(&self) -> impl Iterator<Item = &MissingFact> {
+    pub fn missing_facts(&self) -> impl Iterator<Item = &MissingFact> {
         self.uncountable.iter().filter_map(|uncountable| uncountable.need.as_ref())
     }
 
@@ -210,7 +211,7 @@ impl Workload {
 
     /// Returns whether the update from `old` could make any rule's result worse. Suspending,
     /// scaling down and dropping a finalizer cannot.
-    pub fn adds_to(&self, old: &Self) -> bool {
+    pub fn could_worsen(&self, old: &Self) -> bool {
         let same_or_less = |new: &PodSet, old: &PodSet| {
             new.count <= old.count
                 && (&new.labels, &new.accelerators, &new.claims, &new.images, &new.placement)

@@ -7,8 +7,9 @@ use super::engine;
 use super::finding::Verdict;
 use super::route::{FlavorOffer, Route};
 use super::snapshot::Snapshot;
-use crate::model::facts::{Flavor, MissingFact};
+use crate::model::facts::MissingFact;
 use crate::model::kueue::Assignment;
+use crate::model::placement::Flavor;
 use crate::model::workload::Workload;
 
 /// Returns the flavors that Kueue assigned. A flavor that has since been deleted has only its name.
@@ -23,14 +24,14 @@ pub fn assigned_offers(
         for resource in pods.accelerators.keys() {
             let mut flavors = Vec::new();
             if let Some(name) = assigned
-                .and_then(|assigned| assigned.flavor_of(resource, &snapshot.settings.accelerators))
+                .and_then(|assigned| assigned.flavor_of(resource, &snapshot.settings.catalogue))
             {
                 let known = snapshot.facts.flavors.get(name)?.cloned();
                 flavors.push(
                     known.unwrap_or_else(|| Flavor { name: name.clone(), ..Flavor::default() }),
                 );
             }
-            offers.push(FlavorOffer { set, resource: resource.clone(), flavors });
+            offers.push(FlavorOffer { set_index: set, resource: resource.clone(), flavors });
         }
     }
     Ok(offers)
@@ -53,7 +54,7 @@ pub fn possible_offers(
         return Ok(None);
     }
     let offers = route.supplies().iter().map(|supply| FlavorOffer {
-        set: supply.set_index,
+        set_index: supply.set_index,
         resource: supply.resource.to_owned(),
         flavors: supply.eligible.iter().copied().cloned().collect(),
     });

@@ -77,7 +77,7 @@ impl Scope {
     }
 
     /// Returns the name of this scope's field in a policy's spec.
-    pub fn rule(self) -> &'static str {
+    pub fn spec_field(self) -> &'static str {
         match self {
             Self::Namespace => "namespaceGPUQuota",
             Self::Team => "teamGPUQuota",
@@ -86,7 +86,7 @@ impl Scope {
     }
 
     /// Returns the code for work that exceeds a cap of this scope.
-    pub fn over(self) -> Code {
+    pub fn over_quota_code(self) -> Code {
         match self {
             Self::Namespace => Code::OverNamespaceQuota,
             Self::Team => Code::OverTeamQuota,
@@ -94,7 +94,7 @@ impl Scope {
         }
     }
 
-    pub fn not_listed(self) -> Code {
+    pub fn not_listed_code(self) -> Code {
         match self {
             Self::Namespace => Code::NamespaceNotInQuotaMap,
             Self::Team => Code::TeamNotInQuotaMap,

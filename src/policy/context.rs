@@ -11,11 +11,11 @@ use super::run_time::RunTime;
 use super::snapshot::Snapshot;
 use super::spec::QueueRule;
 use crate::model::account::{Account, Consumer};
-use crate::model::facts::{Flavor, Lookup, Namespace};
+use crate::model::facts::{Lookup, Namespace};
 use crate::model::field::Read;
 use crate::model::gpus::Gpus;
 use crate::model::labels;
-use crate::model::placement::Placement;
+use crate::model::placement::{Flavor, Placement};
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 
@@ -100,7 +100,7 @@ impl<'a> EvalContext<'a> {
             queue: workload.queue(),
             route: Route::Unqueued,
         };
-        if view == WorkloadView::Mutated || workload.queueing.is_deferred {
+        if view == WorkloadView::Mutated || workload.queueing.jobs_choose_queue {
             context.queue = context.choose_queue();
         }
         context.route = match offers {
@@ -127,7 +127,7 @@ impl<'a> EvalContext<'a> {
         flavor: &Flavor,
         placement: &Placement,
     ) -> FlavorAccess<'a> {
-        let catalogue = &self.snapshot.settings.accelerators;
+        let catalogue = &self.snapshot.settings.catalogue;
         FlavorRules { exceptions: &self.exceptions, catalogue }.access(policy, flavor, placement)
     }
 

@@ -7,10 +7,10 @@ use super::pricing::{self, Estimate};
 use super::snapshot::Snapshot;
 use crate::model::account::{Account, Allocation, total_gpus};
 use crate::model::duration::Seconds;
-use crate::model::facts::{Flavor, MissingFact};
+use crate::model::facts::MissingFact;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
-use crate::model::placement::Placement;
+use crate::model::placement::{Flavor, Placement};
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 
@@ -69,7 +69,7 @@ impl FlavorTerms {
         let matching = snapshot.matching(namespace, true);
         let context = billing_context(snapshot, Subject::stored(&job, now), matching);
         // A flavor with no known model is usable by pods that select a model, so assume such pods.
-        let model_labels = snapshot.settings.accelerators.model_labels();
+        let model_labels = snapshot.settings.catalogue.model_labels();
         let selector = model_labels.take(1).map(|key| (key.to_owned(), String::new())).collect();
         Self {
             is_allowed: context.may_have(flavor, &Placement { selector, ..Placement::default() }),

@@ -121,7 +121,7 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
     /// Facts that would make the answer more complete.
-    pub needs: Vec<MissingFact>,
+    pub missing_facts: Vec<MissingFact>,
     /// The help pages of the policies that refuse.
     pub help: Vec<String>,
 }

@@ -6,10 +6,9 @@ use super::compile::Policy;
 use super::exception::Exception;
 use super::finding::Code;
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::Flavor;
 use crate::model::keys;
 use crate::model::labels::{self, Operator, Requirement};
-use crate::model::placement::Placement;
+use crate::model::placement::{Flavor, Placement};
 
 /// What one policy says of one flavor. A code names the rule that the flavor breaks.
 #[derive(Clone, Copy, Debug)]

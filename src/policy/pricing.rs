@@ -7,10 +7,10 @@ use super::context::EvalContext;
 use super::route::ResourceSupply;
 use crate::model::account::Allocation;
 use crate::model::amount::Amount;
-use crate::model::facts::Flavor;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::money::Money;
+use crate::model::placement::Flavor;
 
 /// One Kueue Workload's GPUs with their prices.
 #[derive(Clone, Debug, Default)]

@@ -2,8 +2,9 @@
 //! accelerators.
 
 use super::snapshot::{FactSource, Snapshot};
-use crate::model::facts::{ClusterQueue, Facts, Flavor, MissingFact};
+use crate::model::facts::{ClusterQueue, Facts, MissingFact};
 use crate::model::gpus::Gpus;
+use crate::model::placement::Flavor;
 use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
 
@@ -30,7 +31,7 @@ pub enum Route<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct FlavorOffer {
     /// The pod set's index in the workload.
-    pub set: usize,
+    pub set_index: usize,
     pub resource: String,
     pub flavors: Vec<Flavor>,
 }
@@ -59,11 +60,11 @@ impl<'a> Route<'a> {
 
     pub fn offered(workload: &'a Workload, offers: &'a [FlavorOffer]) -> Self {
         let supply = |offer: &'a FlavorOffer| {
-            let set = workload.pod_sets.get(offer.set)?;
+            let set = workload.pod_sets.get(offer.set_index)?;
             let gpus = set.accelerators.get(&offer.resource)?.times(set.count).unwrap_or(set.gpus);
             let flavors: Vec<&Flavor> = offer.flavors.iter().collect();
             Some(ResourceSupply {
-                set_index: offer.set,
+                set_index: offer.set_index,
                 set,
                 resource: &offer.resource,
                 gpus,
@@ -100,7 +101,7 @@ impl<'a> Route<'a> {
         for (index, set) in workload.pod_sets.iter().enumerate() {
             for (resource, per_pod) in &set.accelerators {
                 let covered = queue.groups.iter().flat_map(|group| &group.resources);
-                let names = snapshot.settings.accelerators.queued_name(resource, covered);
+                let names = snapshot.settings.catalogue.queue_resource_names(resource, covered);
                 let group = queue.groups.iter().find(|group| {
                     !names.is_empty() && names.iter().all(|name| group.resources.contains(name))
                 });
@@ -108,7 +109,8 @@ impl<'a> Route<'a> {
                 for flavor in group.iter().flat_map(|group| &group.flavors) {
                     offered.extend(facts.flavors.get(flavor)?);
                 }
-                let eligible = offered.iter().copied().filter(|f| set.placement.suits(f)).collect();
+                let eligible =
+                    offered.iter().copied().filter(|f| set.placement.matches_flavor(f)).collect();
                 let gpus = per_pod.times(set.count).unwrap_or(set.gpus);
                 supplies.push(ResourceSupply {
                     set_index: index,

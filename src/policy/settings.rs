@@ -25,8 +25,8 @@ pub struct Settings {
     /// Identities that are trusted to be the controller of any owner that they name, without an
     /// access review.
     pub trusted_controllers: Vec<String>,
-    #[serde(deserialize_with = "catalogue")]
-    pub accelerators: Catalogue,
+    #[serde(rename = "accelerators", deserialize_with = "catalogue")]
+    pub catalogue: Catalogue,
     /// Extra workload kinds. [`Settings::read`] moves them into `accelerators`.
     kinds: Vec<Declaration>,
     #[serde(deserialize_with = "currency")]
@@ -91,7 +91,7 @@ impl Default for Settings {
             kueue_username: "system:serviceaccount:kueue-system:kueue-controller-manager".into(),
             trusted_submitters: Vec::new(),
             trusted_controllers: Vec::new(),
-            accelerators: Catalogue::default(),
+            catalogue: Catalogue::default(),
             kinds: Vec::new(),
             currency: "USD".into(),
             policy_grace_period: Seconds(15 * 60),
@@ -105,7 +105,7 @@ impl Default for Settings {
 impl Settings {
     pub fn read(file: &Value) -> Read<Self> {
         let mut settings: Self = decode(file, FieldPath::default())?;
-        settings.accelerators.declared =
+        settings.catalogue.declared =
             settings.kinds.drain(..).map(Declaration::into_kind).collect::<Vec<_>>().leak();
         Ok(settings)
     }
@@ -113,7 +113,7 @@ impl Settings {
     /// Returns the settings for replaying a decision, which depends on only these two values.
     pub fn recorded(model_labels: Vec<String>, currency: String) -> Self {
         Self {
-            accelerators: Catalogue::new(BTreeMap::new(), model_labels),
+            catalogue: Catalogue::new(BTreeMap::new(), model_labels),
             currency,
             ..Self::default()
         }

@@ -66,7 +66,7 @@ impl Snapshot {
 
     /// Returns what is needed to read an object of this namespace into a `Workload`.
     pub fn context<'a>(&'a self, namespace: &'a str) -> ReadContext<'a> {
-        ReadContext { namespace, catalogue: &self.settings.accelerators, facts: &self.facts }
+        ReadContext { namespace, catalogue: &self.settings.catalogue, facts: &self.facts }
     }
 
     pub fn with_gpus_in_use(&self, in_use: Vec<(Consumer, Gpus)>) -> Self {

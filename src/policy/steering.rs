@@ -4,9 +4,8 @@ use super::compile::Policy;
 use super::context::EvalContext;
 use super::route::ResourceSupply;
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::Flavor;
 use crate::model::labels::{Operator, Requirement};
-use crate::model::placement::Placement;
+use crate::model::placement::{Flavor, Placement};
 
 /// Every model in a longer `In` list counts as named, even if another requirement excludes it. No
 /// real workload lists this many, and testing each one would take quadratic time.
@@ -75,11 +74,12 @@ fn next_exclusion<'a>(
     policy: &Policy,
     context: &EvalContext<'_>,
 ) -> Option<(&'a str, &'a str)> {
-    let catalogue = &context.snapshot.settings.accelerators;
+    let catalogue = &context.snapshot.settings.catalogue;
     let mut forbidden: Vec<&Flavor> = Vec::new();
     let mut allowed: Vec<Vec<&Flavor>> = Vec::new();
     for supply in supplies {
-        let eligible = supply.eligible.iter().copied().filter(|flavor| placement.suits(flavor));
+        let eligible =
+            supply.eligible.iter().copied().filter(|flavor| placement.matches_flavor(flavor));
         let (usable, unusable): (Vec<&Flavor>, Vec<&Flavor>) =
             eligible.partition(|flavor| context.access(policy, flavor, placement).is_usable());
         allowed.push(usable);

@@ -40,20 +40,20 @@ impl EntryPoint for Snapshot {
     fn admit(&self, user: &str, object: &Value, old: Option<&Value>) -> Result<AdmissionResult> {
         let kind = self
             .settings
-            .accelerators
+            .catalogue
             .kind(group_of(object.text("/apiVersion")), object.text("/kind"))
             .unwrap();
         let read = |o: &Value| kind.read(&Json::of(o), self.context(o.text("/metadata/namespace")));
         let (written, old) = (read(object)?, old.map(read).transpose()?);
         let by_controller = self.settings.trusted_controllers.iter().any(|name| name == user);
         let owner = if by_controller { written.controller.as_ref() } else { None };
-        let made_by =
-            owner.and_then(|owner| self.settings.accelerators.kind_of(owner)).map(|kind| kind.role);
+        let owner_role =
+            owner.and_then(|owner| self.settings.catalogue.kind_of(owner)).map(|kind| kind.role);
         let submission = Submission {
             workload: &written,
             old: old.as_ref(),
             requester: Some(user),
-            made_by,
+            owner_role,
             now: crate::cluster::now(),
             traceparent: None,
         };
@@ -119,7 +119,7 @@ fn what_two_policies_find_is_listed_once() {
     ];
     let snapshot = snapshot(&Value::Null, &given);
     let job = samples::workload("Job", &json!({"name": "x"}), &samples::template("x", 1));
-    let kind = snapshot.settings.accelerators.kind("batch", "Job").unwrap();
+    let kind = snapshot.settings.catalogue.kind("batch", "Job").unwrap();
     let workload = kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
     let refusal = engine::audit(&snapshot, &workload, false, workload.created).refusal("it", "0");
     assert!(

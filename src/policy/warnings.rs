@@ -25,7 +25,7 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
     for kind in rules
         .flat_map(|rule| rule.kinds.iter().flatten())
-        .filter(|name| snapshot.settings.accelerators.kinds().all(|kind| kind.name != *name))
+        .filter(|name| snapshot.settings.catalogue.kinds().all(|kind| kind.name != *name))
     {
         warnings.insert(format!(
             "a queue rule names the kind {}, which gpugate does not judge",
@@ -48,7 +48,7 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
         reachable.into_iter().filter_map(|name| Some((name, facts.cluster_queues.get(name).ok()??)))
     {
         let is_accelerator =
-            |resource: &String| snapshot.settings.accelerators.weight(resource).is_some();
+            |resource: &String| snapshot.settings.catalogue.weight(resource).is_some();
         let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
         for flavor in groups.flat_map(|group| &group.flavors) {
             if policy.has_caps() && carries_check(queue, Some(flavor), facts) != Ok(true) {

@@ -193,7 +193,8 @@ fn for_broken_rules(
 
 /// Returns whether a rule with this code is applied again to a job that has run.
 fn applies_after_first_run(code: Code) -> bool {
-    let is_of_cap = |scope: &Scope| code == scope.over() || code == scope.not_listed();
+    let is_of_cap =
+        |scope: &Scope| code == scope.over_quota_code() || code == scope.not_listed_code();
     matches!(code, Code::DisallowedFlavor | Code::DisallowedGpuModel)
         || Scope::ALL.iter().any(is_of_cap)
 }
@@ -244,7 +245,7 @@ fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
     };
     let [used, asked, limit] = [fit.used, fit.asked, fit.cap.limit].map(|gpus| gpus.to_string());
     Some(Shortage {
-        code: id.scope.over(),
+        code: id.scope.over_quota_code(),
         sentence: format!(
             "{cause}: used {used}, asked {asked}, limit {limit} (GPU policy {}).",
             quoted(&id.policy)

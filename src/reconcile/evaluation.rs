@@ -58,8 +58,8 @@ impl Evaluation {
             (None, None) => Vec::new(),
         };
         let mut job = workload.as_workload(owner, &assigned);
-        claims::count(&mut job, facts, &snapshot.settings.accelerators);
-        if let Some(need) = job.needs().next() {
+        claims::count(&mut job, facts, &snapshot.settings.catalogue);
+        if let Some(need) = job.missing_facts().next() {
             return Err(need.clone());
         }
         facts.namespaces.get(&job.namespace)?;

@@ -289,7 +289,7 @@ impl Pass<'_> {
         let controller = job
             .controller
             .as_ref()
-            .and_then(|owner| self.snapshot.settings.accelerators.kind_of(owner));
+            .and_then(|owner| self.snapshot.settings.catalogue.kind_of(owner));
         let has_run = tracked.is_some_and(|tracked| tracked.workload.ran_before.is_some())
             || ledger.has_started(&job.uid)
             || controller.is_some_and(|kind| matches!(kind.role, Role::Schedule(_)));
@@ -394,7 +394,7 @@ impl Pass<'_> {
         if let Some(tracked) = self.workloads.get(name) {
             self.record(self.accounting.meter(
                 &tracked.workload,
-                &self.snapshot.settings.accelerators,
+                &self.snapshot.settings.catalogue,
                 self.now,
             ));
         }

@@ -25,7 +25,7 @@ pub struct Plan {
     /// Jobs to take our gate off if they have it, with the `namespace/name` of their Workload.
     pub stray_gates: Vec<(String, Owner)>,
     /// Objects that the snapshot lacks, to be read from the API server.
-    pub needs: Vec<MissingFact>,
+    pub missing_facts: Vec<MissingFact>,
     /// A budget needs the usage of the runs that ended since this time. Nothing is decided until
     /// that has been loaded.
     pub history_needed_from: Option<Time>,

@@ -264,10 +264,7 @@ impl Reconciler {
     }
 
     fn meter(&mut self, workload: &KueueWorkload, now: Time) {
-        self.record(
-            self.accounting.meter(workload, &self.snapshot.settings.accelerators, now),
-            now,
-        );
+        self.record(self.accounting.meter(workload, &self.snapshot.settings.catalogue, now), now);
     }
 
     fn record(&mut self, events: Vec<LedgerEvent>, now: Time) {

@@ -58,7 +58,7 @@ impl NewDecision<'_> {
             offers: evaluation.offers.clone(),
             namespace: snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten().cloned(),
             exceptions: exceptions.map(|e| (e.name.clone(), e.source.clone())).collect(),
-            model_labels: snapshot.settings.accelerators.added_model_labels().to_vec(),
+            model_labels: snapshot.settings.catalogue.added_model_labels().to_vec(),
             state,
             gpus_by_scope: limits.cap_usage().by_scope(consumer),
         };

@@ -119,8 +119,8 @@ impl TrackedWorkload {
             };
             match Evaluation::of(&self.workload, owner, self.last_decision(), snapshot, limits) {
                 Ok(evaluation) => self.evaluation = Some(Arc::new(evaluation)),
-                Err(need) if plan.needs.contains(&need) => {}
-                Err(need) => plan.needs.push(need),
+                Err(need) if plan.missing_facts.contains(&need) => {}
+                Err(need) => plan.missing_facts.push(need),
             }
         }
         self.evaluation.clone()

@@ -62,7 +62,7 @@ impl BurnDown {
             else {
                 continue;
             };
-            let day = budget.zone.window(Period::Daily, midnight).within(daily.window);
+            let day = budget.zone.window(Period::Daily, midnight).intersect(daily.window);
             history.push(point(day.start, measure.of(spent_so_far) as f64));
             spent_so_far += totals.amount;
             history.push(point(day.end, measure.of(spent_so_far) as f64));

@@ -19,9 +19,10 @@ use crate::limits::caps::CapFit;
 use crate::limits::fit::{FitRequest, Provisional, WorkAhead};
 use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
-use crate::model::facts::{FactKind, Flavor};
+use crate::model::facts::FactKind;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
+use crate::model::placement::Flavor;
 use crate::model::time::Time;
 use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapId, OTHERS, Scope};
@@ -149,7 +150,7 @@ impl CapacityView {
 }
 
 fn quotas(overview: &Overview, filter: &ViewFilter) -> Vec<QuotaCapacity> {
-    let catalogue = &overview.snapshot.settings.accelerators;
+    let catalogue = &overview.snapshot.settings.catalogue;
     let mut quotas = Vec::new();
     for queue in overview.cluster_queues_for(filter) {
         for quota in FlavorQuota::all_of(queue) {

@@ -21,7 +21,7 @@ impl JobView {
     pub async fn read(cache: &ViewCache, job: JobRef) -> Result<Self, Unavailable> {
         let JobRef { namespace, kind, name } = &job;
         let reader = cache.reader();
-        let resource = why::find_resource(&reader.snapshot.settings.accelerators, kind)
+        let resource = why::find_resource(&reader.snapshot.settings.catalogue, kind)
             .ok_or_else(|| Unavailable::Empty("gpugate does not know this kind.".to_owned()))?;
         let diagnosis = why::explain(reader, resource, namespace, name)
             .await

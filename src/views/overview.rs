@@ -103,7 +103,7 @@ impl Overview {
         let reader = &mut reader;
         let checks = objects::list_visible(reader, FactKind::AdmissionCheck.into(), None).await?;
         let snapshot = reader.snapshot.clone();
-        let catalogue = &snapshot.settings.accelerators;
+        let catalogue = &snapshot.settings.catalogue;
 
         let pods =
             objects::list_converted(reader, PODS, namespace, |pod| ListedPod::read(pod, catalogue))
@@ -204,7 +204,7 @@ async fn read_workloads(
         }
     }
     let summarise = |object| {
-        let workload = ParsedWorkload::read(object, &snapshot.settings.accelerators)?;
+        let workload = ParsedWorkload::read(object, &snapshot.settings.catalogue)?;
         let found = workload
             .pod_lookup_keys()
             .find_map(|key| pods_by_key.get(&(workload.model.namespace.as_str(), key.as_str())));
@@ -254,7 +254,7 @@ impl WorkloadSummary {
         let assignments =
             queued.admission.as_ref().map_or(&[][..], |admission| &admission.assignments);
         let mut job = queued.as_workload(None, assignments);
-        claims::count(&mut job, &snapshot.facts, &snapshot.settings.accelerators);
+        claims::count(&mut job, &snapshot.facts, &snapshot.settings.catalogue);
         let reservation = match &queued.admission {
             Some(admission) if queued.is_running() => Some(QuotaReservation {
                 cluster_queue: admission.cluster_queue.clone(),

@@ -62,7 +62,7 @@ impl ObjectChange<'_> {
         let workloads = read(self.object)
             .map(|workload| (workload, self.old.map(|old| read(old).unwrap_or_default())));
         let both = workloads.iter().flat_map(|(workload, old)| old.iter().chain([workload]));
-        let mut needs: Vec<MissingFact> = both.flat_map(Workload::needs).cloned().collect();
+        let mut needs: Vec<MissingFact> = both.flat_map(Workload::missing_facts).cloned().collect();
         if !needs.is_empty() && !has_policy(snapshot, namespace) {
             needs.clear();
         }
@@ -106,7 +106,7 @@ impl AdmissionHandler {
             _ => return Response::allow(),
         }
         let (group, name) = (&request.kind.group, &request.kind.kind);
-        match (snapshot.settings.accelerators.kind(group, name), phase) {
+        match (snapshot.settings.catalogue.kind(group, name), phase) {
             (Some(kind), _) => {
                 let old = (request.operation == Operation::Update).then_some(&request.old_object);
                 self.review_workload(
@@ -149,7 +149,7 @@ impl AdmissionHandler {
         {
             return Response::allow();
         }
-        let kind = snapshot.settings.accelerators.kinds().find(is_scaled);
+        let kind = snapshot.settings.catalogue.kinds().find(is_scaled);
         let (Some(kind), Some(cluster)) = (kind, &self.cluster) else { return Response::allow() };
 
         let key = format!("{}/{}", request.namespace, request.name());
@@ -201,11 +201,11 @@ impl AdmissionHandler {
         let is_adopted = |old: &mut Workload| {
             change.kind.role == Role::Intermediate && old.controller != workload.controller
         };
-        let made_by = match old.take_if(is_adopted) {
+        let owner_role = match old.take_if(is_adopted) {
             Some(_) => Ok(None),
-            None => self.made_by(request, &workload, &snapshot).await,
+            None => self.owner_role(request, &workload, &snapshot).await,
         };
-        let made_by = match made_by {
+        let owner_role = match owner_role {
             Ok(answer) => answer,
             // An update can still be judged by what it changes. A create cannot, because a child that is
             // taken for a top-level workload would be queued twice.
@@ -225,7 +225,7 @@ impl AdmissionHandler {
             workload: &workload,
             old: old.as_ref(),
             requester,
-            made_by,
+            owner_role,
             now: now(),
             traceparent: traceparent.as_deref(),
         };
@@ -244,10 +244,11 @@ impl AdmissionHandler {
         span: &mut Span,
     ) -> Response {
         let mutate = |snapshot: &Snapshot| engine::mutate(snapshot, submission, object);
-        let mutation = self.with_facts(&mut snapshot, mutate, |mutation| &mutation.needs).await;
+        let mutation =
+            self.with_facts(&mut snapshot, mutate, |mutation| &mutation.missing_facts).await;
         // A patch that was made without a needed fact could let the workload in with no queue.
         if self.cluster.is_some()
-            && let Some(need) = mutation.needs.first()
+            && let Some(need) = mutation.missing_facts.first()
         {
             return unavailable(&format!("gpugate could not read {need}"), span);
         }
@@ -270,7 +271,8 @@ impl AdmissionHandler {
             snapshot = Arc::new(snapshot.with_gpus_in_use(in_use));
         }
         let validate = |snapshot: &Snapshot| at_apply::validate(snapshot, submission);
-        let verdict = self.with_facts(&mut snapshot, validate, |verdict| &verdict.needs).await;
+        let verdict =
+            self.with_facts(&mut snapshot, validate, |verdict| &verdict.missing_facts).await;
         answer::from_verdict(request, submission.workload, &verdict, span)
     }
 
@@ -302,7 +304,7 @@ impl AdmissionHandler {
     }
 
     /// The role of the workload's owner, if that owner's controller sent the request.
-    async fn made_by(
+    async fn owner_role(
         &self,
         request: &Request<'_>,
         workload: &Workload,
@@ -312,7 +314,7 @@ impl AdmissionHandler {
             return Ok(None);
         }
         let cluster = self.cluster.as_ref().map(|cluster| (&cluster.client, &self.access));
-        in_time(ownership::made_by(cluster, request, workload, snapshot)).await
+        in_time(ownership::owner_role(cluster, request, workload, snapshot)).await
     }
 }
 

@@ -16,7 +16,7 @@ use crate::model::workload::Workload;
 use crate::policy::snapshot::Snapshot;
 
 /// The role of the workload's owner, if that owner's controller sent the request.
-pub async fn made_by(
+pub async fn owner_role(
     cluster: Option<(&Client, &AccessCache)>,
     request: &Request<'_>,
     workload: &Workload,
@@ -24,7 +24,7 @@ pub async fn made_by(
 ) -> Result<Option<Role>, ApiError> {
     let (user, settings) = (&request.user_info.username, &snapshot.settings);
     let Some(owner) =
-        workload.controller.as_ref().and_then(|owner| settings.accelerators.kind_of(owner))
+        workload.controller.as_ref().and_then(|owner| settings.catalogue.kind_of(owner))
     else {
         return Ok(None);
     };

@@ -3,14 +3,14 @@
 use super::{AdmissionCheck, ClusterQueue, LocalQueue, PodSetAssignment, ResourceFlavor, Workload};
 use crate::api::meta::{Metadata, OwnerReference};
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::{self, AttachedCheck, Flavor, Parameters, ResourceGroup, Taint};
+use crate::model::facts::{self, AttachedCheck, Parameters, ResourceGroup};
 use crate::model::field::{Field, Malformed, Read};
 use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::kueue::{Admission, Assignment, CheckEntry, KueueWorkload};
 use crate::model::labels::Labels;
 use crate::model::path::FieldPath;
-use crate::model::placement::Toleration;
+use crate::model::placement::{Flavor, Taint, Toleration};
 use crate::model::pod::{self, Accelerators, PodSet};
 use crate::model::workload::Owner;
 
@@ -125,7 +125,7 @@ fn to_assignment(
         if let Some(total) = total
             && !is_renamed
         {
-            per_pod.insert(resource.clone(), total.among(count));
+            per_pod.insert(resource.clone(), total.div_ceil(count));
         }
     }
     let mut flavors = assigned.flavors.clone();

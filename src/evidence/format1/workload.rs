@@ -10,7 +10,7 @@ use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::labels::{self, Operator};
 use crate::model::path::FieldPath;
-use crate::model::{claims, facts, placement, pod, workload};
+use crate::model::{facts, placement, pod, workload};
 use crate::policy::route;
 
 type Labels = BTreeMap<String, String>;
@@ -48,7 +48,7 @@ map_struct!(Workload, workload::Workload {
     other_images: other_images,
     is_service: is_service,
     deadline: deadline,
-    shared: shared,
+    shared: shared_gpus,
     unknowns: uncountable,
 } not_stored { controller, is_deleting, uid, created, queueing });
 
@@ -99,7 +99,7 @@ struct Claim {
     is_shared: bool,
 }
 
-map_struct!(Claim, claims::Claim { field: field, name: name, is_shared: is_shared });
+map_struct!(Claim, pod::Claim { field: field, name: name, is_shared: is_shared });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct ImageUse {
@@ -151,7 +151,7 @@ pub struct Offer {
     flavors: Vec<Flavor>,
 }
 
-map_struct!(Offer, route::FlavorOffer { set: set, resource: resource, flavors: flavors });
+map_struct!(Offer, route::FlavorOffer { set: set_index, resource: resource, flavors: flavors });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -161,7 +161,7 @@ struct Flavor {
     annotations: Labels,
 }
 
-map_struct!(Flavor, facts::Flavor {
+map_struct!(Flavor, placement::Flavor {
     name: name,
     node_labels: node_labels,
     annotations: annotations,

@@ -237,7 +237,7 @@ impl BudgetAccount {
                 return None;
             }
             let slice = self.slice_at(rest.start);
-            let length = slice.within(rest).length();
+            let length = slice.intersect(rest).length();
             rest.start = slice.end;
             Some((slice.start, rate.times(length.0)))
         })
@@ -267,7 +267,7 @@ impl BudgetAccount {
             let mut unpaid = used;
             for (recorded, left) in grants.iter().zip(&mut left_by_grant) {
                 if (recorded.first_seen..recorded.grant.end()).contains(&start) {
-                    let paid = unpaid.least(*left);
+                    let paid = unpaid.min_each(*left);
                     unpaid -= paid;
                     *left -= paid;
                 }
@@ -287,7 +287,7 @@ impl BudgetAccount {
             let last = periods.iter().find(|last| last.period.end == window.start);
             let unused =
                 budget.base - last.map_or(Amount::ZERO, |last| last.used - last.paid_by_grants);
-            present.allowance += unused.least(budget.max_carry_over());
+            present.allowance += unused.min_each(budget.max_carry_over());
         }
         periods.retain(|later| later.period.start >= window.end);
 

@@ -27,7 +27,7 @@ pub fn app_wrapper(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<
         let inner = kind.read_into_builder(&object, builder.context)?.workload;
         for set in inner.pod_sets {
             let mut set = match set.layout {
-                Layout::Own => {
+                Layout::Pod => {
                     PodSet { layout: Layout::Template, labels: inner.labels.clone(), ..set }
                 }
                 Layout::Runtime => set,

@@ -51,7 +51,7 @@ fn read(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let object = builder.object;
     builder.workload.is_service = declared.service;
     // The kind's controller may not support Kueue's admission gates.
-    builder.workload.queueing.takes_no_gate = true;
+    builder.workload.queueing.skips_admission_gate = true;
     for Template { path, replicas } in &declared.templates {
         object.each(&steps(path), &mut |template| {
             let template_path = template.path();

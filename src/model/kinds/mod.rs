@@ -207,8 +207,8 @@ impl Kind {
         let queueing = &mut builder.workload.queueing;
         queueing.is_queued_by_another |=
             matches!(self.role, Role::Intermediate | Role::UnknownToKueue);
-        queueing.is_deferred = self.role == Role::Schedule(None);
-        queueing.takes_no_gate |= !self.is_queued();
+        queueing.jobs_choose_queue = self.role == Role::Schedule(None);
+        queueing.skips_admission_gate |= !self.is_queued();
         queueing.has_unblocked_pods &= self.is_queued();
         Ok(builder)
     }

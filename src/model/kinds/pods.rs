@@ -12,7 +12,7 @@ pub fn pod(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     builder.add_pod_set("main", 1, builder.object)?;
     let workload = &mut builder.workload;
     for set in &mut workload.pod_sets {
-        set.layout = Layout::Own;
+        set.layout = Layout::Pod;
         set.labels.clear();
     }
     let has_annotation = |key: &str| workload.annotations.contains_key(key);
@@ -22,7 +22,7 @@ pub fn pod(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let names_group = |map| labels::value(map, keys::POD_GROUP).is_some();
     workload.queueing.is_group_member =
         names_group(&workload.annotations) || names_group(&workload.labels);
-    workload.queueing.takes_no_gate = workload.queueing.is_group_member;
+    workload.queueing.skips_admission_gate = workload.queueing.is_group_member;
     let gates = spec.list("schedulingGates", |gate| gate.string("name"))?;
     workload.queueing.has_unblocked_pods = gates.iter().all(|gate| gate != keys::POD_GATE);
     Ok(())
@@ -33,7 +33,7 @@ pub fn deployment(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<(
     let template = required(spec, "template")?;
     builder.read_pod_gating(&template)?;
     builder.workload.groups = spec.count("replicas")?.unwrap_or(1);
-    builder.workload.queueing.takes_no_gate = true;
+    builder.workload.queueing.skips_admission_gate = true;
     builder.add_pod_set("main", 1, &template)
 }
 

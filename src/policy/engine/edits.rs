@@ -47,7 +47,7 @@ pub fn edit_new_object(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
     }
     // Kueue accepts a new gate only on CREATE.
     if context.old.is_none()
-        && !workload.queueing.takes_no_gate
+        && !workload.queueing.skips_admission_gate
         && let Some(gates) = gates_with_ours(context)
     {
         editor.set(&workload.annotation_path(keys::GATED_BY), gates);
@@ -115,7 +115,7 @@ fn labels_to_set(context: &EvalContext<'_>) -> Labels {
     let billing = context.billing_keys().into_iter().filter(|key| lacks(key));
     let mut to_set: Labels =
         billing.filter_map(|key| Some((key.to_owned(), context.label(key)?.to_owned()))).collect();
-    if workload.queueing.is_deferred {
+    if workload.queueing.jobs_choose_queue {
         return to_set;
     }
     if let Some(queue) = context.queue

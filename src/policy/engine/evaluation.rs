@@ -57,7 +57,7 @@ impl<'a> Baseline<'a> {
         let subject = Subject::stored(old, submission.now);
         Some(Self {
             results: evaluate_policies(snapshot, subject, WorkloadView::Unchanged),
-            could_get_worse: submission.workload.adds_to(old),
+            could_get_worse: submission.workload.could_worsen(old),
         })
     }
 
@@ -220,9 +220,9 @@ fn add_to_verdict(
     }
     for skipped in results.skipped {
         if let Some(fact) = skipped.fact_to_read
-            && !verdict.needs.contains(&fact)
+            && !verdict.missing_facts.contains(&fact)
         {
-            verdict.needs.push(fact);
+            verdict.missing_facts.push(fact);
         }
         if skipped.is_reported {
             verdict.skipped.push(Skipped {

@@ -20,7 +20,7 @@ pub struct Mutation {
     pub policies: Vec<String>,
     pub team: Option<String>,
     /// The facts without which the patch may be incomplete.
-    pub needs: Vec<MissingFact>,
+    pub missing_facts: Vec<MissingFact>,
 }
 
 /// Returns the patch that the valid, enforcing policies make to `object`, the submission's JSON.
@@ -37,7 +37,7 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     let mut policies = Vec::new();
     for (policy, need) in matching.filter(|(policy, _)| policy.enforces() && policy.is_valid()) {
         match need {
-            Some(need) => mutation.needs.push(need),
+            Some(need) => mutation.missing_facts.push(need),
             None => policies.push(policy),
         }
     }
@@ -51,10 +51,10 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     {
         edits::edit_new_object(context, &mut editor);
         store_traceparent(submission, &mut editor);
-        mutation.needs.extend(context.namespace.clone().err());
-        mutation.needs.extend(context.route.is_gated(&snapshot.facts).err());
+        mutation.missing_facts.extend(context.namespace.clone().err());
+        mutation.missing_facts.extend(context.route.is_gated(&snapshot.facts).err());
         if let Route::Unknown(need) = &context.route {
-            mutation.needs.push(need.clone());
+            mutation.missing_facts.push(need.clone());
         }
     } else if let Some(old) = old {
         edits::restore_after_update(context.as_ref(), workload, old, &mut editor);
@@ -73,7 +73,7 @@ fn store_traceparent(submission: &Submission<'_>, editor: &mut Editor<'_>) {
     let workload = submission.workload;
     if let Some(traceparent) = submission.traceparent
         && workload.metadata == FieldPath::of("metadata")
-        && !workload.queueing.is_deferred
+        && !workload.queueing.jobs_choose_queue
     {
         editor.set(&workload.annotation_path(keys::TRACEPARENT), traceparent);
     }

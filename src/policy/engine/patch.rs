@@ -55,7 +55,7 @@ impl<'a> Editor<'a> {
     /// apart from the object's own.
     pub fn set_pod_label(&mut self, set: &PodSet, key: &str, value: &str) -> bool {
         match set.layout {
-            Layout::Own => return false,
+            Layout::Pod => return false,
             Layout::Runtime => {
                 self.patch_runtime(set, &json!({"metadata": {"labels": {key: value}}}))
             }

@@ -15,7 +15,7 @@ pub struct Submission<'a> {
     pub requester: Option<&'a str>,
     /// The role of the workload's owner, if the requester is verified to be that owner's
     /// controller.
-    pub made_by: Option<Role>,
+    pub owner_role: Option<Role>,
     pub now: Time,
     /// The admission review's span, if the review is traced. A new job stores the span in an
     /// annotation, so that the AdmissionCheck can link to it.
@@ -26,13 +26,13 @@ impl<'a> Submission<'a> {
     /// Returns whether the object is a child of a queued workload. A child was evaluated and queued
     /// with its ancestor, so it is admitted unchanged.
     pub fn is_child(&self) -> bool {
-        matches!(self.made_by, Some(Role::Queued | Role::Intermediate))
+        matches!(self.owner_role, Some(Role::Queued | Role::Intermediate))
     }
 
     /// Returns whether a schedule such as a CronJob created the object. The object is then a copy
     /// of the schedule's template, which was evaluated when it last changed.
     pub(super) fn is_scheduled(&self) -> bool {
-        matches!(self.made_by, Some(Role::Schedule(_)))
+        matches!(self.owner_role, Some(Role::Schedule(_)))
     }
 
     /// Returns whether the update adds GPUs to an elastic job that is running.

@@ -3,9 +3,8 @@
 use super::results::RuleResults;
 use super::wording::elsewhere;
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::Flavor;
 use crate::model::path::FieldPath;
-use crate::model::placement::TERMS;
+use crate::model::placement::{Flavor, TERMS};
 use crate::model::pod::{Layout, PodSet};
 use crate::model::prose::{joined, quoted};
 use crate::policy::compile::Policy;
@@ -22,7 +21,7 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     {
         return;
     }
-    let catalogue = &context.snapshot.settings.accelerators;
+    let catalogue = &context.snapshot.settings.catalogue;
     let already_refused = check_named_models(context, policy, catalogue, results);
     if let Route::Unknown(need) = &context.route {
         results.skip(
@@ -142,7 +141,8 @@ fn check_supply(
     }
     let forbidden_for =
         |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
-    let eligible = supply.eligible.iter().filter(|flavor| !is_steered || placement.suits(flavor));
+    let eligible =
+        supply.eligible.iter().filter(|flavor| !is_steered || placement.matches_flavor(flavor));
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
         eligible.partition(|f| forbidden_for(f).is_none());
     if forbidden.is_empty() && !allowed.is_empty() {

@@ -14,7 +14,7 @@
 //!    Give the violation its values or its amount, or an update that makes it worse is excused.
 //! 4. Describe the field and the code in `docs/policies.md`, and add cases to `tests/cases/table/`.
 //!
-//! If the rule reads a new field of the workload, `Workload::adds_to` must compare that field, and
+//! If the rule reads a new field of the workload, `Workload::could_worsen` must compare that field, and
 //! the evidence format must record it so that a decision can be replayed.
 
 mod ceilings;

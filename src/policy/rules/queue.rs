@@ -146,7 +146,7 @@ fn route_violation(context: &EvalContext<'_>) -> Result<Option<QueueViolation>, 
 /// rules, so an object that gets here only claims to be a child.
 fn unverified_owner(context: &EvalContext<'_>) -> Option<QueueViolation> {
     let owner = context.workload.controller.as_ref()?;
-    if !context.snapshot.settings.accelerators.kind_of(owner)?.is_queued() {
+    if !context.snapshot.settings.catalogue.kind_of(owner)?.is_queued() {
         return None;
     }
     // Ray's autoscaler resizes the cluster of an elastic job, and Kueue follows.

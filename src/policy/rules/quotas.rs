@@ -36,7 +36,7 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
             (Scope::User, None, _) if context.snapshot.source == FactSource::Files => {
                 let needs = "the submitter's identity".to_owned();
                 results.skipped.push(SkippedRule {
-                    rule: scope.rule(),
+                    rule: scope.spec_field(),
                     needs,
                     fact_to_read: None,
                     could_refuse: true,
@@ -47,11 +47,11 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 let problem = format!(
                     "belongs to {}, which {} does not list.",
                     describe_consumer(),
-                    scope.rule()
+                    scope.spec_field()
                 );
                 let fix = format!("Ask an administrator to add the {scope}.");
                 let violation =
-                    results.add(scope.not_listed(), FieldPath::of("metadata"), problem, fix);
+                    results.add(scope.not_listed_code(), FieldPath::of("metadata"), problem, fix);
                 violation.with_values(name).with_amount(workload.gpus().units());
             }
             (_, _, entry) => {
@@ -64,10 +64,10 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                 let fix = format!(
                     "Ask for {} or fewer, or for a larger {}.",
                     limit.counted(),
-                    scope.rule()
+                    scope.spec_field()
                 );
                 results
-                    .add(scope.over(), FieldPath::of("spec"), problem, fix)
+                    .add(scope.over_quota_code(), FieldPath::of("spec"), problem, fix)
                     .with_values(name)
                     .with_amount(gpus.units());
             }

@@ -202,7 +202,7 @@ impl FakeCluster {
 
     /// Carries out all of the plan but its records. Returns false if there was nothing to do.
     pub fn act(&mut self, plan: &Plan) -> bool {
-        assert_eq!(plan.needs, []);
+        assert_eq!(plan.missing_facts, []);
         for (key, owners) in &plan.owners_to_read {
             let owner = &owners[0];
             let labels = self.workloads[key.trim_start_matches("ml/")].labels.clone();

@@ -56,7 +56,7 @@ impl Inventory {
         on_page: &dyn Fn(ListProgress),
     ) -> Result<Self, ApiError> {
         let mut inventory = Self::default();
-        for kind in reader.snapshot.settings.accelerators.kinds() {
+        for kind in reader.snapshot.settings.catalogue.kinds() {
             // An object that refers to a fact which is not known yet is parsed again after the list.
             let mut incomplete = Vec::new();
             let listed =
@@ -67,7 +67,7 @@ impl Inventory {
                     else {
                         return;
                     };
-                    if workload.needs().next().is_some() {
+                    if workload.missing_facts().next().is_some() {
                         incomplete.push((object, workload));
                     } else {
                         inventory.governed.push((kind, workload));
@@ -76,7 +76,7 @@ impl Inventory {
                 .await;
             reader.if_allowed(kind.plural, listed)?;
             for (object, workload) in incomplete {
-                reader.read_missing(workload.needs().cloned()).await?;
+                reader.read_missing(workload.missing_facts().cloned()).await?;
                 if let Some(workload) = inventory.parse_if_governed(kind, &object, &reader.snapshot)
                 {
                     inventory.governed.push((kind, workload));

@@ -167,7 +167,7 @@ async fn judge(reader: &mut ClusterReader, target: &AuditTarget) -> Result<Verdi
     loop {
         let verdict =
             engine::audit(&reader.snapshot, &target.workload, target.has_no_kueue_workload, now());
-        if !reader.read_missing(verdict.needs.clone()).await? {
+        if !reader.read_missing(verdict.missing_facts.clone()).await? {
             return Ok(verdict);
         }
     }

@@ -140,7 +140,7 @@ impl CheckReport {
             namespace: document.namespace_or(namespace).to_owned(),
             name: document.name().to_owned(),
         };
-        let result = match snapshot.settings.accelerators.kind(document.group(), document.kind()) {
+        let result = match snapshot.settings.catalogue.kind(document.group(), document.kind()) {
             Some(kind) => check(kind, document, target, snapshot, &mut self.missing_facts),
             None if let Some(meant) = misspelt(document) => {
                 let problem =
@@ -199,12 +199,12 @@ fn check(
     let read = |object: &Json<'_>| kind.read(object, snapshot.context(&target.namespace));
     let object = Json::of(&document.value);
     let written = read(&object)?;
-    let made_by = controller_role(&written, snapshot);
+    let owner_role = controller_role(&written, snapshot);
     let submission = Submission {
         workload: &written,
         old: None,
         requester: None,
-        made_by,
+        owner_role,
         now: now(),
         traceparent: None,
     };
@@ -221,7 +221,7 @@ fn check(
     let workload = read(&Json::of(&value))?;
     let submission = Submission { workload: &workload, ..submission };
     let verdict = at_apply::validate(snapshot, &submission);
-    needs.extend(workload.needs().chain(&verdict.needs).cloned());
+    needs.extend(workload.missing_facts().chain(&verdict.missing_facts).cloned());
     let demand = engine::demand(snapshot, &submission);
     let locate = |finding: Finding| LocatedFinding {
         file: document.file.clone(),
@@ -247,7 +247,7 @@ fn controller_role(workload: &Workload, snapshot: &Snapshot) -> Option<Role> {
     if workload.uid.is_empty() {
         return None;
     }
-    let role = snapshot.settings.accelerators.kind_of(workload.controller.as_ref()?)?.role;
+    let role = snapshot.settings.catalogue.kind_of(workload.controller.as_ref()?)?.role;
     // A ReplicaSet counts only if it belongs to a Deployment, whose pods have this label.
     (role != Role::Intermediate || workload.labels.contains_key("pod-template-hash"))
         .then_some(role)

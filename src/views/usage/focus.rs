@@ -45,7 +45,7 @@ fn columns(
     let day = report.zone.parse(&day).unwrap_or_default();
     let (month, day) = (
         report.zone.window(Period::Monthly, day),
-        report.zone.window(Period::Daily, day).within(report.window),
+        report.zone.window(Period::Daily, day).intersect(report.window),
     );
     let (hours, cost) =
         (Measure::Hours.precise(totals.amount), Measure::Cost.precise(totals.amount));

@@ -219,5 +219,5 @@ fn kubectl(context: &JobContext, arguments: &[&str]) -> String {
 }
 
 fn future_time(time: Time, now: Time) -> String {
-    format!("{time} (in {})", time.since(now).roughly())
+    format!("{time} (in {})", time.since(now).as_age())
 }

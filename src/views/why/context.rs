@@ -15,8 +15,9 @@ use crate::api::meta::{Conditions, Metadata, MetadataOnly, decode};
 use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::reader::ClusterReader;
-use crate::model::facts::{FactKind, Flavor};
+use crate::model::facts::FactKind;
 use crate::model::keys;
+use crate::model::placement::Flavor;
 use crate::views::objects::{self, ParsedWorkload};
 use crate::views::pods::PodSummary;
 
@@ -140,7 +141,7 @@ impl JobContext {
         reader: &mut ClusterReader,
     ) -> Result<HashSet<String>, ApiError> {
         let settings = Arc::clone(&reader.snapshot.settings);
-        let catalogue = &settings.accelerators;
+        let catalogue = &settings.catalogue;
         let namespace = Some(self.namespace.as_str());
         let pods =
             objects::list_converted(reader, PODS, namespace, |pod| decode::<Pod>(pod).ok()).await?;

@@ -99,7 +99,7 @@ pub async fn explain(
     name: &str,
 ) -> Result<Option<Diagnosis>, ApiError> {
     let context = JobContext::read(&mut reader, resource, namespace, name).await?;
-    Ok(context.map(|context| diagnose(&context, &reader.snapshot.settings.accelerators, now())))
+    Ok(context.map(|context| diagnose(&context, &reader.snapshot.settings.catalogue, now())))
 }
 
 fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis {

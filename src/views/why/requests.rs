@@ -69,7 +69,7 @@ pub fn of(
 fn recorded_limit(workload: &ParsedWorkload) -> Option<RequestedResource> {
     let decision = DecisionAnnotation::on(&workload.model)?.decision;
     let (code, figures) = (decision.code?, decision.figures?);
-    let limit_name = match Scope::ALL.iter().find(|scope| scope.over() == code) {
+    let limit_name = match Scope::ALL.iter().find(|scope| scope.over_quota_code() == code) {
         Some(scope) => format!("the {scope}'s cap"),
         None => "the budget".to_owned(),
     };
@@ -93,7 +93,7 @@ fn usable_quotas<'a>(
 ) -> Vec<&'a FlavorQuota> {
     let is_usable = |quota: &&FlavorQuota| {
         let flavor = context.flavors.iter().find(|flavor| flavor.name == quota.flavor);
-        flavor.is_none_or(|flavor| set.placement.suits(flavor))
+        flavor.is_none_or(|flavor| set.placement.matches_flavor(flavor))
     };
     quotas.iter().filter(|quota| quota.resource == resource).filter(is_usable).collect()
 }
