@@ -92,6 +92,11 @@
   says: ['spec.runtimeRef "quay.io/x/y"']
   gpus: 1
 
+- name: an empty field of replica specs does not hide the real one
+  kinds: [PyTorchJob]
+  object: {spec: {aReplicaSpecs: {}}, limits: {nvidia.com/gpu: 4}}
+  gpus: 4
+
 - name: a wrapper cannot declare fewer pods than it holds
   kinds: [AppWrapper]
   object:
