@@ -110,6 +110,24 @@ fn a_broken_policy_refuses_only_what_it_was_meant_to_govern() {
 }
 
 #[test]
+fn a_debug_image_is_refused_while_the_namespace_cannot_be_read() {
+    let spec = json!({"allowedImageRegistries": ["ghcr.io/acme"], "match": {"namespaceSelector": {"matchLabels": {"tier": "prod"}}}});
+    let mut snapshot = snapshot(&Value::Null, &[samples::policy("p", &spec)]);
+    snapshot.source = FactSource::Cluster;
+    let old =
+        samples::workload("Pod", &json!({"name": "x"}), &samples::template("ghcr.io/acme/x", 1));
+    let new =
+        merged(old.clone(), &json!({"spec": {"ephemeralContainers": [{"image": "quay.io/x"}]}}));
+    let kind = snapshot.settings.catalogue.kind("", "Pod").unwrap();
+    let [old, new] =
+        [old, new].map(|pod| kind.read(&Json::of(&pod), snapshot.context("ml")).unwrap());
+    let verdict = engine::validate_added_images(&snapshot, &new, &old, old.created);
+    let findings: Vec<_> =
+        verdict.findings.iter().map(|f| format!("{:?} {}", f.action, f.code)).collect();
+    assert_eq!(findings, ["Deny undecidable"]);
+}
+
+#[test]
 fn what_two_policies_find_is_listed_once() {
     let policy = |name, labels: &[&str]| samples::policy(name, &json!({"requiredLabels": labels}));
     let given = [

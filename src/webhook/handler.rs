@@ -193,7 +193,11 @@ impl AdmissionHandler {
         if let Some(old) = &old
             && request.sub_resource == "ephemeralcontainers"
         {
-            let verdict = engine::validate_added_images(&snapshot, &workload, old, now());
+            let validate = |snapshot: &Snapshot| {
+                engine::validate_added_images(snapshot, &workload, old, now())
+            };
+            let verdict =
+                self.with_facts(&mut snapshot, validate, |verdict| &verdict.missing_facts).await;
             return answer::from_verdict(request, &workload, &verdict, span);
         }
         // A ReplicaSet whose controller changes is judged as a new object. It was not judged while it

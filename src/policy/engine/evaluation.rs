@@ -91,7 +91,11 @@ pub fn validate_added_images(
         Code::InvalidImage,
         Code::MalformedPolicy,
     ];
-    verdict.findings.retain(|finding| codes.contains(&finding.code));
+    // Without the Namespace, a policy with a selector has not judged the image at all.
+    let lacks_namespace = snapshot.facts.namespaces.get(&pod.namespace).is_err();
+    verdict.findings.retain(|finding| {
+        codes.contains(&finding.code) || (lacks_namespace && finding.code == Code::Undecidable)
+    });
     verdict
 }
 
