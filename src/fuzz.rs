@@ -102,12 +102,14 @@ mod tests {
                 .unwrap()
                 .map(|file| std::fs::read(file.unwrap().path()).unwrap())
         };
-        files("examples/allowed")
-            .chain(files("examples/refused"))
-            .for_each(|bytes| super::manifest(&bytes));
-        files("benches/compare/peers").for_each(|bytes| super::review(&bytes));
-        ["1500m", "1h30m", "2.50", "ghcr.io/acme/x", "2026-12"]
-            .into_iter()
-            .for_each(super::scalars);
+        for bytes in files("examples/allowed").chain(files("examples/refused")) {
+            super::manifest(&bytes);
+        }
+        for bytes in files("benches/compare/peers") {
+            super::review(&bytes);
+        }
+        for text in ["1500m", "1h30m", "2.50", "ghcr.io/acme/x", "2026-12"] {
+            super::scalars(text);
+        }
     }
 }

@@ -242,7 +242,7 @@ fn github_and_junit_output_escape_names() {
 #[test]
 fn junit_has_an_element_for_a_skipped_rule_and_for_a_kind_that_is_not_judged() {
     let unknown = merged(job(), &json!({"apiVersion": "example.com/v1", "kind": "Trainer"}));
-    let files = with_policy(json!({"userGPUQuota": {"*": 8}}));
+    let files = with_policy(json!({"userGPUQuota": {"*": 8}, "queue": {"default": "gpu"}}));
     for (flags, elements, failures, skipped) in [
         (&["-ojunit"][..], ["system-out", "skipped"], "0", "1"),
         (&["-ojunit", "--strict"], ["failure", "failure"], "2", "0"),

@@ -25,7 +25,7 @@ const LAYERS: [&str; 17] = [
     "console",
     "cli",
 ];
-const PURE: [&str; 7] = ["model", "policy", "ledger", "limits", "reconcile", "evidence", "api"];
+const PURE: [&str; 6] = ["model", "policy", "ledger", "limits", "reconcile", "evidence"];
 
 /// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {

@@ -8,7 +8,7 @@ use xtask::{ValueExt, eventually, merged, samples};
 
 use super::workloads::is_running;
 use super::{Tenant, TestEnv, assert_refused};
-use crate::assert_contains;
+use crate::{assert_contains, gpugate};
 
 /// Returns one of the two members of `group`.
 fn member(tenant: &Tenant<'_>, group: &str, name: &str, gpus: u64) -> Value {
@@ -61,6 +61,17 @@ fn a_group_runs_whole_until_the_longest_run_time_that_a_member_states() -> Resul
         .list("/api/v1/namespaces/pod-group/events?fieldSelector=reason=RunTimeExceeded")?;
     assert_eq!(events.len(), 1);
     assert_contains(events[0].text("/message"), "its run time of 15s");
+
+    let kubeconfig = TestEnv::shared().cluster.kubeconfig();
+    let arguments = [
+        "why",
+        "workload/train",
+        "-npod-group",
+        "-ojson",
+        "--kubeconfig",
+        kubeconfig.to_str().unwrap(),
+    ];
+    assert_eq!(gpugate(&arguments, "").json()["state"], "timed-out");
     Ok(())
 }
 
