@@ -90,21 +90,14 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
         let size =
             |demand: &Demand| budget.rate(demand.allocations()).times(demand.reserved_time().0);
         let added = size(&demand) - old_demand.as_ref().map(size).unwrap_or_default();
-        if added == Amount::ZERO {
+        if added == Amount::ZERO || now < budget.start {
             continue;
         }
         let budget_fit = fit.budgets.iter().find(|fit| fit.budget == budget.name);
         let problem = match (budget_fit, snapshot.current_balance(budget, now)) {
-            (None, _) if now >= budget.start => budget.errors.first().map(invalid_budget),
-            (None, _) => None,
+            (None, _) => budget.errors.first().map(invalid_budget),
             (Some(fit), _) if fit.status == FitStatus::Unpriced => Some(unpriced(fit)),
-            // A cost is no ground for a refusal while the price is only a default.
-            (Some(fit), _)
-                if fit.status == FitStatus::Never
-                    && (fit.measure == Measure::Hours || demand.estimate.has_flavors) =>
-            {
-                Some(never_fits(fit))
-            }
+            (Some(fit), _) if fit.status == FitStatus::Never => Some(never_fits(fit, &demand)),
             (Some(_), None) => None,
             (Some(fit), Some(balance)) if fit.status == FitStatus::Fits => {
                 passes_threshold(budget, fit, balance, &snapshot.settings.currency)
@@ -112,12 +105,8 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
             (Some(fit), Some(balance)) => Some(exhausted(fit, balance, submission)),
         };
         let Some(problem) = problem else { continue };
-        let refuses = match problem.code {
-            Code::BudgetThreshold => false,
-            Code::BudgetExhausted => is_growth,
-            _ => true,
-        };
-        let action = if refuses && budget.is_enforced() { Action::Deny } else { Action::Warn };
+        let action =
+            if problem.refuses && budget.is_enforced() { Action::Deny } else { Action::Warn };
         verdict.findings.push(problem.finding(format!("{BUDGET_PREFIX}{}", budget.name), action));
     }
 }
@@ -128,6 +117,8 @@ struct Problem {
     /// The rest of a sentence that starts with the field `spec`.
     text: String,
     fix: String,
+    /// Whether a limit that is enforced refuses the workload for this. Otherwise it only warns.
+    refuses: bool,
 }
 
 impl Problem {
@@ -149,6 +140,7 @@ fn cap_is_full(fit: &CapFit) -> Problem {
             cap.limit
         ),
         fix: "Scale up when there is room.".to_owned(),
+        refuses: true,
     }
 }
 
@@ -157,6 +149,7 @@ fn invalid_budget(error: &impl std::fmt::Display) -> Problem {
         code: Code::MalformedPolicy,
         text: format!("cannot be judged, because the budget's {error}."),
         fix: "Ask an administrator to fix it.".to_owned(),
+        refuses: true,
     }
 }
 
@@ -168,10 +161,11 @@ fn unpriced(fit: &BudgetFit) -> Problem {
             quoted(&fit.budget)
         ),
         fix: pricing::how_to_set_a_price(),
+        refuses: true,
     }
 }
 
-fn never_fits(fit: &BudgetFit) -> Problem {
+fn never_fits(fit: &BudgetFit, demand: &Demand) -> Problem {
     Problem {
         code: Code::OverBudget,
         text: format!(
@@ -182,6 +176,8 @@ fn never_fits(fit: &BudgetFit) -> Problem {
             fit.measure.show(fit.limit),
         ),
         fix: "Use fewer GPUs or a shorter run time, or ask for a grant.".to_owned(),
+        // A cost is no ground for a refusal while the price is only a default.
+        refuses: fit.measure == Measure::Hours || demand.estimate.has_flavors,
     }
 }
 
@@ -198,14 +194,19 @@ fn exhausted(fit: &BudgetFit, balance: &Balance, submission: &Submission<'_>) ->
     } else {
         reservation_text(fit, balance, fit.measure, &fit.unit)
     };
+    // A growing job's added GPUs are counted for its whole run time, of which some has passed. So it
+    // may never reach a later period, and only the present one can refuse it.
+    let is_growth = submission.is_elastic_growth();
+    let refuses = is_growth && !is_later_period;
     let fix = match fit.on_exhausted {
         OnExhausted::Warn => "It will run, and overdraw the budget.",
-        _ if submission.is_elastic_growth() => "Scale up when the budget has room.",
+        _ if refuses => "Scale up when the budget has room.",
+        _ if is_growth => "It will overdraw the budget if it runs that long.",
         OnExhausted::Deny => "It will be rejected unless the budget has room by then.",
         _ if balance.held > 0 => "It will wait behind other work that the budget holds.",
         _ => "It will wait until the budget has room.",
     };
-    Problem { code: Code::BudgetExhausted, text, fix: fix.to_owned() }
+    Problem { code: Code::BudgetExhausted, text, fix: fix.to_owned(), refuses }
 }
 
 /// Returns a warning if the workload leaves the budget at one of its `warnAtPercent` or above.
@@ -222,6 +223,7 @@ fn passes_threshold(
             code: Code::BudgetThreshold,
             text: reservation_text(fit, balance, *measure, measure.unit(currency)),
             fix: format!("That takes it to {percent}% or more."),
+            refuses: false,
         })
     })
 }

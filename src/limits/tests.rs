@@ -17,7 +17,7 @@ use crate::model::time::Time;
 use crate::policy::budget::status::PrintedBalance;
 use crate::policy::demand::Demand;
 use crate::policy::engine::Submission;
-use crate::policy::finding::{Action, Code};
+use crate::policy::finding::{Action, Code, Finding};
 use crate::policy::pricing::Estimate;
 use crate::policy::snapshot::Snapshot;
 use crate::policy::tests::snapshot;
@@ -116,37 +116,68 @@ fn the_published_balance_gives_the_same_fit_as_the_ledger() {
     }
 }
 
-#[test]
-fn the_webhook_warns_of_a_later_period_that_the_check_would_hold_for() {
-    // A carry-over could give tomorrow 20 GPU-hours, but it is not known yet.
+/// Returns a snapshot with a daily budget of 10 GPU-hours, none of it used today. A carry-over could give
+/// tomorrow 20, but that is not known yet.
+fn with_unused_budget() -> Snapshot {
     let status = json!({
         "periodStart": "2027-03-10T00:00:00Z", "periodEnd": "2027-03-11T00:00:00Z",
         "gpuHours": {"limit": "10", "spent": "0", "reserved": "0", "remaining": "10"},
     });
-    let budget =
-        merged(daily_budget(10), &json!({"spec": {"carryOverPercent": 100}, "status": status}));
-    let snapshot = with(&[budget]);
-    assert_eq!(statuses(&with_run(&snapshot, 0).1, &demand(1, 13)), [FitStatus::Oversize]);
+    with(&[merged(daily_budget(10), &json!({"spec": {"carryOverPercent": 100}, "status": status}))])
+}
 
-    let metadata =
-        json!({"name": "x", "namespace": "ml", "labels": {keys::MAX_EXEC_TIME: "46800"}});
-    let job = samples::workload("Job", &metadata, &samples::template("x", 1));
-    let kind = snapshot.settings.catalogue.kind("batch", "Job").unwrap();
-    let workload = &kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
+/// Returns the webhook's one finding on an elastic Job that is created with, or grows to, these GPUs.
+fn finding_at_apply(snapshot: &Snapshot, old_gpus: Option<u64>, gpus: u64, hours: u64) -> Finding {
+    let labels = json!({keys::QUEUE: "gpu", keys::MAX_EXEC_TIME: (hours * 3600).to_string()});
+    let metadata = json!({"name": "x", "labels": labels, "annotations": {keys::ELASTIC: "true"}});
+    let read = |gpus| {
+        let job = samples::workload("Job", &metadata, &samples::template("x", gpus));
+        let kind = snapshot.settings.catalogue.kind("batch", "Job").unwrap();
+        kind.read(&Json::of(&job), snapshot.context("ml")).unwrap()
+    };
+    let (workload, old) = (&read(gpus), old_gpus.map(read));
     let submission = Submission {
         workload,
-        old: None,
+        old: old.as_ref(),
         requester: None,
         owner_role: None,
         now: now(),
         traceparent: None,
     };
-    let findings = at_apply::validate(&snapshot, &submission).findings;
-    let [finding] = &findings[..] else { panic!("{findings:?}") };
+    let [finding] = at_apply::validate(snapshot, &submission).findings.try_into().unwrap();
+    finding
+}
+
+#[test]
+fn the_webhook_warns_of_a_later_period_that_the_check_would_hold_for() {
+    let snapshot = with_unused_budget();
+    assert_eq!(statuses(&with_run(&snapshot, 0).1, &demand(1, 13)), [FitStatus::Oversize]);
+    let finding = finding_at_apply(&snapshot, None, 1, 13);
     assert_eq!((finding.action, finding.code), (Action::Warn, Code::BudgetExhausted));
     assert!(
         finding.message.contains("would reserve 12 GPU-hours in a later period"),
         "{}",
         finding.message
     );
+}
+
+#[test]
+fn only_the_present_period_refuses_a_scale_up() {
+    let answers = [(12, 1), (4, 5)].map(|(gpus, hours)| {
+        let finding = finding_at_apply(&with_unused_budget(), Some(1), gpus, hours);
+        (finding.action, finding.code)
+    });
+    assert_eq!(
+        answers,
+        [(Action::Deny, Code::BudgetExhausted), (Action::Warn, Code::BudgetExhausted)]
+    );
+}
+
+#[test]
+fn a_cost_that_never_fits_only_warns_while_the_price_is_a_default() {
+    let policy = samples::policy("p", &json!({"defaultGPUHourPrice": "1"}));
+    let budget = samples::budget("b", &json!({"period": "Daily", "cost": "20"}));
+    let finding = finding_at_apply(&with(&[policy, budget]), None, 1, 30);
+    assert_eq!((finding.action, finding.code), (Action::Warn, Code::OverBudget));
+    assert!(finding.message.contains("would use 24.00 USD in one period"), "{}", finding.message);
 }

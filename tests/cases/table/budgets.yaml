@@ -42,6 +42,9 @@
   policy: {queue: {default: ungated}}
   budget: {gpuHours: 10}
   findings: [Deny queue_not_gated]
+- name: a budget that has yet to start refuses nothing
+  policy: {queue: {default: anything}}
+  budget: {cost: "100", period: Once, start: "2999-01-01"}
 - name: a budget in money, and a flavor with no price
   policy: {queue: {default: anything}}
   budget: {cost: "100"}
