@@ -1,5 +1,5 @@
 //! The command line, with one module for each command. A command parses its arguments, asks
-//! `views` for the answer, and prints it.
+//! `views` for the answer, and prints it. `release` and `serve` change things, and so call `controller`.
 
 mod audit;
 mod check;

@@ -47,6 +47,7 @@ impl ClusterReader {
     pub fn new(client: Client, settings: Arc<Settings>) -> Self {
         Self {
             client,
+            // As with files, a rule is skipped if its fact is missing, which here means forbidden.
             snapshot: Snapshot::new(FactSource::Files, settings),
             forbidden: Vec::new(),
             tried: Vec::new(),

@@ -11,7 +11,6 @@ use super::query::PageQuery;
 use super::widgets::{
     Column, command, job_link, notice, or_dash, percent_of, table, table_or_notice,
 };
-use crate::model::prose::shell_word;
 use crate::views::budgets::{
     self, BudgetState, BudgetSummary, BudgetsView, SelectedBudget, TopSpenders,
 };
@@ -113,9 +112,9 @@ fn selected(budget: &SelectedBudget) -> Markup {
             h2 { "Burn-down of " (budget.name) }
             .charts { @for series in burn_downs { (chart::draw(series)) } }
         }
-        @if budget.has_held_work {
+        @if let Some(grant_command) = &budget.grant_command {
             p { "Work waits for this budget. An administrator can add a grant:" }
-            (command(&format!("kubectl edit gpubudget {}", shell_word(&budget.name))))
+            (command(grant_command))
         }
     }
 }

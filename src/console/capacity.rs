@@ -54,7 +54,7 @@ fn draw(view: &CapacityView, query: &PageQuery) -> Markup {
     html! {
         (form("capacity", query, &fields))
         p.legend {
-            "A job starts when all three have room. "
+            "A job needs room in all three, and in its budgets. "
             (origin_tag("configured")) " is what someone wrote, "
             (origin_tag("reserved")) " is promised to admitted work, and "
             (origin_tag("measured")) " is what nodes and pods report."

@@ -42,7 +42,7 @@ fn draw(view: &DecisionsView<'_>, query: &PageQuery) -> Markup {
                 (counted(summary.decisions as usize, "decision"))
                 ", signed by key " (joined(&summary.keys, "and")) "."
                 @if let Some(tip) = &summary.tip {
-                    small { "Head: entry " (tip.last) ", " code { (tip.hash) } }
+                    small { "Last entry: " (tip.last) ", " code { (tip.hash) } }
                 }
             },
             Err(reason) => (notice(reason)),

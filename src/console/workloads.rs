@@ -81,8 +81,7 @@ fn tile(CategoryCount { category, count }: &CategoryCount, query: &PageQuery) ->
 fn cells(workload: &WorkloadSummary, query: &PageQuery) -> [Markup; 8] {
     let job = html! {
         (job_link(&workload.job, Some(&workload.workload), query))
-        // A LeaderWorkerSet has one Workload for each group, so the name tells its rows apart.
-        @if workload.job.kind == "LeaderWorkerSet" { small { (workload.workload) } }
+        @if workload.is_one_of_several { small { (workload.workload) } }
     };
     [
         job,

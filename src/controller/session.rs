@@ -26,7 +26,7 @@ use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
-use crate::limits::budget::accounts::Refresh;
+use crate::limits::budget::all::Refresh;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::Owner;
@@ -69,7 +69,8 @@ pub async fn run(
     let mut reconciler = Reconciler::new(snapshot, ledger);
 
     // The list starts only now, so it shows every Workload at least as new as any earlier leader
-    // decided on. With an older view we might free GPUs that its Ready is about to hand out.
+    // decided on. With an older list we might end the run of a Workload that the last leader has just
+    // allowed, and give its GPUs away twice.
     let (sender, mut events) = unbounded_channel();
     let mut calls = Calls {
         client: cluster.client.clone(),

@@ -16,7 +16,7 @@ use crate::evidence::replay::Replayer;
 use crate::evidence::signing::Signer;
 use crate::evidence::verify::{Summary, Verifier};
 use crate::ledger::report::{GroupBy, Totals, UsageReport};
-use crate::limits::budget::accounts::Refresh;
+use crate::limits::budget::all::Refresh;
 use crate::model::calendar::{Window, Zone};
 use crate::model::duration::Seconds;
 use crate::model::gpus::GpuTime;

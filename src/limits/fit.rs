@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::budget::fit::BudgetFit;
-use super::budget::slices::UsageSlices;
+use super::budget::spans::UsageBySpan;
 use super::caps::CapFit;
 use super::limit::{FitStatus, LimitId};
 use crate::model::account::Allocation;
@@ -33,13 +33,14 @@ pub struct WorkAhead<'a> {
     pub waits_for: &'a dyn Fn(&LimitId) -> bool,
 }
 
-/// Room that is set aside for work on its way to Kueue's quota. Unlike a run, it is not in the
-/// ledger, and lasts for one pass of the reconciler.
+/// Room that is set aside for work on its way to Kueue's quota. It is not in the ledger. Each
+/// pass of the reconciler starts with none, and sets it aside again for every Workload that it has released
+/// lately. It keeps the room only from work that comes later in the order.
 #[derive(Default)]
 pub struct Provisional {
     pub(super) caps: HashMap<CapId, Gpus>,
     /// By budget name.
-    pub(super) budgets: HashMap<String, UsageSlices>,
+    pub(super) budgets: HashMap<String, UsageBySpan>,
 }
 
 /// How a request stands with every limit that covers it.

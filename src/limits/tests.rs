@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use xtask::{merged, samples};
 
-use super::budget::accounts::Refresh;
+use super::budget::all::Refresh;
 use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
 use super::{Limits, at_apply};

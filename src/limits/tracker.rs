@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::budget::accounts::{BudgetAccounts, Refresh};
+use super::budget::all::{AllBudgets, Refresh};
 use super::budget::fit::BudgetFit;
 use super::caps::{CapFit, CapUsage};
 use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
@@ -25,13 +25,13 @@ pub struct Limits {
     snapshot: Snapshot,
     resolver: CapResolver,
     cap_usage: CapUsage,
-    budgets: BudgetAccounts,
+    budgets: AllBudgets,
 }
 
 impl Limits {
     /// Returns the leader's limits. The budgets are taken up by the first [`Self::advance`].
     pub fn from_ledger(snapshot: &Snapshot, ledger: &LedgerState) -> Self {
-        let mut limits = Self::unused(snapshot, BudgetAccounts::default());
+        let mut limits = Self::unused(snapshot, AllBudgets::default());
         limits.count_gpus(ledger.gpus_in_use());
         limits
     }
@@ -39,15 +39,14 @@ impl Limits {
     /// Returns the limits on one account as anyone but the leader can know them: from the budgets'
     /// statuses, and from the GPUs in use if the snapshot has those.
     pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
-        let mut limits =
-            Self::unused(snapshot, BudgetAccounts::from_published(snapshot, account, now));
+        let mut limits = Self::unused(snapshot, AllBudgets::from_published(snapshot, account, now));
         if let Some(in_use) = &snapshot.in_use {
             limits.count_gpus(in_use.iter().map(|(consumer, gpus)| (consumer, *gpus)));
         }
         limits
     }
 
-    fn unused(snapshot: &Snapshot, budgets: BudgetAccounts) -> Self {
+    fn unused(snapshot: &Snapshot, budgets: AllBudgets) -> Self {
         let (resolver, cap_usage) = (CapResolver::default(), CapUsage::default());
         Self { snapshot: snapshot.clone(), resolver, cap_usage, budgets }
     }
@@ -81,13 +80,13 @@ impl Limits {
                 has_work_ahead: (ahead.waits_for)(&LimitId::Cap(cap.id.clone())),
             });
         }
-        for account in self.budgets.charging(request.demand) {
-            let name = &account.budget.name;
-            if !account.budget.errors.is_empty() {
+        for usage in self.budgets.charging(request.demand) {
+            let name = &usage.budget.name;
+            if !usage.budget.errors.is_empty() {
                 continue;
             }
             let set_aside = ahead.provisional.budgets.get(name);
-            let mut budget = account.fit(request, set_aside, &self.snapshot.settings.currency);
+            let mut budget = usage.fit(request, set_aside, &self.snapshot.settings.currency);
             if budget.status == FitStatus::Fits && (ahead.waits_for)(&LimitId::Budget(name.clone()))
             {
                 budget.status = FitStatus::Behind;
@@ -102,15 +101,15 @@ impl Limits {
         for cap in request.caps {
             *provisional.caps.entry(cap.id.clone()).or_default() += request.demand.gpus();
         }
-        for account in self.budgets.charging(request.demand) {
-            let slices = provisional.budgets.entry(account.budget.name.clone()).or_default();
-            slices.add(account.planned_use(request));
+        for usage in self.budgets.charging(request.demand) {
+            let spans = provisional.budgets.entry(usage.budget.name.clone()).or_default();
+            spans.add(usage.planned_use(request));
         }
     }
 
     /// Returns what is wrong with a budget that would charge the demand and can hold it.
     pub fn budget_error(&self, demand: &Demand) -> Option<String> {
-        self.budgets.charging(demand).find_map(|account| account.budget.error())
+        self.budgets.charging(demand).find_map(|usage| usage.budget.error())
     }
 
     // The rest keeps the leader's limits in step with the snapshot, the ledger and the clock.
@@ -152,7 +151,7 @@ impl Limits {
             return Vec::new();
         }
         let budgets = self.budgets.covering(&run.account);
-        let budgets = budgets.map(|account| LimitId::Budget(account.budget.name.clone()));
+        let budgets = budgets.map(|usage| LimitId::Budget(usage.budget.name.clone()));
         caps.into_iter().map(|cap| LimitId::Cap(cap.id)).chain(budgets).collect()
     }
 

@@ -33,7 +33,7 @@ pub const POD_GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
-/// Marks a Workload that only mirrors the variant which Kueue admitted.
+/// Marks the parent under Kueue's concurrent admission, which copies the status of its admitted child.
 pub const VARIANT_PARENT: &str = "kueue.x-k8s.io/concurrent-admission-parent";
 
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";

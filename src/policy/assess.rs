@@ -48,7 +48,7 @@ pub fn possible_offers(
     if let Route::Unknown(need) = route {
         return Err(need);
     }
-    if !route.is_gated(&snapshot.facts)?
+    if !route.asks_our_check(&snapshot.facts)?
         || route.supplies().iter().any(|supply| supply.eligible.is_empty())
     {
         return Ok(None);

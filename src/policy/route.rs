@@ -142,7 +142,7 @@ impl<'a> Route<'a> {
     }
 
     /// Returns whether Kueue would ask our AdmissionCheck, whichever flavor it assigned.
-    pub fn is_gated(&self, facts: &Facts) -> Result<bool, MissingFact> {
+    pub fn asks_our_check(&self, facts: &Facts) -> Result<bool, MissingFact> {
         let Self::Through { queue, supplies, .. } = self else { return Ok(false) };
         let mut flavors = supplies.iter().flat_map(|supply| &supply.eligible).peekable();
         if flavors.peek().is_none() {

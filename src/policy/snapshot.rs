@@ -23,7 +23,8 @@ use crate::model::time::Time;
 pub enum FactSource {
     /// A missing fact could not be read from the cluster, so a rule that needs the fact refuses.
     Cluster,
-    /// A missing fact was not in the given files, so a rule that needs the fact is skipped.
+    /// A missing fact was not in the given files, or a command's caller may not read it. A rule that
+    /// needs the fact is skipped.
     Files,
     /// The webhook is serving from files. Rules are skipped as for `Files`, but the answer is
     /// final, so a policy whose selector cannot be tested refuses. Otherwise a namespace that was
@@ -37,7 +38,7 @@ pub struct Snapshot {
     pub source: FactSource,
     pub settings: Arc<Settings>,
     pub facts: Facts,
-    /// The GPUs in use, read only for an elastic scale-up.
+    /// The GPUs in use. They are set only for an elastic scale-up, and for the capacity view.
     pub in_use: Option<Arc<[(Consumer, Gpus)]>>,
     /// The policies, sorted by highest priority first and then by name.
     policies: Arc<[Arc<Policy>]>,

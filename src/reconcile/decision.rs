@@ -104,7 +104,8 @@ pub enum RunHistory {
     /// The job has never run. Only such a job is ever rejected.
     #[default]
     New,
-    /// The job was preempted, resized or replaced. Most rules that it once passed no longer apply.
+    /// The job was preempted, resized or replaced, or a CronJob made it.
+    /// Most rules that it once passed no longer apply.
     HasRun,
     /// Its pods are running now, so any answer but ALLOW would stop them.
     Running,

@@ -117,7 +117,7 @@ impl Evaluation {
 }
 
 /// Returns the time after which the Workload is stopped. Kueue has no limit for a pod group, so the
-/// leader keeps one. Like any other work, a group that ran before we were asked gets none.
+/// leader keeps one. A group that is running already gets none: attaching the check must stop nothing.
 fn time_limit(workload: &KueueWorkload, demand: &Demand) -> Option<Seconds> {
     let is_limited_group =
         !workload.group_members.is_empty() && demand.is_run_time_enforced && !workload.is_running();

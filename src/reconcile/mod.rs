@@ -9,8 +9,8 @@
 //! - [`reconciler`]: the type that owns it all, and that the controller drives.
 //!
 //! Nothing here does I/O. Workloads and the time come in, and a [`plan::Plan`] goes out. Each step is
-//! worked out from what a Workload looks like now, never from what was done before, so a leader can
-//! stop anywhere and the next one carries on.
+//! worked out from what a Workload and the ledger look like now, so a leader can stop anywhere and the
+//! next one carries on.
 
 mod accounting;
 pub mod annotation;

@@ -1,7 +1,7 @@
-//! One pass over the active Workloads, in three steps.
+//! One pass over the Workloads that are due, in three steps.
 //!
 //! 1. Act on each Workload whose state needs no room from the limits.
-//! 2. Count the work that is running without a run.
+//! 2. Open a run in the ledger for each Workload whose pods are running already.
 //! 3. Give each Workload that wants room its turn, in order of priority and age.
 
 use std::collections::{BTreeMap, HashMap};
@@ -35,7 +35,7 @@ use crate::policy::snapshot::Snapshot;
 const MAX_WAIT_FOR_EVALUATION: Seconds = Seconds(10);
 
 /// A pass decides nothing more once it has this many records, so that a burst is journalled in parts
-/// of bounded size. The rest stays active, and the end of any write starts the next pass.
+/// of bounded size. The rest stays due, and the end of any write starts the next pass.
 const MAX_RECORDS: usize = 512;
 
 /// The parts of the reconciler, borrowed for one pass.
@@ -56,8 +56,8 @@ pub struct Pass<'a> {
 impl Pass<'_> {
     pub fn run(mut self) {
         let (mut uncounted, mut competing) = (Vec::new(), BTreeMap::new());
-        let mut still_active = Vec::new();
-        while let Some(key) = self.queue.pop_active() {
+        let mut still_due = Vec::new();
+        while let Some(key) = self.queue.pop_due() {
             let state = self.state_of(&key.name);
             if state.competes_for_room() {
                 competing.insert(key.clone(), state);
@@ -68,11 +68,11 @@ impl Pass<'_> {
                 uncounted.push(key.clone());
             }
             match self.act_on(&key.name, state) {
-                Activity::Active => still_active.push(key),
-                Activity::Idle => self.edit(&key.name, |tracked, _| tracked.go_idle()),
+                NextPass::Due => still_due.push(key),
+                NextPass::Idle => self.edit(&key.name, |tracked, _| tracked.go_idle()),
             }
         }
-        self.queue.activate_all(still_active);
+        self.queue.mark_all_due(still_due);
 
         // Nothing new is allowed while running work is uncounted, since the room would be unknown.
         let mut is_all_counted = true;
@@ -104,8 +104,8 @@ impl Pass<'_> {
     }
 
     /// Step 1: does what the state calls for, where that needs no room from the limits.
-    fn act_on(&mut self, name: &str, state: WorkloadState) -> Activity {
-        let Some(tracked) = self.workloads.get(name) else { return Activity::Idle };
+    fn act_on(&mut self, name: &str, state: WorkloadState) -> NextPass {
+        let Some(tracked) = self.workloads.get(name) else { return NextPass::Idle };
         let (facts, run) =
             (&self.snapshot.facts, self.accounting.ledger.run(&tracked.workload.uid));
         match (state, run) {
@@ -119,11 +119,11 @@ impl Pass<'_> {
                 let has_deadline = deadline_for_leader(tracked, run).is_some();
                 let activity =
                     self.write_if_any(name, protocol::answer(tracked, annotation, facts));
-                if has_deadline { Activity::Active } else { activity }
+                if has_deadline { NextPass::Due } else { activity }
             }
             // Kueue resets a `Rejected` check as it evicts, so the reason is written again after that.
             (WorkloadState::Rejected, _) if !protocol::has_kueue_deactivated(tracked, self.now) => {
-                Activity::Active
+                NextPass::Due
             }
             (WorkloadState::Rejected, _) => {
                 let annotation = tracked.written_decision.as_deref().cloned();
@@ -138,12 +138,12 @@ impl Pass<'_> {
             }
             (WorkloadState::Overdrawn, _) => {
                 self.hold_overdrawn(name);
-                Activity::Active
+                NextPass::Due
             }
             // Metering ends the run if no new slice has taken it over in time.
             (WorkloadState::Replaced, _) => {
                 self.meter(name);
-                Activity::Active
+                NextPass::Due
             }
             // Steps 2 and 3 deal with these.
             (
@@ -153,7 +153,7 @@ impl Pass<'_> {
                 | WorkloadState::AwaitingDecision
                 | WorkloadState::Held,
                 _,
-            ) => Activity::Active,
+            ) => NextPass::Due,
             (
                 WorkloadState::Evicting
                 | WorkloadState::Inactive
@@ -161,7 +161,7 @@ impl Pass<'_> {
                 | WorkloadState::NotChecked,
                 _,
             )
-            | (WorkloadState::Allowed | WorkloadState::OutOfTime, None) => Activity::Idle,
+            | (WorkloadState::Allowed | WorkloadState::OutOfTime, None) => NextPass::Idle,
         }
     }
 
@@ -222,9 +222,9 @@ impl Pass<'_> {
             if state == WorkloadState::Held && !wait.keeps_place_on.is_empty() {
                 self.park_if_settled(&key);
             }
-            // A waiting Workload that is not active has been parked, and so is held.
+            // The next in line joins this pass. If it was not due, it was parked, and so is held.
             for next in self.queue.waiting.set(&key, wait) {
-                if self.queue.activate(next.clone()) {
+                if self.queue.mark_due(next.clone()) {
                     competing.insert(next, WorkloadState::Held);
                 }
             }
@@ -404,11 +404,11 @@ impl Pass<'_> {
         self.accounting.record(events, self.plan, self.queue, self.now);
     }
 
-    /// A Workload with a change to make stays active, so that a write that fails is tried again.
-    fn write_if_any(&mut self, name: &str, change: Option<WorkloadChange>) -> Activity {
-        let (Some(change), now) = (change, self.now) else { return Activity::Idle };
+    /// A Workload with a change to make stays due, so that a write that fails is tried again.
+    fn write_if_any(&mut self, name: &str, change: Option<WorkloadChange>) -> NextPass {
+        let (Some(change), now) = (change, self.now) else { return NextPass::Idle };
         self.edit(name, |tracked, plan| tracked.write(change, plan, now));
-        Activity::Active
+        NextPass::Due
     }
 
     fn edit(&mut self, name: &str, edit: impl FnOnce(&mut TrackedWorkload, &mut Plan)) {
@@ -424,8 +424,8 @@ impl Pass<'_> {
 
 /// Whether the next pass looks at a Workload again.
 #[derive(Clone, Copy)]
-enum Activity {
-    Active,
+enum NextPass {
+    Due,
     /// It needs nothing until it changes.
     Idle,
 }
@@ -440,7 +440,7 @@ fn needs_room_set_aside(tracked: &TrackedWorkload, state: WorkloadState, now: Ti
         // It gets its run in this pass, unless an earlier write holds up the answer.
         return tracked.has_pending_write(now);
     }
-    // A held Workload cannot be resumed while it shows quota. One with no pods shows it for ever, so
-    // such a Workload keeps its room only for a while.
+    // A held Workload cannot be resumed while it shows quota. Kueue never clears `QuotaReserved` on an
+    // LWS or StatefulSet with no pods, so such a Workload keeps its room for only `PROVISIONAL_TIME`.
     tracked.workload.admission.is_none() || now.since(tracked.changed_at) < PROVISIONAL_TIME
 }

@@ -59,7 +59,8 @@ pub fn hold_or_reject(
     if annotation.is(Outcome::Deny) && workload.has_active_quota() {
         answer(tracked, annotation, facts)
     } else if workload.is_active || !is_written {
-        // Kueue acts on `Rejected` only while the Workload has quota, so that takes this way too.
+        // A DENY without quota is deactivated here too, because Kueue acts on `Rejected` only while the
+        // Workload has quota.
         Some(WorkloadChange::Deactivate { annotation })
     } else if has_kueue_deactivated(tracked, now) {
         answer(tracked, annotation, facts)

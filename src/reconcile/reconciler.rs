@@ -17,7 +17,7 @@ use crate::ledger::meter::{self, Deletion};
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
-use crate::limits::budget::accounts::Refresh;
+use crate::limits::budget::all::Refresh;
 use crate::model::balance::Balance;
 use crate::model::kueue::{KueueWorkload, has_our_gate};
 use crate::model::pod::PodSet;
@@ -56,7 +56,7 @@ impl Reconciler {
 
     /// Makes one pass, and returns all that has to be done. `new_id` names each decision.
     pub fn plan(&mut self, now: Time, new_id: &mut dyn FnMut() -> String) -> Plan {
-        self.queue.wake_due(now);
+        self.queue.wake_by_time(now);
         if self.accounting.limits.have_budgets_changed(now) {
             self.queue.wake_all_waiting();
         }
@@ -67,10 +67,10 @@ impl Reconciler {
         if self.is_ready() {
             let overdrawn = self.accounting.limits.overdrawn_runs(&self.accounting.ledger, now);
             if !overdrawn.is_empty() {
-                self.activate_where(|workload| overdrawn.contains_key(&workload.uid));
+                self.mark_due_where(|workload| overdrawn.contains_key(&workload.uid));
             }
             if self.observe_checked_queues() {
-                self.activate_where(KueueWorkload::is_running);
+                self.mark_due_where(KueueWorkload::is_running);
             }
             let Self { snapshot, accounting, workloads, queue, checked_queues, plan, .. } = self;
             Pass {
@@ -105,7 +105,7 @@ impl Reconciler {
         for tracked in self.workloads.iter_mut() {
             tracked.forget_evaluation();
         }
-        self.activate_where(|workload| workload.finished.is_none());
+        self.mark_due_where(|workload| workload.finished.is_none());
     }
 
     /// Takes one version of a Workload. Each version is metered at once, so that a run which starts and
@@ -129,7 +129,7 @@ impl Reconciler {
 
         let old_key = known.map(TrackedWorkload::queue_key);
         let tracked = self.workloads.put(workload, now);
-        // No pass runs until a list has ended, and by then all of the list would be in memory.
+        // No pass runs during the first list, so every Workload would otherwise be in memory at full size.
         if self.accounting.ledger.run(&tracked.workload.uid).is_none() {
             tracked.drop_unused_fields();
         }
@@ -139,7 +139,7 @@ impl Reconciler {
         {
             self.queue.remove(&old_key);
         }
-        self.queue.activate(key);
+        self.queue.mark_due(key);
     }
 
     /// Takes the last version of a Workload that has been deleted.
@@ -187,7 +187,7 @@ impl Reconciler {
             && tracked.workload.uid == write.uid
         {
             tracked.write_ended(write, new_version, now);
-            self.queue.activate(tracked.queue_key());
+            self.queue.mark_due(tracked.queue_key());
         }
     }
 
@@ -240,18 +240,18 @@ impl Reconciler {
         self.has_listed && self.accounting.limits.history_needed_from().is_none()
     }
 
-    /// Returns whether an active Workload shows that another ClusterQueue has our check.
+    /// Returns whether a due Workload shows that another ClusterQueue has our check.
     fn observe_checked_queues(&mut self) -> bool {
         let mut has_new_queue = false;
-        for tracked in self.queue.active().filter_map(|key| self.workloads.get(&key.name)) {
+        for tracked in self.queue.due().filter_map(|key| self.workloads.get(&key.name)) {
             has_new_queue |= self.checked_queues.observe(&tracked.workload, &self.snapshot.facts);
         }
         has_new_queue
     }
 
-    fn activate_where(&mut self, is_wanted: impl Fn(&KueueWorkload) -> bool) {
+    fn mark_due_where(&mut self, is_wanted: impl Fn(&KueueWorkload) -> bool) {
         let wanted = self.workloads.iter().filter(|tracked| is_wanted(&tracked.workload));
-        self.queue.activate_all(wanted.map(TrackedWorkload::queue_key));
+        self.queue.mark_all_due(wanted.map(TrackedWorkload::queue_key));
     }
 
     fn remove(&mut self, name: &str, deletion: Deletion, now: Time) {

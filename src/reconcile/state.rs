@@ -19,7 +19,7 @@ use crate::model::time::Time;
 /// later work gets its turn, because that work's queue may have quota when this one's does not.
 pub const PROVISIONAL_TIME: Seconds = Seconds(60);
 
-/// A state is never stored. It is worked out from the Workload and the ledger whenever it is needed.
+/// A state is never stored. It is worked out from the tracked Workload and the ledger when it is needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WorkloadState {
     /// Our admission gate keeps it from Kueue until it fits the limits.
@@ -50,7 +50,8 @@ pub enum WorkloadState {
     /// It is an elastic slice that has been replaced. Its run stays open for the new slice to take over.
     Replaced,
     Finished,
-    /// Its queue does not have our check, or it only mirrors another Workload.
+    /// Its queue does not have our check, or it is a parent under Kueue's concurrent admission, which
+    /// only copies the status of its admitted child.
     NotChecked,
 }
 

@@ -12,17 +12,17 @@ use crate::model::duration::Seconds;
 use crate::model::time::Time;
 
 /// A new leader has every job to read, so the reads are spread out.
-const MAX_CHECKS_PER_SECOND: usize = 20;
+const MAX_READS_PER_SECOND: usize = 20;
 /// Most jobs are read for a decision within this time, which makes a separate read unnecessary.
 const FIRST_DELAY: Seconds = Seconds(2);
 const RETRY_DELAY: Seconds = Seconds(30);
 
-/// The Workloads, by `namespace/name`, whose job has yet to be checked for a stray gate.
+/// The Workloads, by `namespace/name`, whose job has yet to be read for a stray gate.
 #[derive(Default)]
 pub struct StrayGates {
     by_time: BTreeSet<(Time, String)>,
     due_at: HashMap<String, Time>,
-    /// The second in which the last checks were handed out, and how many there were.
+    /// The second in which the last reads were handed out, and how many there were.
     handed_out: (Time, usize),
 }
 
@@ -37,25 +37,25 @@ impl StrayGates {
         self.schedule(key, Time::default());
     }
 
-    /// Notes that a check failed.
+    /// Notes that reading or patching the job failed.
     pub fn retry(&mut self, key: &str, now: Time) {
         self.schedule(key, now.plus(RETRY_DELAY));
     }
 
-    /// Notes that the Workload needs no check.
+    /// Notes that the Workload's job need not be read.
     pub fn clear(&mut self, key: &str) {
         if let Some((key, time)) = self.due_at.remove_entry(key) {
             self.by_time.remove(&(time, key));
         }
     }
 
-    /// Removes and returns the Workloads to check now.
+    /// Removes and returns the Workloads whose jobs are to be read now.
     pub fn take_due(&mut self, now: Time) -> Vec<String> {
         let (second, count) = self.handed_out;
         let earlier = if second == now { count } else { 0 };
         let due = self.by_time.iter().take_while(|(time, _)| *time <= now);
         let keys: Vec<String> =
-            due.take(MAX_CHECKS_PER_SECOND - earlier).map(|(_, key)| key.clone()).collect();
+            due.take(MAX_READS_PER_SECOND - earlier).map(|(_, key)| key.clone()).collect();
         for key in &keys {
             self.clear(key);
         }
@@ -75,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn checks_are_spread_out_and_a_known_gate_goes_first() {
+    fn reads_are_spread_out_and_a_known_gate_goes_first() {
         let mut gates = StrayGates::default();
         for index in 0..30 {
             gates.suspect(&format!("ml/{index:02}"), Time(100));

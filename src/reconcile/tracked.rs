@@ -19,7 +19,8 @@ const MAX_BACKOFF: Seconds = Seconds(15);
 /// After this many failures in a row, a write that lost a race waits like any other failed write.
 const MAX_IMMEDIATE_RETRIES: u32 = 3;
 
-/// None of this is stored. A new leader starts from the Workload alone, and reaches the same answers.
+/// None of this is stored. A new leader starts from the Workload alone. It sees a `Released` Workload as
+/// `Queued`, so that one loses the room that was set aside for it.
 pub struct TrackedWorkload {
     pub workload: KueueWorkload,
     /// When the watch last brought a version of the Workload.

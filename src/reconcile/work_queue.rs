@@ -1,4 +1,4 @@
-//! The Workloads that the next pass looks at, and what puts a held Workload back among them.
+//! The Workloads that are due, which the next pass looks at, and what puts a held Workload back among them.
 
 use std::collections::BTreeSet;
 
@@ -13,10 +13,10 @@ use crate::model::time::Time;
 const RECHECK_INTERVAL: Seconds = Seconds(10);
 
 /// Most Workloads are in neither queue, because they need nothing until they change. One that is held
-/// is in the wait queue, and also among the active ones while something may have changed for it.
+/// is in the wait queue, and also among the due ones while something may have changed for it.
 #[derive(Default)]
 pub struct WorkQueue {
-    active: BTreeSet<QueueKey>,
+    due: BTreeSet<QueueKey>,
     pub waiting: WaitQueue,
     next_recheck: Time,
     /// The limits in which the last pass set room aside. That room may be free again by the next.
@@ -24,42 +24,41 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
-    /// Makes the Workload active. Returns whether it was not active before.
-    pub fn activate(&mut self, key: QueueKey) -> bool {
-        self.active.insert(key)
+    /// Makes the Workload due. Returns whether it was not due before.
+    pub fn mark_due(&mut self, key: QueueKey) -> bool {
+        self.due.insert(key)
     }
 
-    pub fn activate_all(&mut self, keys: impl IntoIterator<Item = QueueKey>) {
-        self.active.extend(keys);
+    pub fn mark_all_due(&mut self, keys: impl IntoIterator<Item = QueueKey>) {
+        self.due.extend(keys);
     }
 
-    pub fn active(&self) -> impl Iterator<Item = &QueueKey> {
-        self.active.iter()
+    pub fn due(&self) -> impl Iterator<Item = &QueueKey> {
+        self.due.iter()
     }
 
-    pub fn pop_active(&mut self) -> Option<QueueKey> {
-        self.active.pop_first()
+    pub fn pop_due(&mut self) -> Option<QueueKey> {
+        self.due.pop_first()
     }
 
     /// Leaves a held Workload in the wait queue alone, until one of its limits wakes it.
     pub fn park(&mut self, key: &QueueKey) {
-        self.active.remove(key);
+        self.due.remove(key);
     }
 
     /// Takes the Workload out of both queues, and wakes those that waited right behind it.
     pub fn remove(&mut self, key: &QueueKey) {
-        self.active.remove(key);
-        self.active.extend(self.waiting.set(key, Wait::default()));
+        self.due.remove(key);
+        self.due.extend(self.waiting.set(key, Wait::default()));
     }
 
     /// Wakes the first Workload that waits for each of these limits.
     pub fn wake_first_for(&mut self, limits: &[LimitId]) {
-        self.active
-            .extend(limits.iter().filter_map(|limit| self.waiting.first_for(limit)).cloned());
+        self.due.extend(limits.iter().filter_map(|limit| self.waiting.first_for(limit)).cloned());
     }
 
     pub fn wake_all_waiting(&mut self) {
-        self.active.extend(self.waiting.all().cloned());
+        self.due.extend(self.waiting.all().cloned());
     }
 
     /// Notes that a pass has set room aside in these limits.
@@ -68,10 +67,10 @@ impl WorkQueue {
     }
 
     /// Wakes the Workloads for which the passing of time may have made room.
-    pub fn wake_due(&mut self, now: Time) {
+    pub fn wake_by_time(&mut self, now: Time) {
         // The range also catches a clock that has been set back.
         if !(self.next_recheck.minus(RECHECK_INTERVAL)..self.next_recheck).contains(&now) {
-            self.active.extend(self.waiting.first_for_each_limit().cloned());
+            self.due.extend(self.waiting.first_for_each_limit().cloned());
             self.next_recheck = now.plus(RECHECK_INTERVAL);
         }
         let limits = std::mem::take(&mut self.provisionally_used);

@@ -17,6 +17,7 @@ use crate::ledger::report::{GroupBy, UsageReport};
 use crate::model::amount::Measure;
 use crate::model::balance::Balance;
 use crate::model::calendar::{Period, Window, Zone};
+use crate::model::prose::shell_word;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
 use crate::policy::budget::status::{PrintedAmounts, PrintedBalance};
@@ -78,7 +79,8 @@ impl BudgetState {
 #[serde(rename_all = "camelCase")]
 pub struct SelectedBudget {
     pub name: String,
-    pub has_held_work: bool,
+    /// The command that adds a grant, if work waits for the budget.
+    pub grant_command: Option<String>,
     /// One series for each measure that the budget limits. It is None if the journal cannot be read.
     pub burn_downs: Option<Vec<BurnDown>>,
 }
@@ -137,7 +139,9 @@ impl BudgetsView {
             budgets: overview.listing(BUDGETS, budgets.collect(), "There are no budgets."),
             selected: selected.map(|budget| SelectedBudget {
                 name: budget.name.clone(),
-                has_held_work: balance_of(budget).is_some_and(|balance| balance.held > 0),
+                grant_command: balance_of(budget)
+                    .is_some_and(|balance| balance.held > 0)
+                    .then(|| format!("kubectl edit gpubudget {}", shell_word(&budget.name))),
                 burn_downs: daily.ok().map(|daily| {
                     balance_of(budget).map_or_else(Vec::new, |balance| {
                         BurnDown::all_of(budget, balance, &daily.report)

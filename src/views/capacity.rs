@@ -370,7 +370,7 @@ mod tests {
     fn a_flavor_is_barred_by_its_model_too_and_an_exception_opens_it() {
         let models = || json!({"allowedGPUModels": ["A100"]});
         assert!(shown(models(), &[], json!({keys::GPU_MODEL: "H100"})).0);
-        // The webhook adds the allowed models to the pods, so a flavor with no model stays open.
+        // A flavor with no model stays open, because pods that select an allowed model may use it.
         assert!(!shown(models(), &[], json!({})).0);
 
         let names = || json!({"allowedFlavors": ["a100"]});

@@ -55,6 +55,8 @@ pub struct WorkloadSummary {
     pub job: JobRef,
     /// The name of the Workload object.
     pub workload: String,
+    /// Whether its job can have several Workloads, as a LeaderWorkerSet has one for each group.
+    pub is_one_of_several: bool,
     pub team: Option<String>,
     pub queue: String,
     pub gpus: Number,
@@ -266,6 +268,7 @@ impl WorkloadSummary {
         Self {
             team: team(queued, &job, snapshot),
             gpus: job.gpus().number(),
+            is_one_of_several: job.kind == "LeaderWorkerSet",
             job: JobRef { namespace: job.namespace, kind: job.kind, name: job.name },
             workload: queued.name.clone(),
             queue: queued.queue.clone(),

@@ -3,6 +3,10 @@
 #           Without it, every object of the kind is sent. An expression that errs fails the request,
 #           so every field is guarded.
 #   gated:  gpugate takes its admission gate off these, and so may patch them.
+#   only:   CEL that must hold too.
+#   validateOnly: these are not sent to /mutate.
+#   subresources: these are sent to /validate too.
+#   annotations:  CEL on the key `k`, for the annotations whose change needs a review.
 - name: jobs
   group: batch
   resources: [jobs]
@@ -63,8 +67,8 @@
   resources: [statefulsets]
   gated: true
   asks: "[object.?spec.?template.?spec.orValue({})].exists(p, ASKS)"
-# The pods of a Deployment's ReplicaSet pass unjudged, so nobody may pass one off as such,
-# or have one adopted.
+# The pods of a Deployment's ReplicaSet pass unjudged, so a ReplicaSet is validated if anyone but the
+# Deployment controller names a Deployment as its owner, or if a Deployment adopts it.
 - name: replicasets
   group: apps
   resources: [replicasets]

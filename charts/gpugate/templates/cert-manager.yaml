@@ -1,6 +1,6 @@
 {{- if eq .Values.tls.mode "cert-manager" }}
 {{- if not .Values.tls.issuerRef }}
-# A long-lived CA between the two, so that renewing the certificate leaves the caBundle as it is.
+# A long-lived CA between the self-signed Issuer and the serving certificate, so that renewing the certificate leaves the caBundle as it is.
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:

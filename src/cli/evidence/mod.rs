@@ -25,7 +25,7 @@ pub struct Options {
 enum Command {
     /// List decisions, oldest first
     List(browse::ListOptions),
-    /// Show one decision with all of its inputs
+    /// Show one decision. With -o json, show all of its inputs too
     Show {
         /// The decision's id, or the start of it
         id: String,

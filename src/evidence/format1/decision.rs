@@ -1,4 +1,6 @@
 //! A decision and its inputs. The working types in `reconcile::decision` say what each field means.
+//! Some keys have older names: `standing` is `history`, `check_fault` is `config_error`, `loads` is
+//! `fit.caps`, and `in_use` is `gpus_by_scope`.
 
 use std::collections::BTreeMap;
 use std::ops::Not;

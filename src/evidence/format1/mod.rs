@@ -1,7 +1,7 @@
 //! Every type that journal format 1 stores. `docs/journal.md` describes the format.
 //!
 //! **The format is released, so do not rename, add or remove a field here.** Each field's name is its
-//! JSON key. The working types derive no stored form, and [`StoredAs`] maps them to these. Renaming a
+//! JSON key, unless an attribute says otherwise. The working types derive no stored form, and [`StoredAs`] maps them to these. Renaming a
 //! working field therefore changes one line of a mapping, and never the format.
 //!
 //! The stored types share with the working ones only numbers, times, field paths, and the enums that

@@ -1,6 +1,6 @@
 //! Budgets: what each has spent and reserved, and whether more fits.
 
-mod account;
-pub mod accounts;
+pub mod all;
 pub mod fit;
-pub mod slices;
+pub mod spans;
+mod usage;

@@ -143,7 +143,7 @@ fn labels_to_set(context: &EvalContext<'_>) -> Labels {
 fn gates_with_ours(context: &EvalContext<'_>) -> Option<String> {
     let is_limited =
         context.policies.iter().any(|policy| context.is_capped_by(policy)) || context.is_budgeted();
-    if !is_limited || context.route.is_gated(&context.snapshot.facts) != Ok(true) {
+    if !is_limited || context.route.asks_our_check(&context.snapshot.facts) != Ok(true) {
         return None;
     }
     match labels::value(&context.workload.annotations, keys::GATED_BY) {

@@ -52,7 +52,7 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         edits::edit_new_object(context, &mut editor);
         store_traceparent(submission, &mut editor);
         mutation.missing_facts.extend(context.namespace.clone().err());
-        mutation.missing_facts.extend(context.route.is_gated(&snapshot.facts).err());
+        mutation.missing_facts.extend(context.route.asks_our_check(&snapshot.facts).err());
         if let Route::Unknown(need) = &context.route {
             mutation.missing_facts.push(need.clone());
         }

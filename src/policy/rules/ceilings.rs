@@ -35,8 +35,8 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         }
         // A ComputeDomain's claim template is created a moment after the ComputeDomain. The
         // AdmissionCheck counts the GPUs once the template exists.
-        let is_counted_later =
-            uncountable.is_awaited && context.route.is_gated(&context.snapshot.facts) == Ok(true);
+        let is_counted_later = uncountable.is_awaited
+            && context.route.asks_our_check(&context.snapshot.facts) == Ok(true);
         add_undecidable(
             context,
             uncountable.field.clone(),

@@ -85,7 +85,7 @@ fn is_leaving_queue(context: &EvalContext<'_>) -> bool {
         return false;
     };
     context.queue.is_none()
-        || Route::of(old, old.queue(), context.snapshot).is_gated(&context.snapshot.facts)
+        || Route::of(old, old.queue(), context.snapshot).asks_our_check(&context.snapshot.facts)
             == Ok(true)
 }
 
@@ -127,7 +127,7 @@ fn route_violation(context: &EvalContext<'_>) -> Result<Option<QueueViolation>, 
             "Use another queue, or ask an administrator to create it.".to_owned(),
         ),
         Route::Offered(_) => return Ok(None),
-        Route::Through { .. } if context.route.is_gated(facts)? => return Ok(None),
+        Route::Through { .. } if context.route.asks_our_check(facts)? => return Ok(None),
         Route::Through { name, .. } => (
             Code::QueueNotGated,
             queue_problem(format!(

@@ -11,7 +11,7 @@ use crate::api::meta::decode;
 use crate::evidence::format1::StoredAs;
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
-use crate::limits::budget::accounts::Refresh;
+use crate::limits::budget::all::Refresh;
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
 use crate::model::keys;

@@ -195,7 +195,7 @@ fn charges_survive_a_crash_a_deletion_during_it_and_a_restore_from_backup() -> R
     assert_contains(&report(&env, "table"), "are estimated");
     focus_is_valid(&env, &report(&env, "focus"))?;
 
-    // Back up and restore the journal as docs/budgets.md describes.
+    // Back up and restore the journal as docs/journal.md describes.
     let kubectl = |arguments: &[&str]| {
         tools::run(env.cluster.kubectl()?.args(["-n", NAMESPACE]).args(arguments))
     };

@@ -1,4 +1,4 @@
-//! The eight named scenarios of the AdmissionCheck.
+//! The AdmissionCheck's basic answers: allow, reject, hold and fail closed.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use crate::model::amount::Amount;
 use crate::model::time::Time;
 
-/// Use, by the start of the slice of time that it falls into.
+/// Use, by the start of the span of time that it falls into.
 ///
-/// Time is cut wherever a period or a grant begins or ends, so all the use in one slice is paid for
+/// Time is cut wherever a period or a grant begins or ends, so all the use in one span is paid for
 /// in the same way.
 #[derive(Clone, Debug, Default)]
-pub struct UsageSlices(BTreeMap<Time, Amount>);
+pub struct UsageBySpan(BTreeMap<Time, Amount>);
 
-impl UsageSlices {
+impl UsageBySpan {
     pub fn add(&mut self, parts: impl IntoIterator<Item = (Time, Amount)>) {
         for (start, amount) in parts {
             *self.0.entry(start).or_default() += amount;
@@ -27,7 +27,7 @@ impl UsageSlices {
         }
     }
 
-    /// Returns the slices in order of time.
+    /// Returns the spans in order of time.
     pub fn iter(&self) -> impl Iterator<Item = (Time, Amount)> {
         self.0.iter().map(|(start, amount)| (*start, *amount))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::fit::BudgetFit;
-use super::slices::UsageSlices;
+use super::spans::UsageBySpan;
 use crate::ledger::grants::GrantHistory;
 use crate::ledger::run::UsageInterval;
 use crate::limits::fit::FitRequest;
@@ -18,17 +18,17 @@ use crate::policy::budget::Budget;
 /// Use is cut into periods, so reservations and forecasts must end somewhere.
 pub const FURTHEST_AHEAD: Seconds = Seconds(3650 * 86_400);
 
-pub struct BudgetAccount {
+pub struct BudgetUsage {
     pub budget: Arc<Budget>,
     history: GrantHistory,
     /// Earlier use does not affect the balance, and is not kept.
     pub counts_from: Time,
     /// The use of ended runs.
-    pub ended: UsageSlices,
+    pub ended: UsageBySpan,
     /// The use of open runs, with what they still reserve.
-    pub open: UsageSlices,
-    /// The present period's limit, for an account that is made from a published balance. Such an
-    /// account has no history to work out the carry-over and the grants from.
+    pub open: UsageBySpan,
+    /// The present period's limit, if this was made from a published balance. That has no
+    /// history to work out the carry-over and the grants from.
     published_limit: Option<Amount>,
 }
 
@@ -75,44 +75,44 @@ impl Periods {
     }
 }
 
-impl BudgetAccount {
-    /// Returns an account with no use yet.
+impl BudgetUsage {
+    /// Returns the usage of a budget that has charged nothing yet.
     pub fn new(budget: Arc<Budget>, history: GrantHistory, now: Time) -> Self {
         Self {
             counts_from: history.earliest_relevant_use(&budget, now),
             budget,
             history,
-            ended: UsageSlices::default(),
-            open: UsageSlices::default(),
+            ended: UsageBySpan::default(),
+            open: UsageBySpan::default(),
             published_limit: None,
         }
     }
 
-    /// Returns an account that knows only the present period's balance. What is reserved in later
+    /// Returns the usage that the present period's balance shows. What is reserved in later
     /// periods is not published, and counts as nothing.
     pub fn from_published(budget: Arc<Budget>, balance: Option<&Balance>, now: Time) -> Self {
-        let mut account =
+        let mut usage =
             Self::new(budget, GrantHistory { first_seen: now, grants: Vec::new() }, now);
         if let Some(balance) = balance {
-            account.ended.add([(balance.period.start, balance.limit - balance.remaining)]);
-            account.published_limit = Some(balance.limit);
+            usage.ended.add([(balance.period.start, balance.limit - balance.remaining)]);
+            usage.published_limit = Some(balance.limit);
         }
-        account
+        usage
     }
 
     /// Returns how the request would fit beside the runs and the room that is `set_aside`.
     pub fn fit(
         &self,
         request: FitRequest<'_>,
-        set_aside: Option<&UsageSlices>,
+        set_aside: Option<&UsageBySpan>,
         currency: &str,
     ) -> BudgetFit {
         let (budget, now) = (&self.budget, request.start);
-        let mut slices = self.spent_and_reserved();
-        slices.add(set_aside.into_iter().flat_map(UsageSlices::iter));
-        let before = self.periods(&slices, now);
-        slices.add(self.planned_use(request));
-        let after = self.periods(&slices, now);
+        let mut spans = self.spent_and_reserved();
+        spans.add(set_aside.into_iter().flat_map(UsageBySpan::iter));
+        let before = self.periods(&spans, now);
+        spans.add(self.planned_use(request));
+        let after = self.periods(&spans, now);
 
         let (rate, length) = self.rate_and_length(request);
         let fits = BudgetFit {
@@ -159,24 +159,24 @@ impl BudgetAccount {
         fits
     }
 
-    /// Returns the figures of a budget of which `slices` leave nothing, or None if something is left.
+    /// Returns the figures of a budget of which `spans` leave nothing, or None if something is left.
     pub fn exhausted_by(
         &self,
-        slices: &UsageSlices,
+        spans: &UsageBySpan,
         currency: &str,
         now: Time,
     ) -> Option<BudgetFit> {
         if now < self.budget.start {
             return None;
         }
-        let present = self.periods(slices, now).present;
+        let present = self.periods(spans, now).present;
         let is_spent = |measure: &&Measure| measure.of(present.used) >= measure.of(present.limit());
         let measure = self.budget.measures.iter().find(is_spent)?;
         Some(self.figures(FitStatus::Spent, *measure, &present, currency))
     }
 
     /// Returns the balance. `spent` is all use up to now, without what is reserved.
-    pub fn balance(&self, spent: &UsageSlices, currency: &str, now: Time) -> Balance {
+    pub fn balance(&self, spent: &UsageBySpan, currency: &str, now: Time) -> Balance {
         let (budget, present) =
             (&self.budget, self.periods(&self.spent_and_reserved(), now).present);
         let (spent, limit, period) =
@@ -202,13 +202,13 @@ impl BudgetAccount {
         }
     }
 
-    pub fn spent_and_reserved(&self) -> UsageSlices {
-        let mut slices = self.ended.clone();
-        slices.add(self.open.iter());
-        slices
+    pub fn spent_and_reserved(&self) -> UsageBySpan {
+        let mut spans = self.ended.clone();
+        spans.add(self.open.iter());
+        spans
     }
 
-    /// Returns what the budget charges for these intervals, by slice.
+    /// Returns what the budget charges for these intervals, by span.
     pub fn charges_for(&self, intervals: &[UsageInterval]) -> Vec<(Time, Amount)> {
         let charged = intervals.iter().filter(|interval| self.budget.charges(&interval.allocation));
         let cut =
@@ -216,7 +216,7 @@ impl BudgetAccount {
         charged.flat_map(cut).collect()
     }
 
-    /// Returns what the budget would reserve for the request, by slice.
+    /// Returns what the budget would reserve for the request, by span.
     pub fn planned_use(&self, request: FitRequest<'_>) -> impl Iterator<Item = (Time, Amount)> {
         let (rate, length) = self.rate_and_length(request);
         self.cut(rate, Window { start: request.start, end: request.start.plus(length) })
@@ -229,38 +229,38 @@ impl BudgetAccount {
         (rate, request.demand.reserved_time().min(FURTHEST_AHEAD))
     }
 
-    /// Cuts use at `rate` over `window` into slices.
+    /// Cuts use at `rate` over `window` into spans.
     fn cut(&self, rate: Amount, window: Window) -> impl Iterator<Item = (Time, Amount)> + use<'_> {
         let mut rest = Window { start: window.start.max(self.counts_from), ..window };
         std::iter::from_fn(move || {
             if rest.start >= rest.end {
                 return None;
             }
-            let slice = self.slice_at(rest.start);
-            let length = slice.intersect(rest).length();
-            rest.start = slice.end;
-            Some((slice.start, rate.times(length.0)))
+            let span = self.span_at(rest.start);
+            let length = span.intersect(rest).length();
+            rest.start = span.end;
+            Some((span.start, rate.times(length.0)))
         })
     }
 
-    fn slice_at(&self, time: Time) -> Window {
-        let mut slice = self.budget.period(time);
+    fn span_at(&self, time: Time) -> Window {
+        let mut span = self.budget.period(time);
         for cut in self.history.grants.iter().flat_map(|g| [g.first_seen, g.grant.end()]) {
             if cut <= time {
-                slice.start = slice.start.max(cut);
+                span.start = span.start.max(cut);
             } else {
-                slice.end = slice.end.min(cut);
+                span.end = span.end.min(cut);
             }
         }
-        slice
+        span
     }
 
-    /// Adds the slices up by period, and works out what pays for each.
-    fn periods(&self, slices: &UsageSlices, now: Time) -> Periods {
+    /// Adds the spans up by period, and works out what pays for each.
+    fn periods(&self, spans: &UsageBySpan, now: Time) -> Periods {
         let (budget, grants) = (&self.budget, &self.history.grants);
         let mut left_by_grant: Vec<Amount> = grants.iter().map(|g| g.grant.amount()).collect();
         let mut periods: Vec<PeriodUse> = Vec::new();
-        for (start, used) in slices.iter() {
+        for (start, used) in spans.iter() {
             let mut period = periods
                 .pop_if(|last| start < last.period.end)
                 .unwrap_or_else(|| self.unused(budget.period(start)));

@@ -1,11 +1,11 @@
-//! The accounts of all budgets, kept in step with the ledger one run at a time.
+//! The usage of all budgets, kept in step with the ledger one run at a time.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::account::{BudgetAccount, FURTHEST_AHEAD};
 use super::fit::BudgetFit;
-use super::slices::UsageSlices;
+use super::spans::UsageBySpan;
+use super::usage::{BudgetUsage, FURTHEST_AHEAD};
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::grants::GrantHistory;
 use crate::ledger::run::{Run, UsageInterval, UsageRecord};
@@ -31,11 +31,11 @@ pub enum Refresh {
     All,
 }
 
-/// Every `usize` in here is an index into `accounts`.
+/// Every `usize` in here is an index into `usages`.
 #[derive(Default)]
-pub struct BudgetAccounts {
+pub struct AllBudgets {
     /// In the order of the snapshot's budgets.
-    accounts: Vec<BudgetAccount>,
+    usages: Vec<BudgetUsage>,
     /// A cache of the budgets that cover each account that has had a run.
     coverage: HashMap<Account, Arc<[usize]>>,
     /// The budgets that still need the usage of ended runs.
@@ -58,39 +58,37 @@ struct Reservation {
     renew_at: Time,
 }
 
-impl BudgetAccounts {
-    /// Returns the accounts of the budgets that cover `account`, from their published balances.
+impl AllBudgets {
+    /// Returns the usage of each budget that covers `account`, from its published balance.
     pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
         let from_status = |budget: &Arc<Budget>| {
-            BudgetAccount::from_published(
+            BudgetUsage::from_published(
                 Arc::clone(budget),
                 snapshot.current_balance(budget, now),
                 now,
             )
         };
-        Self {
-            accounts: snapshot.budgets_for(account).map(from_status).collect(),
-            ..Self::default()
-        }
+        Self { usages: snapshot.budgets_for(account).map(from_status).collect(), ..Self::default() }
     }
 
     /// Returns the budgets whose scope covers the account.
-    pub fn covering(&self, account: &Account) -> impl Iterator<Item = &BudgetAccount> + use<'_> {
+    pub fn covering(&self, account: &Account) -> impl Iterator<Item = &BudgetUsage> + use<'_> {
         let indexes = self.indexes_covering(account).to_vec();
-        indexes.into_iter().filter_map(|index| self.accounts.get(index))
+        indexes.into_iter().filter_map(|index| self.usages.get(index))
     }
 
     /// Returns the budgets that would charge for the demand, which depends on its flavors too.
-    pub fn charging(&self, demand: &Demand) -> impl Iterator<Item = &BudgetAccount> {
+    pub fn charging(&self, demand: &Demand) -> impl Iterator<Item = &BudgetUsage> {
         let covering = self.covering(&demand.account);
-        covering.filter(|account| account.budget.rate(demand.allocations()) != Amount::ZERO)
+        covering.filter(|usage| usage.budget.rate(demand.allocations()) != Amount::ZERO)
     }
 
     fn indexes_covering(&self, account: &Account) -> Arc<[usize]> {
         if let Some(indexes) = self.coverage.get(account) {
             return Arc::clone(indexes);
         }
-        let covering = self.accounts.iter().enumerate().filter(|(_, a)| a.budget.covers(account));
+        let covering =
+            self.usages.iter().enumerate().filter(|(_, usage)| usage.budget.covers(account));
         covering.map(|(index, _)| index).collect()
     }
 
@@ -103,11 +101,11 @@ impl BudgetAccounts {
         indexes
     }
 
-    /// Returns whether the accounts are for these very budgets, each in its present period.
+    /// Returns whether this holds these very budgets, each in its present period.
     pub fn is_current(&self, budgets: &[Arc<Budget>], now: Time) -> bool {
         now < self.next_period
-            && budgets.len() == self.accounts.len()
-            && budgets.iter().zip(&self.accounts).all(|(new, old)| Arc::ptr_eq(new, &old.budget))
+            && budgets.len() == self.usages.len()
+            && budgets.iter().zip(&self.usages).all(|(new, old)| Arc::ptr_eq(new, &old.budget))
     }
 
     /// Takes up changed budgets and new periods, and renews reservations. Returns the changes of grants.
@@ -135,10 +133,10 @@ impl BudgetAccounts {
         now: Time,
     ) -> Vec<LedgerEvent> {
         let old = std::mem::replace(self, Self { next_period: Time::NEVER, ..Self::default() });
-        let mut loaded: HashMap<String, BudgetAccount> = HashMap::new();
-        for (index, account) in old.accounts.into_iter().enumerate() {
+        let mut loaded: HashMap<String, BudgetUsage> = HashMap::new();
+        for (index, usage) in old.usages.into_iter().enumerate() {
             if !old.loading.contains(&index) {
-                loaded.insert(account.budget.name.clone(), account);
+                loaded.insert(usage.budget.name.clone(), usage);
             }
         }
 
@@ -152,14 +150,14 @@ impl BudgetAccounts {
                     history: history.clone(),
                 });
             }
-            let mut account = BudgetAccount::new(Arc::clone(budget), history, now);
+            let mut usage = BudgetUsage::new(Arc::clone(budget), history, now);
             match loaded.remove(&budget.name) {
-                // A new limit or grant does not cut time that has passed, so the old slices still hold.
+                // A new limit or grant moves no boundary in the past, so the loaded usage is still right.
                 Some(old)
-                    if old.counts_from <= account.counts_from && old.budget.counts_like(budget) =>
+                    if old.counts_from <= usage.counts_from && old.budget.counts_like(budget) =>
                 {
-                    account.ended = old.ended;
-                    account.ended.forget_before(account.counts_from);
+                    usage.ended = old.ended;
+                    usage.ended.forget_before(usage.counts_from);
                 }
                 _ => {
                     self.loading.insert(index);
@@ -167,7 +165,7 @@ impl BudgetAccounts {
             }
             self.next_period = self.next_period.min(budget.period(now).end);
             self.changed.insert(index);
-            self.accounts.push(account);
+            self.usages.push(usage);
         }
         for run in ledger.runs() {
             self.reserve_again(&run.uid, Some(run), now);
@@ -176,7 +174,7 @@ impl BudgetAccounts {
     }
 
     pub fn history_needed_from(&self) -> Option<Time> {
-        self.loading.iter().filter_map(|index| Some(self.accounts.get(*index)?.counts_from)).min()
+        self.loading.iter().filter_map(|index| Some(self.usages.get(*index)?.counts_from)).min()
     }
 
     /// Charges an old run to the budgets that are loading their history.
@@ -203,8 +201,8 @@ impl BudgetAccounts {
     }
 
     fn add_ended(&mut self, index: usize, record: &UsageRecord) {
-        if let Some(account) = self.accounts.get_mut(index) {
-            account.ended.add(account.charges_for(&record.intervals));
+        if let Some(usage) = self.usages.get_mut(index) {
+            usage.ended.add(usage.charges_for(&record.intervals));
         }
     }
 
@@ -225,14 +223,14 @@ impl BudgetAccounts {
     fn reserve_again(&mut self, uid: &str, run: Option<&Run>, now: Time) {
         if let Some(old) = self.reservations.remove(uid) {
             self.renewals.remove(&(old.renew_at, uid.to_owned()));
-            self.edit_open_use(&old, UsageSlices::remove);
+            self.edit_open_use(&old, UsageBySpan::remove);
         }
         let Some(run) = run else { return };
         let budgets = self.cached_indexes_covering(&run.account);
         if !budgets.is_empty() {
             let (intervals, renew_at) = used_and_reserved(run, now);
             let reservation = Reservation { budgets, intervals, renew_at };
-            self.edit_open_use(&reservation, UsageSlices::add);
+            self.edit_open_use(&reservation, UsageBySpan::add);
             self.renewals.insert((renew_at, uid.to_owned()));
             self.reservations.insert(uid.to_owned(), reservation);
         }
@@ -241,12 +239,12 @@ impl BudgetAccounts {
     fn edit_open_use(
         &mut self,
         reservation: &Reservation,
-        edit: fn(&mut UsageSlices, Vec<(Time, Amount)>),
+        edit: fn(&mut UsageBySpan, Vec<(Time, Amount)>),
     ) {
         for index in reservation.budgets.iter() {
-            if let Some(account) = self.accounts.get_mut(*index) {
-                let charges = account.charges_for(&reservation.intervals);
-                edit(&mut account.open, charges);
+            if let Some(usage) = self.usages.get_mut(*index) {
+                let charges = usage.charges_for(&reservation.intervals);
+                edit(&mut usage.open, charges);
             }
         }
     }
@@ -260,16 +258,15 @@ impl BudgetAccounts {
     ) -> HashMap<String, BudgetFit> {
         // Adding up what is spent visits every run, so first rule out the budgets that are not
         // exhausted even with their reservations.
-        let may_stop_work = |account: &BudgetAccount| {
-            account.budget.spec.on_exhausted == OnExhausted::Stop
-                && account.budget.errors.is_empty()
-                && account.exhausted_by(&account.spent_and_reserved(), currency, now).is_some()
+        let may_stop_work = |usage: &BudgetUsage| {
+            usage.budget.spec.on_exhausted == OnExhausted::Stop
+                && usage.budget.errors.is_empty()
+                && usage.exhausted_by(&usage.spent_and_reserved(), currency, now).is_some()
         };
         let mut overdrawn = HashMap::new();
-        for (account, spent) in self.spent_so_far(|_, account| may_stop_work(account), ledger, now)
-        {
-            let Some(fit) = account.exhausted_by(&spent, currency, now) else { continue };
-            let budget = &account.budget;
+        for (usage, spent) in self.spent_so_far(|_, usage| may_stop_work(usage), ledger, now) {
+            let Some(fit) = usage.exhausted_by(&spent, currency, now) else { continue };
+            let budget = &usage.budget;
             for run in ledger.runs() {
                 if budget.covers(&run.account) && budget.rate(&run.allocations) != Amount::ZERO {
                     overdrawn.insert(run.uid.clone(), fit.clone());
@@ -288,35 +285,33 @@ impl BudgetAccounts {
     ) -> Vec<(Arc<Budget>, Balance)> {
         let changed = std::mem::take(&mut self.changed);
         let is_wanted =
-            |index: usize, _: &BudgetAccount| refresh == Refresh::All || changed.contains(&index);
+            |index: usize, _: &BudgetUsage| refresh == Refresh::All || changed.contains(&index);
         let spent = self.spent_so_far(is_wanted, ledger, now).into_iter();
         spent
-            .map(|(account, spent)| {
-                (Arc::clone(&account.budget), account.balance(&spent, currency, now))
-            })
+            .map(|(usage, spent)| (Arc::clone(&usage.budget), usage.balance(&spent, currency, now)))
             .collect()
     }
 
     /// Returns each wanted budget with all its use up to now, without what is reserved.
     fn spent_so_far(
         &self,
-        is_wanted: impl Fn(usize, &BudgetAccount) -> bool,
+        is_wanted: impl Fn(usize, &BudgetUsage) -> bool,
         ledger: &LedgerState,
         now: Time,
-    ) -> Vec<(&BudgetAccount, UsageSlices)> {
+    ) -> Vec<(&BudgetUsage, UsageBySpan)> {
         let wanted =
-            self.accounts.iter().enumerate().filter(|(index, account)| is_wanted(*index, account));
-        let mut spent: BTreeMap<usize, (&BudgetAccount, UsageSlices)> =
-            wanted.map(|(index, account)| (index, (account, account.ended.clone()))).collect();
+            self.usages.iter().enumerate().filter(|(index, usage)| is_wanted(*index, usage));
+        let mut spent: BTreeMap<usize, (&BudgetUsage, UsageBySpan)> =
+            wanted.map(|(index, usage)| (index, (usage, usage.ended.clone()))).collect();
         if spent.is_empty() {
             return Vec::new();
         }
         for (uid, reservation) in &self.reservations {
             for index in reservation.budgets.iter() {
-                if let Some((account, slices)) = spent.get_mut(index)
+                if let Some((usage, spans)) = spent.get_mut(index)
                     && let Some(run) = ledger.run(uid)
                 {
-                    slices.add(account.charges_for(&run.usage_until(now)));
+                    spans.add(usage.charges_for(&run.usage_until(now)));
                 }
             }
         }
