@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::Number;
 
 use super::filter::{Suggestions, ViewFilter};
+use super::flavor_access::FlavorAvailability;
 use super::installation;
 use super::listing::{Listing, Unavailable, distinct, percent};
 use super::overview::{GpuNode, Overview};
@@ -21,13 +22,10 @@ use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
 use crate::model::facts::FactKind;
 use crate::model::gpus::Gpus;
-use crate::model::money::Money;
-use crate::model::placement::Flavor;
 use crate::model::time::Time;
 use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapId, OTHERS, Scope};
-use crate::policy::demand::{Demand, FlavorTerms};
-use crate::policy::pricing;
+use crate::policy::demand::Demand;
 use crate::policy::snapshot::Snapshot;
 
 #[derive(Serialize)]
@@ -53,7 +51,7 @@ pub struct QuotaCapacity {
     pub barred_namespaces: Vec<String>,
     pub flavor: String,
     pub resource: String,
-    /// The price of one GPU-hour. It is a range if the namespaces have different default prices.
+    /// The price of one GPU-hour. It is a range if the namespaces in view have different default prices.
     pub price: Option<String>,
     pub nominal: String,
     pub borrowing_limit: Option<String>,
@@ -157,7 +155,7 @@ fn quotas(overview: &Overview, filter: &ViewFilter) -> Vec<QuotaCapacity> {
             let is_accelerator = catalogue.weight(&quota.resource).is_some()
                 || catalogue.queued_as.values().any(|name| *name == quota.resource);
             if is_accelerator {
-                quotas.push(QuotaCapacity::of(overview, queue, quota));
+                quotas.push(QuotaCapacity::of(overview, queue, quota, filter));
             }
         }
     }
@@ -165,18 +163,30 @@ fn quotas(overview: &Overview, filter: &ViewFilter) -> Vec<QuotaCapacity> {
 }
 
 impl QuotaCapacity {
-    fn of(overview: &Overview, queue: &ClusterQueue, quota: FlavorQuota) -> Self {
+    fn of(
+        overview: &Overview,
+        queue: &ClusterQueue,
+        quota: FlavorQuota,
+        filter: &ViewFilter,
+    ) -> Self {
         let namespaces = distinct(
             overview.local_queues_of(queue).map(|local| local.metadata.namespace.as_str()),
         );
         let flavor = overview.flavors.iter().find(|flavor| flavor.metadata.name == quota.flavor);
-        let FlavorSummary { barred, price } = FlavorSummary::of(
-            &overview.snapshot,
-            &quota.flavor,
-            flavor.map(ResourceFlavor::to_model).as_ref(),
-            &namespaces,
-            overview.read_at,
-        );
+        let flavor = flavor.map(ResourceFlavor::to_model);
+        let summary = |namespaces: &[String]| {
+            FlavorAvailability::of(
+                &overview.snapshot,
+                &quota.flavor,
+                flavor.as_ref(),
+                namespaces,
+                overview.read_at,
+            )
+        };
+        let FlavorAvailability { barred, mut price } = summary(&namespaces);
+        if let Some(namespace) = &filter.namespace {
+            price = summary(std::slice::from_ref(namespace)).price;
+        }
         let availability = if !barred.is_empty() && barred == namespaces {
             Availability::NotAllowed
         } else if queue.status.conditions.message_if_false("Active").is_some() {
@@ -200,42 +210,6 @@ impl QuotaCapacity {
             flavor: quota.flavor,
             resource: quota.resource,
         }
-    }
-}
-
-/// What the policies say of one flavor, for all the namespaces that can reach it.
-#[derive(Debug, PartialEq)]
-struct FlavorSummary {
-    /// The namespaces that may not have the flavor.
-    barred: Vec<String>,
-    price: Option<String>,
-}
-
-impl FlavorSummary {
-    /// `flavor` is None if the viewer may not read it. Its price and its model are then unknown.
-    fn of(
-        snapshot: &Snapshot,
-        name: &str,
-        flavor: Option<&Flavor>,
-        namespaces: &[String],
-        now: Time,
-    ) -> Self {
-        let by_name = Flavor { name: name.to_owned(), ..Flavor::default() };
-        let (mut barred, mut prices) = (Vec::new(), Vec::<Money>::new());
-        prices.extend(flavor.and_then(|flavor| pricing::price(flavor, &[])));
-        for namespace in namespaces {
-            let terms = FlavorTerms::of(snapshot, namespace, flavor.unwrap_or(&by_name), now);
-            if !terms.is_allowed {
-                barred.push(namespace.clone());
-            }
-            if flavor.is_some() {
-                prices.extend(terms.price);
-            }
-        }
-        let price = prices.iter().min().zip(prices.iter().max()).map(|(lowest, highest)| {
-            if lowest == highest { lowest.to_string() } else { format!("{lowest} to {highest}") }
-        });
-        Self { barred, price }
     }
 }
 
@@ -345,47 +319,4 @@ fn hardware(nodes: &[GpuNode]) -> Vec<HardwareCapacity> {
         }
     };
     by_model.into_iter().map(add_up).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-    use xtask::samples;
-
-    use super::*;
-    use crate::model::keys;
-    use crate::policy::tests::snapshot;
-
-    /// Returns whether namespace `ml` is barred from the flavor, and the price that is shown.
-    fn shown(policy: Value, more: &[Value], annotations: Value) -> (bool, Option<String>) {
-        let given = [samples::namespace("ml", &json!({})), samples::policy("p", &policy)];
-        let annotations = serde_json::from_value(annotations).unwrap();
-        let flavor = Flavor { name: "h100".into(), annotations, ..Flavor::default() };
-        let snapshot = snapshot(&Value::Null, &[&given, more].concat());
-        let summary = FlavorSummary::of(&snapshot, "h100", Some(&flavor), &["ml".into()], Time(0));
-        (summary.barred == ["ml"], summary.price)
-    }
-
-    #[test]
-    fn a_flavor_is_barred_by_its_model_too_and_an_exception_opens_it() {
-        let models = || json!({"allowedGPUModels": ["A100"]});
-        assert!(shown(models(), &[], json!({keys::GPU_MODEL: "H100"})).0);
-        // A flavor with no model stays open, because pods that select an allowed model may use it.
-        assert!(!shown(models(), &[], json!({})).0);
-
-        let names = || json!({"allowedFlavors": ["a100"]});
-        let spec = json!({"namespaces": ["ml"], "codes": ["disallowed_flavor"], "reason": "trial", "expires": "2030-01-01T00:00:00Z"});
-        let exception =
-            json!({"kind": "GPUPolicyException", "metadata": {"name": "e"}, "spec": spec});
-        assert!(shown(names(), &[], json!({})).0);
-        assert!(!shown(names(), &[exception], json!({})).0);
-    }
-
-    #[test]
-    fn the_price_is_the_one_that_would_be_charged() {
-        let price = |annotations| shown(json!({"defaultGPUHourPrice": "1.5"}), &[], annotations).1;
-        assert_eq!(price(json!({})).as_deref(), Some("1.50"));
-        assert_eq!(price(json!({keys::GPU_HOUR_PRICE: "4"})).as_deref(), Some("4.00"));
-        assert_eq!(price(json!({keys::GPU_HOUR_PRICE: "4,00"})), None);
-    }
 }

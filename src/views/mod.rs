@@ -22,6 +22,7 @@ pub mod workloads;
 pub mod cache;
 pub mod estimate;
 pub mod filter;
+mod flavor_access;
 pub mod installation;
 pub mod job_ref;
 mod job_status;
