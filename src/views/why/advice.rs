@@ -35,7 +35,10 @@ pub fn advise(
 ) -> Advice {
     let job = format!("{}/{}", context.kind.to_lowercase(), context.name);
     let workload_name = workload.map_or("", |workload| &workload.model.name);
-    let delete = kubectl(context, &["delete", &job]);
+    // Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
+    let is_pod_group = workload.is_some_and(|workload| !workload.model.group_members.is_empty());
+    let to_delete = if is_pod_group { &format!("workload/{workload_name}") } else { &job };
+    let delete = kubectl(context, &["delete", to_delete]);
     let events = kubectl(context, &["events", "--for", &job]);
     let inspect = match (&status.pod, &status.container) {
         (Some(pod), Some(container)) => kubectl(context, &["logs", pod, "-c", container]),

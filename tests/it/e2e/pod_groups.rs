@@ -65,13 +65,23 @@ fn a_group_runs_whole_until_the_longest_run_time_that_a_member_states() -> Resul
     let kubeconfig = TestEnv::shared().cluster.kubeconfig();
     let arguments = [
         "why",
-        "workload/train",
+        "pod/worker",
         "-npod-group",
         "-ojson",
         "--kubeconfig",
         kubeconfig.to_str().unwrap(),
     ];
-    assert_eq!(gpugate(&arguments, "").json()["state"], "timed-out");
+    let why = gpugate(&arguments, "").json();
+    assert_eq!(
+        [why.text("/state"), why.text("/next")],
+        ["timed-out", "kubectl delete workload/train -n pod-group"]
+    );
+    tenant.api.delete(&stopped)?;
+    eventually("the group's pods to go", || {
+        let pods = tenant.api.list("/api/v1/namespaces/pod-group/pods")?;
+        ensure!(pods.is_empty(), "{} are left", pods.len());
+        Ok(())
+    })?;
     Ok(())
 }
 

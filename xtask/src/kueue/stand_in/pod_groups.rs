@@ -26,10 +26,21 @@ pub fn reconcile(cache: &mut Cache) {
         }
     }
     for ((namespace, name), pods) in groups {
-        if let Some(workload) = workload_for(&namespace, &name, &pods) {
+        let (deleted, live): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| is_deleted(pod));
+        // Kueue's finalizer keeps a group's pods for as long as the group has a Workload.
+        for pod in &deleted {
+            cache.patch(pod, json!({"metadata": {"finalizers": null}}));
+        }
+        if let Some(pod) = live.iter().find(|pod| pod.items("/metadata/finalizers").is_empty()) {
+            cache.patch(pod, json!({"metadata": {"finalizers": ["kueue.x-k8s.io/managed"]}}));
+        } else if let Some(workload) = workload_for(&namespace, &name, &live) {
             cache.create(&workload);
         }
     }
+}
+
+fn is_deleted(pod: &Value) -> bool {
+    !pod.at("/metadata/deletionTimestamp").is_null()
 }
 
 pub fn is_group_workload(workload: &Value) -> bool {
@@ -46,7 +57,7 @@ fn sync_group(cache: &mut Cache, pods: &[Arc<Value>], workload: &Value) {
             cache.delete(object);
         }
     } else if workload.is("Evicted") {
-        for pod in started {
+        for pod in started.into_iter().filter(|pod| !is_deleted(pod)) {
             cache.delete(pod);
         }
         if workload.is("QuotaReserved") {
