@@ -156,12 +156,7 @@ impl Api {
     }
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>> {
-        let list = self.get(path)?;
-        let items =
-            list.at("/items").as_array().with_context(|| format!("{path} is not a list"))?;
-        // The items in a list of a built-in kind have no apiVersion or kind.
-        let type_meta = json!({"apiVersion": list.at("/apiVersion"), "kind": list.text("/kind").trim_end_matches("List")});
-        Ok(items.iter().map(|item| crate::merged(item.clone(), &type_meta)).collect())
+        items_of(&self.get(path)?).with_context(|| format!("{path} is not a list"))
     }
 
     /// Gets the object as it is stored now.
@@ -202,16 +197,39 @@ impl Api {
         self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Background"}))?.ok()
     }
 
-    /// The events of a watch on a collection, starting with what exists, until the server ends it.
+    /// An `ADDED` event for each object in a collection, and then the events of [`Self::watch_from`].
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
-        self.watch_from(path, "0")
+        let list = self.get(path)?;
+        let items = items_of(&list).with_context(|| format!("{path} is not a list"))?;
+        let existing = items.into_iter().map(|object| json!({"type": "ADDED", "object": object}));
+        Ok(existing.chain(self.watch_from(path, list.text("/metadata/resourceVersion"))?))
     }
 
+    /// Every change to a collection after this resourceVersion. The API server closes a watch that
+    /// falls behind, so a new one continues from the last event. The events end when that fails.
     pub fn watch_from(
         &self,
         path: &str,
         version: &str,
     ) -> Result<impl Iterator<Item = Value> + use<>> {
+        let (api, path, mut version) = (self.clone(), path.to_owned(), version.to_owned());
+        let mut events = api.open_watch(&path, &version)?;
+        Ok(std::iter::from_fn(move || {
+            loop {
+                match events.next() {
+                    None => events = api.open_watch(&path, &version).ok()?,
+                    Some(event) if event.text("/type") == "ERROR" => return None,
+                    Some(event) => {
+                        version = event.text("/object/metadata/resourceVersion").to_owned();
+                        return Some(event);
+                    }
+                }
+            }
+        }))
+    }
+
+    /// The events of one watch request.
+    fn open_watch(&self, path: &str, version: &str) -> Result<impl Iterator<Item = Value> + use<>> {
         let response = self.open(
             "GET",
             &format!("{path}?watch=true&resourceVersion={version}"),
@@ -221,6 +239,14 @@ impl Api {
         let lines = BufReader::new(response.into_body().into_reader()).lines();
         Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
     }
+}
+
+/// The items of a list, each with its apiVersion and kind, which a list of a built-in kind leaves out.
+fn items_of(list: &Value) -> Option<Vec<Value>> {
+    let items = list.at("/items").as_array()?;
+    let kind = list.text("/kind").trim_end_matches("List");
+    let type_meta = json!({"apiVersion": list.at("/apiVersion"), "kind": kind});
+    Some(items.iter().map(|item| crate::merged(item.clone(), &type_meta)).collect())
 }
 
 pub fn plural(kind: &str) -> String {

@@ -11,6 +11,7 @@ mod console;
 mod evidence;
 mod exceptions;
 mod gates;
+mod harness;
 mod install;
 mod kinds;
 mod lifecycle;
