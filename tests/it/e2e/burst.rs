@@ -99,10 +99,11 @@ fn burst(
         eventually("eight to run and the rest to wait", || {
             let all = tenant.workloads()?;
             let held = all.iter().filter(|w| is_held(w) && !w.is("QuotaReserved")).count();
+            let done = all.iter().filter(|w| w.is("Finished")).count();
             let running: Vec<Value> = all.into_iter().filter(is_running).collect();
             ensure!(
-                (running.len(), held) == (8, 192 - finished),
-                "{} run and {held} are held",
+                (done, running.len(), held) == (finished, 8, 192 - finished),
+                "{done} have finished, {} run and {held} are held",
                 running.len()
             );
             Ok(running)
