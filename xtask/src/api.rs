@@ -197,12 +197,21 @@ impl Api {
         self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Background"}))?.ok()
     }
 
-    /// An `ADDED` event for each object in a collection, and then the events of [`Self::watch_from`].
+    /// An `ADDED` event for each object in a collection, and then an event for each change.
     pub fn watch(&self, path: &str) -> Result<impl Iterator<Item = Value> + use<>> {
+        let (objects, changes) = self.list_and_watch(path)?;
+        let existing = objects.into_iter().map(|object| json!({"type": "ADDED", "object": object}));
+        Ok(existing.chain(changes))
+    }
+
+    /// The objects of a collection, and an event for each later change.
+    pub fn list_and_watch(
+        &self,
+        path: &str,
+    ) -> Result<(Vec<Value>, impl Iterator<Item = Value> + use<>)> {
         let list = self.get(path)?;
-        let items = items_of(&list).with_context(|| format!("{path} is not a list"))?;
-        let existing = items.into_iter().map(|object| json!({"type": "ADDED", "object": object}));
-        Ok(existing.chain(self.watch_from(path, list.text("/metadata/resourceVersion"))?))
+        let objects = items_of(&list).with_context(|| format!("{path} is not a list"))?;
+        Ok((objects, self.watch_from(path, list.text("/metadata/resourceVersion"))?))
     }
 
     /// Every change to a collection after this resourceVersion. The API server closes a watch that

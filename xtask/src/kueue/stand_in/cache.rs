@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::ValueExt;
 use crate::api::{Api, Reply, path_of};
+use crate::{ValueExt, eventually};
 
 const WATCHED: [&str; 11] = [
     "v1/pods",
@@ -34,23 +35,29 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn start(api: Api, is_stopped: &Arc<AtomicBool>) -> Self {
+    /// Returns once every collection is listed, as Kueue waits for its caches. A round that saw a
+    /// Workload before its job would delete it as an orphan.
+    pub fn start(api: Api, is_stopped: &Arc<AtomicBool>) -> Result<Self> {
         let (sender, events) = channel();
-        for path in WATCHED {
+        let mut objects = BTreeMap::new();
+        for collection in WATCHED {
+            let root = if collection.starts_with("v1/") { "api" } else { "apis" };
+            let path = format!("/{root}/{collection}");
+            let (existing, changes) = eventually(collection, || api.list_and_watch(&path))?;
+            objects.extend(existing.into_iter().map(|object| (key(&object), Arc::new(object))));
+
+            // A watch that ends is replaced by a new one, until the stand-in stops.
             let (api, sender, is_stopped) = (api.clone(), sender.clone(), Arc::clone(is_stopped));
+            let later_watches = std::iter::from_fn(move || {
+                std::thread::sleep(Duration::from_millis(200));
+                (!is_stopped.load(Ordering::Relaxed))
+                    .then(|| api.watch(&path).into_iter().flatten())
+            });
             std::thread::spawn(move || {
-                let root = if path.starts_with("v1/") { "api" } else { "apis" };
-                while !is_stopped.load(Ordering::Relaxed) {
-                    for event in api.watch(&format!("/{root}/{path}")).into_iter().flatten() {
-                        if sender.send(event).is_err() {
-                            return;
-                        }
-                    }
-                    std::thread::sleep(Duration::from_millis(200));
-                }
+                changes.chain(later_watches.flatten()).try_for_each(|event| sender.send(event))
             });
         }
-        Self { api, events, objects: BTreeMap::new() }
+        Ok(Self { api, events, objects })
     }
 
     /// Waits briefly for a watch event, then applies all that have arrived.
@@ -102,7 +109,7 @@ impl Cache {
     }
 
     /// Caches the object that a write returned. Returns whether the write succeeded.
-    fn store_reply(&mut self, reply: anyhow::Result<Reply>) -> bool {
+    fn store_reply(&mut self, reply: Result<Reply>) -> bool {
         let Ok(reply) = reply else { return false };
         // An invalid object is a bug in the stand-in, which no retry can fix.
         if reply.code == 422 {

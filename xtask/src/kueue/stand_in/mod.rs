@@ -13,6 +13,7 @@ mod workloads;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 
@@ -22,6 +23,7 @@ use crate::cluster::Cluster;
 
 pub struct StandIn {
     is_stopped: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
     _webhook: crate::https::Server,
 }
 
@@ -29,9 +31,9 @@ impl StandIn {
     pub fn start(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
-        let mut cache = Cache::start(cluster.admin.as_user(super::USER), &is_stopped);
+        let mut cache = Cache::start(cluster.admin.as_user(super::USER), &is_stopped)?;
         let stop = Arc::clone(&is_stopped);
-        std::thread::spawn(move || {
+        let thread = std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
                 cache.catch_up();
                 jobs::reconcile(&mut cache, gates);
@@ -41,12 +43,16 @@ impl StandIn {
                 scheduler::report_reservations(&mut cache);
             }
         });
-        Ok(Self { is_stopped, _webhook })
+        Ok(Self { is_stopped, thread: Some(thread), _webhook })
     }
 }
 
 impl Drop for StandIn {
+    /// Waits for the last round, so that a stopped stand-in writes nothing beside its successor.
     fn drop(&mut self) {
         self.is_stopped.store(true, Ordering::Relaxed);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
