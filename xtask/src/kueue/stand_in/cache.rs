@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
@@ -29,7 +28,10 @@ const WATCHED: [&str; 11] = [
 
 pub struct Cache {
     api: Api,
-    events: Receiver<Value>,
+    /// The events of all watches. None says that a watch has ended and cannot resume.
+    events: Receiver<Option<Value>>,
+    /// Whether a watch has ended, so that changes may have been missed.
+    is_stale: bool,
     /// The objects, by kind, namespace and name.
     objects: BTreeMap<[String; 3], Arc<Value>>,
 }
@@ -37,38 +39,48 @@ pub struct Cache {
 impl Cache {
     /// Returns once every collection is listed, as Kueue waits for its caches. A round that saw a
     /// Workload before its job would delete it as an orphan.
-    pub fn start(api: Api, is_stopped: &Arc<AtomicBool>) -> Result<Self> {
-        let (sender, events) = channel();
-        let mut objects = BTreeMap::new();
-        for collection in WATCHED {
-            let root = if collection.starts_with("v1/") { "api" } else { "apis" };
-            let path = format!("/{root}/{collection}");
-            let (existing, changes) = eventually(collection, || api.list_and_watch(&path))?;
-            objects.extend(existing.into_iter().map(|object| (key(&object), Arc::new(object))));
-
-            // A watch that ends is replaced by a new one, until the stand-in stops.
-            let (api, sender, is_stopped) = (api.clone(), sender.clone(), Arc::clone(is_stopped));
-            let later_watches = std::iter::from_fn(move || {
-                std::thread::sleep(Duration::from_millis(200));
-                (!is_stopped.load(Ordering::Relaxed))
-                    .then(|| api.watch(&path).into_iter().flatten())
-            });
-            std::thread::spawn(move || {
-                changes.chain(later_watches.flatten()).try_for_each(|event| sender.send(event))
-            });
-        }
-        Ok(Self { api, events, objects })
+    pub fn start(api: &Api) -> Result<Self> {
+        eventually("the collections that Kueue reads", || Self::list_and_watch(api))
     }
 
-    /// Waits briefly for a watch event, then applies all that have arrived.
+    fn list_and_watch(api: &Api) -> Result<Self> {
+        let (mut objects, mut watches) = (BTreeMap::new(), Vec::new());
+        for collection in WATCHED {
+            let root = if collection.starts_with("v1/") { "api" } else { "apis" };
+            let (existing, changes) = api.list_and_watch(&format!("/{root}/{collection}"))?;
+            objects.extend(existing.into_iter().map(|object| (key(&object), Arc::new(object))));
+            watches.push(changes);
+        }
+        let (sender, events) = channel();
+        for changes in watches {
+            let sender = sender.clone();
+            std::thread::spawn(move || {
+                for event in changes {
+                    sender.send(Some(event))?;
+                }
+                sender.send(None)
+            });
+        }
+        Ok(Self { api: api.clone(), events, is_stale: false, objects })
+    }
+
+    /// Waits briefly for a watch event, then applies all that have arrived. After a watch has
+    /// ended, it lists everything again, because no event tells of a deletion in the gap.
     pub fn catch_up(&mut self) {
         let first = self.events.recv_timeout(Duration::from_millis(500));
         for event in first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>() {
-            let object = event.at("/object");
-            if event.text("/type") == "DELETED" {
-                self.objects.remove(&key(object));
-            } else {
-                self.store_if_newer(object.clone());
+            match event {
+                Some(event) if event.text("/type") == "DELETED" => {
+                    self.objects.remove(&key(event.at("/object")));
+                }
+                Some(event) => self.store_if_newer(event.at("/object").clone()),
+                None => self.is_stale = true,
+            }
+        }
+        if self.is_stale {
+            match Self::list_and_watch(&self.api) {
+                Ok(fresh) => *self = fresh,
+                Err(_) => std::thread::sleep(Duration::from_millis(200)),
             }
         }
     }
@@ -131,4 +143,44 @@ impl Cache {
 fn key(object: &Value) -> [String; 3] {
     ["/kind", "/metadata/namespace", "/metadata/name"]
         .map(|pointer| object.text(pointer).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::ensure;
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
+    use super::*;
+    use crate::api::agent;
+    use crate::cluster::Cluster;
+
+    #[test]
+    fn an_object_that_is_deleted_while_no_watch_is_open_leaves_the_cache() -> Result<()> {
+        let mut cluster = Cluster::bare(&[])?;
+        cluster.install_third_party_crds()?;
+        for name in ["deleted", "kept"] {
+            cluster.admin.create(&json!({
+                "apiVersion": "kueue.x-k8s.io/v1beta2",
+                "kind": "ResourceFlavor",
+                "metadata": {"name": name},
+            }))?;
+        }
+        let mut cache = Cache::start(&cluster.admin)?;
+        assert_eq!(cache.all("ResourceFlavor").len(), 2);
+
+        cluster.control_plane.api_server.kill();
+        let key = BASE64_STANDARD.encode("/registry/kueue.x-k8s.io/resourceflavors/deleted");
+        let url = format!("{}/v3/kv/deleterange", cluster.control_plane.etcd_url);
+        let reply = Reply::read(agent("")?.post(url).send(json!({"key": key}).to_string())?)?;
+        assert_eq!(reply.ok()?.text("/deleted"), "1");
+        cluster.control_plane.api_server.restart()?;
+
+        eventually("the cache to drop the deleted flavor", || {
+            cache.catch_up();
+            ensure!(cache.get("ResourceFlavor", "", "deleted").is_none(), "it is still cached");
+            Ok(())
+        })?;
+        assert!(cache.get("ResourceFlavor", "", "kept").is_some());
+        Ok(())
+    }
 }

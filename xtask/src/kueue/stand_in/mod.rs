@@ -31,7 +31,7 @@ impl StandIn {
     pub fn start(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
-        let mut cache = Cache::start(cluster.admin.as_user(super::USER), &is_stopped)?;
+        let mut cache = Cache::start(&cluster.admin.as_user(super::USER))?;
         let stop = Arc::clone(&is_stopped);
         let thread = std::thread::spawn(move || {
             while !stop.load(Ordering::Relaxed) {
