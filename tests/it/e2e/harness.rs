@@ -24,8 +24,11 @@ fn a_watch_that_the_server_closes_misses_no_change() -> Result<()> {
             api.patch(&config_map, &json!({"data": {"count": count.to_string()}}))?;
         }
         let metrics = api.get("/metrics")?;
-        let closed = r#"apiserver_terminated_watchers_total{group="",resource="configmaps"}"#;
-        ensure!(metrics.text("").contains(closed), "it is open after {count} changes");
+        let is_closed = metrics.text("").lines().any(|line| {
+            line.starts_with("apiserver_terminated_watchers_total{")
+                && line.contains(r#"resource="configmaps""#)
+        });
+        ensure!(is_closed, "it is open after {count} changes");
         Ok(())
     })?;
     api.delete(&config_map)?;
@@ -35,6 +38,13 @@ fn a_watch_that_the_server_closes_misses_no_change() -> Result<()> {
     let mut expected = vec!["ADDED 0".to_owned()];
     expected.extend((1..=count).map(|count| format!("MODIFIED {count}")));
     expected.push(format!("DELETED {count}"));
-    assert_eq!(events.take(expected.len()).map(summary).collect::<Vec<_>>(), expected);
+    // A missed event would make the reader wait for ever, so it runs on a thread of its own.
+    let length = expected.len();
+    let reader = std::thread::spawn(move || events.take(length).map(summary).collect::<Vec<_>>());
+    eventually("every event", || {
+        ensure!(reader.is_finished(), "fewer than {length} have arrived");
+        Ok(())
+    })?;
+    assert_eq!(reader.join().unwrap(), expected);
     Ok(())
 }
