@@ -15,6 +15,7 @@ use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::policy::budget::Budget;
 use crate::policy::budget::spec::OnExhausted;
+use crate::policy::caps::has_caps;
 use crate::policy::demand::Demand;
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, BUDGET_PREFIX, Code, Finding, Verdict};
@@ -28,7 +29,7 @@ pub fn needs_gpus_in_use(snapshot: &Snapshot, submission: &Submission<'_>) -> bo
         && !submission.is_exempt(snapshot)
         && snapshot
             .matching(&submission.workload.namespace, true)
-            .any(|(policy, _)| policy.has_caps())
+            .any(|(policy, _)| has_caps(policy))
 }
 
 /// Returns whether to let the object in, with every finding.

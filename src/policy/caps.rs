@@ -25,6 +25,11 @@ pub enum Scope {
     User,
 }
 
+/// Returns whether the policy has a quota map for any scope.
+pub fn has_caps(policy: &Policy) -> bool {
+    Scope::ALL.iter().any(|scope| scope.quota(policy).is_some())
+}
+
 /// What one quota map says of one consumer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum QuotaEntry {

@@ -89,14 +89,6 @@ impl Policy {
         }
     }
 
-    pub fn has_caps(&self) -> bool {
-        let PolicySpec { namespace_gpu_quota, team_gpu_quota, user_gpu_quota, .. } = &self.spec;
-        [namespace_gpu_quota, team_gpu_quota, user_gpu_quota]
-            .into_iter()
-            .flatten()
-            .any(|quota| !quota.is_empty())
-    }
-
     pub fn required_labels(&self) -> &[String] {
         self.spec.required_labels.as_deref().unwrap_or_default()
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::budget::Budget;
+use super::caps::has_caps;
 use super::compile::Policy;
 use super::pricing;
 use super::route::carries_check;
@@ -51,7 +52,7 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
             |resource: &String| snapshot.settings.catalogue.weight(resource).is_some();
         let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
         for flavor in groups.flat_map(|group| &group.flavors) {
-            if policy.has_caps() && carries_check(queue, Some(flavor), facts) != Ok(true) {
+            if has_caps(policy) && carries_check(queue, Some(flavor), facts) != Ok(true) {
                 warnings.insert(format!(
                     "caps are set, but ClusterQueue {name} does not carry the check"
                 ));
