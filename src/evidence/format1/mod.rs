@@ -5,7 +5,8 @@
 //! working field therefore changes one line of a mapping, and never the format.
 //!
 //! The stored types share with the working ones only numbers, times, field paths, and the enums that
-//! are already API: finding codes, `onExhausted` and selector operators.
+//! are already API: finding codes, `onExhausted` and selector operators. A release cannot read a
+//! variant that it does not know, so storing a new one changes the format too.
 
 mod checkpoint;
 mod convert;
