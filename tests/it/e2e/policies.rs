@@ -30,7 +30,9 @@ fn a_policy_changes_mode_and_goes_away_without_a_restart() -> Result<()> {
     assert_refused(&tenant.dry_run(&job)?, "over_workload_gpus");
 
     tenant.api.delete(&tenant.policy(json!({})))?;
-    let stored = xtask::eventually("the policy to go", || tenant.dry_run(&job)?.ok())?;
+    xtask::eventually("the policy to go", || tenant.dry_run(&job)?.ok())?;
+    // The first request that passes may have been mutated just before the policy went.
+    let stored = tenant.dry_run(&job)?.ok()?;
     assert_eq!(stored.annotation("gpugate.dev/submitter"), "");
     Ok(())
 }
