@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::format1::{Body, Entry, Evidence, Inputs, StoredAs, Tip};
 use super::signing::Signer;
+use super::stored::{Body, Entry, Evidence, Inputs, StoredAs, Tip};
 use super::{digest, envelope};
 use crate::model::time::Time;
 use crate::reconcile::plan::JournalRecord;

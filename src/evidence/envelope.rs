@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::digest;
-use super::format1::{self, StoredAs};
+use super::stored::{self, StoredAs};
 use crate::policy::compile::Policy;
 use crate::reconcile::decision::Outcome;
 use crate::reconcile::plan::DecisionRecord;
@@ -14,7 +14,7 @@ const OWN_DIGEST: &str = "envelope_sha256";
 
 pub fn of(record: &DecisionRecord, inputs_digest: &str) -> Value {
     let DecisionRecord { key, annotation, inputs, demand, exceptions_used, .. } = record;
-    let (decision, workload): (format1::Decision, _) =
+    let (decision, workload): (stored::Decision, _) =
         (annotation.decision.to_stored(), &inputs.workload);
     let mut policies: Vec<&Arc<Policy>> = record.policies.iter().collect();
     policies.sort_by_key(|policy| &policy.name);

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::chain::GENESIS;
 use super::digest;
-use super::format1::{Head, PublicKey, Signature, Tip};
 use super::signing::Signer;
+use super::stored::{Head, PublicKey, Signature, Tip};
 
 /// The newest format that this build reads, and the one that it writes.
 const FORMAT: u32 = 1;

@@ -1,13 +1,13 @@
 //! What the journal says, and the proof that nobody has changed it.
 //!
-//! [`format1`] has every stored type. The other files sign, verify and replay them. Nothing here does
+//! [`stored`] has every stored type. The other files sign, verify and replay them. Nothing here does
 //! I/O, and `docs/journal.md` describes the format.
 
 pub mod chain;
 pub mod digest;
 pub mod envelope;
-pub mod format1;
 mod head;
 pub mod replay;
 pub mod signing;
+pub mod stored;
 pub mod verify;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::format1::{CapLoad, Inputs};
+use super::stored::{CapLoad, Inputs};
 use crate::limits::caps::CapFit;
 use crate::model::gpus::Gpus;
 use crate::policy::assess::assess;

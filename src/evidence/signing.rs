@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{PrivatePkcs8KeyDer, SubjectPublicKeyInfoDer};
 
 use super::digest;
-use super::format1::{PublicKey, Signature};
+use super::stored::{PublicKey, Signature};
 
 /// The DER that comes before the 32 bytes of a private and of a public key (RFC 8410).
 const PRIVATE_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";

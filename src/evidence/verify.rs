@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chain::{GENESIS, UNHASHED_KEYS};
-use super::format1::{Head, PublicKey, Signature, Tip};
+use super::stored::{Head, PublicKey, Signature, Tip};
 use super::{digest, envelope};
 
 #[derive(Debug, PartialEq, Serialize, thiserror::Error)]

@@ -6,7 +6,7 @@ use super::error::JournalError;
 use super::store::BlobStore;
 use crate::cluster::client::ApiError;
 use crate::evidence::digest;
-use crate::evidence::format1::Blob;
+use crate::evidence::stored::Blob;
 
 /// A ConfigMap holds 1 MiB. Readers work out a blob's parts from this size, so it is part of format 1.
 const PART_BYTES: usize = 1_000_000;

@@ -3,7 +3,7 @@
 use super::error::JournalError;
 use super::store::BlobStore;
 use super::{blobs, codec};
-use crate::evidence::format1::{Blob, BlobRef, Checkpoint, Head, UsageBlock};
+use crate::evidence::stored::{Blob, BlobRef, Checkpoint, Head, UsageBlock};
 use crate::ledger::run::UsageRecord;
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;

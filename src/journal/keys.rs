@@ -10,8 +10,8 @@ use ring::rand::{SystemRandom, generate};
 use super::error::JournalError;
 use super::store::{HeadStore, KeyFiles};
 use crate::cluster::client::NamespacedClient;
-use crate::evidence::format1::PublicKey;
 use crate::evidence::signing::Signer;
+use crate::evidence::stored::PublicKey;
 
 const SECRET: &str = "gpugate-signing-key";
 const FILE: &str = "key.pem";

@@ -6,7 +6,7 @@ use super::config_maps::{HEAD, PUBLIC_KEYS};
 use super::error::JournalError;
 use super::store::{BlobStore, HeadStore, Store};
 use super::{blobs, codec, keys};
-use crate::evidence::format1::{
+use crate::evidence::stored::{
     Blob, Body, Checkpoint, Entry, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;

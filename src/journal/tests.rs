@@ -11,9 +11,9 @@ use super::reader::Journal;
 use super::store::BlobStore;
 use super::writer::Writer;
 
-use crate::evidence::format1::{Body, Entry, StoredAs};
 use crate::evidence::replay::Replayer;
 use crate::evidence::signing::Signer;
+use crate::evidence::stored::{Body, Entry, StoredAs};
 use crate::evidence::verify::{Summary, Verifier};
 use crate::ledger::report::{GroupBy, Totals, UsageReport};
 use crate::limits::budget::all::Refresh;

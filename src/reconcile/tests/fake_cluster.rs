@@ -8,7 +8,7 @@ use xtask::{merged, samples};
 
 use crate::api::kueue;
 use crate::api::meta::decode;
-use crate::evidence::format1::StoredAs;
+use crate::evidence::stored::StoredAs;
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
 use crate::limits::budget::all::Refresh;

@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cluster::client::NamespacedClient;
-use crate::evidence::format1::Entry;
-use crate::evidence::format1::PublicKey;
+use crate::evidence::stored::Entry;
+use crate::evidence::stored::PublicKey;
 use crate::evidence::verify::Breach;
 use crate::manifest;
 use crate::views::installation;

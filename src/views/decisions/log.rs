@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::export::JournalExport;
 use super::summary::DecisionSummary;
-use crate::evidence::format1::{Body, Entry};
+use crate::evidence::stored::{Body, Entry};
 use crate::evidence::verify::{Summary, Verifier};
 use crate::model::time::Time;
 use crate::views::filter::{Suggestions, ViewFilter};

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::export::JournalExport;
 use super::summary::DecisionSummary;
-use crate::evidence::format1::{Body, StoredAs};
 use crate::evidence::replay::{MissingPolicy, Replayer};
+use crate::evidence::stored::{Body, StoredAs};
 use crate::policy::compile::Policy;
 use crate::reconcile::decision::Decision;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::export::JournalExport;
-use crate::evidence::format1::{Body, Entry, Evidence, StoredAs};
+use crate::evidence::stored::{Body, Entry, Evidence, StoredAs};
 use crate::model::prose::quoted;
 use crate::model::time::Time;
 use crate::model::workload::Workload;

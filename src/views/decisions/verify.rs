@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::export::JournalExport;
 use crate::cluster::client::NamespacedClient;
-use crate::evidence::format1::PublicKey;
+use crate::evidence::stored::PublicKey;
 use crate::evidence::verify::{Breach, Summary, Verifier};
 use crate::journal::{JournalError, keys};
 use crate::manifest;
