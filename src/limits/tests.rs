@@ -52,6 +52,7 @@ fn demand(gpus: u32, hours: u64) -> Demand {
         account: run("any", 0, now()).account,
         estimate: Estimate { allocations: vec![a100s(gpus)], ..Estimate::default() },
         run_time: Some(Seconds(hours * 3600)),
+        shutdown_time: Seconds(0),
         is_run_time_enforced: true,
     }
 }

@@ -15,7 +15,7 @@ impl Seconds {
     pub const PATTERN: &str = r"^([0-9]+(\.[0-9]+)?[dhms])+$";
 
     /// The longest duration, a billion hours. A longer one could be printed but not parsed again.
-    const MAX: u64 = 3600 * 1_000_000_000;
+    pub(super) const MAX: u64 = 3600 * 1_000_000_000;
 
     /// Parses `24h`, `1h30m`, `1.5h` or `7d`. Returns None for zero, as for invalid text.
     pub fn parse(text: &str) -> Option<Self> {
@@ -27,6 +27,10 @@ impl Seconds {
             total = total.checked_add(scaled(number, unit)?)?;
         }
         (1..=Self::MAX).contains(&total).then_some(Self(total))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0 == 0
     }
 
     /// Formats the duration in a single large unit, as kubectl shows an age.

@@ -178,6 +178,12 @@ impl KueueWorkload {
         workload.namespace = self.namespace.clone();
         workload.metadata = FieldPath::of("metadata");
         workload.pod_sets = self.live_pod_sets(assignments);
+        // Kueue does not update a Workload when only its job's grace period is raised.
+        for set in &mut workload.pod_sets {
+            if let Some(written) = owner.and_then(|owner| owner.pod_set(&set.name)) {
+                set.long_grace_period = set.long_grace_period.max(written.long_grace_period);
+            }
+        }
         workload.groups = 1;
         workload.shared_gpus = Gpus::ZERO;
         workload.uncountable = Vec::new();

@@ -27,5 +27,6 @@ pub mod placement;
 pub mod pod;
 pub mod prose;
 pub mod quantity;
+pub mod shutdown;
 pub mod time;
 pub mod workload;

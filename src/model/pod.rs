@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::catalogue::Catalogue;
+use super::duration::Seconds;
 use super::field::{Field, Malformed, Read};
 use super::gpus::Gpus;
 use super::labels::Labels;
 use super::path::FieldPath;
 use super::placement::Placement;
 use super::prose::quoted;
-use super::quantity;
+use super::{quantity, shutdown};
 
 const TOO_MANY: &str = "asks for more GPUs than can be counted";
 
@@ -28,6 +29,8 @@ pub struct PodSet {
     pub claims: Vec<Claim>,
     pub images: Vec<ImageUse>,
     pub placement: Placement,
+    /// The pods' `terminationGracePeriodSeconds` if that is more than a minute, and otherwise zero.
+    pub long_grace_period: Seconds,
     /// The total GPUs of all the pods in the set.
     pub gpus: Gpus,
 }
@@ -113,6 +116,7 @@ impl PodSet {
             claims: spec.list("resourceClaims", Claim::read)?,
             images: images(spec, containers)?,
             placement: Placement::read(spec)?,
+            long_grace_period: shutdown::long_grace_period(spec)?,
             gpus: Gpus::ZERO,
         })
     }

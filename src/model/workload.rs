@@ -32,6 +32,8 @@ pub struct Workload {
     /// Whether the object is a service, which runs until it is stopped and so has no run time.
     pub is_service: bool,
     pub deadline: Option<(FieldPath, Seconds)>,
+    /// How long the job's operator keeps its pods running after the job has finished.
+    pub cluster_ttl: Option<(FieldPath, Seconds)>,
     pub controller: Option<Owner>,
     pub is_deleting: bool,
     /// The object's UID, which is empty until the API server has assigned one.
@@ -223,5 +225,6 @@ impl Workload {
             || !self.pod_sets.iter().zip(&old.pod_sets).all(|(new, old)| same_or_less(new, old))
             || (&self.labels, &self.other_images) != (&old.labels, &old.other_images)
             || (&self.deadline, estimates(self)) != (&old.deadline, estimates(old))
+            || self.shutdown_time() > old.shutdown_time()
     }
 }

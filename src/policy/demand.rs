@@ -21,6 +21,9 @@ pub struct Demand {
     pub estimate: Estimate,
     /// The job's run time. None for a service, and for a job with no stated or default run time.
     pub run_time: Option<Seconds>,
+    /// How long the pods may keep their GPUs after the Workload has ended. It is reserved, but is
+    /// no part of the run time.
+    pub shutdown_time: Seconds,
     /// Whether an enforcing policy says that the job is stopped at its run time.
     pub is_run_time_enforced: bool,
 }
@@ -35,6 +38,7 @@ impl Demand {
             account: context.account(),
             estimate: pricing::estimate(&context, None),
             run_time: context.run_time().ok().flatten().map(|run_time| run_time.seconds),
+            shutdown_time: workload.shutdown_time(),
             is_run_time_enforced: enforcing.any(|policy| policy.enforces_run_time()),
         }
     }
@@ -49,7 +53,7 @@ impl Demand {
 
     /// Returns how much time a budget reserves for the workload.
     pub fn reserved_time(&self) -> Seconds {
-        self.run_time.unwrap_or(ROLLING_RESERVATION)
+        Seconds(self.run_time.unwrap_or(ROLLING_RESERVATION).0.saturating_add(self.shutdown_time.0))
     }
 }
 

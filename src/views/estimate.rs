@@ -7,11 +7,17 @@ use crate::model::duration::Seconds;
 use crate::model::workload::Workload;
 use crate::policy::demand::Demand;
 
-/// What a whole object would use over its run time or, if it has none, in each hour.
+const HOUR: Seconds = Seconds(3600);
+
+/// What a whole object would use over its run time and its shutdown or, if it has no run time, in
+/// each hour.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CostEstimate {
     pub run_time_seconds: Option<Seconds>,
+    /// How long its pods may keep their GPUs after it has ended.
+    #[serde(skip_serializing_if = "Seconds::is_zero")]
+    pub shutdown_seconds: Seconds,
     pub gpu_hours: String,
     /// The cost on the cheapest flavors that it could get. Both costs are None without a price.
     pub min_cost: Option<String>,
@@ -23,12 +29,14 @@ pub struct CostEstimate {
 impl CostEstimate {
     /// Returns None for a workload without GPUs.
     pub fn of(demand: &Demand, workload: &Workload, currency: &str) -> Option<Self> {
-        let total = |rate: Amount| rate.times(demand.reserved_time().0).times(workload.groups);
+        let time = if demand.run_time.is_some() { demand.reserved_time() } else { HOUR };
+        let total = |rate: Amount| rate.times(time.0).times(workload.groups);
         let (lowest, highest) =
             (total(demand.estimate.lowest_rate()), total(demand.estimate.highest_rate));
         let is_priced = demand.allocations().iter().all(|allocation| allocation.price.is_some());
         (lowest != Amount::ZERO).then(|| Self {
             run_time_seconds: demand.run_time,
+            shutdown_seconds: demand.shutdown_time,
             gpu_hours: Measure::Hours.show(lowest),
             min_cost: is_priced.then(|| Measure::Cost.show(lowest)),
             max_cost: is_priced.then(|| Measure::Cost.show(highest)),

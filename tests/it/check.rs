@@ -274,3 +274,20 @@ fn the_output_of_helm_template_can_be_checked() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn the_estimate_includes_a_ray_clusters_ttl() {
+    let template = samples::template("ghcr.io/acme/x", 8);
+    let job = samples::workload("RayJob", &json!({"name": "tune"}), &template);
+    let job = [merged(job, &json!({"spec": {"ttlSecondsAfterFinished": 259_200}}))];
+    let policy = samples::policy("default", &json!({"runTime": {"default": "30m"}}));
+    let files = Files::new(&json!({}), &[policy]);
+    let report = files.check(&["-o", "json"], &job).json();
+    let estimate = report.at("/results/0/estimate");
+    assert_eq!(
+        json!([estimate["runTimeSeconds"], estimate["shutdownSeconds"], estimate["gpuHours"]]),
+        json!([1800, 259_200, "580"])
+    );
+    let text = files.check(&[], &job).stdout;
+    assert_contains(&text, "580 GPU-hours over 30m, with up to 72h to shut down");
+}

@@ -86,7 +86,14 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
 }
 
 fn describe(estimate: &CostEstimate) -> String {
-    let CostEstimate { run_time_seconds, gpu_hours, min_cost, max_cost, currency } = estimate;
+    let CostEstimate {
+        run_time_seconds,
+        shutdown_seconds,
+        gpu_hours,
+        min_cost,
+        max_cost,
+        currency,
+    } = estimate;
     let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
         Some((least, most)) if least == most => format!(", {least} {currency}"),
         Some((least, most)) => format!(", {least} to {most} {currency}"),
@@ -94,7 +101,12 @@ fn describe(estimate: &CostEstimate) -> String {
     };
     let over = run_time_seconds
         .map_or("for each hour that it runs".to_owned(), |time| format!("over {time}"));
-    printable(&format!("{gpu_hours} GPU-hours{cost} {over}"))
+    let shutdown = if shutdown_seconds.is_zero() {
+        String::new()
+    } else {
+        format!(", with up to {shutdown_seconds} to shut down")
+    };
+    printable(&format!("{gpu_hours} GPU-hours{cost} {over}{shutdown}"))
 }
 
 fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {

@@ -31,6 +31,8 @@ pub struct Workload {
     is_service: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     deadline: Option<(FieldPath, Seconds)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster_ttl: Option<(FieldPath, Seconds)>,
     shared: Gpus,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unknowns: Vec<Unknown>,
@@ -48,6 +50,7 @@ map_struct!(Workload, workload::Workload {
     other_images: other_images,
     is_service: is_service,
     deadline: deadline,
+    cluster_ttl: cluster_ttl,
     shared: shared_gpus,
     unknowns: uncountable,
 } not_stored { controller, is_deleting, uid, created, queueing });
@@ -76,6 +79,8 @@ struct PodSet {
     claims: Vec<Claim>,
     images: Vec<ImageUse>,
     placement: Placement,
+    #[serde(default, rename = "gracePeriod", skip_serializing_if = "Seconds::is_zero")]
+    grace_period: Seconds,
     gpus: Gpus,
 }
 
@@ -88,6 +93,7 @@ map_struct!(PodSet, pod::PodSet {
     claims: claims,
     images: images,
     placement: placement,
+    grace_period: long_grace_period,
     gpus: gpus,
 } not_stored { layout });
 
@@ -173,3 +179,32 @@ pub struct Namespace {
 }
 
 map_struct!(Namespace, facts::Namespace { labels: labels });
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use xtask::{merged, samples};
+
+    use super::*;
+    use crate::model::json::Json;
+    use crate::policy::tests::snapshot;
+
+    #[test]
+    fn the_shutdown_time_is_stored_only_if_there_is_one() {
+        let snapshot = snapshot(&Value::Null, &[]);
+        let kind = snapshot.settings.catalogue.kind("ray.io", "RayJob").unwrap();
+        let stored = |ttl: u64, grace_period: u64| {
+            let slow = json!({"spec": {"terminationGracePeriodSeconds": grace_period}});
+            let job =
+                samples::workload("RayJob", &json!({}), &merged(samples::template("x", 1), &slow));
+            let job = merged(job, &json!({"spec": {"ttlSecondsAfterFinished": ttl}}));
+            let job = kind.read(&Json::of(&job), snapshot.context("ml")).unwrap();
+            serde_json::to_string(&StoredAs::<Workload>::to_stored(&job)).unwrap()
+        };
+        for key in ["clusterTtl", "gracePeriod"] {
+            assert!(stored(600, 90).contains(key) && !stored(0, 30).contains(key), "{key}");
+        }
+        let read_back: Workload = serde_json::from_str(&stored(600, 90)).unwrap();
+        assert_eq!(workload::Workload::from_stored(read_back).shutdown_time(), Seconds(690));
+    }
+}

@@ -1,8 +1,9 @@
 //! AppWrapper, which queues other objects as one.
 
-use super::{WorkloadBuilder, declared, group_of};
+use super::{WorkloadBuilder, declared, group_of, ray};
 use crate::model::field::{Field, Read};
 use crate::model::pod::{self, Layout, PodSet};
+use crate::model::workload::Obstacle;
 
 pub fn app_wrapper(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     builder.read_suspend(spec)?;
@@ -37,7 +38,12 @@ pub fn app_wrapper(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<
             set.update_gpus().map_err(|_| pod::too_many(&object))?;
             builder.push_pod_set(set)?;
         }
+        if let Some((field, ttl)) = inner.cluster_ttl {
+            builder.raise_cluster_ttl(field, ttl);
+        }
         let workload = &mut builder.workload;
+        let keeps_gpus = |obstacle: &Obstacle| obstacle.problem == ray::KEEPS_GPUS;
+        workload.queueing.obstacles.extend(inner.queueing.obstacles.into_iter().filter(keeps_gpus));
         workload.other_images.extend(inner.other_images);
         workload.uncountable.extend(inner.uncountable);
         workload.is_service |= inner.is_service;

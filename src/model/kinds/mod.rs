@@ -15,9 +15,11 @@ mod trainer;
 
 use self::declared::Declaration;
 use super::catalogue::Catalogue;
+use super::duration::Seconds;
 use super::facts::Facts;
 use super::field::{Field, Read};
 use super::json::Json;
+use super::path::FieldPath;
 use super::pod::{self, PodSet};
 use super::time::Time;
 use super::workload::{Obstacle, Owner, Workload};
@@ -275,6 +277,13 @@ impl WorkloadBuilder<'_> {
         self.workload.queueing.has_unblocked_pods =
             !template.at("metadata.annotations")?.key(keys::SUSPENDING_PARENT).is_present();
         Ok(())
+    }
+
+    /// Keeps the longest time for which any part of the object outlives the job.
+    fn raise_cluster_ttl(&mut self, field: FieldPath, ttl: Seconds) {
+        if ttl > self.workload.cluster_ttl.as_ref().map_or(Seconds(0), |(_, longest)| *longest) {
+            self.workload.cluster_ttl = Some((field, ttl));
+        }
     }
 
     fn add_obstacle(

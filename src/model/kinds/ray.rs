@@ -2,8 +2,12 @@
 
 use super::{WorkloadBuilder, batch, required};
 use crate::model::field::{Field, Read};
-use crate::model::keys;
-use crate::model::pod::ImageUse;
+use crate::model::pod::{ImageUse, PodSet};
+use crate::model::{keys, shutdown};
+
+/// The problem with a deletion policy under which GPU pods run on for ever.
+pub(super) const KEEPS_GPUS: &str =
+    "keeps GPU pods running after the job has ended, when Kueue no longer counts them.";
 
 pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     builder.read_suspend(spec)?;
@@ -12,6 +16,7 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let selector = spec.at("clusterSelector")?;
     if cluster_spec.is_present() {
         read_groups(&cluster_spec, builder)?;
+        read_cleanup(spec, builder)?;
     }
     let submits_by_job = matches!(spec.at("submissionMode")?.text()?, None | Some("K8sJobMode"));
     builder.add_pod_set("submitter", submits_by_job.into(), &spec.at("submitterPodTemplate")?)?;
@@ -29,6 +34,33 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
             "is not true, and Kueue takes no RayJob whose cluster would outlive it.",
             "Set it to true.",
         );
+    }
+    Ok(())
+}
+
+/// Reads how long KubeRay keeps the job's cluster once the job has finished. A `deletionStrategy`
+/// takes precedence over `shutdownAfterJobFinishes`, which is all that Kueue looks at.
+fn read_cleanup(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
+    let rule_ttls = ["deletionStrategy", "deletionRules", "*", "condition", "ttlSeconds"];
+    for steps in [&["ttlSecondsAfterFinished"][..], &rule_ttls] {
+        spec.each(steps, &mut |ttl| {
+            builder.raise_cluster_ttl(ttl.path(), shutdown::read_seconds(ttl)?);
+            Ok(())
+        })?;
+    }
+    for outcome in ["deletionStrategy.onSuccess.policy", "deletionStrategy.onFailure.policy"] {
+        let policy = spec.at(outcome)?;
+        let keeps_gpus = match policy.text()? {
+            Some("DeleteNone") => builder.workload.is_accelerated(),
+            Some("DeleteWorkers") => {
+                builder.workload.pod_set("head").is_some_and(PodSet::is_accelerated)
+            }
+            _ => false,
+        };
+        if keeps_gpus {
+            let fix = "Use DeleteCluster, with ttlSecondsAfterFinished to keep it for a while.";
+            builder.add_obstacle(&policy, KEEPS_GPUS, fix);
+        }
     }
     Ok(())
 }

@@ -157,6 +157,8 @@ fn check_run_time(
             .add(Code::OverRunTime, field.clone(), problem, format!("{shorten}."))
             .with_amount(seconds.0);
     }
+    let (statement, shorten) = with_shutdown_delays(workload, statement, shorten);
+    let seconds = Seconds(seconds.0.saturating_add(workload.shutdown_time().0));
     let (gpus, fix) = (workload.gpus_per_group(), format!("{shorten}, or use fewer GPUs."));
     let time = gpus.over(seconds);
     if let Some(limit) = policy.max_gpu_time
@@ -179,6 +181,19 @@ fn check_run_time(
         );
         results.add(Code::OverBudget, field, problem, fix).with_amount(cost.0);
     }
+}
+
+/// Extends the statement of a run time, and the fix, with what keeps the GPUs after the job ends.
+fn with_shutdown_delays(
+    workload: &Workload,
+    mut statement: String,
+    mut shorten: String,
+) -> (String, String) {
+    for (field, delay) in workload.shutdown_delays() {
+        statement = format!("{statement}, to which {field} adds {delay}");
+        shorten = format!("{shorten}, lower {}", field.segments().next_back().unwrap_or_default());
+    }
+    (statement, shorten)
 }
 
 /// Returns the cost on the cheapest flavors that the workload may get, so that only what can never

@@ -189,3 +189,14 @@ fn the_projection_follows_the_periods_pace() {
     assert_eq!(balance.projected_exhaustion, Time::parse("2027-03-10T05:00:00Z"));
     assert_eq!(balance.threshold_reached, Some(80));
 }
+
+#[test]
+fn a_long_grace_period_is_asked_for_with_the_run_time() {
+    let mut cluster = under(json!({}));
+    run(&mut cluster, "earlier", 1, 7);
+    cluster.submit(&job("slow", 2, 1));
+    cluster.change("slow", |workload| workload.pod_sets[0].long_grace_period.0 = HOUR);
+    assert_eq!(cluster.state("slow"), HELD);
+    let message = DecisionAnnotation::on(&cluster.workloads["slow"]).unwrap().message();
+    assert!(message.contains("used 7, asked 4, limit 10 GPU-hours"), "{message}");
+}
