@@ -5,7 +5,7 @@ use crate::cluster::owners;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Facts;
 use crate::model::kinds::ReadContext;
-use crate::model::workload::{Owner, Workload};
+use crate::model::workload::Owner;
 use crate::policy::pod_group;
 use crate::reconcile::plan::OwnerRead;
 
@@ -31,7 +31,12 @@ pub async fn read_owner(
         Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
     };
     match read.await {
-        Ok(Some(job)) => OwnerRead::Found(Workload { pod_sets: Vec::new(), ..job }.into()),
+        Ok(Some(mut job)) => {
+            // The Workload has the same pods, except that its grace periods can be out of date.
+            job.pod_sets.retain(|set| !set.long_grace_period.is_zero());
+            job.pod_sets.shrink_to_fit();
+            OwnerRead::Found(job.into())
+        }
         Ok(None) => OwnerRead::Gone,
         Err(error) => {
             tracing::warn!(workload = key, %error, "cannot read this Workload's job; trying again");
