@@ -125,8 +125,9 @@ fn the_workflows_pass_actionlint() -> Result<()> {
 }
 
 #[test]
-fn the_shell_script_and_the_style_sheet_pass_their_linters() -> Result<()> {
-    tools::run(Command::new(LINTERS.program("shellcheck")?).arg(repo(".ci/run")))?;
+fn the_shell_scripts_and_the_style_sheet_pass_their_linters() -> Result<()> {
+    let scripts = [".ci/run", "xtask/src/node/init.sh"].map(repo);
+    tools::run(Command::new(LINTERS.program("shellcheck")?).args(scripts))?;
     let lint = [
         "lint",
         "--error-on-warnings",

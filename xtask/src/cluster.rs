@@ -71,9 +71,14 @@ impl Cluster {
 
     /// Starts Kubernetes' own workload controllers, each under its usual service account.
     pub fn start_controllers(&self) -> Result<Process> {
+        self.start_controller_manager("deployment,replicaset,statefulset,job,cronjob")
+    }
+
+    /// Starts kube-controller-manager with this value of `--controllers`.
+    pub fn start_controller_manager(&self, controllers: &str) -> Result<Process> {
         let mut manager = Command::new(KUBERNETES.program("kube-controller-manager")?);
         manager.arg("--kubeconfig").arg(self.kubeconfig()).args([
-            "--controllers=deployment,replicaset,statefulset,job,cronjob",
+            &format!("--controllers={controllers}"),
             "--use-service-account-credentials",
             "--leader-elect=false",
             "--secure-port=0",

@@ -19,6 +19,7 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// `flags` are passed to kube-apiserver, and each replaces the default of the same name.
     pub fn start(scratch: &Scratch, pki: &Pki, flags: &[String]) -> Result<Self> {
         let local_url = || anyhow::Ok(format!("http://127.0.0.1:{}", free_port()?));
         let (clients, peers) = (local_url()?, local_url()?);
@@ -40,18 +41,20 @@ impl ControlPlane {
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
         let audit = scratch.write("audit-policy.json", audit.to_string())?;
         let mut server = Command::new(KUBERNETES.program("kube-apiserver")?);
-        server.args(flags).args([
+        server.args([
             format!("--etcd-servers={clients}"),
             format!("--secure-port={port}"),
             format!("--audit-policy-file={}", audit.display()),
             format!("--audit-log-path={}", scratch.path("audit.log").display()),
             format!("--tls-cert-file={}", pki.file("tls.crt")),
             format!("--tls-private-key-file={}", pki.file("tls.key")),
+            format!("--kubelet-client-certificate={}", pki.file("tls.crt")),
+            format!("--kubelet-client-key={}", pki.file("tls.key")),
             format!("--token-auth-file={}", tokens.display()),
             format!("--service-account-key-file={}", pki.file("tls.pub")),
             format!("--service-account-signing-key-file={}", pki.file("tls.key")),
         ]);
-        server.args([
+        let defaults = [
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -60,7 +63,10 @@ impl ControlPlane {
             "--authorization-mode=RBAC",
             // No controller manager runs to make each namespace's default ServiceAccount.
             "--disable-admission-plugins=ServiceAccount",
-        ]);
+        ];
+        let name = |flag: &str| flag.split('=').next().map(str::to_owned);
+        let is_kept = |default: &&str| flags.iter().all(|flag| name(flag) != name(default));
+        server.args(defaults.into_iter().filter(is_kept)).args(flags);
         let mut server = Process::start(server, &scratch.path("kube-apiserver.log"))?;
 
         let admin = Api::new(format!("https://127.0.0.1:{port}"), &pki.ca, token)?;

@@ -1,7 +1,7 @@
-//! Finds the two programs that conda-forge lacks on PATH, or gets them from Debian's packages.
+//! Finds the programs that conda-forge lacks on PATH, or gets them from Debian's packages.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -14,14 +14,47 @@ pub fn promtool() -> Result<PathBuf> {
     let folder = repo(".tools/promtool");
     let places = [path_folders(), vec![folder.join("usr/bin")]].concat();
     find_or_install("promtool", &places, || {
-        fs::create_dir_all(&folder)?;
-        let download =
-            |package| run(Command::new("apt-get").args(["download", package]).current_dir(&folder));
-        download("promtool").or_else(|_| download("prometheus"))?;
-        run(Command::new("sh")
-            .args(["-c", "dpkg-deb -x ./*.deb . && rm ./*.deb"])
-            .current_dir(&folder))
+        unpack(&["promtool"], &folder).or_else(|_| unpack(&["prometheus"], &folder))
     })
+}
+
+/// The folder that holds containerd, runc, the CNI plugins and a static busybox, at Debian's paths.
+/// The packages are only unpacked, because installing them would start or replace the machine's
+/// own containerd.
+pub fn container_runtime() -> Result<PathBuf> {
+    let folder = repo(".tools/containerd");
+    find_or_install("containerd", &[folder.join("usr/bin")], || {
+        unpack(&["containerd", "runc", "containernetworking-plugins", "busybox-static"], &folder)
+    })?;
+    Ok(folder)
+}
+
+/// Installs the programs that set up a node's network, if they are missing.
+pub fn ensure_network_tools() -> Result<()> {
+    for (program, package) in [("ip", "iproute2"), ("iptables", "iptables")] {
+        find_or_install(program, &system_folders(), || {
+            apt(&["install", "--yes", "--no-install-recommends", package])
+        })?;
+    }
+    Ok(())
+}
+
+/// The folders on PATH, and those of the administrator's programs.
+pub fn system_folders() -> Vec<PathBuf> {
+    [path_folders(), vec!["/usr/sbin".into(), "/sbin".into()]].concat()
+}
+
+/// Downloads packages and unpacks them into a folder, which appears only once it is complete.
+fn unpack(packages: &[&str], folder: &Path) -> Result<String> {
+    let staging = tempfile::tempdir_in(repo(".tools"))?;
+    run(Command::new("apt-get").arg("download").args(packages).current_dir(&staging))?;
+    let script = r#"for package in ./*.deb; do dpkg-deb -x "$package" root; done"#;
+    let output = run(Command::new("sh").args(["-ec", script]).current_dir(&staging))?;
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    fs::rename(staging.path().join("root"), folder)?;
+    Ok(output)
 }
 
 /// Finds chromedriver, which locates the matching Chromium by itself.

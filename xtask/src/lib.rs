@@ -14,6 +14,7 @@ pub mod https;
 pub mod kubelet;
 pub mod kueue;
 pub mod needs;
+pub mod node;
 pub mod pki;
 pub mod process;
 pub mod proxy;

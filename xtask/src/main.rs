@@ -2,7 +2,7 @@
 
 mod demo;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -44,6 +44,8 @@ enum Task {
         #[arg(long, default_value_t = 1)]
         rounds: u32,
     },
+    /// Start a real node with the chart installed, and stay up. It needs root
+    Node,
     /// Upgrade from the last release to this tree and roll back, with work running and held
     Upgrade {
         /// Only run the release, and save what it leaves as the quick test's fixtures
@@ -76,6 +78,7 @@ fn main() -> Result<()> {
             println!("Every invariant held.");
             Ok(())
         }
+        Task::Node => node(&build()?),
         Task::Upgrade { record: true } => xtask::upgrade::record(),
         Task::Upgrade { record: false } => xtask::upgrade::run(&build()?),
         Task::Generate => {
@@ -87,6 +90,23 @@ fn main() -> Result<()> {
             Ok(std::fs::write(repo("manifests/gpugate.yaml"), xtask::chart::plain()?)?)
         }
     }
+}
+
+/// Starts a node with gpugate and the examples' queues, and stays up until Ctrl-C.
+fn node(binary: &Path) -> Result<()> {
+    xtask::node::run(binary, |node| {
+        node.install(&serde_json::json!({}))?;
+        node.cluster.apply_file(&repo("examples/cluster.yaml"))?;
+        let (sender, interrupted) = std::sync::mpsc::channel();
+        ctrlc::set_handler(move || {
+            let _ = sender.send(());
+        })?;
+        println!("The node is up, with {}.", node.kueue.describe());
+        println!("Its pods can run the image {}.", xtask::samples::IMAGE);
+        println!("For a shell with kubectl and gpugate, run:\n\n  {} bash\n", node.entry_command()?);
+        println!("Press Ctrl-C to stop it.");
+        Ok(interrupted.recv()?)
+    })
 }
 
 fn test(arguments: &[String]) -> Result<()> {

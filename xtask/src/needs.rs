@@ -4,7 +4,7 @@
 //! `cargo test` shows it as ignored. `cargo xtask test` runs it wherever its need is met. Nothing is
 //! compiled differently in the two cases.
 
-use crate::{kueue, upstream};
+use crate::{kueue, node, upstream};
 
 struct Need {
     /// A part of the full name of every test that has this need, and of no other test.
@@ -12,9 +12,10 @@ struct Need {
     is_met: fn() -> bool,
 }
 
-const NEEDS: [Need; 3] = [
+const NEEDS: [Need; 4] = [
     Need { name_filter: "needs_upstream::", is_met: || upstream().is_some() },
     Need { name_filter: "needs_real_kueue::", is_met: || kueue::real_binary().is_some() },
+    Need { name_filter: "needs_node::", is_met: || node::check_machine().is_ok() },
     // This one only generates a benchmark's input, so `cargo xtask test` never runs it.
     Need { name_filter: "::write_a_year", is_met: || false },
 ];

@@ -23,7 +23,9 @@ impl Pki {
         authority.distinguished_name.push(DnType::CommonName, "test CA");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let leaf = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+        // The second address is that of the Service through which pods reach the API server.
+        let addresses = ["127.0.0.1", "10.0.0.1"].map(str::to_owned);
+        let leaf = CertificateParams::new(addresses)?.signed_by(&key, &authority)?;
         scratch.write("pki/ca.crt", authority.pem())?;
         scratch.write("pki/tls.crt", leaf.pem())?;
         scratch.write("pki/tls.key", key.serialize_pem())?;

@@ -35,6 +35,23 @@ impl Drop for Watchdog {
     }
 }
 
+/// A shell command that runs when this is dropped, or when this process dies.
+pub struct Cleanup(Watchdog);
+
+impl Cleanup {
+    /// The command gets `argument` as `$0`.
+    pub fn new(command: &str, argument: impl AsRef<OsStr>) -> Result<Self> {
+        Watchdog::start(command, argument).map(Self)
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        // The watchdog runs its command when its pipe closes with nothing written.
+        self.0.0.stdin = None;
+    }
+}
+
 /// A temporary folder.
 pub struct Scratch {
     folder: tempfile::TempDir,

@@ -1,10 +1,12 @@
 //! Small objects to test with.
 
 mod kinds;
+mod program;
 
 use serde_json::{Value, json};
 
 pub use self::kinds::{pods_of, runtime, workload};
+pub use self::program::Program;
 use crate::merged;
 
 /// The kinds that a test covers unless it names others.
@@ -35,6 +37,8 @@ pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 pub const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
+/// The image that the tests' policies allow. On a node it runs a [`Program`].
+pub const IMAGE: &str = "ghcr.io/acme/train:1";
 pub const GPU: &str = "nvidia.com/gpu";
 pub const MODEL: &str = "nvidia.com/gpu.product";
 
