@@ -191,10 +191,15 @@ impl Api {
         self.send("PATCH", &format!("{}/status", path_of(object)), &json!({"status": status}))?.ok()
     }
 
-    /// Deletes with background propagation, since no garbage collector runs to remove an `orphan`
-    /// finalizer.
+    /// Deletes with background propagation, since most test clusters have no garbage collector to
+    /// remove an `orphan` finalizer.
     pub fn delete(&self, object: &Value) -> Result<Value> {
         self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Background"}))?.ok()
+    }
+
+    /// Deletes as `kubectl delete --cascade=orphan` does, which needs a garbage collector.
+    pub fn delete_orphaning(&self, object: &Value) -> Result<Value> {
+        self.send("DELETE", &path_of(object), &json!({"propagationPolicy": "Orphan"}))?.ok()
     }
 
     /// An `ADDED` event for each object in a collection, and then an event for each change.

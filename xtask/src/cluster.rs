@@ -80,6 +80,8 @@ impl Cluster {
         manager.arg("--kubeconfig").arg(self.kubeconfig()).args([
             &format!("--controllers={controllers}"),
             "--use-service-account-credentials",
+            "--kube-api-qps=100",
+            "--kube-api-burst=200",
             "--leader-elect=false",
             "--secure-port=0",
         ]);

@@ -1,5 +1,5 @@
 //! Writes the Nodes, pods and statuses that kubelets, controllers and the scheduler would write.
-//! The local cluster runs none of those.
+//! It serves tests that set each state themselves. [`crate::simulator`] makes pods run on their own.
 
 use anyhow::Result;
 use serde_json::{Value, json};

@@ -1,7 +1,9 @@
 //! A real Kubernetes control plane on loopback with gpugate in it, for the tests and the demo.
 
 pub mod api;
+mod background;
 pub mod browser;
+mod cache;
 pub mod cases;
 pub mod chaos;
 pub mod chart;
@@ -21,6 +23,7 @@ pub mod proxy;
 pub mod relay;
 pub mod release;
 pub mod samples;
+pub mod simulator;
 pub mod tools;
 pub mod upgrade;
 
@@ -93,6 +96,25 @@ pub trait ValueExt {
     /// Whether the status condition of this type is True.
     fn is(&self, kind: &str) -> bool {
         self.condition(kind).text("/status") == "True"
+    }
+
+    /// The time at this pointer, if there is one.
+    fn time(&self, pointer: &str) -> Option<jiff::Timestamp> {
+        self.text(pointer).parse().ok()
+    }
+
+    /// Whether the object has been deleted, and waits for its finalizers or its grace period.
+    fn is_deleted(&self) -> bool {
+        !self.at("/metadata/deletionTimestamp").is_null()
+    }
+
+    /// Whether the pod has succeeded or failed.
+    fn has_ended(&self) -> bool {
+        ["Succeeded", "Failed"].contains(&self.text("/status/phase"))
+    }
+
+    fn uid(&self) -> &str {
+        self.text("/metadata/uid")
     }
 
     fn name(&self) -> &str {

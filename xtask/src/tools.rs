@@ -18,11 +18,17 @@ pub struct Bundle {
 pub const KUBERNETES: Bundle = Bundle {
     name: "kubernetes",
     programs: &["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"],
-    packages: &["etcd", "kubernetes-server>=1.33", "kubernetes-node>=1.33", "kubernetes-client>=1.33"],
+    packages: &[
+        "etcd",
+        "kubernetes-server>=1.33",
+        "kubernetes-node>=1.33",
+        "kubernetes-client>=1.33",
+    ],
 };
 
 /// What a node needs beside [`KUBERNETES`], whose packages hold these programs too.
-pub const NODE: Bundle = Bundle { programs: &["kubelet", "kube-proxy", "kube-scheduler"], ..KUBERNETES };
+pub const NODE: Bundle =
+    Bundle { programs: &["kubelet", "kube-proxy", "kube-scheduler"], ..KUBERNETES };
 
 pub const HELM: Bundle =
     Bundle { name: "helm", programs: &["helm"], packages: &["kubernetes-helm>=3.17"] };

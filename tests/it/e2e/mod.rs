@@ -15,6 +15,8 @@ mod harness;
 mod install;
 mod kinds;
 mod lifecycle;
+mod node;
+mod node_pods;
 mod pod_groups;
 mod policies;
 mod rollout;

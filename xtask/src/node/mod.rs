@@ -97,7 +97,10 @@ impl Node {
             runtime.ensure_running()?;
             let node = api.get(&path)?;
             let has_gpus = node.at("/status/allocatable").get(GPU).is_some();
-            ensure!(node.is("Ready") && node.items("/spec/taints").is_empty() && has_gpus, "{node}");
+            ensure!(
+                node.is("Ready") && node.items("/spec/taints").is_empty() && has_gpus,
+                "{node}"
+            );
             api.get("/api/v1/namespaces/default/serviceaccounts/default")
         })?;
         let binary = binary.to_owned();
@@ -108,7 +111,8 @@ impl Node {
     pub fn install(&self, values: &Value) -> Result<()> {
         let (repository, tag) = image::GPUGATE;
         let image = json!({"image": {"repository": repository, "tag": tag, "pullPolicy": "Never"}});
-        let values = self.cluster.scratch.write("values.json", merged(image, values).to_string())?;
+        let values =
+            self.cluster.scratch.write("values.json", merged(image, values).to_string())?;
         let mut helm = chart::helm(&self.cluster.scratch)?;
         helm.args(["upgrade", "--install", "gpugate", "charts/gpugate", "--create-namespace"]);
         tools::run(helm.args(["--wait", "--values"]).arg(values))?;
@@ -118,8 +122,8 @@ impl Node {
     /// Kills the process of the replica that holds the lease, with SIGKILL.
     pub fn kill_leader(&self) -> Result<()> {
         let api = &self.cluster.admin;
-        let lease =
-            api.get(&format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/gpugate"))?;
+        let lease = api
+            .get(&format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/gpugate"))?;
         let holder = lease.text("/spec/holderIdentity");
         let pods = api.list(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
         let leader = pods.iter().find(|pod| holder.starts_with(pod.name()));

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 pub use self::kinds::{pods_of, runtime, workload};
 pub use self::program::Program;
-use crate::merged;
+use crate::{ValueExt, merged};
 
 /// The kinds that a test covers unless it names others.
 pub const KINDS: [&str; 4] = ["Job", "RayJob", "JobSet", "LeaderWorkerSet"];
@@ -47,6 +47,17 @@ pub fn template(image: &str, gpus: u64) -> Value {
     let resources =
         if gpus == 0 { json!({}) } else { json!({"limits": {"nvidia.com/gpu": gpus.to_string()}}) };
     json!({"spec": {"containers": [{"name": "main", "image": image, "resources": resources}]}})
+}
+
+/// The GPUs that the containers of a pod or a pod template ask for.
+pub fn gpus_of(pod: &Value) -> u64 {
+    let containers = pod.items("/spec/containers").iter();
+    containers.filter_map(|container| container.at("/resources/limits").get(GPU)).map(amount).sum()
+}
+
+/// A quantity that is a whole number. Any other reads as zero.
+pub fn amount(quantity: &Value) -> u64 {
+    quantity.as_u64().or(quantity.text("").parse().ok()).unwrap_or(0)
 }
 
 pub fn policy(name: &str, spec: &Value) -> Value {
@@ -102,7 +113,6 @@ pub fn cluster_queue(name: &str, flavors: &[&str], gpus: u64, checks: &[&str]) -
 
 /// The AdmissionReview that an API server would send.
 pub fn review(user: &str, object: &Value, old: Option<&Value>) -> Value {
-    use crate::ValueExt;
     let (group, version) = object.text("/apiVersion").split_once('/').unwrap_or(("", "v1"));
     json!({
         "apiVersion": "admission.k8s.io/v1",

@@ -46,7 +46,8 @@ sleep "${RUN_SECONDS:-infinity}" & wait; exit "${EXIT_CODE:-0}""#;
         ]);
         let plain = template(IMAGE, gpus);
         let container = merged(plain.at("/spec/containers/0").clone(), &json!({"env": env}));
-        let spec = json!({"containers": [container], "terminationGracePeriodSeconds": self.grace_period});
+        let spec =
+            json!({"containers": [container], "terminationGracePeriodSeconds": self.grace_period});
         merged(plain, &json!({"spec": spec}))
     }
 

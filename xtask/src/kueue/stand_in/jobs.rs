@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cache::Cache;
 use super::pod_groups::is_group_workload;
-use super::state::{time_used, with_condition, with_status};
-use super::webhook::is_queued;
+use super::pod_templates;
+use super::state::{finished, time_used, with_condition, with_status};
+use super::webhook::is_managed;
+use crate::cache::Cache;
 use crate::kueue::AdmissionGates;
 use crate::samples::{self, GATE, KINDS, POD_GROUP, QUEUE, TIME_LIMIT};
 use crate::{ValueExt, merged};
@@ -27,7 +28,7 @@ pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
         .iter()
         .chain(&["Pod"])
         .flat_map(|kind| cache.all(kind))
-        .filter(|job| is_queued(job) && job.label(POD_GROUP).is_empty())
+        .filter(|job| is_managed(job) && !job.is_deleted() && job.label(POD_GROUP).is_empty())
         .collect::<Vec<_>>()
     {
         let mut workloads = by_owner.remove(job.text("/metadata/uid")).unwrap_or_default();
@@ -50,23 +51,67 @@ pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
         let next_index = workloads.len();
         workloads.retain(|workload| !workload.is("Finished"));
         match workloads.as_slice() {
-            [] if job.is("Complete") => {}
+            [] if outcome(&job).is_some() => {}
+            [] if has_active_pods(&job) && !is_elastic(&job) => {
+                cache.patch(&job, json!({"spec": {"suspend": true}}));
+            }
             [] => cache.create(&workload_for(cache, &job, next_index)),
             [workload] => sync_job(cache, &job, workload, next_index),
             // An elastic job has two Workloads while the larger one waits for quota.
             _ => {}
         }
     }
-    // No garbage collector runs, so delete the Workloads whose owners are gone.
-    for workload in by_owner.values().flatten() {
-        let owner = workload.at("/metadata/ownerReferences/0");
-        if cache
-            .get(owner.text("/kind"), workload.text("/metadata/namespace"), owner.text("/name"))
-            .is_none()
-        {
-            cache.delete(workload);
-        }
+}
+
+/// The reason with which the job's Workload finishes, if the job has ended.
+fn outcome(job: &Value) -> Option<&'static str> {
+    let phase = job.text("/status/phase");
+    if job.is("Complete") || phase == "Succeeded" {
+        Some("Succeeded")
+    } else {
+        (job.is("Failed") || phase == "Failed").then_some("Failed")
     }
+}
+
+/// Whether a Job has pods that are neither terminating nor over. Kueue waits for no others.
+fn has_active_pods(job: &Value) -> bool {
+    job.at("/status/active").as_u64().is_some_and(|active| active > 0)
+}
+
+fn is_elastic(job: &Value) -> bool {
+    job.annotation("kueue.x-k8s.io/elastic-job") == "true"
+}
+
+fn is_suspended(job: &Value) -> bool {
+    job.at("/spec/suspend") == true || pod_templates::is_gated(job)
+}
+
+/// Resumes a job or ungates a pod, with the marks of its admission.
+pub fn start(cache: &mut Cache, job: &Value, workload: &Value) {
+    // The caller's copy may lack an annotation that the stored job has.
+    let Some(job) = cache.current(job) else { return };
+    let started = pod_templates::started(cache, &job, workload);
+    cache.put(&started);
+}
+
+/// Suspends a job and restores its pod templates, or deletes a pod. Returns whether that is done.
+fn stop(cache: &mut Cache, job: &Value, workload: &Value) -> bool {
+    if job.text("/kind") == "Pod" {
+        if !is_suspended(job) {
+            cache.delete(job);
+        }
+        return is_suspended(job);
+    }
+    if !is_suspended(job) && !cache.patch(job, json!({"spec": {"suspend": true}})) {
+        return false;
+    }
+    // A Job's template can change only while it has no start time.
+    if let Some(job) = cache.current(job).filter(|job| job.time("/status/startTime").is_some()) {
+        cache.put_status(&with_status(Value::clone(&job), &json!({"startTime": null})));
+    }
+    let Some(job) = cache.current(job) else { return false };
+    let restored = pod_templates::restored(&job, workload);
+    restored == *job || (job.time("/status/startTime").is_none() && cache.put(&restored))
 }
 
 /// Makes one Workload for each replica. No pods exist here, so an evicted one never loses
@@ -87,25 +132,16 @@ fn sync_job(cache: &mut Cache, job: &Value, workload: &Value, next_index: usize)
         w.items("/spec/podSets").iter().map(|set| count_at(set, "/count")).collect::<Vec<_>>()
     };
     let limit = "/spec/maximumExecutionTimeSeconds";
-    let (is_suspended, has_quota) = (
-        job.at("/spec/suspend") == true || !job.items("/spec/schedulingGates").is_empty(),
-        workload.is("QuotaReserved"),
-    );
-    let is_elastic = job.annotation("kueue.x-k8s.io/elastic-job") == "true";
+    let (is_suspended, is_elastic) = (is_suspended(job), is_elastic(job));
+    let has_quota = workload.is("QuotaReserved");
     let should_run = workload.is("Admitted") && !workload.is("Evicted");
     let is_growing = is_elastic && has_quota && !is_suspended && !workload.is("Evicted");
     let is_partial = !workload.at("/spec/podSets/0/minCount").is_null() && has_quota;
 
     let has_changed = counts(&wanted) != counts(workload) || wanted.at(limit) != workload.at(limit);
 
-    if job.is("Complete") {
-        cache.put_status(&with_condition(
-            workload.clone(),
-            "Finished",
-            true,
-            "Succeeded",
-            "Job finished",
-        ));
+    if let Some(reason) = outcome(job) {
+        cache.put_status(&finished(workload, reason));
         return;
     }
     if has_changed && !is_partial {
@@ -114,7 +150,7 @@ fn sync_job(cache: &mut Cache, job: &Value, workload: &Value, next_index: usize)
         } else if is_elastic {
             let replaces = format!("{}/{}", workload.text("/metadata/namespace"), workload.name());
             cache.create(&merged(wanted, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload-slice-replacement-for": replaces}}})));
-        } else if is_suspended || cache.patch(job, json!({"spec": {"suspend": true}})) {
+        } else if stop(cache, job, workload) {
             cache.delete(workload);
         }
         return;
@@ -122,17 +158,15 @@ fn sync_job(cache: &mut Cache, job: &Value, workload: &Value, next_index: usize)
     if copy_gate(cache, job, workload) || report_reclaimable_pods(cache, job, workload) {
         return;
     }
-    if should_run == is_suspended && !is_growing {
-        if job.text("/kind") != "Pod" {
-            cache.patch(job, json!({"spec": {"suspend": !should_run}}));
-        } else if should_run {
-            cache.patch(job, json!({"spec": {"schedulingGates": null}}));
-        } else {
-            // A pod cannot be suspended.
-            cache.delete(job);
+    if should_run {
+        if is_suspended {
+            start(cache, job, workload);
         }
-    } else if workload.is("Evicted") && has_quota {
-        release_quota(cache, workload);
+    } else if !is_growing {
+        let is_stopped = stop(cache, job, workload) && !has_active_pods(job);
+        if is_stopped && workload.is("Evicted") && has_quota {
+            release_quota(cache, workload);
+        }
     }
 }
 
@@ -233,11 +267,7 @@ pub fn pod_sets(job: &Value) -> Vec<Value> {
                 set("submitter", 1, &samples::template(head.text("/spec/containers/0/image"), 0));
             [set("head", 1, head)].into_iter().chain(workers).chain([submitter]).collect()
         }
-        "Pod" => vec![set(
-            "main",
-            1,
-            &json!({"metadata": {"labels": job.at("/metadata/labels")}, "spec": merged(spec.clone(), &json!({"schedulingGates": null}))}),
-        )],
+        "Pod" => vec![set("main", 1, &json!({"spec": spec}))],
         "LeaderWorkerSet" => vec![set(
             "main",
             count_at(spec, "/leaderWorkerTemplate/size"),

@@ -3,56 +3,56 @@
 //! It copies what a running Kueue was seen to do, awkward parts included. Where the two differ, the
 //! stand-in is wrong.
 
-mod cache;
 mod jobs;
+mod orphans;
 mod pod_groups;
+mod pod_templates;
 mod scheduler;
 mod state;
 mod webhook;
 mod workloads;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use self::cache::Cache;
 use super::AdmissionGates;
+use crate::background::Background;
+use crate::cache::Cache;
 use crate::cluster::Cluster;
 
+const WATCHED: [&str; 11] = [
+    "v1/pods",
+    "batch/v1/jobs",
+    "jobset.x-k8s.io/v1alpha2/jobsets",
+    "ray.io/v1/rayjobs",
+    "leaderworkerset.x-k8s.io/v1/leaderworkersets",
+    "kueue.x-k8s.io/v1beta2/workloads",
+    "kueue.x-k8s.io/v1beta2/localqueues",
+    "kueue.x-k8s.io/v1beta2/clusterqueues",
+    "kueue.x-k8s.io/v1beta2/resourceflavors",
+    "kueue.x-k8s.io/v1beta2/admissionchecks",
+    "kueue.x-k8s.io/v1beta2/workloadpriorityclasses",
+];
+
 pub struct StandIn {
-    is_stopped: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
+    _rounds: Background,
     _webhook: crate::https::Server,
 }
 
 impl StandIn {
     pub fn start(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
-        let is_stopped = Arc::new(AtomicBool::new(false));
         let _webhook = webhook::start(cluster)?;
-        let mut cache = Cache::start(&cluster.admin.as_user(super::USER))?;
-        let stop = Arc::clone(&is_stopped);
-        let thread = std::thread::spawn(move || {
-            while !stop.load(Ordering::Relaxed) {
-                cache.catch_up();
-                jobs::reconcile(&mut cache, gates);
-                pod_groups::reconcile(&mut cache);
-                workloads::reconcile(&mut cache);
-                scheduler::schedule(&mut cache);
-                scheduler::report_reservations(&mut cache);
-            }
+        let mut cache = Cache::start(&cluster.admin.as_user(super::USER), &WATCHED)?;
+        let _rounds = Background::repeat(move || {
+            cache.catch_up(Duration::from_millis(500));
+            orphans::reconcile(&mut cache);
+            jobs::reconcile(&mut cache, gates);
+            pod_groups::reconcile(&mut cache);
+            workloads::reconcile(&mut cache);
+            scheduler::schedule(&mut cache);
+            scheduler::report_reservations(&mut cache);
         });
-        Ok(Self { is_stopped, thread: Some(thread), _webhook })
-    }
-}
-
-impl Drop for StandIn {
-    /// Waits for the last round, so that a stopped stand-in writes nothing beside its successor.
-    fn drop(&mut self) {
-        self.is_stopped.store(true, Ordering::Relaxed);
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
+        Ok(Self { _rounds, _webhook })
     }
 }

@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::cache::Cache;
-use super::jobs::{pod_sets, release_quota};
-use super::webhook::is_queued;
+use super::jobs::{pod_sets, release_quota, start};
+use super::pod_templates::is_gated;
+use super::state::finished;
+use super::webhook::is_managed;
+use crate::cache::Cache;
 use crate::samples::{self, POD_GROUP, QUEUE, TIME_LIMIT};
 use crate::{ValueExt, merged};
 
 pub fn reconcile(cache: &mut Cache) {
     let mut groups: BTreeMap<(String, String), Vec<Arc<Value>>> = BTreeMap::new();
     for pod in cache.all("Pod") {
-        if is_queued(&pod) && !pod.label(POD_GROUP).is_empty() {
+        if is_managed(&pod) && !pod.label(POD_GROUP).is_empty() {
             let key = (pod.text("/metadata/namespace").to_owned(), pod.label(POD_GROUP).to_owned());
             groups.entry(key).or_default().push(pod);
         }
@@ -26,7 +29,7 @@ pub fn reconcile(cache: &mut Cache) {
         }
     }
     for ((namespace, name), pods) in groups {
-        let (deleted, live): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| is_deleted(pod));
+        let (deleted, live): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| pod.is_deleted());
         // Kueue's finalizer keeps a group's pods for as long as the group has a Workload.
         for pod in &deleted {
             cache.patch(pod, json!({"metadata": {"finalizers": null}}));
@@ -39,8 +42,14 @@ pub fn reconcile(cache: &mut Cache) {
     }
 }
 
-fn is_deleted(pod: &Value) -> bool {
-    !pod.at("/metadata/deletionTimestamp").is_null()
+/// Whether the pod keeps its group's quota. Kueue gives up on a terminating pod one more grace
+/// period after its `deletionTimestamp`.
+fn is_active(pod: &Value) -> bool {
+    let grace_period = pod.at("/metadata/deletionGracePeriodSeconds").as_i64().unwrap_or(0);
+    let is_stuck =
+        |deletion: Timestamp| Timestamp::now().as_second() > deletion.as_second() + grace_period;
+    pod.text("/status/phase") == "Running"
+        && !pod.time("/metadata/deletionTimestamp").is_some_and(is_stuck)
 }
 
 pub fn is_group_workload(workload: &Value) -> bool {
@@ -48,24 +57,30 @@ pub fn is_group_workload(workload: &Value) -> bool {
 }
 
 fn sync_group(cache: &mut Cache, pods: &[Arc<Value>], workload: &Value) {
-    let (gated, started): (Vec<_>, Vec<_>) =
-        pods.iter().partition(|pod| !pod.items("/spec/schedulingGates").is_empty());
+    let (gated, started): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| is_gated(pod));
     let limit = workload.at("/spec/maximumExecutionTimeSeconds").as_u64();
+    let succeeded = pods.iter().filter(|pod| pod.text("/status/phase") == "Succeeded").count();
+    if workload.is("Finished") {
+        for pod in pods.iter().filter(|pod| !pod.items("/metadata/finalizers").is_empty()) {
+            cache.patch(pod, json!({"metadata": {"finalizers": null}}));
+        }
+    } else if succeeded == workload.items("/spec/podSets").len() {
+        cache.put_status(&finished(workload, "Succeeded"));
     // Kueue compares the Workload's time limit with that of any one member.
-    if pods.iter().any(|pod| time_limit(pod) != limit) {
+    } else if pods.iter().any(|pod| time_limit(pod) != limit) {
         for object in pods.iter().map(AsRef::as_ref).chain([workload]) {
             cache.delete(object);
         }
     } else if workload.is("Evicted") {
-        for pod in started.into_iter().filter(|pod| !is_deleted(pod)) {
+        for pod in started.into_iter().filter(|pod| !pod.is_deleted()) {
             cache.delete(pod);
         }
-        if workload.is("QuotaReserved") {
+        if workload.is("QuotaReserved") && !pods.iter().any(|pod| is_active(pod)) {
             release_quota(cache, workload);
         }
     } else if workload.is("Admitted") {
         for pod in gated {
-            cache.patch(pod, json!({"spec": {"schedulingGates": null}}));
+            start(cache, pod, workload);
         }
     }
 }

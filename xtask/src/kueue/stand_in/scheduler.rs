@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::cache::Cache;
 use super::state::{check_in, evicted, is_active, with_condition, with_status};
 use crate::ValueExt;
-use crate::samples::{GATE, GPU};
+use crate::cache::Cache;
+use crate::samples::{GATE, GPU, amount, gpus_of};
 
 /// The ClusterQueue behind the Workload's LocalQueue.
 pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
@@ -193,16 +193,8 @@ fn priority(workload: &Value) -> i64 {
     workload.at("/spec/priority").as_i64().unwrap_or(0)
 }
 
-fn amount(quantity: &Value) -> u64 {
-    quantity.as_u64().or(quantity.text("").parse().ok()).unwrap_or(0)
-}
-
 fn gpus_per_pod(set: &Value) -> u64 {
-    set.items("/template/spec/containers")
-        .iter()
-        .filter_map(|c| c.at("/resources/limits").get(GPU))
-        .map(amount)
-        .sum()
+    gpus_of(set.at("/template"))
 }
 
 fn reserved_gpus(workload: &Value, flavor: &str) -> u64 {

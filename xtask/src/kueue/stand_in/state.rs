@@ -39,6 +39,10 @@ pub fn with_condition(
     with_status(workload, &json!({"conditions": conditions}))
 }
 
+pub fn finished(workload: &Value, reason: &str) -> Value {
+    with_condition(workload.clone(), "Finished", true, reason, "")
+}
+
 /// A new entry for `status.admissionChecks`.
 pub fn pending(name: &str) -> Value {
     json!({"name": name, "state": "Pending", "message": "", "lastTransitionTime": now()})

@@ -4,9 +4,12 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::pod_templates::{SCHEDULING_GATE, is_gated};
 use crate::cluster::{Cluster, with_webhook_url};
 use crate::https::Server;
 use crate::{ValueExt, samples};
+
+const MANAGED: &str = "kueue.x-k8s.io/managed";
 
 pub fn start(cluster: &Cluster) -> Result<Server> {
     let server = Server::start(&cluster.pki, |_, body| {
@@ -39,8 +42,13 @@ pub fn start(cluster: &Cluster) -> Result<Server> {
     Ok(server)
 }
 
-/// Whether Kueue manages this object. It skips the child of a job, and trusts any ownerReference.
-pub fn is_queued(job: &Value) -> bool {
+/// Whether Kueue's reconcilers manage this object. A pod must have been marked when it was created.
+pub fn is_managed(job: &Value) -> bool {
+    is_queued(job) && (job.text("/kind") != "Pod" || job.label(MANAGED) == "true")
+}
+
+/// Whether the object asks for a queue. Kueue skips the child of a job, and trusts any ownerReference.
+fn is_queued(job: &Value) -> bool {
     let is_child = job.items("/metadata/ownerReferences").iter().any(|owner| {
         let kind = owner.text("/kind");
         samples::ALL_KINDS.contains(&kind) && !kind.contains("Cron")
@@ -50,11 +58,14 @@ pub fn is_queued(job: &Value) -> bool {
 
 /// The object's spec as Kueue stores it: suspended, or with its pods gated.
 fn suspended_spec(job: &Value) -> Value {
-    let labels = json!({samples::QUEUE: job.label(samples::QUEUE)});
-    let template = json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/pod-suspending-parent": job.text("/kind")}}});
+    let labels = json!({samples::QUEUE: job.label(samples::QUEUE), MANAGED: (job.text("/kind") == "Deployment").then_some("true")});
+    let template = json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/pod-suspending-parent": job.text("/kind").to_lowercase()}}});
     let spec = match job.text("/kind") {
         _ if !is_queued(job) => json!({}),
-        "Pod" => json!({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}),
+        "Pod" if is_gated(job) => json!({}),
+        "Pod" => {
+            json!({"schedulingGates": ([job.items("/spec/schedulingGates"), &[json!({"name": SCHEDULING_GATE})]].concat())})
+        }
         "Deployment" | "StatefulSet" => json!({"template": template}),
         "LeaderWorkerSet" => json!({"leaderWorkerTemplate": {"workerTemplate": template}}),
         "RayService" => json!({"rayClusterConfig": {"suspend": true}}),
@@ -67,12 +78,16 @@ fn suspended_spec(job: &Value) -> Value {
 }
 
 fn answer(review: &Value) -> Value {
-    let patch = json!([{"op": "add", "path": "/spec", "value": suspended_spec(review.at("/request/object"))}]);
+    let job = review.at("/request/object");
+    let mut patch = vec![json!({"op": "add", "path": "/spec", "value": suspended_spec(job)})];
+    if job.text("/kind") == "Pod" && is_queued(job) {
+        patch.push(json!({"op": "add", "path": format!("/metadata/labels/{}", MANAGED.replace('/', "~1")), "value": "true"}));
+    }
     let response = json!({
         "uid": review.at("/request/uid"),
         "allowed": true,
         "patchType": "JSONPatch",
-        "patch": BASE64_STANDARD.encode(patch.to_string()),
+        "patch": BASE64_STANDARD.encode(json!(patch).to_string()),
     });
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

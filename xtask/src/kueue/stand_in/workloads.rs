@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::cache::Cache;
 use super::scheduler::queue_of;
 use super::state::{check_in, evicted, is_active, pending, time_used, with_condition, with_status};
 use crate::ValueExt;
+use crate::cache::Cache;
 
 pub fn reconcile(cache: &mut Cache) {
     for workload in cache.all("Workload").iter().filter(|workload| !workload.is("Finished")) {

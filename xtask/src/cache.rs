@@ -1,5 +1,5 @@
-//! A cache of the objects that Kueue reads, kept current by watches and by the replies to its own
-//! writes. A write that fails is made again in the next round.
+//! A cache of the objects that a simulated controller reads, kept current by watches and by the
+//! replies to its own writes. A write that fails is made again in the next round.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,24 +10,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Reply, path_of};
-use crate::{ValueExt, eventually};
-
-const WATCHED: [&str; 11] = [
-    "v1/pods",
-    "batch/v1/jobs",
-    "jobset.x-k8s.io/v1alpha2/jobsets",
-    "ray.io/v1/rayjobs",
-    "leaderworkerset.x-k8s.io/v1/leaderworkersets",
-    "kueue.x-k8s.io/v1beta2/workloads",
-    "kueue.x-k8s.io/v1beta2/localqueues",
-    "kueue.x-k8s.io/v1beta2/clusterqueues",
-    "kueue.x-k8s.io/v1beta2/resourceflavors",
-    "kueue.x-k8s.io/v1beta2/admissionchecks",
-    "kueue.x-k8s.io/v1beta2/workloadpriorityclasses",
-];
+use crate::{ValueExt, eventually, merged};
 
 pub struct Cache {
     api: Api,
+    /// The collections, each as `GROUP/VERSION/PLURAL`.
+    watched: &'static [&'static str],
     /// The events of all watches. None says that a watch has ended and cannot resume.
     events: Receiver<Option<Value>>,
     /// Whether a watch has ended, so that changes may have been missed.
@@ -37,15 +25,15 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// Returns once every collection is listed, as Kueue waits for its caches. A round that saw a
-    /// Workload before its job would delete it as an orphan.
-    pub fn start(api: &Api) -> Result<Self> {
-        eventually("the collections that Kueue reads", || Self::list_and_watch(api))
+    /// Returns once every collection is listed, as a controller waits for its caches. A round that
+    /// saw a Workload before its job would take it for an orphan.
+    pub fn start(api: &Api, watched: &'static [&'static str]) -> Result<Self> {
+        eventually("the collections to cache", || Self::list_and_watch(api, watched))
     }
 
-    fn list_and_watch(api: &Api) -> Result<Self> {
+    fn list_and_watch(api: &Api, watched: &'static [&'static str]) -> Result<Self> {
         let (mut objects, mut watches) = (BTreeMap::new(), Vec::new());
-        for collection in WATCHED {
+        for collection in watched {
             let root = if collection.starts_with("v1/") { "api" } else { "apis" };
             let (existing, changes) = api.list_and_watch(&format!("/{root}/{collection}"))?;
             objects.extend(existing.into_iter().map(|object| (key(&object), Arc::new(object))));
@@ -61,13 +49,13 @@ impl Cache {
                 sender.send(None)
             });
         }
-        Ok(Self { api: api.clone(), events, is_stale: false, objects })
+        Ok(Self { api: api.clone(), watched, events, is_stale: false, objects })
     }
 
-    /// Waits briefly for a watch event, then applies all that have arrived. After a watch has
+    /// Waits this long at most for a watch event, then applies all that have arrived. After a watch has
     /// ended, it lists everything again, because no event tells of a deletion in the gap.
-    pub fn catch_up(&mut self) {
-        let first = self.events.recv_timeout(Duration::from_millis(500));
+    pub fn catch_up(&mut self, patience: Duration) {
+        let first = self.events.recv_timeout(patience);
         for event in first.into_iter().chain(self.events.try_iter()).collect::<Vec<_>>() {
             match event {
                 Some(event) if event.text("/type") == "DELETED" => {
@@ -78,7 +66,7 @@ impl Cache {
             }
         }
         if self.is_stale {
-            match Self::list_and_watch(&self.api) {
+            match Self::list_and_watch(&self.api, self.watched) {
                 Ok(fresh) => *self = fresh,
                 Err(_) => std::thread::sleep(Duration::from_millis(200)),
             }
@@ -97,13 +85,41 @@ impl Cache {
         self.objects.get(&[kind, namespace, name].map(str::to_owned)).cloned()
     }
 
+    /// The latest version of this object.
+    pub fn current(&self, object: &Value) -> Option<Arc<Value>> {
+        self.objects.get(&key(object)).filter(|known| known.uid() == object.uid()).cloned()
+    }
+
     pub fn create(&mut self, object: &Value) {
         self.store_reply(self.api.try_create(object));
     }
 
     pub fn delete(&mut self, object: &Value) {
-        let _ = self.api.delete(object);
-        self.objects.remove(&key(object));
+        self.delete_with(object, &json!({"propagationPolicy": "Background"}));
+    }
+
+    /// Deletes the object with these options, unless another one has taken its name.
+    pub fn delete_with(&mut self, object: &Value, options: &Value) {
+        let options = merged(json!({"preconditions": {"uid": object.uid()}}), options);
+        match self.api.send("DELETE", &path_of(object), &options).and_then(Reply::ok) {
+            Ok(left) if left.is_deleted() => self.store_if_newer(left),
+            Ok(_) => drop(self.objects.remove(&key(object))),
+            Err(_) => {}
+        }
+    }
+
+    /// Binds a pod to a node. Returns whether that worked.
+    pub fn bind(&mut self, pod: &Value, node: &str) -> bool {
+        let metadata = json!({"name": pod.name(), "uid": pod.uid()});
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
+        let reply = self.api.send("POST", &format!("{}/binding", path_of(pod)), &binding);
+        reply.and_then(Reply::ok).is_ok()
+            && self.store_reply(self.api.send("GET", &path_of(pod), &Value::Null))
+    }
+
+    /// Replaces the object, unless it has changed since it was cached. Returns whether that worked.
+    pub fn put(&mut self, object: &Value) -> bool {
+        self.store_reply(self.api.send("PUT", &path_of(object), object))
     }
 
     /// Patches the object, unless it has changed since it was cached. Returns whether that worked.
@@ -123,9 +139,9 @@ impl Cache {
     /// Caches the object that a write returned. Returns whether the write succeeded.
     fn store_reply(&mut self, reply: Result<Reply>) -> bool {
         let Ok(reply) = reply else { return false };
-        // An invalid object is a bug in the stand-in, which no retry can fix.
+        // An invalid object is a bug in the controller, which no retry can fix.
         if reply.code == 422 {
-            eprintln!("stand-in for Kueue: {}", reply.body.text("/message"));
+            eprintln!("a simulated controller: {}", reply.body.text("/message"));
         }
         let Ok(object) = reply.ok() else { return false };
         self.store_if_newer(object);
@@ -165,7 +181,7 @@ mod tests {
                 "metadata": {"name": name},
             }))?;
         }
-        let mut cache = Cache::start(&cluster.admin)?;
+        let mut cache = Cache::start(&cluster.admin, &["kueue.x-k8s.io/v1beta2/resourceflavors"])?;
         assert_eq!(cache.all("ResourceFlavor").len(), 2);
 
         cluster.control_plane.api_server.kill();
@@ -176,7 +192,7 @@ mod tests {
         cluster.control_plane.api_server.restart()?;
 
         eventually("the cache to drop the deleted flavor", || {
-            cache.catch_up();
+            cache.catch_up(Duration::from_millis(500));
             ensure!(cache.get("ResourceFlavor", "", "deleted").is_none(), "it is still cached");
             Ok(())
         })?;
