@@ -9,6 +9,7 @@ pub mod chaos;
 pub mod chart;
 pub mod cluster;
 pub mod control_plane;
+pub mod count;
 pub mod crds;
 pub mod debian;
 pub mod gpugate;

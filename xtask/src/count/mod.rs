@@ -1,0 +1,216 @@
+//! An independent count of GPU use, from the pods and Workloads that the API server shows. It shares
+//! no code with gpugate, and its results are compared with the caps and with `gpugate usage`.
+//!
+//! A job uses, in each second, the larger of the GPUs that Kueue has admitted for it and the GPUs
+//! that its pods hold. Times are whole seconds, as Kubernetes stores them.
+
+mod history;
+mod recorder;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Range, RangeInclusive};
+
+use serde_json::Value;
+
+pub use self::recorder::Recorder;
+use crate::ValueExt;
+
+/// By how many seconds the charge for a pod may differ from the pod's own times.
+const SECONDS_PER_POD: u64 = 2;
+
+/// A time in which a pod held GPUs, or a Workload was admitted for them.
+#[derive(Clone, Debug)]
+struct Span {
+    /// As `usage` names it: `NAMESPACE/KIND/NAME`.
+    job: String,
+    team: String,
+    is_pod: bool,
+    gpus: u64,
+    start: i64,
+    /// The earliest and the latest second at which it can have ended. None while it lasts.
+    end: Option<RangeInclusive<i64>>,
+    /// When its deletion was asked for.
+    deleted: Option<i64>,
+    /// When its times could last be read from the API server, if they no longer can.
+    gone: Option<i64>,
+}
+
+/// The faults of a run that limit what gpugate can know.
+#[derive(Clone, Default)]
+pub struct Disruptions {
+    /// The times in which gpugate may have been unable to watch or to write.
+    pub outages: Vec<RangeInclusive<i64>>,
+    /// The times in which its clock was wrong.
+    pub clock_steps: Vec<RangeInclusive<i64>>,
+}
+
+/// All the use in one namespace, up to a moment.
+pub struct Count {
+    namespace: String,
+    spans: Vec<Span>,
+    now: i64,
+    disruptions: Disruptions,
+}
+
+/// One span's GPUs, over the seconds that a check takes it to have lasted.
+struct Holding<'a> {
+    span: &'a Span,
+    seconds: Range<i64>,
+}
+
+impl Count {
+    /// Makes the checks allow for these faults.
+    pub fn despite(self, disruptions: Disruptions) -> Self {
+        Self { disruptions, ..self }
+    }
+
+    /// A job that still uses GPUs.
+    pub fn running_job(&self) -> Option<&str> {
+        self.spans.iter().find(|span| span.end.is_none()).map(|span| span.job.as_str())
+    }
+
+    /// The jobs that have used GPUs.
+    pub fn jobs(&self) -> BTreeSet<&str> {
+        self.spans.iter().map(|span| span.job.as_str()).collect()
+    }
+
+    /// The GPU-seconds that a job's pods held beyond what was admitted.
+    pub fn unadmitted_use(&self, job: &str) -> u64 {
+        let mut holdings = self.holdings(|span| span.job == job, |span| self.earliest_end(span));
+        let used = gpu_seconds(&holdings);
+        holdings.retain(|holding| !holding.span.is_pod);
+        used - gpu_seconds(&holdings)
+    }
+
+    /// A violation for each team that has had more GPUs than this at once.
+    pub fn check_caps(&self, cap: u64) -> Vec<String> {
+        // A clock that is ahead makes gpugate take a pod's grace period to be over.
+        let end = |span: &Span| {
+            let steps = self.disruptions.clock_steps.iter();
+            let cuts = steps.filter_map(|step| {
+                span.deleted.filter(|at| at <= step.end()).map(|at| at.max(*step.start()))
+            });
+            cuts.fold(self.earliest_end(span), i64::min)
+        };
+        let teams: BTreeSet<&str> = self.spans.iter().map(|span| span.team.as_str()).collect();
+        let check = |team: &str| {
+            let holdings = self.holdings(|span| span.team == team, end);
+            let moments = holdings.iter().map(|holding| holding.seconds.start);
+            let (second, jobs) = moments
+                .map(|second| (second, use_by_job(&holdings, second)))
+                .max_by_key(|(_, jobs)| jobs.values().sum::<u64>())?;
+            let (gpus, time) =
+                (jobs.values().sum::<u64>(), jiff::Timestamp::from_second(second).ok()?);
+            (gpus > cap)
+                .then(|| format!("cap exceeded: team {team} had {gpus} GPUs at {time}: {jobs:?}"))
+        };
+        teams.into_iter().filter_map(check).collect()
+    }
+
+    /// Compares the JSON of `usage --by=workload` with each job's use, once every job has ended.
+    pub fn check_charges(&self, usage: &Value) -> Vec<String> {
+        let (mut charges, mut violations) = (BTreeMap::<&str, f64>::new(), Vec::new());
+        for row in usage.items("/rows") {
+            let job = row.text("/workload");
+            match row.text("/gpuHours").parse::<f64>() {
+                _ if job.split_once('/').is_some_and(|(of, _)| of != self.namespace) => {}
+                Ok(hours) => *charges.entry(job).or_default() += hours,
+                Err(_) => violations.push(format!("unreadable charge: {row}")),
+            }
+        }
+        for job in self.jobs() {
+            let charged = (charges.remove(job).unwrap_or(0.0) * 3600.0).round() as u64;
+            if self.right_charge(job).is_some_and(|right| !right.contains(&charged)) {
+                let holdings =
+                    self.holdings(|span| span.job == job, |span| self.earliest_end(span));
+                let used = gpu_seconds(&holdings);
+                violations.push(format!(
+                    "wrong charge: {job} used {used} GPU-seconds, and was charged {charged}"
+                ));
+            }
+        }
+        violations
+            .extend(charges.keys().map(|job| format!("charge for a job that never ran: {job}")));
+        violations
+    }
+
+    /// The GPU-seconds that a job may be charged. Returns None if its charge depends on gpugate's
+    /// clock while that was wrong.
+    pub fn right_charge(&self, job: &str) -> Option<RangeInclusive<u64>> {
+        let is_own = |span: &Span| span.job == job;
+        let own = || self.spans.iter().filter(|span| is_own(span));
+        let is_plain =
+            self.unadmitted_use(job) == 0 && own().all(|span| span.deleted.or(span.gone).is_none());
+        let meets_clock_step = |span: &Span| {
+            let last = span.gone.unwrap_or(0).max(self.latest_end(span));
+            self.disruptions
+                .clock_steps
+                .iter()
+                .any(|step| span.start <= *step.end() && *step.start() <= last)
+        };
+        if !is_plain && own().any(meets_clock_step) {
+            return None;
+        }
+
+        // What goes away in an outage may have ended at any moment of it, for all that gpugate can tell.
+        let outages = |span: &Span| {
+            let gone = span.gone;
+            self.disruptions
+                .outages
+                .iter()
+                .filter(move |outage| gone.is_some_and(|at| outage.contains(&at)))
+        };
+        let earliest =
+            |span: &Span| outages(span).map(|o| *o.start()).fold(self.earliest_end(span), i64::min);
+        let latest =
+            |span: &Span| outages(span).map(|o| *o.end()).fold(self.latest_end(span), i64::max);
+        let least = gpu_seconds(&self.holdings(is_own, earliest));
+        let most = gpu_seconds(&self.holdings(is_own, latest));
+
+        // A job whose pods stayed within its admission is charged by the Workload's own times, exactly.
+        let gpus =
+            |is_pod| own().filter(|span| span.is_pod == is_pod).map(|span| span.gpus).sum::<u64>();
+        let tolerance = if is_plain {
+            0
+        } else {
+            (most / 100).max(SECONDS_PER_POD * gpus(true).max(gpus(false)))
+        };
+        Some(least.saturating_sub(tolerance)..=most + tolerance)
+    }
+
+    fn earliest_end(&self, span: &Span) -> i64 {
+        span.end.as_ref().map_or(self.now + 1, |end| *end.start())
+    }
+
+    fn latest_end(&self, span: &Span) -> i64 {
+        span.end.as_ref().map_or(self.now + 1, |end| *end.end())
+    }
+
+    fn holdings(
+        &self,
+        is_wanted: impl Fn(&Span) -> bool,
+        end: impl Fn(&Span) -> i64,
+    ) -> Vec<Holding<'_>> {
+        let spans = self.spans.iter().filter(|span| is_wanted(span));
+        spans.map(|span| Holding { span, seconds: span.start..end(span) }).collect()
+    }
+}
+
+/// The GPUs that each job uses in this second.
+fn use_by_job<'a>(holdings: &[Holding<'a>], second: i64) -> BTreeMap<&'a str, u64> {
+    let mut jobs = BTreeMap::<&str, (u64, u64)>::new();
+    for Holding { span, .. } in holdings.iter().filter(|holding| holding.seconds.contains(&second))
+    {
+        let (admitted, held) = jobs.entry(&span.job).or_default();
+        *(if span.is_pod { held } else { admitted }) += span.gpus;
+    }
+    jobs.into_iter().map(|(job, (admitted, held))| (job, admitted.max(held))).collect()
+}
+
+fn gpu_seconds(holdings: &[Holding<'_>]) -> u64 {
+    let seconds: BTreeSet<i64> =
+        holdings.iter().flat_map(|holding| holding.seconds.clone()).collect();
+    seconds.into_iter().flat_map(|second| use_by_job(holdings, second).into_values()).sum()
+}
