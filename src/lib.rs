@@ -15,6 +15,7 @@ mod journal;
 mod ledger;
 mod limits;
 mod manifest;
+mod metering;
 mod model;
 mod policy;
 mod reconcile;

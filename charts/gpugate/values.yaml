@@ -21,7 +21,7 @@ webhook:
   # Keeps work that asks for no accelerator away from gpugate. Turn it off for a policy with
   # `workloads: All`; no pod outside the excluded namespaces can then be made while gpugate is down.
   acceleratedOnly: true
-  # Beside Kueue's and gpugate's own.
+  # Neither judged nor metered, beside Kueue's and gpugate's own.
   excludedNamespaces: [kube-system, kube-public, kube-node-lease, gpu-operator]
   timeoutSeconds: 10
   # Call this https:// address in place of the Service, for a gpugate outside the cluster.

@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{self, BOLD, Format};
-use super::{ExitStatus, InstallationArgs};
+use super::{ExitStatus, InstallationArgs, held_by_pods};
 use crate::manifest::{self, load};
 use crate::model::prose::{counted, joined, printable};
 use crate::policy::finding::Action;
@@ -55,7 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     output::errors(&errors);
     ensure!(errors.is_empty(), "the files under --policy cannot be used");
 
-    let report = AuditReport::read(reader, &scope, &progress_bar()?).await?;
+    let report = AuditReport::read(&cluster, reader, &scope, &progress_bar()?).await?;
     for cause in &report.unreadable {
         output::warning(printable(cause));
     }
@@ -95,6 +95,12 @@ fn print(report: &AuditReport) -> std::io::Result<()> {
             results.iter().map(cells),
         )?;
         output::print("\n")?;
+    }
+    match &report.held_by_pods {
+        Some(all) => held_by_pods::print(all)?,
+        None => output::print(
+            "Lingering and unqueued pods are not listed, because no journal that you may read has them.\n\n",
+        )?,
     }
     if !report.summary.is_empty() {
         let rows = report.summary.iter().map(|total| {

@@ -5,6 +5,7 @@ mod audit;
 mod check;
 mod doctor;
 mod evidence;
+mod held_by_pods;
 mod output;
 mod release;
 mod serve;

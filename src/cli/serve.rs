@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -15,6 +15,8 @@ use crate::cluster::cache::Cache;
 use crate::cluster::client::NamespacedClient;
 use crate::controller;
 use crate::manifest::{self, load};
+use crate::model::labels::is_dns_name;
+use crate::model::prose::quoted;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::telemetry::{log, probes, trace};
@@ -62,6 +64,15 @@ pub struct Options {
     /// gpugate's own namespace
     #[arg(short, long, env = "GPUGATE_NAMESPACE", default_value = "gpugate-system")]
     namespace: String,
+    /// Namespaces whose pods are not metered, beside gpugate's own and Kueue's
+    #[arg(
+        long,
+        value_name = "NAMES",
+        env = "GPUGATE_EXCLUDED_NAMESPACES",
+        value_delimiter = ',',
+        default_value = "kube-system,kube-public,kube-node-lease,gpu-operator"
+    )]
+    excluded_namespaces: Vec<String>,
     /// After SIGTERM, keep serving this many seconds while unready, so that the Service can stop sending requests
     #[arg(long, value_name = "SECONDS", env = "GPUGATE_SHUTDOWN_DELAY", default_value_t = 0)]
     shutdown_delay: u64,
@@ -110,7 +121,13 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     let (draining, stop) = (CancellationToken::new(), CancellationToken::new());
     let mut check = JoinSet::new();
     if let Some(cluster) = &cluster {
-        check.spawn(controller::run(cluster.clone(), Arc::clone(&cache), draining.clone()));
+        let excluded = options.all_excluded_namespaces(&settings)?;
+        check.spawn(controller::run(
+            cluster.clone(),
+            Arc::clone(&cache),
+            excluded,
+            draining.clone(),
+        ));
     }
     let handler = Arc::new(AdmissionHandler::new(Arc::clone(&cache), cluster));
     let webhooks = tokio::spawn(server::serve(
@@ -167,6 +184,18 @@ impl Options {
             _ => None,
         };
         CertRotator::new(source, injector, settings.certificates.clone()).context("--tls-dir")
+    }
+
+    fn all_excluded_namespaces(&self, settings: &Settings) -> anyhow::Result<Vec<String>> {
+        let account = settings.kueue_username.strip_prefix("system:serviceaccount:");
+        let of_kueue = account.and_then(|account| Some(account.split_once(':')?.0));
+        let named = self.excluded_namespaces.iter().map(|name| name.trim());
+        let mut names = vec![self.namespace.clone()];
+        for name in named.chain(of_kueue).filter(|name| !name.is_empty()) {
+            ensure!(is_dns_name(name), "{} is not the name of a namespace", quoted(name));
+            names.push(name.to_owned());
+        }
+        Ok(names)
     }
 
     fn tls_names(&self) -> Vec<String> {

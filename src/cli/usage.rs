@@ -29,8 +29,8 @@ pub struct Options {
     /// The zone of dates, days and months
     #[arg(long, value_name = "ZONE", default_value = "UTC")]
     time_zone: String,
-    /// What to add up by: team, namespace, user, flavor, day, workload, price, or a required label's
-    /// key. Several are joined by commas
+    /// What to add up by: team, namespace, user, flavor, day, workload, price, source, or a required
+    /// label's key. Several are joined by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "team")]
     by: Vec<GroupBy>,
     /// Only this namespace's use
@@ -54,7 +54,7 @@ enum Format {
     Table,
     Json,
     Csv,
-    /// CSV in FOCUS 1.2, with a line for each job, flavor and day, whatever --by says
+    /// CSV in FOCUS 1.2, with a line for each job, flavor, source and day, whatever --by says
     Focus,
 }
 
@@ -81,6 +81,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         output::warning(format_args!(
             "no run has {label}; only the labels that a policy requires are recorded"
         ));
+    }
+    // A CSV file has no place for these.
+    if matches!(options.output, Format::Csv | Format::Focus) {
+        for span in &usage.unseen {
+            output::warning(span.sentence());
+        }
     }
     match options.output {
         Format::Table => print_table(&usage, &query)?,
@@ -119,7 +125,9 @@ fn print_table(usage: &UsageView, query: &UsageQuery<'_>) -> std::io::Result<()>
     let Window { start, end } = query.window;
     let groups = usage.groups();
     if groups.is_empty() {
-        return output::print(&format!("No GPU use from {start} to {end}.\n"));
+        let none = if usage.unseen.is_empty() { "No GPU use" } else { "No GPU use was recorded" };
+        let coverage = usage.coverage().join("\n");
+        return output::print(&format!("{none} from {start} to {end}.\n{DIM}{coverage}{DIM:#}\n"));
     }
     let mut header: Vec<String> = query
         .by
@@ -137,5 +145,6 @@ fn print_table(usage: &UsageView, query: &UsageQuery<'_>) -> std::io::Result<()>
 
     let mut footer = vec![format!("From {start} to {end}.")];
     footer.extend(usage.caveats());
+    footer.extend(usage.coverage());
     output::print(&format!("\n{DIM}{}{DIM:#}\n", footer.join("\n")))
 }

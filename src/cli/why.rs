@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use clap::Args;
 
 use super::output::{self, BAD, BOLD, DIM, Format, GOOD, WARN};
-use super::{ExitStatus, InstallationArgs};
+use super::{ExitStatus, InstallationArgs, held_by_pods};
 use crate::cluster::now;
 use crate::model::prose::{joined, printable, quoted};
 use crate::views::installation;
@@ -30,14 +30,15 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
     let (kind, name) = job
         .split_once('/')
         .with_context(|| format!("name the kind too, as in job/{}", printable(&job)))?;
-    let reader = installation::reader(&options.installation.open().await?, None).await?;
+    let cluster = options.installation.open().await?;
+    let reader = installation::reader(&cluster, None).await?;
     let catalogue = &reader.snapshot.settings.catalogue;
     let Some(resource) = why::find_resource(catalogue, kind) else {
         let known: Vec<&str> = catalogue.kinds().map(|kind| kind.name).collect();
         bail!("{} is none of {} or Workload", quoted(kind), known.join(", "));
     };
     let namespace = options.namespace.unwrap_or(reader.client.default_namespace().to_owned());
-    let Some(diagnosis) = why::explain(reader, resource, &namespace, name).await? else {
+    let Some(diagnosis) = why::explain(&cluster, reader, resource, &namespace, name).await? else {
         bail!(
             "namespace {} has no {} named {}. A job that is refused at apply is never stored",
             quoted(&namespace),
@@ -100,6 +101,7 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
         output::print_table(&header, diagnosis.requests.iter().map(request_cells))?;
         output::print("\n")?;
     }
+    held_by_pods::print(&diagnosis.held_by_pods)?;
     if !diagnosis.not_allowed.is_empty() {
         print_field("Not allowed", &format!("to see {}", joined(&diagnosis.not_allowed, "or")))?;
     }

@@ -1,4 +1,4 @@
-//! Whether a requester is the controller of the owner that it names.
+//! Whether a requester is the controller of the owner that it names, and what gpugate itself may do.
 //!
 //! Anyone can write an ownerReference. A controller is recognised by its right to update the owner's
 //! status or finalizers, which Kubernetes' `edit` and `admin` roles do not give.
@@ -8,7 +8,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
 };
 
 use super::client::{ApiError, Client};
@@ -63,6 +64,22 @@ impl AccessCache {
     fn answers(&self) -> MutexGuard<'_, HashMap<AccessQuery, CachedAnswer>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Whether the caller may do this to a resource of the core group, in every namespace.
+pub async fn may_i(client: &Client, verb: &str, resource: &str) -> Result<bool, ApiError> {
+    let attributes = ResourceAttributes {
+        verb: Some(verb.to_owned()),
+        resource: Some(resource.to_owned()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        ..SelfSubjectAccessReviewSpec::default()
+    };
+    let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+    let answer = client.cluster_scoped().create(&review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
 }
 
 async fn may_update(

@@ -7,6 +7,8 @@ pub mod client;
 mod clock;
 mod error;
 pub mod owners;
+pub mod pod_watch;
+pub mod position;
 mod raw;
 pub mod reader;
 pub mod typed;

@@ -1,7 +1,7 @@
 //! Watching one resource for ever, through outages and while its CRD is installed or removed.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
@@ -15,8 +15,11 @@ use crate::telemetry::metrics::METRICS;
 
 /// How often to look for a CRD that is not installed.
 const CRD_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// An API server that has just started can answer 404 for a CRD that exists. Removing a CRD deletes
+/// its objects one by one, so a resource that has been listed counts as absent only after this long.
+const ABSENT_AFTER: Duration = Duration::from_secs(60);
 /// A dead connection is silent, and is noticed only when the watch should have ended.
-const WATCH_TIMEOUT_SECONDS: u32 = 60;
+pub(super) const WATCH_TIMEOUT_SECONDS: u32 = 60;
 
 /// What a watch reports. Each string is an object's key: `name` or `namespace/name`.
 pub enum Change {
@@ -39,7 +42,7 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
     let failures =
         METRICS.watch_failures.get_or_create_owned(&vec![("resource", resource.plural.to_owned())]);
     let mut backoff = Backoff::default();
-    let mut is_absent = false;
+    let (mut is_absent, mut has_listed, mut not_found_since) = (false, false, None);
     loop {
         let mut events = watcher(api.clone(), config.clone()).boxed();
         let mut listed = HashSet::new();
@@ -52,7 +55,7 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
                     on_change(Change::Put(key, value));
                 }
                 Ok(Event::InitDone) => {
-                    is_absent = false;
+                    (is_absent, has_listed, not_found_since) = (false, true, None);
                     on_change(Change::Listed(std::mem::take(&mut listed)));
                 }
                 Ok(Event::Apply(RawObject { value, .. })) => {
@@ -69,7 +72,8 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
                 }
             }
         }
-        if !is_absent {
+        let not_found_for = not_found_since.get_or_insert_with(Instant::now).elapsed();
+        if !is_absent && (!has_listed || not_found_for >= ABSENT_AFTER) {
             is_absent = true;
             tracing::warn!(
                 resource = resource.plural,

@@ -76,6 +76,7 @@ fn draw(view: &BudgetsView, query: &PageQuery) -> Markup {
             Ok(spenders) => (top_spenders(spenders, &view.currency, query)),
             Err(reason) => (notice(reason)),
         }
+        @for span in &view.unseen { p.quiet { (span.sentence()) } }
     }
 }
 

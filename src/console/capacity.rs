@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::form::{FormField, form};
+use super::held_by_pods;
 use super::page::Page;
 use super::query::PageQuery;
 use super::widgets::{
@@ -41,7 +42,7 @@ pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
     let filter = query.filter();
     let (cached, in_use) = tokio::join!(
         cache.overview(filter.namespace.clone()),
-        capacity::read_gpus_in_use(&cache.cluster)
+        capacity::read_in_use(&cache.cluster, &cache.settings)
     );
     Page::from_overview("Capacity", &cached, async |overview| {
         draw(&CapacityView::of(overview, in_use, &filter), query)
@@ -64,6 +65,10 @@ fn draw(view: &CapacityView, query: &PageQuery) -> Markup {
         h2 { "Policy caps" }
         (table_or_notice(CAP_COLUMNS, &view.caps, cap_cells))
         @if let Some(reason) = &view.hidden_cap_usage { (notice(reason)) }
+        @if let Some(held) = &view.held_by_pods {
+            h2 { "Lingering and unqueued pods" }
+            (table_or_notice(held_by_pods::COLUMNS, held, held_by_pods::cells))
+        }
         h2 { "Hardware on nodes" }
         (table_or_notice(HARDWARE_COLUMNS, &view.hardware, hardware_cells))
     }

@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::evidence::decisions_table;
+use super::held_by_pods;
 use super::page::Page;
 use super::query::PageQuery;
 use super::widgets::{Column, ago, badge, command, notice, or_dash, severity_class, table, text};
@@ -67,6 +68,10 @@ fn draw_diagnosis(diagnosis: &Diagnosis, query: &PageQuery) -> Markup {
         @if !diagnosis.requests.is_empty() {
             h2 { "Request and allowance" }
             (table(REQUEST_COLUMNS, &diagnosis.requests, request_cells))
+        }
+        @if !diagnosis.held_by_pods.is_empty() {
+            h2 { "Lingering and unqueued pods" }
+            (table(held_by_pods::COLUMNS, &diagnosis.held_by_pods, held_by_pods::cells))
         }
         @if !diagnosis.related.is_empty() {
             h2 { "Related objects" }

@@ -9,6 +9,7 @@ mod server;
 mod budgets;
 mod capacity;
 mod evidence;
+mod held_by_pods;
 mod job;
 mod queues;
 mod workloads;

@@ -6,18 +6,25 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::lease::LeaderElector;
-use super::session;
+use super::session::{self, Term};
 use super::status::{self, LeaderStatus};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::cache::Cache;
 use crate::cluster::client::NamespacedClient;
-use crate::journal::JournalError;
+use crate::cluster::position::Position;
 use crate::telemetry::metrics::METRICS;
 
-/// Runs until `stop` is cancelled, then releases the lease.
-pub async fn run(cluster: NamespacedClient, cache: Arc<Cache>, stop: CancellationToken) {
+/// Runs until `stop` is cancelled, then releases the lease. Pods in `excluded_namespaces` are not metered.
+pub async fn run(
+    cluster: NamespacedClient,
+    cache: Arc<Cache>,
+    excluded_namespaces: Vec<String>,
+    stop: CancellationToken,
+) {
     let Some(snapshot) = stop.run_until_cancelled(cache.listed()).await else { return };
-    let mut elector = LeaderElector::new(&cluster, snapshot.settings.lease_duration);
+    let position = watch::Sender::new(None);
+    let mut elector =
+        LeaderElector::new(&cluster, snapshot.settings.lease_duration, position.subscribe());
     let campaign = async {
         loop {
             elector.acquire().await;
@@ -27,8 +34,9 @@ pub async fn run(cluster: NamespacedClient, cache: Arc<Cache>, stop: Cancellatio
             tokio::select! {
                 biased;
                 () = elector.hold() => tracing::warn!("lost the lease"),
-                () = lead(&cluster, &cache) => {}
+                () = lead(&cluster, &cache, &excluded_namespaces, &position) => {}
             }
+            position.send_replace(None);
             METRICS.step_down();
         }
     };
@@ -38,17 +46,25 @@ pub async fn run(cluster: NamespacedClient, cache: Arc<Cache>, stop: Cancellatio
 }
 
 /// Decides on Workloads and writes statuses. If the journal fails, a new term starts. Never returns.
-async fn lead(cluster: &NamespacedClient, cache: &Cache) {
+async fn lead(
+    cluster: &NamespacedClient,
+    cache: &Cache,
+    excluded_namespaces: &[String],
+    position: &watch::Sender<Option<Position>>,
+) {
     let (sender, receiver) = watch::channel(LeaderStatus::default());
+    let term = Term { cluster, cache, excluded_namespaces, leader_status: &sender, position };
     let sessions = async {
         let mut backoff = Backoff::default();
         loop {
-            let Err(error) = session::run(cluster, cache, &sender).await;
+            let Err(error) = session::run(term).await;
             tracing::error!(%error, "cannot decide; Workloads wait");
             METRICS.journal_failures.inc();
             METRICS.deciding.set(0);
-            if let JournalError::Damaged(_) = error {
-                sender.send_modify(|status| status.damage = Some(error.to_string()));
+            METRICS.metering_pods.set(0);
+            if let Some(reason) = error.lasting_reason() {
+                sender
+                    .send_modify(|status| status.journal_error = Some((reason, error.to_string())));
             }
             tokio::time::sleep(backoff.next()).await;
         }

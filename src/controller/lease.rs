@@ -9,13 +9,14 @@ use std::time::Duration;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ObjectMeta;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::cluster::client::{ApiError, NamespacedClient};
+use crate::cluster::position::{ANNOTATION, LEASE as NAME, Position};
 use crate::cluster::typed::TypedApi;
 use crate::model::duration::Seconds;
 
-const NAME: &str = "gpugate";
 /// The holder of a Lease that has been released.
 const NOBODY: &str = "";
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,6 +27,8 @@ pub struct LeaderElector {
     identity: String,
     duration: Duration,
     observed: Option<Observation>,
+    /// How far this replica has metered pods. Each renewal passes it on to the next leader.
+    position: watch::Receiver<Option<Position>>,
 }
 
 /// A version of another replica's Lease, and when we first saw it. Expiry is measured from that
@@ -41,13 +44,18 @@ enum Claim {
 }
 
 impl LeaderElector {
-    pub fn new(cluster: &NamespacedClient, duration: Seconds) -> Self {
+    pub fn new(
+        cluster: &NamespacedClient,
+        duration: Seconds,
+        position: watch::Receiver<Option<Position>>,
+    ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Self {
             leases: cluster.api(),
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             duration: Duration::from_secs(duration.0.clamp(1, 3600)),
             observed: None,
+            position,
         }
     }
 
@@ -88,7 +96,7 @@ impl LeaderElector {
             if let Some(lease) = self.leases.get(NAME).await?
                 && holder(&lease) == self.identity
             {
-                self.write(NOBODY, lease.metadata.resource_version).await?;
+                self.write(NOBODY, lease.metadata).await?;
             }
             Ok::<(), ApiError>(())
         };
@@ -108,8 +116,7 @@ impl LeaderElector {
         {
             return Ok(Claim::HeldByAnother);
         }
-        let version = current.and_then(|lease| lease.metadata.resource_version);
-        self.write(&self.identity, version).await?;
+        self.write(&self.identity, current.unwrap_or_default().metadata).await?;
         Ok(Claim::Ours)
     }
 
@@ -125,9 +132,14 @@ impl LeaderElector {
         observed.since.elapsed() >= seconds.map_or(self.duration, Duration::from_secs)
     }
 
-    async fn write(&self, holder: &str, resource_version: Option<String>) -> Result<(), ApiError> {
-        let metadata =
-            ObjectMeta { name: Some(NAME.to_owned()), resource_version, ..ObjectMeta::default() };
+    async fn write(&self, holder: &str, current: ObjectMeta) -> Result<(), ApiError> {
+        let ObjectMeta { resource_version, mut annotations, .. } = current;
+        if let Some(position) = &*self.position.borrow() {
+            let text = serde_json::json!(position).to_string();
+            annotations.get_or_insert_default().insert(ANNOTATION.to_owned(), text);
+        }
+        let name = Some(NAME.to_owned());
+        let metadata = ObjectMeta { name, resource_version, annotations, ..ObjectMeta::default() };
         let spec = LeaseSpec {
             holder_identity: Some(holder.to_owned()),
             lease_duration_seconds: self.duration.as_secs().try_into().ok(),

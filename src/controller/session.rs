@@ -4,180 +4,235 @@
 //! the API server has, exactly as after a crash. So there is only one way to recover, and every start
 //! exercises it.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use serde_json::Value;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::decision_log::{self, DecisionReporter};
+use super::calls::Calls;
+use super::decision_log::DecisionReporter;
+use super::event::{Event, EventSender};
+use super::pods::{PodFollower, RecentVersions};
 use super::status::LeaderStatus;
-use super::{gates, job_reads, writes};
-use crate::api::WORKLOADS;
-use crate::api::kueue;
-use crate::api::meta::decode;
-use crate::cluster::cache::{Cache, with_live};
-use crate::cluster::client::{Client, NamespacedClient};
+use super::workloads::WorkloadFollower;
+use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
+use crate::cluster::cache::Cache;
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
-use crate::cluster::watch::{Change, follow};
+use crate::cluster::position::Position;
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
 use crate::limits::budget::all::Refresh;
-use crate::model::kueue::KueueWorkload;
+use crate::model::facts::MissingFact;
 use crate::model::time::Time;
-use crate::model::workload::Owner;
-use crate::policy::settings::Settings;
-use crate::reconcile::plan::OwnerRead;
 use crate::reconcile::reconciler::Reconciler;
-use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 use crate::telemetry::metrics::METRICS;
 
-const MAX_CONCURRENT_CALLS: usize = 16;
 const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the balances that have changed only with the passing of time are written.
 const BALANCE_REFRESH_SECONDS: i64 = 60;
 
-/// What the watch and the calls to the API server report. A string is a Workload's `namespace/name`.
-enum Event {
-    WorkloadChanged(Box<KueueWorkload>),
-    WorkloadDeleted(Box<KueueWorkload>),
-    ListEnded(HashSet<String>),
-    OwnerRead(String, OwnerRead),
-    /// Holds the version that the write made, or None if it failed.
-    WriteEnded(Box<WorkloadWrite>, Option<String>),
-    GateChecked {
-        key: String,
-        has_failed: bool,
-    },
+/// What a term needs, and where it reports.
+#[derive(Clone, Copy)]
+pub struct Term<'a> {
+    pub cluster: &'a NamespacedClient,
+    pub cache: &'a Cache,
+    /// The namespaces whose pods are not metered.
+    pub excluded_namespaces: &'a [String],
+    pub leader_status: &'a watch::Sender<LeaderStatus>,
+    pub position: &'a watch::Sender<Option<Position>>,
 }
 
-pub async fn run(
-    cluster: &NamespacedClient,
-    cache: &Cache,
-    leader_status: &watch::Sender<LeaderStatus>,
-) -> Result<Infallible, JournalError> {
-    let mut changes = cache.subscribe();
-    let snapshot = cache.listed().await;
-    let settings = Arc::clone(&snapshot.settings);
-    let (mut writer, ledger) =
-        Writer::take_over(cluster.clone(), keys::signer(cluster).await?, &settings.currency)
-            .await?;
-    let mut reconciler = Reconciler::new(snapshot, ledger);
+struct Session {
+    reconciler: Reconciler,
+    writer: Writer<NamespacedClient>,
+    calls: Calls,
+    pod_versions: RecentVersions,
+    /// When the balances and the metrics were last reported.
+    reported: Time,
+}
 
-    // The list starts only now, so it shows every Workload at least as new as any earlier leader
-    // decided on. With an older list we might end the run of a Workload that the last leader has just
-    // allowed, and give its GPUs away twice.
+pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
+    let Term { cluster, cache, .. } = term;
+    let mut changes = cache.subscribe();
     let (sender, mut events) = unbounded_channel();
-    let mut calls = Calls {
-        client: cluster.client.clone(),
-        events: sender.clone(),
-        slots: Semaphore::new(MAX_CONCURRENT_CALLS).into(),
-        tasks: JoinSet::new(),
-    };
-    calls.tasks.spawn(watch_workloads(cluster.client.clone(), Arc::clone(&settings), sender));
-    tracing::info!(term = writer.journal.head.term, "deciding");
+    let mut session = Session::start(term, EventSender(sender)).await?;
+    tracing::info!(term = session.writer.journal.head.term, "deciding");
 
     let [mut tick, mut key_check] = [Duration::from_secs(1), KEY_CHECK_INTERVAL].map(interval);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     key_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut batch, mut reported) = (Vec::new(), Time::default());
+    let mut batch = Vec::new();
     loop {
         tokio::select! {
             _ = events.recv_many(&mut batch, 10_000) => {}
-            _ = changes.changed() => reconciler.set_snapshot(cache.listed().await),
+            _ = changes.changed() => session.reconciler.set_snapshot(cache.listed().await),
             _ = tick.tick() => {}
-            _ = key_check.tick() => rotate_key(cluster, &mut writer).await,
+            _ = key_check.tick() => rotate_key(cluster, &mut session.writer).await,
         }
         let now = now();
-        for event in batch.drain(..) {
-            deliver(event, &mut reconciler, now);
-        }
-
-        let mut reporter = DecisionReporter::default();
-        let plan = reconciler.plan(now, &mut || reporter.new_id());
-        calls.read_owners(&plan.owners_to_read, &settings);
-        if !plan.records.is_empty() {
-            writer.append(&plan.records, &plan.usage, reconciler.ledger(), now).await?;
-            for decision in plan.decisions() {
-                reporter.report(decision);
-            }
-        }
-        calls.write(plan.writes, &settings);
-        calls.remove_stray_gates(plan.stray_gates, &settings);
-        if let Some(since) = plan.history_needed_from {
-            writer
-                .journal
-                .usage(cluster, since, Time::NEVER, |record| reconciler.load_history(&record))
-                .await?;
+        session.deliver(batch.drain(..), now);
+        if let Some(since) = session.plan_and_act(now).await? {
+            let Session { writer, reconciler, .. } = &mut session;
+            let load = |record| reconciler.load_history(&record);
+            writer.journal.usage(cluster, since, Time::NEVER, load).await?;
             reconciler.finish_loading_history();
             tick.reset_immediately();
-        } else if now != reported {
-            let is_refresh_due =
-                now.0 / BALANCE_REFRESH_SECONDS != reported.0 / BALANCE_REFRESH_SECONDS;
-            let balances = reconciler
-                .take_balances(if is_refresh_due { Refresh::All } else { Refresh::Changed }, now);
-            leader_status.send_if_modified(|leader_status| leader_status.update(balances));
-            METRICS.deciding.set(1);
-            METRICS.held.set(reconciler.held_count().try_into().unwrap_or(i64::MAX));
-            METRICS.journal_bytes.set(writer.journal.bytes().try_into().unwrap_or(i64::MAX));
-            reported = now;
+        } else if now != session.reported {
+            session.report(term, now);
         }
+        let Session { writer, reconciler, .. } = &mut session;
         if writer.is_due(now) {
             reconciler.forget_old(now);
-            writer.shorten(reconciler.ledger(), &settings.retention, now).await?;
+            let (ledger, needed_from) = (reconciler.ledger(), reconciler.earliest_relevant_use());
+            writer
+                .shorten(ledger, &reconciler.snapshot().settings.retention, needed_from, now)
+                .await?;
         }
-        if !plan.missing_facts.is_empty() {
-            match with_live(&cluster.client, reconciler.snapshot(), &plan.missing_facts).await {
-                Ok(extended) => {
-                    reconciler.set_snapshot(Arc::new(extended));
-                    tick.reset_immediately();
+    }
+}
+
+impl Session {
+    async fn start(term: Term<'_>, events: EventSender) -> Result<Self, JournalError> {
+        let Term { cluster, cache, excluded_namespaces, .. } = term;
+        let snapshot = cache.listed().await;
+        let (client, settings) = (&cluster.client, Arc::clone(&snapshot.settings));
+        let signer = keys::signer(cluster).await?;
+        let (writer, ledger) =
+            Writer::take_over(cluster.clone(), signer, &settings.currency).await?;
+        // After a restore, the position is ahead of the journal and says nothing about it.
+        let position = Position::read(cluster).await?;
+        let position =
+            position.filter(|it| ledger.pods.is_some() && it.entry <= writer.journal.head.tip.last);
+        let with_runs = ledger.runs().map(|run| run.workload_key()).collect();
+        let mut reconciler = Reconciler::new(snapshot, ledger);
+        reconciler.expect_pods(position.as_ref().map(|position| position.until.min(now())));
+
+        // The list starts only now, so it shows every Workload at least as new as any earlier leader
+        // decided on. With an older list we might end the run of a Workload that the last leader has just
+        // allowed, and give its GPUs away twice.
+        let mut calls = Calls::new(client.clone(), Arc::clone(&settings), events.clone());
+        let workloads = WorkloadFollower {
+            client: client.clone(),
+            settings: Arc::clone(&settings),
+            events: events.clone(),
+        };
+        // Workloads and pods normally share one etcd, and so one series of versions.
+        let since = position.as_ref().map(|position| position.resource_version.clone());
+        calls.start_watch(workloads.run(with_runs, since));
+        let pods =
+            PodFollower::new(client.clone(), settings, excluded_namespaces, position, events);
+        calls.start_watch(pods.run());
+        let pod_versions = RecentVersions::default();
+        Ok(Self { reconciler, writer, calls, pod_versions, reported: Time::default() })
+    }
+
+    fn deliver(&mut self, events: impl Iterator<Item = Event>, now: Time) {
+        let (reconciler, mut facts) = (&mut self.reconciler, Vec::new());
+        for event in events {
+            match event {
+                Event::WorkloadChanged(workload) => reconciler.workload_changed(*workload, now),
+                Event::WorkloadDeleted(workload) => reconciler.workload_deleted(&workload, now),
+                Event::WorkloadDeletedEarlier(workload, at) => {
+                    reconciler.workload_deleted_earlier(&workload, at, now)
                 }
+                Event::WorkloadUnreadable(key) => reconciler.workload_unreadable(key, now),
+                Event::UnreadableWorkloadDeleted(key) => reconciler.key_deleted(&key, now),
+                Event::ListBegan => reconciler.list_began(),
+                Event::ListEnded(keys) => reconciler.list_ended(&keys, now),
+                Event::Pod(event) => reconciler.take_pod_event(event, now),
+                Event::PodsSeenUpTo(version) => self.pod_versions.push(version, now),
+                Event::OwnerRead(key, read) => reconciler.owner_was_read(&key, read, now),
+                Event::FactRead(need, read) => facts.push((need, read)),
+                Event::FactIsDue(need) => self.calls.forget_fact(&need),
+                Event::WriteEnded(write, version) => reconciler.write_ended(&write, version, now),
+                Event::GateChecked { key, has_failed: true } => {
+                    reconciler.ungating_failed(&key, now)
+                }
+                Event::GateChecked { has_failed: false, .. } => {}
+            }
+        }
+        if !facts.is_empty() {
+            self.add_facts(facts);
+        }
+    }
+
+    /// Adds the objects that have been read to the snapshot, unless a watch has brought them since.
+    fn add_facts(&mut self, reads: Vec<(MissingFact, Result<Option<Value>, ApiError>)>) {
+        let mut known = self.reconciler.snapshot().facts.clone();
+        let mut builder = SnapshotBuilder::new((**self.reconciler.snapshot()).clone());
+        let mut has_added = false;
+        for (need, read) in reads {
+            let added = match read {
+                _ if known.table(need.kind).knows(&need.key) => Ok(()),
+                Ok(Some(object)) => {
+                    let put = builder.put(InputKind::Fact(need.kind), &need.key, &object);
+                    put.map(drop).map_err(|error| error.to_string())
+                }
+                Ok(None) => {
+                    builder.put_absent(&need);
+                    Ok(())
+                }
+                Err(error) => Err(error.to_string()),
+            };
+            has_added |= added.is_ok();
+            match added {
+                Ok(()) => self.calls.forget_fact(&need),
                 Err(error) => {
-                    tracing::warn!(%error, "live read failed");
-                    sleep(Duration::from_millis(200)).await;
+                    tracing::warn!(needs = %need, error, "live read failed");
+                    self.calls.forget_fact_later(need);
                 }
             }
         }
-    }
-}
-
-fn deliver(event: Event, reconciler: &mut Reconciler, now: Time) {
-    match event {
-        Event::WorkloadChanged(workload) => reconciler.workload_changed(*workload, now),
-        Event::WorkloadDeleted(workload) => reconciler.workload_deleted(&workload, now),
-        Event::ListEnded(keys) => reconciler.list_ended(&keys, now),
-        Event::OwnerRead(key, read) => reconciler.owner_was_read(&key, read, now),
-        Event::WriteEnded(write, version) => reconciler.write_ended(&write, version, now),
-        Event::GateChecked { key, has_failed: true } => reconciler.ungating_failed(&key, now),
-        Event::GateChecked { has_failed: false, .. } => {}
-    }
-}
-
-async fn watch_workloads(client: Client, settings: Arc<Settings>, events: UnboundedSender<Event>) {
-    let read = |key: &str, object| match decode::<kueue::Workload>(object) {
-        Ok(workload) => Some(Box::new(workload.to_model(&settings.catalogue))),
-        Err(error) => {
-            tracing::error!(workload = key, %error, "cannot read this Workload; it waits");
-            None
+        if has_added {
+            self.reconciler.set_snapshot(Arc::new(builder.build()));
         }
-    };
-    follow(client, WORKLOADS, |change| {
-        let event = match change {
-            Change::Put(key, object) => read(&key, object).map(Event::WorkloadChanged),
-            Change::Gone(key, object) => read(&key, object).map(Event::WorkloadDeleted),
-            Change::Listed(keys) => Some(Event::ListEnded(keys)),
-            Change::Absent => Some(Event::ListEnded(HashSet::new())),
-        };
-        if let Some(event) = event {
-            // A send fails only when the term has ended.
-            let _ = events.send(event);
+    }
+
+    /// Returns the time from which a budget needs the usage of ended runs, if one does.
+    async fn plan_and_act(&mut self, now: Time) -> Result<Option<Time>, JournalError> {
+        let mut reporter = DecisionReporter::default();
+        let plan = self.reconciler.plan(now, &mut || reporter.new_id());
+        self.calls.read_owners(&plan.owners_to_read);
+        self.calls.read_facts(&plan.missing_facts);
+        self.writer.append(&plan, now).await?;
+        for decision in plan.decisions() {
+            reporter.report(decision);
         }
-    })
-    .await;
+        self.calls.write(plan.writes);
+        self.calls.remove_stray_gates(plan.stray_gates);
+        self.calls.look_up(plan.pod_lookups);
+        Ok(plan.history_needed_from)
+    }
+
+    /// Passes on the balances, the metrics and the position of metering.
+    fn report(&mut self, term: Term<'_>, now: Time) {
+        let Self { reconciler, writer, .. } = self;
+        let is_refresh_due =
+            now.0 / BALANCE_REFRESH_SECONDS != self.reported.0 / BALANCE_REFRESH_SECONDS;
+        let refresh = if is_refresh_due { Refresh::All } else { Refresh::Changed };
+        let balances = reconciler.take_balances(refresh, now);
+        term.leader_status.send_if_modified(|status| status.update(balances));
+
+        let meter = reconciler.pod_meter();
+        if let Some(until) = meter.settled_through()
+            && let Some(position) = self.pod_versions.position(until, writer.journal.head.tip.last)
+        {
+            term.position.send_replace(Some(position));
+        }
+        let gauge = |count: usize| count.try_into().unwrap_or(i64::MAX);
+        METRICS.deciding.set(reconciler.is_ready(now).into());
+        METRICS.metering_pods.set(meter.is_metering().into());
+        METRICS.held.set(gauge(reconciler.held_count()));
+        METRICS.longest_unanswered.set(reconciler.longest_unanswered(now).0.cast_signed());
+        METRICS.journal_bytes.set(gauge(writer.journal.bytes()));
+        METRICS.set_gpus_in_use(reconciler.ledger().gpus_by_source(now));
+        self.reported = now;
+    }
 }
 
 /// Takes up a new key from the Secret. Until that works, the old one goes on signing.
@@ -193,68 +248,5 @@ async fn rotate_key(cluster: &NamespacedClient, writer: &mut Writer<NamespacedCl
             writer.signer = signer;
         }
         Err(error) => tracing::warn!(%error, "cannot check for a new signing key"),
-    }
-}
-
-/// The calls to the API server that are under way. Dropping this cancels them.
-struct Calls {
-    client: Client,
-    events: UnboundedSender<Event>,
-    slots: Arc<Semaphore>,
-    tasks: JoinSet<()>,
-}
-
-impl Calls {
-    fn read_owners(&mut self, owners: &[(String, Vec<Owner>)], settings: &Arc<Settings>) {
-        for (key, owners) in owners.iter().cloned() {
-            let (client, settings) = (self.client.clone(), Arc::clone(settings));
-            self.spawn(async move {
-                let read = job_reads::read_owner(&client, &key, &owners, &settings.catalogue).await;
-                Event::OwnerRead(key, read)
-            });
-        }
-    }
-
-    fn write(&mut self, writes: Vec<WorkloadWrite>, settings: &Arc<Settings>) {
-        for write in writes {
-            let (client, settings) = (self.client.clone(), Arc::clone(settings));
-            self.spawn(async move {
-                let is_resume = matches!(write.change, WorkloadChange::Release { is_held: true, .. });
-                let mut span = is_resume.then(|| decision_log::resume_span(&write));
-                let outcome = writes::apply(&client, &settings.catalogue, &write).await;
-                if let Err(error) = &outcome {
-                    if let Some(span) = &mut span { span.fail(&error.to_string()); }
-                    // A conflict only means that the Workload has moved on, and is looked at again.
-                    if !error.has_code(409) && !error.has_code(404) {
-                        tracing::warn!(workload = write.key, %error, "cannot write to this Workload");
-                    }
-                }
-Event::WriteEnded(write.into(), outcome.ok())
-            });
-        }
-    }
-
-    fn remove_stray_gates(&mut self, jobs: Vec<(String, Owner)>, settings: &Arc<Settings>) {
-        for (key, owner) in jobs {
-            let (client, settings) = (self.client.clone(), Arc::clone(settings));
-            self.spawn(async move {
-                let outcome = gates::ungate_owner(&client, &key, &owner, &settings.catalogue).await;
-                match &outcome {
-                    Ok(true) => tracing::info!(workload = key, "removed the job's gate, which its Workload lacks"),
-                    Ok(false) => {}
-                    Err(error) => tracing::warn!(workload = key, %error, "cannot check the job's gate; trying again"),
-                }
-                Event::GateChecked { key, has_failed: outcome.is_err() }
-            });
-        }
-    }
-
-    fn spawn(&mut self, call: impl Future<Output = Event> + Send + 'static) {
-        while self.tasks.try_join_next().is_some() {}
-        let (slots, events) = (Arc::clone(&self.slots), self.events.clone());
-        self.tasks.spawn(async move {
-            let _slot = slots.acquire().await;
-            let _ = events.send(call.await);
-        });
     }
 }

@@ -31,8 +31,8 @@ const MAX_IDLE_SECONDS: u64 = 60;
 /// What the leader's session knows that the statuses must show.
 #[derive(Clone, Default)]
 pub struct LeaderStatus {
-    /// What is wrong with the journal, if it is damaged.
-    pub damage: Option<String>,
+    /// The reason and the message, if the journal cannot be used until an administrator acts.
+    pub journal_error: Option<(&'static str, String)>,
     balances: Balances,
 }
 
@@ -47,9 +47,9 @@ struct BudgetBalance {
 
 impl LeaderStatus {
     /// Records new balances. They come from a session that has read the whole journal, so this also
-    /// clears `damage`. Returns whether anything changed.
+    /// clears `journal_error`. Returns whether anything changed.
     pub fn update(&mut self, balances: Vec<(Arc<Budget>, Balance)>) -> bool {
-        let changed = self.damage.take().is_some() || !balances.is_empty();
+        let changed = self.journal_error.take().is_some() || !balances.is_empty();
         for (budget, balance) in balances {
             Arc::make_mut(&mut self.balances)
                 .insert(budget.name.clone(), Arc::new(BudgetBalance { budget, balance }));
@@ -181,7 +181,7 @@ impl StatusWriter {
         for ((kind, name), object) in &mut self.objects {
             let status = match kind {
                 StatusKind::Check => {
-                    check_status(snapshot, name, object, self.leader.damage.as_deref())
+                    check_status(snapshot, name, object, self.leader.journal_error.clone())
                 }
                 StatusKind::Policy => policy_status(snapshot, name, object),
                 StatusKind::Exception => exception_status(snapshot, name, object),
@@ -213,12 +213,12 @@ fn check_status(
     snapshot: &Snapshot,
     name: &str,
     object: &Observed,
-    damage: Option<&str>,
+    journal_error: Option<(&str, String)>,
 ) -> Option<Value> {
     let check = snapshot.facts.checks.get(name).ok().flatten().filter(|check| check.is_ours)?;
-    let (status, reason, message) = match (parameters_error(snapshot, check), damage) {
+    let (status, reason, message) = match (parameters_error(snapshot, check), journal_error) {
         (Some(error), _) => (False, "MalformedPolicy", error),
-        (None, Some(damage)) => (False, "JournalDamaged", damage.to_owned()),
+        (None, Some((reason, message))) => (False, reason, message),
         (None, None) => (True, "Active", "gpugate answers this check".to_owned()),
     };
     let wanted = object.condition("Active", status, reason, message);

@@ -7,21 +7,36 @@ use super::chain::GENESIS;
 use super::digest;
 use super::signing::Signer;
 use super::stored::{Head, PublicKey, Signature, Tip};
+use crate::ledger::unknown::UnknownKeys;
 
-/// The newest format that this build reads, and the one that it writes.
-const FORMAT: u32 = 1;
+/// A journal stays in this format for as long as it can, so that the first release can still open it.
+const FIRST_FORMAT: u32 = 1;
+/// The format that has the use by pods, and the newest that this build reads.
+pub const FORMAT_WITH_PODS: u32 = 2;
+
+/// Why a head cannot be opened. Each message completes the sentence "The head …".
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum HeadError {
+    #[error("has format {0}, and this gpugate reads up to {FORMAT_WITH_PODS}; upgrade it")]
+    TooNew(u64),
+    #[error("cannot be read: {0}")]
+    Unreadable(String),
+    #[error("has been changed: its signature does not fit")]
+    Changed,
+}
 
 impl Head {
     pub fn empty(currency: &str) -> Self {
         let tip = Tip { last: 0, hash: GENESIS.to_owned() };
         Self {
-            format: FORMAT,
+            format: FIRST_FORMAT,
             currency: currency.to_owned(),
             term: 0,
             first: 1,
             tip,
             checkpoint: None,
             segments: Vec::new(),
+            unknown_keys: UnknownKeys::new(),
         }
     }
 
@@ -34,23 +49,23 @@ impl Head {
         head
     }
 
-    /// Returns the head and the key that signed it. The error completes the sentence "The head …".
-    pub fn open(signed: &Value) -> Result<(Self, PublicKey), String> {
+    /// Returns the head and the key that signed it.
+    pub fn open(signed: &Value) -> Result<(Self, PublicKey), HeadError> {
         if let Some(format) = signed.get("format").and_then(Value::as_u64)
-            && format > FORMAT.into()
+            && format > FORMAT_WITH_PODS.into()
         {
-            return Err(format!(
-                "has format {format}, and this gpugate reads up to {FORMAT}; upgrade it"
-            ));
+            return Err(HeadError::TooNew(format));
         }
-        let head = Self::deserialize(signed).map_err(|error| format!("cannot be read: {error}"))?;
+        let mut head =
+            Self::deserialize(signed).map_err(|error| HeadError::Unreadable(error.to_string()))?;
+        head.unknown_keys.retain(|key, _| !["type", "signature"].contains(&key.as_str()));
         let signature =
             signed.get("signature").and_then(|signature| Signature::deserialize(signature).ok());
         match signature
             .filter(|signature| signature.covers(&digest::without(signed, &["signature"])))
         {
             Some(signature) => Ok((head, signature.key)),
-            None => Err("has been changed: its signature does not fit".to_owned()),
+            None => Err(HeadError::Changed),
         }
     }
 }

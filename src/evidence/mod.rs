@@ -6,7 +6,7 @@
 pub mod chain;
 pub mod digest;
 pub mod envelope;
-mod head;
+pub mod head;
 pub mod replay;
 pub mod signing;
 pub mod stored;

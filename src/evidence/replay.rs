@@ -83,7 +83,8 @@ fn cap_fit(cap: Cap, asked: Gpus, loads: &[CapLoad], gpus_by_scope: [Gpus; 3]) -
         if id.policy == cap.id.policy && id.scope == cap.id.scope {
             // Under a trial policy with a higher cap, the work ahead may not have had to wait.
             let has_work_ahead = load.is_blocked && cap.limit <= load.limit;
-            return CapFit { cap: Cap { id, ..cap }, used: load.used, asked, has_work_ahead };
+            let (cap, used_by_pods) = (Cap { id, ..cap }, load.used_by_pods.unwrap_or_default());
+            return CapFit { cap, used: load.used, used_by_pods, asked, has_work_ahead };
         }
     }
     let in_scope =
@@ -91,6 +92,7 @@ fn cap_fit(cap: Cap, asked: Gpus, loads: &[CapLoad], gpus_by_scope: [Gpus; 3]) -
     CapFit {
         cap,
         used: in_scope.map_or(Gpus::ZERO, |(_, gpus)| gpus),
+        used_by_pods: Gpus::ZERO,
         asked,
         has_work_ahead: false,
     }

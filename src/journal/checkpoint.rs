@@ -7,6 +7,7 @@ use crate::evidence::stored::{Blob, BlobRef, Checkpoint, Head, UsageBlock};
 use crate::ledger::run::UsageRecord;
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
+use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
 const DAY: u64 = 86_400;
@@ -71,10 +72,13 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Drops the archives and usage blocks that are past their retention, oldest first. Returns the
-    /// number of journal entries dropped.
-    pub fn expire(&mut self, retention: &Retention) -> u64 {
-        self.usage.retain(|block| self.time.since(block.to) <= retention.usage);
+    /// Drops the archives and usage blocks that are past their retention, oldest first. Usage from
+    /// `needed_from` on stays, since dropping it would refill a budget. Returns the number of journal
+    /// entries dropped.
+    pub fn expire(&mut self, retention: &Retention, needed_from: Time) -> u64 {
+        let oldest = self.time.minus(retention.usage).min(needed_from);
+        let expired = self.usage.extract_if(.., |block| block.to < oldest).map(|block| block.to);
+        self.usage_expired_until = self.usage_expired_until.max(expired.max());
         let mut bytes: usize = self.archives.iter().map(|archive| archive.blob.bytes).sum();
         let max_bytes = usize::from(retention.evidence_mib) << 20;
         let mut expired = 0;

@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 
-use super::store::{BlobStore, HeadContent, HeadStore, KeyFiles, Versioned};
+use super::store::{BlobStore, HeadContent, HeadStore, KeyFiles, PublishedContent, Versioned};
 use crate::cluster::client::{ApiError, NamespacedClient};
 
 pub const HEAD: &str = "gpugate-journal";
@@ -18,6 +18,7 @@ const ROLE_LABEL: &str = "gpugate.dev/journal";
 const PART_ROLE: &str = "part";
 const SIGNED_HEAD_KEY: &str = "head.json";
 const IN_USE_KEY: &str = "in-use.json.gz";
+const FULL_JOBS_KEY: &str = "full-jobs.json.gz";
 const PART_KEY: &str = "gz";
 
 impl HeadStore for NamespacedClient {
@@ -64,19 +65,25 @@ impl BlobStore for NamespacedClient {
 }
 
 pub fn encode_head(head: HeadContent, version: Option<&str>) -> ConfigMap {
+    let PublishedContent { in_use, full_jobs } = head.published;
+    let published = [(IN_USE_KEY, in_use), (FULL_JOBS_KEY, full_jobs)].into_iter();
+    let published: BTreeMap<String, ByteString> =
+        published.filter_map(|(key, bytes)| Some((key.to_owned(), ByteString(bytes?)))).collect();
     ConfigMap {
         metadata: metadata(HEAD, "head", version),
         data: Some(BTreeMap::from([(SIGNED_HEAD_KEY.to_owned(), head.signed)])),
-        binary_data: head.in_use.map(|bytes| binary_data(IN_USE_KEY, bytes)),
+        binary_data: (!published.is_empty()).then_some(published),
         immutable: None,
     }
 }
 
 pub fn decode_head(config_map: ConfigMap) -> Versioned<HeadContent> {
     let signed = config_map.data.and_then(|mut data| data.remove(SIGNED_HEAD_KEY));
-    let in_use = take_binary(config_map.binary_data, IN_USE_KEY);
+    let mut binary = config_map.binary_data.unwrap_or_default();
+    let [in_use, full_jobs] = [IN_USE_KEY, FULL_JOBS_KEY].map(|key| Some(binary.remove(key)?.0));
+    let published = PublishedContent { in_use, full_jobs };
     Versioned {
-        value: HeadContent { signed: signed.unwrap_or_default(), in_use },
+        value: HeadContent { signed: signed.unwrap_or_default(), published },
         version: config_map.metadata.resource_version.unwrap_or_default(),
     }
 }
@@ -97,14 +104,14 @@ pub fn encode_part(name: &str, bytes: &[u8]) -> ConfigMap {
     ConfigMap {
         metadata: metadata(name, PART_ROLE, None),
         data: None,
-        binary_data: Some(binary_data(PART_KEY, bytes.to_vec())),
+        binary_data: Some(BTreeMap::from([(PART_KEY.to_owned(), ByteString(bytes.to_vec()))])),
         immutable: Some(true),
     }
 }
 
 /// A part that has lost its key reads as empty, and its blob then fails the digest check.
 pub fn decode_part(config_map: ConfigMap) -> Vec<u8> {
-    take_binary(config_map.binary_data, PART_KEY).unwrap_or_default()
+    config_map.binary_data.and_then(|mut data| data.remove(PART_KEY)).unwrap_or_default().0
 }
 
 fn metadata(name: &str, role: &str, version: Option<&str>) -> ObjectMeta {
@@ -114,12 +121,4 @@ fn metadata(name: &str, role: &str, version: Option<&str>) -> ObjectMeta {
         resource_version: version.map(str::to_owned),
         ..ObjectMeta::default()
     }
-}
-
-fn binary_data(key: &str, bytes: Vec<u8>) -> BTreeMap<String, ByteString> {
-    BTreeMap::from([(key.to_owned(), ByteString(bytes))])
-}
-
-fn take_binary(data: Option<BTreeMap<String, ByteString>>, key: &str) -> Option<Vec<u8>> {
-    Some(data?.remove(key)?.0)
 }

@@ -1,6 +1,7 @@
 //! The ways in which reading or writing the journal fails.
 
 use crate::cluster::client::ApiError;
+use crate::evidence::head::HeadError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -12,4 +13,18 @@ pub enum JournalError {
     /// Trying again will not help; an administrator has to act.
     #[error("the journal cannot be used: {0}")]
     Damaged(String),
+    /// A newer version has written the journal in a format that this one cannot read. That is no damage.
+    #[error("the journal cannot be used: its head {0}")]
+    TooNew(HeadError),
+}
+
+impl JournalError {
+    /// Returns the reason for the AdmissionCheck's condition, if trying again will not help.
+    pub fn lasting_reason(&self) -> Option<&'static str> {
+        match self {
+            Self::Api(_) | Self::Fenced => None,
+            Self::Damaged(_) => Some("JournalDamaged"),
+            Self::TooNew(_) => Some("JournalTooNew"),
+        }
+    }
 }

@@ -4,15 +4,17 @@ use serde_json::Value;
 
 use super::config_maps::{HEAD, PUBLIC_KEYS};
 use super::error::JournalError;
-use super::store::{BlobStore, HeadStore, Store};
+use super::store::{BlobStore, HeadStore, PublishedContent, Store};
 use super::{blobs, codec, keys};
+use crate::evidence::head::HeadError;
 use crate::evidence::stored::{
-    Blob, Body, Checkpoint, Entry, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
+    Blob, Body, Checkpoint, Entry, FullJob, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::report::UsageReport;
-use crate::ledger::run::UsageRecord;
+use crate::ledger::run::{Source, UsageRecord};
 use crate::ledger::state::LedgerState;
+use crate::limits::published;
 use crate::model::account::{Account, Consumer};
 use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
@@ -37,6 +39,7 @@ pub struct Journal {
 pub(super) struct VerifiedHead {
     pub head: Head,
     pub signed: Value,
+    pub published: PublishedContent,
     /// The version in the store, which the next write must name.
     pub version: String,
 }
@@ -56,8 +59,10 @@ pub(super) async fn read_head(
         };
     };
     let signed: Value = codec::from_json(stored.value.signed.as_bytes())?;
-    let (head, key) =
-        Head::open(&signed).map_err(|cause| JournalError::Damaged(format!("its head {cause}")))?;
+    let (head, key) = Head::open(&signed).map_err(|cause| match cause {
+        HeadError::TooNew(_) => JournalError::TooNew(cause),
+        _ => JournalError::Damaged(format!("its head {cause}")),
+    })?;
     // The key may have been rotated since the caller read the list.
     if !trusted.contains(&key) && !keys::trusted(store).await?.contains(&key) {
         return Err(JournalError::Damaged(format!(
@@ -65,14 +70,27 @@ pub(super) async fn read_head(
             key.id()
         )));
     }
-    Ok(Some(VerifiedHead { head, signed, version: stored.version }))
+    Ok(Some(VerifiedHead {
+        head,
+        signed,
+        published: stored.value.published,
+        version: stored.version,
+    }))
 }
 
-/// The GPUs in use. While an elastic job runs, the leader keeps them beside the head, so that a
-/// replica that has not loaded the ledger can judge a scale-up.
+/// The GPUs in use under caps. The leader keeps them beside the head, so that a replica that has not
+/// loaded the ledger can judge a scale-up.
 pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Consumer, Gpus)>, JournalError> {
-    match store.read_head().await?.and_then(|head| head.value.in_use) {
+    match store.read_head().await?.and_then(|head| head.value.published.in_use) {
         Some(compressed) => Ok(StoredAs::from_stored(codec::decode::<GpusInUse>(&compressed)?)),
+        None => Ok(Vec::new()),
+    }
+}
+
+/// The jobs whose replacement pods would pass a cap, which the leader also keeps beside the head.
+pub async fn full_jobs(store: &impl HeadStore) -> Result<Vec<published::FullJob>, JournalError> {
+    match store.read_head().await?.and_then(|head| head.value.published.full_jobs) {
+        Some(compressed) => Ok(StoredAs::from_stored(codec::decode::<Vec<FullJob>>(&compressed)?)),
         None => Ok(Vec::new()),
     }
 }
@@ -149,7 +167,7 @@ impl Journal {
         for compressed in
             blobs::read_all(store, blocks.map(|block| block.blob.clone()).collect()).await?
         {
-            for record in codec::decode::<UsageBlock>(&compressed)?.into_records() {
+            for record in codec::decode::<UsageBlock>(&compressed)?.records() {
                 take(record);
             }
         }
@@ -159,25 +177,33 @@ impl Journal {
         Ok(())
     }
 
-    /// Adds to the report every run, ended or not, whose account passes `keep`.
+    /// Adds to the report all use, ended or not, whose account and source pass `keep`.
     pub async fn report(
         &self,
         store: &impl BlobStore,
         report: &mut UsageReport,
-        keep: impl Fn(&Account) -> bool,
+        keep: impl Fn(&Account, Source) -> bool,
         now: Time,
     ) -> Result<(), JournalError> {
         let Window { start, end } = report.window;
         self.usage(store, start, end, |record| {
-            if keep(&record.account) {
+            if keep(&record.account, record.source) {
                 report.add_ended(&record);
             }
         })
         .await?;
-        for run in self.ledger.runs().filter(|run| keep(&run.account)) {
+        for run in self.ledger.runs().filter(|run| keep(&run.account, Source::Queued)) {
             report.add_open(run, now);
         }
+        for pods in self.ledger.pod_uses().filter(|pods| keep(&pods.account, pods.source)) {
+            report.add_open_pods(pods, now);
+        }
         Ok(())
+    }
+
+    /// The end of the latest usage that has expired, if any has.
+    pub fn usage_expired_until(&self) -> Option<Time> {
+        self.checkpoint.usage_expired_until
     }
 
     /// The stored size of all blobs.

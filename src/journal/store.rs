@@ -16,8 +16,14 @@ pub struct Versioned<T> {
 pub struct HeadContent {
     /// The signed head, as JSON.
     pub signed: String,
-    /// The GPUs in use, compressed. It is present only while an elastic job runs.
+    pub published: PublishedContent,
+}
+
+/// What the leader publishes for the webhook, compressed. An empty list is left out.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PublishedContent {
     pub in_use: Option<Vec<u8>>,
+    pub full_jobs: Option<Vec<u8>>,
 }
 
 /// Public keys in PEM, by file name.

@@ -76,11 +76,7 @@ impl Leader {
         plan.records.retain(|record| {
             matches!(record, JournalRecord::Event(_)) || cluster.now >= self.evidence_from
         });
-        if !plan.records.is_empty() {
-            writer
-                .append(&plan.records, &plan.usage, cluster.reconciler.ledger(), cluster.now)
-                .await?;
-        }
+        writer.append(&plan, cluster.now).await?;
         if let Some(since) = plan.history_needed_from {
             writer
                 .journal
@@ -92,7 +88,10 @@ impl Leader {
         }
         if writer.is_due(cluster.now) {
             cluster.reconciler.forget_old(cluster.now);
-            writer.shorten(cluster.reconciler.ledger(), &self.retention, cluster.now).await?;
+            let needed_from = cluster.reconciler.earliest_relevant_use();
+            writer
+                .shorten(cluster.reconciler.ledger(), &self.retention, needed_from, cluster.now)
+                .await?;
         }
         Ok(cluster.act(&plan))
     }
@@ -119,7 +118,7 @@ impl Leader {
             Window { start: Time(0), end: Time::NEVER },
             Zone::UTC,
         );
-        journal.report(&self.store, &mut report, |_| true, self.cluster.now).await.unwrap();
+        journal.report(&self.store, &mut report, |_, _| true, self.cluster.now).await.unwrap();
         let mut verifier = Verifier::new(Some(journal.trusted.clone()), None);
         for batch in journal.export(&self.store).await.unwrap() {
             for value in serde_json::Deserializer::from_slice(&batch.unwrap()).into_iter() {
@@ -165,7 +164,7 @@ async fn among_many_open_runs_segments_are_merged_and_nothing_is_lost() {
     }
     leader.settle().await;
     let (writer, ledger) = (leader.writer.as_mut().unwrap(), leader.cluster.reconciler.ledger());
-    writer.compact(ledger, &leader.retention, leader.cluster.now).await.unwrap();
+    writer.compact(ledger, &leader.retention, Time::NEVER, leader.cluster.now).await.unwrap();
     let checkpoint = writer.journal.head.checkpoint.clone();
     leader.cluster.now.0 += 3600;
     for name in &names[..140] {
@@ -217,6 +216,23 @@ async fn evidence_expires_before_usage_and_what_is_left_verifies() {
     let (totals, summary) = leader.read().await;
     assert!((100..=133).contains(&totals.runs) && summary.decisions <= 1, "{totals:?}");
     assert!(leader.store.list_parts().await.unwrap().len() < 12);
+    let journal = Journal::open(&leader.store).await.unwrap().unwrap();
+    let expired_days =
+        journal.usage_expired_until().unwrap().since(Time::parse("2027-03-01T00:00:00Z").unwrap());
+    assert_eq!(expired_days.0.div_ceil(86_400), 200 - totals.runs);
+}
+
+#[tokio::test]
+async fn retention_never_refills_a_budget() {
+    let once = json!({"gpuHours": 1000, "period": "Once", "start": "2027-03-01T00:00:00Z"});
+    let mut leader =
+        Leader::new(FakeCluster::new("2027-03-01T00:00:00Z", &[samples::budget("b", &once)]));
+    leader.retention.usage = Seconds(86_400);
+    leader.work(70).await;
+    leader.writer = None;
+    leader.settle().await;
+    let balances = leader.cluster.reconciler.take_balances(Refresh::All, leader.cluster.now);
+    assert_eq!(balances[0].1.spent.time, 140 * GpuTime::HOUR.0);
 }
 
 #[tokio::test]

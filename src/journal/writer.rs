@@ -9,18 +9,20 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::error::JournalError;
-use super::reader::{self, Journal, VerifiedHead};
-use super::store::{HeadContent, Store};
+use super::reader::{self, Journal};
+use super::store::{HeadContent, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::chain;
+use crate::evidence::head::FORMAT_WITH_PODS;
 use crate::evidence::signing::Signer;
-use crate::evidence::stored::{Checkpoint, GpusInUse, Head, StoredAs};
-use crate::ledger::run::UsageRecord;
+use crate::evidence::stored::{Checkpoint, FullJob, GpusInUse, Head, StoredAs};
+use crate::ledger::event::LedgerEvent;
 use crate::ledger::state::LedgerState;
+use crate::limits::published::Published;
 use crate::model::duration::Seconds;
 use crate::model::time::Time;
 use crate::policy::settings::Retention;
-use crate::reconcile::plan::JournalRecord;
+use crate::reconcile::plan::{JournalRecord, Plan};
 
 /// After this many appends, their segments are merged into one or compacted into a checkpoint.
 const MAX_SEGMENTS: usize = 64;
@@ -39,6 +41,8 @@ pub struct Writer<S> {
     pub journal: Journal,
     /// The head's version in the store. A write fails if the head is no longer at this version.
     version: Option<String>,
+    /// What each write stores beside the head.
+    published: PublishedContent,
     merged: Merged,
 }
 
@@ -58,9 +62,9 @@ impl<S: Store> Writer<S> {
         currency: &str,
     ) -> Result<(Self, LedgerState), JournalError> {
         let trusted = keys::publish(&store, &signer.public_key()).await?;
-        let (head, signed, version) = match reader::read_head(&store, &trusted).await? {
-            Some(VerifiedHead { head, signed, version }) => (head, signed, Some(version)),
-            None => (Head::empty(currency), Value::Null, None),
+        let (head, signed, published, version) = match reader::read_head(&store, &trusted).await? {
+            Some(it) => (it.head, it.signed, it.published, Some(it.version)),
+            None => (Head::empty(currency), Value::Null, PublishedContent::default(), None),
         };
         if head.currency != currency && head.tip.last > 0 {
             return Err(JournalError::Damaged(format!(
@@ -75,26 +79,32 @@ impl<S: Store> Writer<S> {
             currency: currency.to_owned(),
             ..journal.head.clone()
         };
-        let mut writer = Self { store, signer, journal, version, merged: Merged::default() };
-        writer.commit(head, &ledger).await?;
+        let mut writer =
+            Self { store, signer, journal, version, published, merged: Merged::default() };
+        writer.commit(head).await?;
         writer.delete_unused_parts().await;
         Ok((writer, ledger))
     }
 
-    /// Makes the records durable, with one write for all of them. `ledger` has them applied already.
-    pub async fn append(
-        &mut self,
-        records: &[JournalRecord],
-        usage: &[UsageRecord],
-        ledger: &LedgerState,
-        now: Time,
-    ) -> Result<(), JournalError> {
+    /// Makes the plan's records durable and publishes its figures, with one write for all of that.
+    pub async fn append(&mut self, plan: &Plan, now: Time) -> Result<(), JournalError> {
+        let Plan { records, usage, .. } = plan;
         let mut head = self.journal.head.clone();
+        let published = plan.published.as_ref().map(encode_published).transpose()?;
+        let changed = published.filter(|published| *published != self.published);
+        let has_changed = changed.is_some();
+        self.published = changed.unwrap_or_else(|| std::mem::take(&mut self.published));
+        if records.is_empty() {
+            return if has_changed { self.commit(head).await } else { Ok(()) };
+        }
+        if records.iter().any(|it| matches!(it, JournalRecord::Event(LedgerEvent::SettlePods(_)))) {
+            head.format = FORMAT_WITH_PODS;
+        }
         let bodies = chain::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
         let lines = chain::extend(&mut head.tip, bodies, now, &self.signer);
         head.segments
             .push(blobs::write(&self.store, "segment", head.term, &codec::compress(&lines)).await?);
-        self.commit(head, ledger).await?;
+        self.commit(head).await?;
         self.journal.tail.extend(lines);
         self.journal.tail_usage.extend_from_slice(usage);
         Ok(())
@@ -115,23 +125,26 @@ impl<S: Store> Writer<S> {
     }
 
     /// Shortens the head's list of segments, by a checkpoint or by merging the newest segments. The
-    /// choice keeps the cost per entry from growing with the number of open runs.
+    /// choice keeps the cost per entry from growing with the number of open runs. Usage from
+    /// `needed_from` on is kept whatever the retention says.
     pub async fn shorten(
         &mut self,
         ledger: &LedgerState,
         retention: &Retention,
+        needed_from: Time,
         now: Time,
     ) -> Result<(), JournalError> {
         let Journal { head, tail, .. } = &self.journal;
-        if self.needs_checkpoint(now) || tail.len() >= ledger.runs().count() * TAIL_BYTES_PER_RUN {
-            return self.compact(ledger, retention, now).await;
+        let open = ledger.runs().count() + ledger.pod_uses().count();
+        if self.needs_checkpoint(now) || tail.len() >= open * TAIL_BYTES_PER_RUN {
+            return self.compact(ledger, retention, needed_from, now).await;
         }
         let (mut head, lines) = (head.clone(), tail.get(self.merged.bytes..).unwrap_or_default());
         head.segments.truncate(self.merged.segments);
         head.segments
             .push(blobs::write(&self.store, "segment", head.term, &codec::compress(lines)).await?);
         self.merged = Merged { segments: head.segments.len(), bytes: tail.len() };
-        self.commit(head, ledger).await?;
+        self.commit(head).await?;
         self.delete_unused_parts().await;
         Ok(())
     }
@@ -141,6 +154,7 @@ impl<S: Store> Writer<S> {
         &mut self,
         ledger: &LedgerState,
         retention: &Retention,
+        needed_from: Time,
         now: Time,
     ) -> Result<(), JournalError> {
         let mut head = self.journal.head.clone();
@@ -148,12 +162,12 @@ impl<S: Store> Writer<S> {
             Checkpoint { time: now, ledger: ledger.to_stored(), ..self.journal.checkpoint.clone() };
         checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
         checkpoint.add_usage(&self.store, &head, &self.journal.tail_usage).await?;
-        head.first += checkpoint.expire(retention);
+        head.first += checkpoint.expire(retention, needed_from);
         let compressed = codec::encode(&checkpoint)?;
         head.checkpoint =
             Some(blobs::write(&self.store, "checkpoint", head.term, &compressed).await?);
         head.segments.clear();
-        self.commit(head, ledger).await?;
+        self.commit(head).await?;
         self.journal.checkpoint = Checkpoint { ledger: Default::default(), ..checkpoint };
         (self.journal.tail, self.journal.tail_usage, self.merged) = Default::default();
         self.delete_unused_parts().await;
@@ -161,17 +175,9 @@ impl<S: Store> Writer<S> {
     }
 
     /// Signs and stores a new head. The blobs that it names count as written from here on.
-    async fn commit(&mut self, head: Head, ledger: &LedgerState) -> Result<(), JournalError> {
+    async fn commit(&mut self, head: Head) -> Result<(), JournalError> {
         let signed = head.signed(&self.signer);
-        let mut content = HeadContent { signed: signed.to_string(), in_use: None };
-        if ledger.runs().any(|run| run.is_elastic) {
-            let in_use: GpusInUse = ledger
-                .gpus_in_use()
-                .into_iter()
-                .map(|(consumer, gpus)| (consumer.to_stored(), gpus))
-                .collect();
-            content.in_use = Some(codec::encode(&in_use)?);
-        }
+        let content = HeadContent { signed: signed.to_string(), published: self.published.clone() };
         self.version = match self.store.write_head(content, self.version.as_deref()).await {
             Ok(version) => Some(version),
             Err(error) if error.has_code(409) || error.has_code(404) => {
@@ -212,4 +218,13 @@ impl<S: Store> Writer<S> {
             })
             .await;
     }
+}
+
+fn encode_published(published: &Published) -> Result<PublishedContent, JournalError> {
+    let in_use: GpusInUse = published.in_use.to_stored();
+    let full_jobs: Vec<FullJob> = published.full_jobs.to_stored();
+    Ok(PublishedContent {
+        in_use: (!in_use.is_empty()).then(|| codec::encode(&in_use)).transpose()?,
+        full_jobs: (!full_jobs.is_empty()).then(|| codec::encode(&full_jobs)).transpose()?,
+    })
 }

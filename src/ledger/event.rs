@@ -1,12 +1,13 @@
 //! The changes that can be made to the ledger.
 
 use super::grants::GrantHistory;
+use super::pod_use::Settlement;
 use super::run::Run;
 use crate::model::account::Allocation;
 use crate::model::time::Time;
 
-/// One change to the ledger. `uid` is that of the run's Workload. Applying an event a second time
-/// changes nothing.
+/// One change to the ledger. `uid` is that of the run's Workload. Applying a run's event a second
+/// time changes nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LedgerEvent {
     /// The Workload has been allowed, and its GPUs count from now on.
@@ -25,6 +26,8 @@ pub enum LedgerEvent {
     },
     /// A budget has been seen for the first time, or its grants have changed.
     SetGrants { budget: String, history: GrantHistory },
+    /// The use by pods has been brought up to date. The first such event starts the metering of pods.
+    SettlePods(Box<Settlement>),
 }
 
 impl LedgerEvent {
@@ -33,7 +36,7 @@ impl LedgerEvent {
         match self {
             Self::Reserve { run } => Some(&run.uid),
             Self::Begin { uid, .. } | Self::Resize { uid, .. } | Self::End { uid, .. } => Some(uid),
-            Self::SetGrants { .. } => None,
+            Self::SetGrants { .. } | Self::SettlePods(_) => None,
         }
     }
 }

@@ -21,6 +21,8 @@ const SLICE_HANDOVER: Seconds = Seconds(30);
 pub enum Deletion {
     /// The watch reported the deletion as it happened.
     Seen,
+    /// The deletion was asked for at this time, while there was no leader.
+    At(Time),
     /// The Workload was absent from a list, or another has taken its name.
     Missed,
 }
@@ -68,7 +70,8 @@ pub fn read(
             uid: run.uid.clone(),
             at: end.at,
             is_estimated: end.is_estimated || start.is_some_and(|start| start.is_estimated),
-            may_return: !workload.has_completed(),
+            // A service goes on when one of its pods fails.
+            may_return: run.is_service || !workload.has_completed(),
         }),
         // Kueue reclaims the last pods a moment before it finishes the Workload. That is no resize:
         // the time of the finish ends the run.
@@ -88,7 +91,11 @@ pub fn deleted(run: &Run, deletion: Deletion, now: Time) -> Vec<LedgerEvent> {
     if is_estimated && run.began_at.is_none() {
         events.push(LedgerEvent::Begin { uid: run.uid.clone(), at: run.allowed_at });
     }
-    let at = if is_estimated { run.latest_end(now) } else { now };
+    let at = match deletion {
+        Deletion::Seen => now,
+        Deletion::At(at) => at,
+        Deletion::Missed => run.latest_end(now),
+    };
     events.push(LedgerEvent::End { uid: run.uid.clone(), at, is_estimated, may_return: true });
     events
 }

@@ -1,10 +1,11 @@
 //! Usage over a span of time, added up by any of the things that a run records.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
 
-use super::run::{Run, UsageInterval, UsageRecord};
+use super::pod_use::PodUse;
+use super::run::{Run, Source, UsageInterval, UsageRecord};
 use crate::model::amount::Amount;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::labels;
@@ -20,12 +21,13 @@ pub enum GroupBy {
     Day,
     Workload,
     Price,
+    Source,
     Label(String),
     /// All recorded labels, as one JSON object.
     Labels,
 }
 
-const NAMED: [(&str, GroupBy); 8] = [
+const NAMED: [(&str, GroupBy); 9] = [
     ("team", GroupBy::Team),
     ("namespace", GroupBy::Namespace),
     ("user", GroupBy::User),
@@ -33,6 +35,7 @@ const NAMED: [(&str, GroupBy); 8] = [
     ("day", GroupBy::Day),
     ("workload", GroupBy::Workload),
     ("price", GroupBy::Price),
+    ("source", GroupBy::Source),
     ("labels", GroupBy::Labels),
 ];
 
@@ -46,7 +49,9 @@ impl FromStr for GroupBy {
         }
         match text.strip_prefix("label:").unwrap_or(text) {
             key if labels::is_key(key) => Ok(Self::Label(key.to_owned())),
-            _ => Err("use team, namespace, user, flavor, day, workload, price or a label's key"),
+            _ => Err(
+                "use team, namespace, user, flavor, day, workload, price, source or a label's key",
+            ),
         }
     }
 }
@@ -63,6 +68,8 @@ impl fmt::Display for GroupBy {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
     pub amount: Amount,
+    /// The number of runs. An unqueued job counts as one. Lingering use is the tail of a run, so it
+    /// counts only in a line of its own.
     pub runs: u64,
     /// The part of the amount that has no price.
     pub unpriced: Amount,
@@ -87,6 +94,8 @@ pub struct UsageReport {
     pub lines: BTreeMap<GroupKey, Totals>,
     pub total: Totals,
     runs_added: u64,
+    /// The jobs whose pods have been counted as a run: in which line, or with None in the total.
+    counted_jobs: HashSet<(Option<GroupKey>, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,6 +114,7 @@ impl UsageReport {
             lines: BTreeMap::new(),
             total: Totals::default(),
             runs_added: 0,
+            counted_jobs: HashSet::new(),
         }
     }
 
@@ -115,6 +125,11 @@ impl UsageReport {
     /// Adds what an open run has used so far.
     pub fn add_open(&mut self, run: &Run, now: Time) {
         self.add(&run.record_until(run.latest_end(now)), RunState::Open);
+    }
+
+    /// Adds what a job's pods have held since their last change.
+    pub fn add_open_pods(&mut self, pods: &PodUse, now: Time) {
+        self.add(&pods.record_until(now), RunState::Open);
     }
 
     fn add(&mut self, record: &UsageRecord, state: RunState) {
@@ -129,8 +144,11 @@ impl UsageReport {
             while rest.start < rest.end {
                 let part = self.zone.window(period, rest.start).intersect(rest);
                 let amount = allocation.rate().times(part.length().0);
-                let key = self.by.iter().map(|by| self.value(by, record, interval, part)).collect();
-                for totals in [self.lines.entry(key).or_default(), &mut self.total] {
+                let key: GroupKey =
+                    self.by.iter().map(|by| self.value(by, record, interval, part)).collect();
+                let is_run = [Some(&key), None].map(|line| self.counts_as_run(record, line));
+                let both = [self.lines.entry(key).or_default(), &mut self.total];
+                for (totals, is_run) in both.into_iter().zip(is_run) {
                     totals.amount += amount;
                     if allocation.price.is_none() {
                         totals.unpriced += amount;
@@ -141,12 +159,25 @@ impl UsageReport {
                     if state == RunState::Open {
                         totals.running += amount;
                     }
-                    if totals.last_run != self.runs_added {
+                    if is_run && totals.last_run != self.runs_added {
                         totals.last_run = self.runs_added;
                         totals.runs += 1;
                     }
                 }
                 rest.start = part.end;
+            }
+        }
+    }
+
+    /// Returns whether the record adds to the runs of this line, or with None to those of the total.
+    /// One job's pods can leave many records.
+    fn counts_as_run(&mut self, record: &UsageRecord, line: Option<&GroupKey>) -> bool {
+        match record.source {
+            Source::Queued => true,
+            Source::Lingering if line.is_none() || !self.by.contains(&GroupBy::Source) => false,
+            _ => {
+                let job = format!("{}/{}", record.account.consumer.namespace, record.owner);
+                self.counted_jobs.insert((line.cloned(), job))
             }
         }
     }
@@ -168,6 +199,7 @@ impl UsageReport {
             GroupBy::Day => Some(self.zone.date(part.start).to_string()),
             GroupBy::Workload => Some(format!("{}/{}", consumer.namespace, record.owner)),
             GroupBy::Price => allocation.price.map(|price| price.to_string()),
+            GroupBy::Source => Some(record.source.name().to_owned()),
             GroupBy::Label(key) => labels.get(key).cloned(),
             GroupBy::Labels => (!labels.is_empty()).then(|| serde_json::json!(labels).to_string()),
         }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use super::unknown::UnknownKeys;
 use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::amount::Amount;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
+use crate::policy::settings::Settings;
 
 /// One stay of a Workload on GPUs, from its ALLOW to its end. A preempted job has several runs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,14 +31,55 @@ pub struct Run {
     pub run_time: Option<Seconds>,
     /// Whether it is stopped at its run time: by Kueue or, for a pod group, by the leader.
     pub is_time_limited: bool,
+    /// How long its pods may keep their GPUs after it has ended.
+    pub shutdown_time: Seconds,
     pub is_service: bool,
+    /// For a service, the rate of all its replicas without a rollout's surge, with this one.
+    pub steady_rate: Option<Amount>,
     pub is_elastic: bool,
     /// The length of the Workload's earlier runs by Kueue's count, when this one was allowed.
     pub ran_before: Seconds,
     /// When Kueue admitted the Workload.
     pub began_at: Option<Time>,
+    /// The time up to which the Workload's use had been charged already, when this run was opened.
+    pub charged_from: Option<Time>,
     /// What the run used before each change of its size.
     pub earlier_usage: Vec<UsageInterval>,
+    pub unknown_keys: UnknownKeys,
+}
+
+/// How GPUs came to be in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Source {
+    /// The AdmissionCheck allowed them.
+    #[default]
+    Queued,
+    /// Pods of an allowed job hold them beyond what its Workload has admitted.
+    Lingering,
+    /// Pods that never passed the check hold them.
+    Unqueued,
+    /// As `Unqueued`, under an exception that lets the pods skip the queue.
+    Excepted,
+}
+
+impl Source {
+    /// Returns the value that `usage --by source` shows.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Lingering => "lingering",
+            Self::Unqueued | Self::Excepted => "unqueued",
+        }
+    }
+
+    /// Returns whether such use fills caps and budgets.
+    pub fn fills_limits(self, settings: &Settings) -> bool {
+        match self {
+            Self::Queued | Self::Lingering => true,
+            Self::Unqueued => settings.count_unqueued,
+            Self::Excepted => false,
+        }
+    }
 }
 
 /// One allocation, held from one time to another.
@@ -46,35 +90,53 @@ pub struct UsageInterval {
     pub to: Time,
 }
 
-/// All that one run used.
+impl UsageInterval {
+    /// Returns an interval for each allocation, or none if `to` is not after `from`.
+    pub fn all(allocations: &[Allocation], from: Time, to: Time) -> Vec<Self> {
+        let held = if from < to { allocations } else { &[] };
+        held.iter().map(|allocation| Self { allocation: allocation.clone(), from, to }).collect()
+    }
+}
+
+/// All that one run used, or what a job's pods held for a while beyond its runs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UsageRecord {
     pub account: Arc<Account>,
     /// The job, as `Kind/name`.
     pub owner: String,
+    pub source: Source,
     pub intervals: Vec<UsageInterval>,
     /// Whether the run's start or end was not seen, so that its length is an upper bound.
     pub is_estimated: bool,
 }
 
 impl Run {
+    /// Returns the Workload's `namespace/name`.
+    pub fn workload_key(&self) -> String {
+        format!("{}/{}", self.account.consumer.namespace, self.workload)
+    }
+
     pub fn gpus(&self) -> Gpus {
         total_gpus(&self.allocations)
+    }
+
+    /// Returns the GPU time and the cost of one second at the present size.
+    pub fn rate(&self) -> Amount {
+        self.allocations.iter().map(Allocation::rate).sum()
     }
 
     /// Returns the use of the present allocations, from when the run got them until `to`. There is
     /// none before the run has begun, because waiting is free.
     pub fn present_usage(&self, to: Time) -> Vec<UsageInterval> {
         match self.earlier_usage.last().map(|last| last.to).or(self.began_at) {
-            Some(from) if from < to => self.intervals(from, to),
-            _ => Vec::new(),
+            Some(from) => self.intervals(from.max(self.charged_from.unwrap_or(from)), to),
+            None => Vec::new(),
         }
     }
 
     /// Returns the present allocations as if they were held from `from` to `to`.
     pub fn intervals(&self, from: Time, to: Time) -> Vec<UsageInterval> {
-        let allocations = self.allocations.iter().cloned();
-        allocations.map(|allocation| UsageInterval { allocation, from, to }).collect()
+        UsageInterval::all(&self.allocations, from, to)
     }
 
     /// Returns all that the run has used up to `to`.
@@ -87,6 +149,7 @@ impl Run {
         UsageRecord {
             account: Arc::new(self.account.clone()),
             owner: self.owner.clone(),
+            source: Source::Queued,
             intervals: self.usage_until(to),
             is_estimated: false,
         }

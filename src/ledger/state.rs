@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::event::LedgerEvent;
 use super::grants::GrantHistory;
-use super::run::{Run, UsageRecord};
+use super::pod_use::{EndedRun, PodLedger, PodUse};
+use super::run::{Run, Source, UsageRecord};
+use super::services::LostReplica;
+use super::unknown::UnknownKeys;
 use crate::model::account::Consumer;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
+use crate::policy::settings::Settings;
 
-/// For this long after a service loses a pod or a group, the next one counts as its replacement.
-const REPLACEMENT_WINDOW: Seconds = Seconds(15 * 60);
 /// A job that has been stopped for this long counts as new, unless its Workload remembers a run.
 const STOPPED_JOB_MEMORY: Seconds = Seconds(30 * 86_400);
 
@@ -26,49 +28,60 @@ pub struct LedgerState {
     /// The jobs that have run and not finished, by uid, with when each last began or ended a run.
     /// Kueue replaces a resized job's Workload with one that remembers no earlier run.
     pub started_jobs: BTreeMap<String, Time>,
-    /// When each service recently lost a pod or a group, and with how many GPUs, by the service's uid.
-    pub lost_replicas: BTreeMap<String, Vec<(Time, Gpus)>>,
+    /// The pods and groups that each service has lost lately, by the service's uid.
+    pub lost_replicas: BTreeMap<String, Vec<LostReplica>>,
+    /// When the run of a Workload ended, by Workload uid, if the Workload may still show it as
+    /// running. A second run for that Workload is charged only from then.
+    pub charged_until: BTreeMap<String, Time>,
     /// By budget name.
     pub grants: BTreeMap<String, GrantHistory>,
+    /// None until pods have been metered, which takes journal format 2.
+    pub pods: Option<PodLedger>,
+    pub unknown_keys: UnknownKeys,
 }
 
 impl LedgerState {
-    /// Applies the event. If it ends a run that used anything, returns that run's usage.
-    pub fn apply(&mut self, event: &LedgerEvent) -> Option<UsageRecord> {
+    /// Applies the event, and returns the usage that it completes.
+    pub fn apply(&mut self, event: &LedgerEvent) -> Vec<UsageRecord> {
         match event {
             LedgerEvent::Reserve { run } => self.open(run),
             LedgerEvent::Begin { uid, at } => {
-                let run = self.open_runs.get_mut(uid)?;
-                run.began_at.get_or_insert(*at);
-                self.started_jobs.insert(run.owner_uid.clone(), *at);
+                if let Some(run) = self.open_runs.get_mut(uid) {
+                    run.began_at.get_or_insert(*at);
+                    self.started_jobs.insert(run.owner_uid.clone(), *at);
+                }
             }
             LedgerEvent::Resize { uid, at, allocations } => {
-                let run = self.open_runs.get_mut(uid)?;
-                let used = run.present_usage(*at);
-                run.earlier_usage.extend(used);
-                run.allocations.clone_from(allocations);
+                if let Some(run) = self.open_runs.get_mut(uid) {
+                    let used = run.present_usage(*at);
+                    run.earlier_usage.extend(used);
+                    run.allocations.clone_from(allocations);
+                }
             }
             LedgerEvent::End { uid, at, is_estimated, may_return } => {
-                let run = self.open_runs.remove(uid)?;
-                if run.is_service && run.began_at.is_some() {
-                    let lost = self.lost_replicas.entry(run.owner_uid.clone()).or_default();
-                    lost.push((*at, run.gpus()));
+                let Some(run) = self.open_runs.remove(uid) else { return Vec::new() };
+                let record = UsageRecord { is_estimated: *is_estimated, ..run.record_until(*at) };
+                if *may_return && (*is_estimated || run.is_elastic) {
+                    self.charged_until.insert(uid.clone(), *at);
                 }
                 if !may_return {
                     self.started_jobs.remove(&run.owner_uid);
-                } else if let Some(last_seen) = self.started_jobs.get_mut(&run.owner_uid) {
-                    *last_seen = *at;
                 }
-                let record = UsageRecord { is_estimated: *is_estimated, ..run.record_until(*at) };
+                self.remember_ended(run, *at);
                 if !record.intervals.is_empty() {
-                    return Some(record);
+                    return vec![record];
                 }
             }
             LedgerEvent::SetGrants { budget, history } => {
                 self.grants.insert(budget.clone(), history.clone());
             }
+            LedgerEvent::SettlePods(settlement) => {
+                let first = || PodLedger { since: settlement.until, ..PodLedger::default() };
+                self.pods.get_or_insert_with(first).apply(settlement);
+                return settlement.usage.clone();
+            }
         }
-        None
+        Vec::new()
     }
 
     fn open(&mut self, run: &Run) {
@@ -77,10 +90,26 @@ impl LedgerState {
         }
         // The new run takes the place of one replica that its service has lost.
         if let Some(lost) = self.lost_replicas.get_mut(&run.owner_uid) {
-            lost.retain(|(at, _)| run.allowed_at < at.plus(REPLACEMENT_WINDOW));
+            lost.retain(|lost| lost.is_recent(run.allowed_at));
             lost.pop();
         }
+        self.charged_until.remove(&run.uid);
         self.open_runs.insert(run.uid.clone(), run.clone());
+    }
+
+    fn remember_ended(&mut self, run: Run, at: Time) {
+        if run.is_service && run.began_at.is_some() {
+            let Run { steady_rate, allowed_at, .. } = run;
+            let lost =
+                LostReplica { at, gpus: run.gpus(), rate: run.rate(), steady_rate, allowed_at };
+            self.lost_replicas.entry(run.owner_uid.clone()).or_default().push(lost);
+        }
+        if let Some(last_seen) = self.started_jobs.get_mut(&run.owner_uid) {
+            *last_seen = at;
+        }
+        if let Some(pods) = &mut self.pods {
+            pods.ended_runs.entry(run.uid.clone()).or_default().push(EndedRun { run, at });
+        }
     }
 
     /// Returns the open run of the Workload with this uid.
@@ -97,13 +126,17 @@ impl LedgerState {
         self.started_jobs.contains_key(owner_uid)
     }
 
-    /// Returns whether a new pod or group of a service that wants `replicas` of them takes the place
-    /// of another: one that has just gone, or one that a rolling update is about to stop.
-    pub fn is_replacement(&self, owner_uid: &str, replicas: u64, gpus: Gpus, now: Time) -> bool {
-        let mut lost = self.lost_replicas.get(owner_uid).into_iter().flatten();
-        let peers = || self.runs().filter(|run| run.owner_uid == owner_uid && run.gpus() >= gpus);
-        lost.any(|(at, had)| now < at.plus(REPLACEMENT_WINDOW) && *had >= gpus)
-            || (self.has_started(owner_uid) && peers().count() as u64 >= replicas.max(1))
+    /// Returns the runs of the Workload with this uid that ended lately.
+    pub fn ended_runs(&self, uid: &str) -> &[EndedRun] {
+        self.pods.as_ref().and_then(|pods| pods.ended_runs.get(uid)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn pod_use(&self, key: &str) -> Option<&PodUse> {
+        self.pods.as_ref()?.open.get(key)
+    }
+
+    pub fn pod_uses(&self) -> impl Iterator<Item = &PodUse> {
+        self.pods.iter().flat_map(|pods| pods.open.values())
     }
 
     /// Drops the jobs and lost replicas that are too old to matter, which keeps checkpoints small.
@@ -112,14 +145,39 @@ impl LedgerState {
         let oldest = now.minus(STOPPED_JOB_MEMORY);
         self.started_jobs
             .retain(|owner, last_seen| *last_seen >= oldest || running.contains(owner));
-        self.lost_replicas
-            .retain(|_, lost| lost.iter().any(|(at, _)| now < at.plus(REPLACEMENT_WINDOW)));
+        self.lost_replicas.retain(|_, lost| lost.iter().any(|lost| lost.is_recent(now)));
+        self.charged_until.retain(|_, at| *at >= oldest);
     }
 
-    pub fn gpus_in_use(&self) -> HashMap<&Consumer, Gpus> {
-        let mut in_use: HashMap<&Consumer, Gpus> = HashMap::new();
+    /// Returns the GPUs of the open runs.
+    pub fn admitted_gpus(&self) -> HashMap<&Consumer, Gpus> {
+        let mut admitted: HashMap<&Consumer, Gpus> = HashMap::new();
         for run in self.runs().filter(|run| !run.allocations.is_empty()) {
-            *in_use.entry(&run.account.consumer).or_default() += run.gpus();
+            *admitted.entry(&run.account.consumer).or_default() += run.gpus();
+        }
+        admitted
+    }
+
+    /// Returns the GPUs in use by the name of each source, as of the last settlement.
+    pub fn gpus_by_source(&self, now: Time) -> BTreeMap<&'static str, Gpus> {
+        let mut by_source = BTreeMap::from([
+            (Source::Queued.name(), self.runs().map(Run::gpus).sum()),
+            (Source::Lingering.name(), Gpus::ZERO),
+            (Source::Unqueued.name(), Gpus::ZERO),
+        ]);
+        for pods in self.pod_uses() {
+            *by_source.entry(pods.source.name()).or_default() += pods.gpus_at(now);
+        }
+        by_source
+    }
+
+    /// Returns the GPUs that fill caps under these settings: those of the open runs, and those that
+    /// pods held beyond them at the last settlement.
+    pub fn gpus_in_use(&self, settings: &Settings, now: Time) -> HashMap<&Consumer, Gpus> {
+        let mut in_use = self.admitted_gpus();
+        for pods in self.pod_uses().filter(|pods| pods.source.fills_limits(settings)) {
+            *in_use.entry(&pods.account.consumer).or_default() +=
+                pods.gpus_at(now) + pods.pending_gpus;
         }
         in_use
     }

@@ -43,7 +43,7 @@ fn intervals(record: &UsageRecord) -> Vec<(i64, i64, String)> {
 }
 
 fn apply_all(ledger: &mut LedgerState, events: &[LedgerEvent]) -> Vec<UsageRecord> {
-    events.iter().filter_map(|event| ledger.apply(event)).collect()
+    events.iter().flat_map(|event| ledger.apply(event)).collect()
 }
 
 #[test]

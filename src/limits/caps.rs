@@ -1,18 +1,22 @@
 //! The GPUs in use under each cap, and whether more fit.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::limit::FitStatus;
 use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
+use crate::model::labels;
 use crate::policy::caps::{Cap, CapId, Scope};
+use crate::policy::snapshot::Snapshot;
 
 /// How one request stands with one cap.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CapFit {
     pub cap: Cap,
-    /// The GPUs of open runs, and of work that has just been let through.
+    /// The GPUs of open runs, of pods beyond those, and of work that has just been let through.
     pub used: Gpus,
+    /// The part of `used` that pods hold beyond the open runs.
+    pub used_by_pods: Gpus,
     /// The GPUs that the request adds.
     pub asked: Gpus,
     /// Whether work ahead of the request waits for the same cap.
@@ -46,6 +50,10 @@ pub struct CapUsage {
     by_cap: HashMap<CapId, Gpus>,
     /// By namespace, team and user, whether or not a cap covers them.
     by_name: HashMap<(Scope, Option<String>), Gpus>,
+    /// Only the consumers that a cap covers.
+    by_consumer: BTreeMap<Consumer, Gpus>,
+    /// Whether `by_consumer` is as it was last taken.
+    is_taken: bool,
 }
 
 impl CapUsage {
@@ -55,6 +63,14 @@ impl CapUsage {
         for cap in caps {
             adjust(self.by_cap.entry(cap.id.clone()).or_default());
         }
+        if !caps.is_empty() {
+            let total = self.by_consumer.entry(consumer.clone()).or_default();
+            adjust(total);
+            if *total == Gpus::ZERO {
+                self.by_consumer.remove(consumer);
+            }
+            self.is_taken = false;
+        }
         for scope in Scope::ALL {
             adjust(self.by_name.entry(name_key(scope, consumer)).or_default());
         }
@@ -62,6 +78,16 @@ impl CapUsage {
 
     pub fn under(&self, cap: &CapId) -> Gpus {
         self.by_cap.get(cap).copied().unwrap_or_default()
+    }
+
+    pub fn has_changed(&self) -> bool {
+        !self.is_taken
+    }
+
+    /// Returns the GPUs in use by each consumer that a cap covers.
+    pub fn take_by_consumer(&mut self) -> Vec<(Consumer, Gpus)> {
+        self.is_taken = true;
+        self.by_consumer.clone().into_iter().collect()
     }
 
     /// Returns the caps under which GPUs have been counted.
@@ -75,6 +101,16 @@ impl CapUsage {
         Scope::ALL
             .map(|scope| self.by_name.get(&name_key(scope, consumer)).copied().unwrap_or_default())
     }
+}
+
+/// Returns the consumer whose caps this one's GPUs fill now. If the Namespace names a team, that is
+/// the team, whichever one the work started under.
+pub fn present_consumer(snapshot: &Snapshot, consumer: &Consumer) -> Consumer {
+    let policies = snapshot.matching(&consumer.namespace, true).map(|(policy, _)| policy);
+    let first = policies.filter(|policy| policy.is_valid()).min_by_key(|policy| !policy.enforces());
+    let namespace = snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten();
+    let team = first.zip(namespace).and_then(|(it, ns)| labels::value(&ns.labels, it.team_key()));
+    Consumer { team: team.map(str::to_owned).or(consumer.team.clone()), ..consumer.clone() }
 }
 
 fn name_key(scope: Scope, consumer: &Consumer) -> (Scope, Option<String>) {

@@ -10,6 +10,7 @@ pub mod budget;
 pub mod caps;
 pub mod fit;
 pub mod limit;
+pub mod published;
 #[cfg(test)]
 mod tests;
 mod tracker;

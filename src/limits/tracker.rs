@@ -5,34 +5,48 @@ use std::sync::Arc;
 
 use super::budget::all::{AllBudgets, Refresh};
 use super::budget::fit::BudgetFit;
-use super::caps::{CapFit, CapUsage};
+use super::caps::{CapFit, CapUsage, present_consumer};
 use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
+use super::published::FullJob;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::{Run, UsageRecord};
 use crate::ledger::state::LedgerState;
+use crate::metering::present::{PresentUse, Replacements};
 use crate::model::account::{Account, Consumer, total_gpus};
 use crate::model::balance::Balance;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
+use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapResolver};
 use crate::policy::demand::Demand;
 use crate::policy::snapshot::Snapshot;
 
-/// The use of every cap and budget. It can always be rebuilt from the ledger, so it is never stored.
+/// The use of every cap and budget. It can always be rebuilt from the ledger and the pods, so it is
+/// never stored.
 pub struct Limits {
     snapshot: Snapshot,
     resolver: CapResolver,
     cap_usage: CapUsage,
+    /// The part of `cap_usage` that pods hold beyond the open runs.
+    pod_usage: CapUsage,
+    /// What that part is made of, by job key.
+    pod_gpus: HashMap<String, (Consumer, Gpus)>,
     budgets: AllBudgets,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum HeldBy {
+    Run,
+    Pods,
 }
 
 impl Limits {
     /// Returns the leader's limits. The budgets are taken up by the first [`Self::advance`].
     pub fn from_ledger(snapshot: &Snapshot, ledger: &LedgerState) -> Self {
         let mut limits = Self::unused(snapshot, AllBudgets::default());
-        limits.count_gpus(ledger.gpus_in_use());
+        limits.count_gpus(ledger.admitted_gpus());
         limits
     }
 
@@ -47,15 +61,36 @@ impl Limits {
     }
 
     fn unused(snapshot: &Snapshot, budgets: AllBudgets) -> Self {
-        let (resolver, cap_usage) = (CapResolver::default(), CapUsage::default());
-        Self { snapshot: snapshot.clone(), resolver, cap_usage, budgets }
+        Self {
+            snapshot: snapshot.clone(),
+            resolver: CapResolver::default(),
+            cap_usage: CapUsage::default(),
+            pod_usage: CapUsage::default(),
+            pod_gpus: HashMap::new(),
+            budgets,
+        }
     }
 
     fn count_gpus<'a>(&mut self, in_use: impl IntoIterator<Item = (&'a Consumer, Gpus)>) {
         (self.resolver, self.cap_usage) = (CapResolver::of(&self.snapshot), CapUsage::default());
         for (consumer, gpus) in in_use {
-            self.cap_usage.resize(consumer, &self.caps_for(consumer), Gpus::ZERO, gpus);
+            self.resize(consumer, HeldBy::Run, Gpus::ZERO, gpus);
         }
+    }
+
+    /// Notes that a consumer's GPUs have gone from one amount to another, and returns its caps.
+    fn resize(&mut self, consumer: &Consumer, held_by: HeldBy, from: Gpus, to: Gpus) -> Vec<Cap> {
+        let consumer = present_consumer(&self.snapshot, consumer);
+        let caps = self.caps_for(&consumer);
+        self.cap_usage.resize(&consumer, &caps, from, to);
+        if held_by == HeldBy::Pods {
+            self.pod_usage.resize(&consumer, &caps, from, to);
+        }
+        caps
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
     }
 
     /// Returns the caps that the consumer's GPUs count against.
@@ -76,6 +111,7 @@ impl Limits {
             fit.caps.push(CapFit {
                 cap: cap.clone(),
                 used: self.cap_usage.under(&cap.id) + set_aside,
+                used_by_pods: self.pod_usage.under(&cap.id),
                 asked,
                 has_work_ahead: (ahead.waits_for)(&LimitId::Cap(cap.id.clone())),
             });
@@ -117,7 +153,11 @@ impl Limits {
     /// Takes up new policies. New budgets are taken up by the next [`Self::advance`].
     pub fn set_snapshot(&mut self, snapshot: &Snapshot, ledger: &LedgerState) {
         self.snapshot = snapshot.clone();
-        self.count_gpus(ledger.gpus_in_use());
+        self.count_gpus(ledger.admitted_gpus());
+        self.pod_usage = CapUsage::default();
+        for (consumer, gpus) in self.pod_gpus.values().cloned().collect::<Vec<_>>() {
+            self.resize(&consumer, HeldBy::Pods, Gpus::ZERO, gpus);
+        }
     }
 
     /// Returns whether a budget has changed, or entered a new period, since the last [`Self::advance`].
@@ -145,19 +185,74 @@ impl Limits {
         if from == to {
             return Vec::new();
         }
-        let caps = self.caps_for(&run.account.consumer);
-        self.cap_usage.resize(&run.account.consumer, &caps, from, to);
-        if to > from {
-            return Vec::new();
+        let caps = self.resize(&run.account.consumer, HeldBy::Run, from, to);
+        if to > from { Vec::new() } else { self.limit_ids(caps, &run.account) }
+    }
+
+    /// Follows what the pods of the job with this key hold beyond its runs. Returns the limits that
+    /// have gained room.
+    pub fn update_pods(
+        &mut self,
+        key: String,
+        pods: Option<PresentUse>,
+        now: Time,
+    ) -> Vec<LimitId> {
+        let before = self.pod_gpus.remove(&key);
+        let (from, to) = (before.as_ref().map(|(_, gpus)| *gpus), pods.as_ref().map(|it| it.gpus));
+        let mut freed = Vec::new();
+        if let Some((consumer, gpus)) = before {
+            let caps = self.resize(&consumer, HeldBy::Pods, gpus, Gpus::ZERO);
+            if to < from
+                && let Some(run) = self.budgets.pod_run(&key)
+            {
+                freed = self.limit_ids(caps, &run.account);
+            }
         }
-        let budgets = self.budgets.covering(&run.account);
+        if let Some(PresentUse { gpus, run }) = &pods {
+            self.resize(&run.account.consumer, HeldBy::Pods, Gpus::ZERO, *gpus);
+            self.pod_gpus.insert(key.clone(), (run.account.consumer.clone(), *gpus));
+        }
+        self.budgets.update_pods(key, pods.map(|pods| pods.run), now);
+        freed
+    }
+
+    fn limit_ids(&self, caps: Vec<Cap>, account: &Account) -> Vec<LimitId> {
+        let budgets = self.budgets.covering(account);
         let budgets = budgets.map(|usage| LimitId::Budget(usage.budget.name.clone()));
         caps.into_iter().map(|cap| LimitId::Cap(cap.id)).chain(budgets).collect()
     }
 
-    /// Charges the budgets for a run that has just ended.
+    /// Returns the cap that has no room for a job's replacement pods, if there is one.
+    pub fn full_job(&self, replacements: &Replacements) -> Option<FullJob> {
+        let Replacements { consumer, links, wanted, admitted } = replacements;
+        let caps = self.caps_for(&present_consumer(&self.snapshot, consumer)).into_iter();
+        let (room, cap) = caps
+            .filter(|cap| cap.on_exhausted != OnExhausted::Warn)
+            .map(|cap| (*admitted + (cap.limit - self.cap_usage.under(&cap.id)), cap))
+            .min_by_key(|(room, _)| *room)?;
+        (room < *wanted).then(|| FullJob {
+            namespace: consumer.namespace.clone(),
+            links: links.clone(),
+            room,
+            cap: cap.id,
+            limit: cap.limit,
+        })
+    }
+
+    pub fn take_gpus_in_use(&mut self) -> Vec<(Consumer, Gpus)> {
+        self.cap_usage.take_by_consumer()
+    }
+
+    /// Charges the budgets for use that has just ended.
     pub fn charge(&mut self, record: &UsageRecord) {
-        self.budgets.charge(record);
+        if record.source.fills_limits(&self.snapshot.settings) {
+            self.budgets.charge(record);
+        }
+    }
+
+    /// Returns the time of the earliest use that a budget's balance depends on.
+    pub fn earliest_relevant_use(&self) -> Time {
+        self.budgets.earliest_relevant_use()
     }
 
     /// Returns the time from which a new or changed budget needs the usage of ended runs. No fit or
@@ -168,7 +263,9 @@ impl Limits {
 
     /// Takes one of the ended runs that [`Self::history_needed_from`] asks for.
     pub fn load_history(&mut self, record: &UsageRecord) {
-        self.budgets.load_history(record);
+        if record.source.fills_limits(&self.snapshot.settings) {
+            self.budgets.load_history(record);
+        }
     }
 
     pub fn finish_loading_history(&mut self) {

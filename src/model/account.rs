@@ -7,7 +7,7 @@ use super::labels::Labels;
 use super::money::Money;
 
 /// The namespace, team and user whose caps a workload's GPUs count against.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Consumer {
     pub namespace: String,
     pub team: Option<String>,

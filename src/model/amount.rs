@@ -57,6 +57,11 @@ impl Amount {
         self.zip(other, u128::min)
     }
 
+    /// Returns whether this is at most `other` in each measure.
+    pub fn is_within(self, other: Self) -> bool {
+        self.min_each(other) == self
+    }
+
     fn map(self, change: impl Fn(u128) -> u128) -> Self {
         Self { time: change(self.time), cost: change(self.cost) }
     }

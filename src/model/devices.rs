@@ -43,7 +43,7 @@ impl Devices {
 
     /// Returns the GPUs requested, by resource name. A request with several choices counts as its
     /// largest choice.
-    pub(super) fn accelerators(&self, catalogue: &Catalogue) -> Result<Accelerators, String> {
+    pub fn accelerators(&self, catalogue: &Catalogue) -> Result<Accelerators, String> {
         let mut found = Accelerators::new();
         for choices in &self.0 {
             let amounts: Result<Vec<_>, _> =

@@ -105,6 +105,9 @@ impl<T: Clone + PartialEq> Table<T> {
 
 /// The operations on a [`Table`] that do not depend on the type of its objects.
 pub trait AnyTable {
+    /// Returns whether the object has been read, or is known not to exist.
+    fn knows(&self, key: &str) -> bool;
+
     /// Records that there is no such object.
     fn set_absent(&mut self, key: &str);
 
@@ -113,6 +116,10 @@ pub trait AnyTable {
 }
 
 impl<T: Clone + PartialEq> AnyTable for Table<T> {
+    fn knows(&self, key: &str) -> bool {
+        self.known.contains_key(key)
+    }
+
     fn set_absent(&mut self, key: &str) {
         self.set(key, None);
     }

@@ -15,7 +15,7 @@ use super::{quantity, shutdown};
 const TOO_MANY: &str = "asks for more GPUs than can be counted";
 
 /// A number of pods that are made from one template.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodSet {
     /// Kueue's name for the pod set, which stays the same when a list is reordered.
     pub name: String,
@@ -89,6 +89,17 @@ impl Claim {
 }
 
 impl PodSet {
+    /// Returns a set of one pod, of which only the labels and the accelerators are known.
+    pub fn single(labels: Labels, accelerators: Accelerators) -> Self {
+        Self {
+            count: 1,
+            gpus: accelerators.values().copied().sum(),
+            labels,
+            accelerators,
+            ..Self::default()
+        }
+    }
+
     pub fn read(name: &str, count: u64, template: &Field<'_>, catalogue: &Catalogue) -> Read<Self> {
         let set = Self::read_spec(name, count, &template.at("spec")?, "containers", catalogue)?;
         let mut set =
@@ -180,7 +191,11 @@ fn images(spec: &Field<'_>, containers: &str) -> Read<Vec<ImageUse>> {
 /// Returns what one pod asks for, computed as Kubernetes does. A sidecar runs beside every
 /// container that starts after it. The pod needs the most that runs at any one time, plus its
 /// overhead.
-fn accelerators(spec: &Field<'_>, containers: &str, catalogue: &Catalogue) -> Read<Accelerators> {
+pub(super) fn accelerators(
+    spec: &Field<'_>,
+    containers: &str,
+    catalogue: &Catalogue,
+) -> Read<Accelerators> {
     let requested = |container: &Field<'_>| {
         let mut requested = resources(&container.at("resources.limits")?, catalogue)?;
         raise(&mut requested, resources(&container.at("resources.requests")?, catalogue)?);

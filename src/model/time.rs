@@ -50,6 +50,24 @@ impl Time {
     }
 }
 
+/// Something that is done now and then.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Interval {
+    last: Option<Time>,
+}
+
+impl Interval {
+    /// Returns whether `length` has passed since this last returned true. It also does so the first
+    /// time, and when the clock has been set back.
+    pub fn is_due(&mut self, length: Seconds, now: Time) -> bool {
+        let is_due = self.last.is_none_or(|last| !(last..last.plus(length)).contains(&now));
+        if is_due {
+            self.last = Some(now);
+        }
+        is_due
+    }
+}
+
 impl From<Timestamp> for Time {
     fn from(timestamp: Timestamp) -> Self {
         Self(timestamp.as_second())

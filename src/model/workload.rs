@@ -110,7 +110,7 @@ impl Uncountable {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub api_version: String,
     pub kind: String,

@@ -37,5 +37,6 @@ pub mod spec;
 mod steering;
 #[cfg(test)]
 pub mod tests;
+pub mod unqueued;
 pub mod validation;
 pub mod warnings;

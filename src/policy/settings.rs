@@ -34,6 +34,8 @@ pub struct Settings {
     /// How long work that had quota waits for a malformed policy to be fixed.
     #[serde(deserialize_with = "duration")]
     pub policy_grace_period: Seconds,
+    /// Whether pods that never passed the AdmissionCheck fill caps and budgets.
+    pub count_unqueued: bool,
     /// How long the other replicas wait for a leader that has stopped renewing its Lease.
     #[serde(deserialize_with = "duration")]
     pub lease_duration: Seconds,
@@ -95,6 +97,7 @@ impl Default for Settings {
             kinds: Vec::new(),
             currency: "USD".into(),
             policy_grace_period: Seconds(15 * 60),
+            count_unqueued: false,
             lease_duration: Seconds(15),
             retention: Retention::default(),
             certificates: Certificates::default(),

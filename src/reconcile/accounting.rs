@@ -1,21 +1,43 @@
-//! The ledger and the limits, which must see the same events.
+//! The ledger, the pod meter and the limits, which must see the same events.
 
 use super::plan::{JournalRecord, Plan};
 use super::work_queue::WorkQueue;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::meter;
+use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
+use crate::limits::published::{FullJob, Published};
+use crate::metering::meter::{MeterContext, PodEvent, PodMeter};
 use crate::model::catalogue::Catalogue;
+use crate::model::duration::Seconds;
 use crate::model::kueue::KueueWorkload;
-use crate::model::time::Time;
+use crate::model::time::{Interval, Time};
+use crate::policy::snapshot::Snapshot;
+
+/// How often the GPUs in use are published when the journal is not written anyway.
+const PUBLISH_INTERVAL: Seconds = Seconds(5);
 
 pub struct Accounting {
     pub ledger: LedgerState,
+    pub pods: PodMeter,
     pub limits: Limits,
+    /// The full jobs that were last published. None until this term has published.
+    full_jobs: Option<Vec<FullJob>>,
+    publications: Interval,
 }
 
 impl Accounting {
+    pub fn new(snapshot: &Snapshot, ledger: LedgerState) -> Self {
+        Self {
+            limits: Limits::from_ledger(snapshot, &ledger),
+            pods: PodMeter::new(&ledger),
+            ledger,
+            full_jobs: None,
+            publications: Interval::default(),
+        }
+    }
+
     /// Applies the events to the ledger and the limits, and adds them to the plan. Wakes the work
     /// that waits for any room which they free.
     pub fn record(
@@ -30,12 +52,65 @@ impl Accounting {
             let usage = self.ledger.apply(&event);
             let after = event.uid().and_then(|uid| self.ledger.run(uid));
             queue.wake_first_for(&self.limits.update_run(before.as_ref(), after, now));
-            if let Some(usage) = usage {
+            if let Some(run) = after.or(before.as_ref()) {
+                self.pods.run_changed(run);
+            }
+            for usage in usage {
                 self.limits.charge(&usage);
                 plan.usage.push(usage);
             }
             plan.records.push(JournalRecord::Event(event));
         }
+    }
+
+    /// Tells the limits what pods hold now. It must be called between a change of a run or a pod and
+    /// the next decision, or the GPUs of a lingering pod could be given away.
+    pub fn count_pods(&mut self, queue: &mut WorkQueue, now: Time) {
+        let context = MeterContext { snapshot: self.limits.snapshot(), ledger: &self.ledger, now };
+        for (key, present) in self.pods.take_changes(context) {
+            queue.wake_first_for(&self.limits.update_pods(key, present, now));
+        }
+    }
+
+    /// Records the use by pods if that is due, and then counts them.
+    pub fn settle_pods(&mut self, plan: &mut Plan, queue: &mut WorkQueue, now: Time) {
+        self.pods.finish_placing(&self.ledger);
+        self.count_pods(queue, now);
+        let mut settlement = self.pods.settle(&self.ledger, now);
+        if settlement.is_none() && !plan.records.is_empty() {
+            settlement = self.pods.forget_ended_runs(&self.ledger, now);
+        }
+        self.record(settlement.map(|it| LedgerEvent::SettlePods(it.into())), plan, queue, now);
+        self.count_pods(queue, now);
+    }
+
+    pub fn take_pod_event(&mut self, event: PodEvent, now: Time) {
+        let context = MeterContext { snapshot: self.limits.snapshot(), ledger: &self.ledger, now };
+        self.pods.take(event, context);
+    }
+
+    pub fn workloads_listed(&mut self, now: Time) {
+        let context = MeterContext { snapshot: self.limits.snapshot(), ledger: &self.ledger, now };
+        self.pods.workloads_listed(context);
+    }
+
+    /// Lets the Workload's pods find its run, if it has one or has just had one.
+    pub fn link_pods(&mut self, workload: &KueueWorkload) {
+        let ended = self.ledger.ended_runs(&workload.uid).last().map(|ended| &ended.run);
+        if let Some(run) = self.ledger.run(&workload.uid).or(ended) {
+            self.pods.link_workload(workload, run);
+        }
+    }
+
+    /// Returns the event that opens the run. A Workload that is running already may have been charged
+    /// for a part of its time, under an earlier run or for its pods, and is not charged for that again.
+    pub fn reserve(&mut self, workload: &KueueWorkload, mut run: Run, now: Time) -> LedgerEvent {
+        self.pods.link_workload(workload, &run);
+        if workload.is_running() {
+            let for_pods = self.pods.adopt_pods(workload, &run, now);
+            run.charged_from = for_pods.max(self.ledger.charged_until.get(&run.uid).copied());
+        }
+        LedgerEvent::Reserve { run: run.into() }
     }
 
     /// Returns the events that bring the Workload's run up to date, if it has an open one.
@@ -49,5 +124,21 @@ impl Accounting {
             Some(run) => meter::read(run, workload, catalogue, now),
             None => Vec::new(),
         }
+    }
+
+    /// Returns what the webhook has to know, if that has changed. A change in the GPUs in use alone
+    /// causes a write only now and then.
+    pub fn take_published(&mut self, is_writing: bool, now: Time) -> Option<Published> {
+        let replacements = self.pods.replacements();
+        let full_jobs: Vec<FullJob> =
+            replacements.filter_map(|it| self.limits.full_job(it)).collect();
+        let is_due = self.full_jobs.as_ref() != Some(&full_jobs)
+            || (self.limits.cap_usage().has_changed()
+                && (is_writing || self.publications.is_due(PUBLISH_INTERVAL, now)));
+        if !is_due {
+            return None;
+        }
+        self.full_jobs = Some(full_jobs.clone());
+        Some(Published { in_use: self.limits.take_gpus_in_use(), full_jobs })
     }
 }

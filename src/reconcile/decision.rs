@@ -245,10 +245,15 @@ fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
         _ => format!("{id} has no room for {}", fit.asked.counted()),
     };
     let [used, asked, limit] = [fit.used, fit.asked, fit.cap.limit].map(|gpus| gpus.to_string());
+    let of_pods = if fit.used_by_pods == Gpus::ZERO {
+        String::new()
+    } else {
+        format!(" Lingering or unqueued pods hold {} of those in use.", fit.used_by_pods)
+    };
     Some(Shortage {
         code: id.scope.over_quota_code(),
         sentence: format!(
-            "{cause}: used {used}, asked {asked}, limit {limit} (GPU policy {}).",
+            "{cause}: used {used}, asked {asked}, limit {limit} (GPU policy {}).{of_pods}",
             quoted(&id.policy)
         ),
         figures: LimitFigures { used, asked, limit, unit: "GPUs".to_owned(), resets_at: None },

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::accounting::Accounting;
 use super::annotation::DecisionAnnotation;
-use super::checks::CheckedQueues;
+use super::checks::{self, CheckedQueues};
 use super::decision::{self, LimitState, Outcome, RunHistory};
 use super::evaluation::Evaluation;
 use super::plan::{JournalRecord, Plan};
@@ -23,6 +23,7 @@ use super::work_queue::WorkQueue;
 use super::workloads::Workloads;
 use super::write::WorkloadChange;
 use crate::ledger::event::LedgerEvent;
+use crate::ledger::services::ServiceSize;
 use crate::limits::budget::fit::BudgetFit;
 use crate::limits::fit::{Fit, Provisional, WorkAhead};
 use crate::limits::limit::{FitStatus, LimitId};
@@ -30,9 +31,6 @@ use crate::model::duration::Seconds;
 use crate::model::kinds::Role;
 use crate::model::time::Time;
 use crate::policy::snapshot::Snapshot;
-
-/// How long a Workload that cannot be evaluated yet keeps the work behind it waiting.
-const MAX_WAIT_FOR_EVALUATION: Seconds = Seconds(10);
 
 /// A pass decides nothing more once it has this many records, so that a burst is journalled in parts
 /// of bounded size. The rest stays due, and the end of any write starts the next pass.
@@ -59,6 +57,7 @@ impl Pass<'_> {
         let mut still_due = Vec::new();
         while let Some(key) = self.queue.pop_due() {
             let state = self.state_of(&key.name);
+            self.note_if_unanswered(&key.name, state);
             if state.competes_for_room() {
                 competing.insert(key.clone(), state);
             } else {
@@ -101,6 +100,20 @@ impl Pass<'_> {
         self.workloads
             .get(name)
             .map_or(WorkloadState::Finished, |tracked| WorkloadState::of(tracked, context))
+    }
+
+    fn note_if_unanswered(&mut self, name: &str, state: WorkloadState) {
+        let Some(tracked) = self.workloads.get_mut(name) else { return };
+        let is_unanswered = match state {
+            WorkloadState::Gated | WorkloadState::AwaitingDecision | WorkloadState::Uncounted => {
+                true
+            }
+            WorkloadState::Allowed => checks::our_entries(&tracked.workload, &self.snapshot.facts)
+                .any(|entry| entry.state == "Pending"),
+            _ => false,
+        };
+        tracked.unanswered_since =
+            is_unanswered.then(|| tracked.unanswered_since.unwrap_or(self.now));
     }
 
     /// Step 1: does what the state calls for, where that needs no room from the limits.
@@ -180,7 +193,12 @@ impl Pass<'_> {
 
     /// Step 2: opens a run for pods that are running already. Returns false if that has to wait.
     fn count_running(&mut self, key: &QueueKey) -> bool {
-        let Some(evaluation) = self.evaluate(&key.name) else { return false };
+        let evaluation = self.evaluate(&key.name).or_else(|| {
+            let overdue =
+                self.workloads.get(&key.name).filter(|it| it.is_evaluation_overdue(self.now))?;
+            Some(overdue.evaluate_with_what_is_known(self.snapshot, &self.accounting.limits).into())
+        });
+        let Some(evaluation) = evaluation else { return false };
         let replaced = self
             .workloads
             .get(&key.name)
@@ -212,8 +230,11 @@ impl Pass<'_> {
         {
             let Some(evaluation) = self.evaluate(&key.name) else {
                 // This Workload's limits are unknown, so any work behind it might take its room.
-                let changed_at = self.workloads.get(&key.name).map(|tracked| tracked.changed_at);
-                if changed_at.is_some_and(|time| self.now.since(time) < MAX_WAIT_FOR_EVALUATION) {
+                if self
+                    .workloads
+                    .get(&key.name)
+                    .is_some_and(|it| !it.is_evaluation_overdue(self.now))
+                {
                     return;
                 }
                 continue;
@@ -278,7 +299,7 @@ impl Pass<'_> {
         evaluation: &Evaluation,
         provisional: &Provisional,
     ) -> LimitState {
-        let Accounting { ledger, limits } = &*self.accounting;
+        let Accounting { ledger, limits, .. } = &*self.accounting;
         let Evaluation { job, demand, .. } = evaluation;
         let waits_for = |limit: &LimitId| self.queue.waiting.has_work_ahead(limit, key);
         let fit = limits
@@ -298,7 +319,8 @@ impl Pass<'_> {
             history: if has_run { RunHistory::HasRun } else { RunHistory::New },
             is_replacement: job.is_service
                 && fit.budgets.iter().any(|budget| budget.status != FitStatus::Fits)
-                && ledger.is_replacement(&job.uid, evaluation.replicas, demand.gpus(), self.now),
+                && ServiceSize::of(ledger, &job.uid, self.now)
+                    .is_replaced_by(demand.estimate.lowest_rate(), evaluation.replicas),
             config_error: evaluation.check_error.clone().or_else(|| limits.budget_error(demand)),
             is_past_grace: rejects_at.is_some_and(|time| self.now >= time),
             unreadable: tracked.and_then(|tracked| tracked.workload.unreadable.clone()),
@@ -309,11 +331,17 @@ impl Pass<'_> {
     /// Records the ALLOW, opens the Workload's run, and tells Kueue.
     fn allow(&mut self, name: &str, new: NewDecision<'_>) {
         let evaluation = new.evaluation;
+        let steady_rate = evaluation.job.is_service.then(|| {
+            let size = ServiceSize::of(&self.accounting.ledger, &evaluation.job.uid, self.now);
+            let rate = evaluation.demand.estimate.lowest_rate();
+            size.steady_with(rate, evaluation.replicas, new.state.is_replacement)
+        });
         let Some(annotation) = self.record_decision(name, new) else { return };
         let Some(tracked) = self.workloads.get(name) else { return };
-        let run = records::new_run(&tracked.workload, evaluation, &annotation);
+        let run = records::new_run(&tracked.workload, evaluation, &annotation, steady_rate);
         let answer = protocol::answer(tracked, annotation, &self.snapshot.facts);
-        self.record([LedgerEvent::Reserve { run: run.into() }]);
+        let reserve = self.accounting.reserve(&tracked.workload, run, self.now);
+        self.record([reserve]);
         // A Workload that is running already begins its run at once.
         self.meter(name);
         self.write_if_any(name, answer);
@@ -402,6 +430,7 @@ impl Pass<'_> {
 
     fn record(&mut self, events: impl IntoIterator<Item = LedgerEvent>) {
         self.accounting.record(events, self.plan, self.queue, self.now);
+        self.accounting.count_pods(self.queue, self.now);
     }
 
     /// A Workload with a change to make stays due, so that a write that fails is tried again.

@@ -7,6 +7,8 @@ use super::decision::DecisionInputs;
 use super::write::WorkloadWrite;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::UsageRecord;
+use crate::limits::published::Published;
+use crate::metering::lookup::Lookup;
 use crate::model::facts::MissingFact;
 use crate::model::time::Time;
 use crate::model::workload::{Owner, Workload};
@@ -17,9 +19,13 @@ use crate::policy::demand::Demand;
 #[derive(Default)]
 pub struct Plan {
     pub records: Vec<JournalRecord>,
-    /// The usage of the runs that the records end.
+    /// The usage that the records complete.
     pub usage: Vec<UsageRecord>,
+    /// What to keep beside the journal's head from now on, if that has changed.
+    pub published: Option<Published>,
     pub writes: Vec<WorkloadWrite>,
+    /// What has to be read before some pods can be metered.
+    pub pod_lookups: Vec<Lookup>,
     /// Jobs to read, with the `namespace/name` of their Workload. Only a pod group has several.
     pub owners_to_read: Vec<(String, Vec<Owner>)>,
     /// Jobs to take our gate off if they have it, with the `namespace/name` of their Workload.

@@ -1,6 +1,6 @@
 //! The reconciler: it takes in what the watches report, and gives out a plan.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::accounting::Accounting;
@@ -16,9 +16,10 @@ use crate::ledger::event::LedgerEvent;
 use crate::ledger::meter::{self, Deletion};
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
-use crate::limits::Limits;
 use crate::limits::budget::all::Refresh;
+use crate::metering::meter::{PodEvent, PodMeter};
 use crate::model::balance::Balance;
+use crate::model::duration::Seconds;
 use crate::model::kueue::{KueueWorkload, has_our_gate};
 use crate::model::pod::PodSet;
 use crate::model::time::Time;
@@ -30,9 +31,13 @@ pub struct Reconciler {
     snapshot: Arc<Snapshot>,
     accounting: Accounting,
     workloads: Workloads,
+    /// Since when each Workload that cannot be decoded has been so, by `namespace/name`.
+    unreadable: HashMap<String, Time>,
     queue: WorkQueue,
     checked_queues: CheckedQueues,
     stray_gates: StrayGates,
+    /// The uids of the services that have lost a Workload or a run since the last pass.
+    shrunk_services: HashSet<String>,
     /// Whether the first list of Workloads is complete. Nothing is decided on part of a list.
     has_listed: bool,
     /// What has come up since the last plan was given out.
@@ -43,12 +48,14 @@ impl Reconciler {
     /// `ledger` is the state that the journal holds.
     pub fn new(snapshot: Arc<Snapshot>, ledger: LedgerState) -> Self {
         Self {
-            accounting: Accounting { limits: Limits::from_ledger(&snapshot, &ledger), ledger },
+            accounting: Accounting::new(&snapshot, ledger),
             snapshot,
             workloads: Workloads::default(),
+            unreadable: HashMap::new(),
             queue: WorkQueue::default(),
             checked_queues: CheckedQueues::default(),
             stray_gates: StrayGates::default(),
+            shrunk_services: HashSet::new(),
             has_listed: false,
             plan: Plan::default(),
         }
@@ -57,14 +64,16 @@ impl Reconciler {
     /// Makes one pass, and returns all that has to be done. `new_id` names each decision.
     pub fn plan(&mut self, now: Time, new_id: &mut dyn FnMut() -> String) -> Plan {
         self.queue.wake_by_time(now);
+        self.wake_held_replicas();
         if self.accounting.limits.have_budgets_changed(now) {
             self.queue.wake_all_waiting();
         }
         let grant_changes = self.accounting.limits.advance(&self.accounting.ledger, now);
         self.record(grant_changes, now);
+        self.accounting.settle_pods(&mut self.plan, &mut self.queue, now);
 
         self.plan.history_needed_from = self.accounting.limits.history_needed_from();
-        if self.is_ready() {
+        if self.is_ready(now) {
             let overdrawn = self.accounting.limits.overdrawn_runs(&self.accounting.ledger, now);
             if !overdrawn.is_empty() {
                 self.mark_due_where(|workload| overdrawn.contains_key(&workload.uid));
@@ -85,6 +94,8 @@ impl Reconciler {
                 new_id,
             }
             .run();
+            self.plan.published =
+                self.accounting.take_published(!self.plan.records.is_empty(), now);
         }
 
         for name in self.stray_gates.take_due(now) {
@@ -94,6 +105,7 @@ impl Reconciler {
                 self.plan.stray_gates.push((name, owner));
             }
         }
+        self.plan.pod_lookups = self.accounting.pods.take_lookups();
         std::mem::take(&mut self.plan)
     }
 
@@ -112,9 +124,11 @@ impl Reconciler {
     /// ends between two passes is charged.
     pub fn workload_changed(&mut self, workload: KueueWorkload, now: Time) {
         let name = workload.key();
+        self.unreadable.remove(&name);
         if self.workloads.get(&name).is_some_and(|known| known.workload.uid != workload.uid) {
             self.remove(&name, Deletion::Missed, now);
         }
+        self.accounting.link_pods(&workload);
         self.meter(&workload, now);
 
         let known = self.workloads.get(&name);
@@ -145,7 +159,48 @@ impl Reconciler {
     /// Takes the last version of a Workload that has been deleted.
     pub fn workload_deleted(&mut self, workload: &KueueWorkload, now: Time) {
         self.meter(workload, now);
-        self.remove(&workload.key(), Deletion::Seen, now);
+        self.key_deleted(&workload.key(), now);
+    }
+
+    /// Notes that the Workload with this `namespace/name` has been deleted.
+    pub fn key_deleted(&mut self, name: &str, now: Time) {
+        self.unreadable.remove(name);
+        self.remove(name, Deletion::Seen, now);
+    }
+
+    /// Notes a version of a Workload that cannot be decoded, and so gets no answer.
+    pub fn workload_unreadable(&mut self, name: String, now: Time) {
+        self.unreadable.entry(name).or_insert(now);
+    }
+
+    /// Stops decisions until the next [`Self::list_ended`].
+    pub fn list_began(&mut self) {
+        self.has_listed = false;
+    }
+
+    /// Takes the last version of a Workload that was deleted while there was no leader. `at` is when
+    /// its deletion was asked for, if the Workload says.
+    pub fn workload_deleted_earlier(
+        &mut self,
+        workload: &KueueWorkload,
+        at: Option<Time>,
+        now: Time,
+    ) {
+        self.accounting.link_pods(workload);
+        self.meter(workload, now);
+        if let Some((run, at)) = self.accounting.ledger.run(&workload.uid).zip(at) {
+            self.record(meter::deleted(run, Deletion::At(at), now), now);
+        }
+    }
+
+    /// Makes decisions wait for a list of pods. The last leader had settled the use by pods up to
+    /// `settled_through`.
+    pub fn expect_pods(&mut self, settled_through: Option<Time>) {
+        self.accounting.pods.expect_pods(settled_through);
+    }
+
+    pub fn take_pod_event(&mut self, event: PodEvent, now: Time) {
+        self.accounting.take_pod_event(event, now);
     }
 
     /// Takes the `namespace/name` of every Workload, at the end of a list. Any other Workload, and any
@@ -162,7 +217,9 @@ impl Reconciler {
         let events: Vec<LedgerEvent> =
             orphans.flat_map(|run| meter::deleted(run, Deletion::Missed, now)).collect();
         self.record(events, now);
+        self.unreadable.retain(|name, _| names.contains(name));
         self.has_listed = true;
+        self.accounting.workloads_listed(now);
     }
 
     /// Takes the result of one of a plan's `owners_to_read`.
@@ -207,7 +264,7 @@ impl Reconciler {
 
     /// Returns the balances to publish. There are none until the reconciler is ready to decide.
     pub fn take_balances(&mut self, refresh: Refresh, now: Time) -> Vec<(Arc<Budget>, Balance)> {
-        if !self.is_ready() {
+        if !self.is_ready(now) {
             return Vec::new();
         }
         let refresh = if self.queue.waiting.take_counts_changed() { Refresh::All } else { refresh };
@@ -236,8 +293,32 @@ impl Reconciler {
         self.workloads.held_count()
     }
 
-    fn is_ready(&self) -> bool {
-        self.has_listed && self.accounting.limits.history_needed_from().is_none()
+    /// Returns how long the Workload that has waited longest for our answer has waited.
+    pub fn longest_unanswered(&self, now: Time) -> Seconds {
+        let due =
+            self.queue.due().filter_map(|key| self.workloads.get(&key.name)?.unanswered_since);
+        due.chain(self.unreadable.values().copied()).min().map_or(Seconds(0), |it| now.since(it))
+    }
+
+    #[cfg(test)]
+    pub fn limits(&self) -> &crate::limits::Limits {
+        &self.accounting.limits
+    }
+
+    pub fn pod_meter(&self) -> &PodMeter {
+        &self.accounting.pods
+    }
+
+    /// Returns the time of the earliest use that a budget's balance depends on.
+    pub fn earliest_relevant_use(&self) -> Time {
+        self.accounting.limits.earliest_relevant_use()
+    }
+
+    /// Returns whether all that decisions rest on is known.
+    pub fn is_ready(&self, now: Time) -> bool {
+        self.has_listed
+            && self.accounting.pods.is_ready(now)
+            && self.accounting.limits.history_needed_from().is_none()
     }
 
     /// Returns whether a due Workload shows that another ClusterQueue has our check.
@@ -261,6 +342,24 @@ impl Reconciler {
         if let Some(run) = self.accounting.ledger.run(&tracked.workload.uid) {
             self.record(meter::deleted(run, deletion, now), now);
         }
+        self.shrunk_services.extend(tracked.service_uid().map(str::to_owned));
+    }
+
+    /// Looks again at the held replicas of each service that has lost one. It may have been scaled
+    /// down, or have a gap now, and either can make a held replica a replacement.
+    fn wake_held_replicas(&mut self) {
+        let services = std::mem::take(&mut self.shrunk_services);
+        if services.is_empty() {
+            return;
+        }
+        for key in self.queue.waiting.all().cloned().collect::<Vec<_>>() {
+            if let Some(tracked) = self.workloads.get_mut(&key.name)
+                && tracked.service_uid().is_some_and(|uid| services.contains(uid))
+            {
+                tracked.forget_owner();
+                self.queue.mark_due(key);
+            }
+        }
     }
 
     fn meter(&mut self, workload: &KueueWorkload, now: Time) {
@@ -268,6 +367,10 @@ impl Reconciler {
     }
 
     fn record(&mut self, events: Vec<LedgerEvent>, now: Time) {
+        let ended = events.iter().filter(|event| matches!(event, LedgerEvent::End { .. }));
+        let runs = ended.filter_map(|event| self.accounting.ledger.run(event.uid()?));
+        self.shrunk_services
+            .extend(runs.filter(|run| run.is_service).map(|it| it.owner_uid.clone()));
         self.accounting.record(events, &mut self.plan, &mut self.queue, now);
     }
 }

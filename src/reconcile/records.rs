@@ -5,7 +5,9 @@ use super::decision::{Decision, DecisionInputs, LimitState, Outcome};
 use super::evaluation::Evaluation;
 use super::plan::DecisionRecord;
 use crate::ledger::run::Run;
+use crate::ledger::unknown::UnknownKeys;
 use crate::limits::Limits;
+use crate::model::amount::Amount;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
@@ -83,6 +85,7 @@ pub fn new_run(
     workload: &KueueWorkload,
     evaluation: &Evaluation,
     allow: &DecisionAnnotation,
+    steady_rate: Option<Amount>,
 ) -> Run {
     let Evaluation { job, demand, .. } = evaluation;
     Run {
@@ -96,10 +99,14 @@ pub fn new_run(
         allowed_at: allow.time,
         run_time: demand.run_time,
         is_time_limited: evaluation.is_time_limited,
+        shutdown_time: demand.shutdown_time,
         is_service: job.is_service,
+        steady_rate,
         is_elastic: workload.annotations.contains_key(keys::ELASTIC) || job.is_elastic(),
         ran_before: workload.ran_before.unwrap_or_default(),
         began_at: None,
+        charged_from: None,
         earlier_usage: Vec::new(),
+        unknown_keys: UnknownKeys::new(),
     }
 }

@@ -16,6 +16,8 @@ use crate::model::workload::Workload;
 use crate::policy::snapshot::Snapshot;
 
 const MAX_BACKOFF: Seconds = Seconds(15);
+/// How long a Workload that cannot be evaluated keeps other work waiting.
+const MAX_WAIT_FOR_EVALUATION: Seconds = Seconds(10);
 /// After this many failures in a row, a write that lost a race waits like any other failed write.
 const MAX_IMMEDIATE_RETRIES: u32 = 3;
 
@@ -32,6 +34,10 @@ pub struct TrackedWorkload {
     pub unwritten_decision: Option<Box<DecisionAnnotation>>,
     /// When we lifted its gate or its hold.
     pub released_at: Option<Time>,
+    /// Since when it has waited for an answer from us.
+    pub unanswered_since: Option<Time>,
+    /// Since when it could not be evaluated, for lack of its job or a fact.
+    unevaluated_since: Option<Time>,
     arrival: u64,
     owner: OwnerLookup,
     evaluation: Option<Arc<Evaluation>>,
@@ -66,6 +72,8 @@ impl TrackedWorkload {
             changed_at: now,
             unwritten_decision: None,
             released_at: None,
+            unanswered_since: None,
+            unevaluated_since: None,
             arrival,
             owner: OwnerLookup::NotStarted,
             evaluation: None,
@@ -113,18 +121,56 @@ impl TrackedWorkload {
     ) -> Option<Arc<Evaluation>> {
         if self.evaluation.is_none() {
             self.request_owner(plan, now);
+            self.unevaluated_since.get_or_insert(now);
             let owner = match &self.owner {
                 OwnerLookup::Done(owner) => owner.as_deref(),
                 _ if self.workload.owner.is_none() => None,
                 _ => return None,
             };
             match Evaluation::of(&self.workload, owner, self.last_decision(), snapshot, limits) {
-                Ok(evaluation) => self.evaluation = Some(Arc::new(evaluation)),
+                Ok(evaluation) => {
+                    (self.evaluation, self.unevaluated_since) = (Some(Arc::new(evaluation)), None)
+                }
                 Err(need) if plan.missing_facts.contains(&need) => {}
                 Err(need) => plan.missing_facts.push(need),
             }
         }
         self.evaluation.clone()
+    }
+
+    /// Returns whether other work has waited long enough for this Workload to be evaluated.
+    pub fn is_evaluation_overdue(&self, now: Time) -> bool {
+        self.unevaluated_since.is_some_and(|since| now.since(since) >= MAX_WAIT_FOR_EVALUATION)
+    }
+
+    /// Evaluates the Workload as if what cannot be read did not exist. That is only for counting pods
+    /// which are running already. The pod meter charges any GPUs that this misses.
+    pub fn evaluate_with_what_is_known(&self, snapshot: &Snapshot, limits: &Limits) -> Evaluation {
+        let owner = match &self.owner {
+            OwnerLookup::Done(owner) => owner.as_deref(),
+            _ => None,
+        };
+        let mut snapshot = snapshot.clone();
+        loop {
+            match Evaluation::of(&self.workload, owner, self.last_decision(), &snapshot, limits) {
+                Ok(evaluation) => return evaluation,
+                Err(need) => snapshot.facts.table(need.kind).set_absent(&need.key),
+            }
+        }
+    }
+
+    /// Returns the uid of the Workload's service, if it has one and that has been read.
+    pub fn service_uid(&self) -> Option<&str> {
+        match &self.owner {
+            OwnerLookup::Done(Some(owner)) if owner.is_service => Some(&owner.uid),
+            _ => None,
+        }
+    }
+
+    /// Makes the next evaluation read the Workload's job again.
+    pub fn forget_owner(&mut self) {
+        self.owner = OwnerLookup::NotStarted;
+        self.evaluation = None;
     }
 
     pub fn forget_evaluation(&mut self) {
@@ -145,6 +191,7 @@ impl TrackedWorkload {
             };
             plan.owners_to_read.push((self.workload.key(), owners));
             self.owner = OwnerLookup::InFlight;
+            self.unevaluated_since.get_or_insert(now);
         }
     }
 
@@ -218,8 +265,8 @@ impl TrackedWorkload {
 
     /// Frees the memory of a Workload that needs nothing until it changes. A cluster has many of those.
     pub fn go_idle(&mut self) {
-        self.evaluation = None;
-        self.owner = OwnerLookup::NotStarted;
+        self.forget_owner();
+        self.unevaluated_since = None;
         self.drop_unused_fields();
     }
 

@@ -6,7 +6,7 @@ use super::queue_key::QueueKey;
 use super::wait_queue::{Wait, WaitQueue};
 use crate::limits::limit::LimitId;
 use crate::model::duration::Seconds;
-use crate::model::time::Time;
+use crate::model::time::{Interval, Time};
 
 /// How often the first Workload that waits for each limit is looked at with no other cause. Time
 /// alone can make room, as when a grant starts to count or a reservation moves on.
@@ -18,7 +18,7 @@ const RECHECK_INTERVAL: Seconds = Seconds(10);
 pub struct WorkQueue {
     due: BTreeSet<QueueKey>,
     pub waiting: WaitQueue,
-    next_recheck: Time,
+    rechecks: Interval,
     /// The limits in which the last pass set room aside. That room may be free again by the next.
     provisionally_used: Vec<LimitId>,
 }
@@ -68,10 +68,8 @@ impl WorkQueue {
 
     /// Wakes the Workloads for which the passing of time may have made room.
     pub fn wake_by_time(&mut self, now: Time) {
-        // The range also catches a clock that has been set back.
-        if !(self.next_recheck.minus(RECHECK_INTERVAL)..self.next_recheck).contains(&now) {
+        if self.rechecks.is_due(RECHECK_INTERVAL, now) {
             self.due.extend(self.waiting.first_for_each_limit().cloned());
-            self.next_recheck = now.plus(RECHECK_INTERVAL);
         }
         let limits = std::mem::take(&mut self.provisionally_used);
         self.wake_first_for(&limits);

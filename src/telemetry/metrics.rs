@@ -13,6 +13,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::model::balance::Balance;
+use crate::model::gpus::Gpus;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -51,13 +52,17 @@ pub struct Metrics {
     pub decisions: Counters,
     pub watch_failures: Counters,
     pub journal_failures: Counter,
+    pub unreadable_pods: Counter,
     pub leader: Gauge,
     pub deciding: Gauge,
+    pub metering_pods: Gauge,
     pub held: Gauge,
+    pub longest_unanswered: Gauge,
     pub journal_bytes: Gauge,
     pub malformed: Gauge,
     pub certificate_expiry: Gauge,
     pub certificate_failing: Gauge,
+    gpus_in_use: Gauges,
     budget_limit: Gauges,
     budget_spent: Gauges,
     budget_reserved: Gauges,
@@ -107,8 +112,32 @@ impl Metrics {
                 "journal_failures",
                 "Times that the journal could not be read or written",
             ),
+            unreadable_pods: add(
+                r,
+                "unreadable_pods",
+                "Versions of pods that could not be read, and so were not metered",
+            ),
             leader: add(r, "leader", "1 on the replica that holds the lease"),
-            deciding: add(r, "deciding", "1 on the leader while it can use the journal"),
+            deciding: add(
+                r,
+                "deciding",
+                "1 on the leader once it has read the journal, the Workloads and the pods",
+            ),
+            metering_pods: add(
+                r,
+                "metering_pods",
+                "1 on the leader while it follows the cluster's pods",
+            ),
+            longest_unanswered: add(
+                r,
+                "longest_unanswered_seconds",
+                "How long the Workload that has waited longest for gpugate's answer has waited",
+            ),
+            gpus_in_use: add(
+                r,
+                "gpus_in_use",
+                "GPUs in use, by source: queued, lingering or unqueued",
+            ),
             held: add(r, "held_workloads", "Workloads that gpugate holds"),
             journal_bytes: add(r, "journal_bytes", "The journal's size in ConfigMaps"),
             malformed: add(r, "malformed_objects", "Policies and budgets that cannot be applied"),
@@ -152,6 +181,13 @@ impl Metrics {
         text
     }
 
+    pub fn set_gpus_in_use(&self, by_source: impl IntoIterator<Item = (&'static str, Gpus)>) {
+        for (source, gpus) in by_source {
+            let labels = vec![("source", source.to_owned())];
+            self.gpus_in_use.get_or_create(&labels).set(gpus.approximately());
+        }
+    }
+
     /// Replaces all budget series, so that a deleted budget disappears from the metrics.
     pub fn set_budgets<'a>(&self, balances: impl Iterator<Item = (&'a str, &'a Balance)>) {
         self.clear_budgets();
@@ -181,11 +217,18 @@ impl Metrics {
 
     /// Resets the metrics that only the leader reports, so that a sum over replicas counts them once.
     pub fn step_down(&self) {
-        for gauge in
-            [&self.leader, &self.deciding, &self.held, &self.journal_bytes, &self.malformed]
-        {
+        for gauge in [
+            &self.leader,
+            &self.deciding,
+            &self.metering_pods,
+            &self.held,
+            &self.longest_unanswered,
+            &self.journal_bytes,
+            &self.malformed,
+        ] {
             gauge.set(0);
         }
+        self.gpus_in_use.clear();
         self.clear_budgets();
     }
 

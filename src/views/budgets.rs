@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use super::burn_down::BurnDown;
+use super::coverage::UnseenSpan;
 use super::filter::{Suggestions, ViewFilter};
 use super::job_ref::JobRef;
 use super::listing::{self, Listing, Unavailable, percent};
@@ -21,6 +22,7 @@ use crate::model::prose::shell_word;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
 use crate::policy::budget::status::{PrintedAmounts, PrintedBalance};
+use crate::policy::settings::Settings;
 
 const TOP_SPENDERS: usize = 10;
 
@@ -33,6 +35,8 @@ pub struct BudgetsView {
     pub selected: Option<SelectedBudget>,
     /// Who spends the selected budget or, if there is none, who uses the cluster.
     pub top_spenders: Result<TopSpenders, Unavailable>,
+    /// The times for which the top spenders may lack use.
+    pub unseen: Vec<UnseenSpan>,
 }
 
 #[derive(Serialize)]
@@ -113,9 +117,10 @@ impl BudgetsView {
         let selected = select(overview, filter);
         // The burn-down covers the whole budget, whatever the filter says.
         let unfiltered = ViewFilter::default();
+        let budget = selected.map(|budget| (budget, &*snapshot.settings));
         let (daily, by_job) = tokio::join!(
-            read_usage(cluster, selected, &unfiltered, &[GroupBy::Day]),
-            read_usage(cluster, selected, filter, &[GroupBy::Team, GroupBy::Workload])
+            read_usage(cluster, budget, &unfiltered, &[GroupBy::Day]),
+            read_usage(cluster, budget, filter, &[GroupBy::Team, GroupBy::Workload])
         );
 
         let balance_of =
@@ -148,6 +153,7 @@ impl BudgetsView {
                     })
                 }),
             }),
+            unseen: by_job.as_ref().map(|usage| usage.unseen.clone()).unwrap_or_default(),
             top_spenders: by_job.and_then(|usage| top_spenders(&usage.report)),
         }
     }
@@ -160,7 +166,7 @@ pub async fn read_detailed_usage(
     overview: Option<&Overview>,
     filter: &ViewFilter,
 ) -> Result<UsageView, Unavailable> {
-    let budget = overview.and_then(|overview| select(overview, filter));
+    let budget = overview.and_then(|it| Some((select(it, filter)?, &*it.snapshot.settings)));
     let by = [
         GroupBy::Day,
         GroupBy::Team,
@@ -185,13 +191,13 @@ fn select<'a>(overview: &'a Overview, filter: &ViewFilter) -> Option<&'a Budget>
 /// range, or else the current period.
 async fn read_usage(
     cluster: &NamespacedClient,
-    budget: Option<&Budget>,
+    budget: Option<(&Budget, &Settings)>,
     filter: &ViewFilter,
     by: &[GroupBy],
 ) -> Result<UsageView, Unavailable> {
     let now = now();
     let (zone, period) = match budget {
-        Some(budget) => (budget.zone.clone(), budget.period(now)),
+        Some((budget, _)) => (budget.zone.clone(), budget.period(now)),
         None => (Zone::UTC, Zone::UTC.window(Period::Monthly, now)),
     };
     let window = Window { start: filter.since(now).unwrap_or(period.start), end: now };
@@ -214,7 +220,8 @@ fn top_spenders(by_job: &UsageReport) -> Result<TopSpenders, Unavailable> {
         })
     });
     let since = by_job.window.start;
-    let jobs = listing::non_empty(spenders.collect(), &format!("No GPU use since {since}."))?;
+    let jobs =
+        listing::non_empty(spenders.collect(), &format!("No GPU use was recorded since {since}."))?;
     Ok(TopSpenders { since, jobs })
 }
 

@@ -28,7 +28,7 @@ const MAX_NAMESPACES: usize = 16;
 
 pub struct ViewCache {
     pub cluster: NamespacedClient,
-    settings: Arc<Settings>,
+    pub settings: Arc<Settings>,
     /// The overview of each namespace. The key None is the whole cluster.
     overviews: Mutex<HashMap<Option<String>, watch::Sender<CachedOverview>>>,
     /// The decisions, with the signed head of the journal that they were read from.

@@ -9,12 +9,14 @@ use serde_json::Number;
 use super::filter::{Suggestions, ViewFilter};
 use super::flavor_access::FlavorAvailability;
 use super::installation;
-use super::listing::{Listing, Unavailable, distinct, percent};
+use super::listing::{Listing, Unavailable, distinct, non_empty, percent};
 use super::overview::{GpuNode, Overview};
+use super::pod_use::HeldByPods;
 use super::quota::FlavorQuota;
 use crate::api::kueue::{ClusterQueue, ResourceFlavor};
 use crate::api::{NODES, POLICIES};
 use crate::cluster::client::NamespacedClient;
+use crate::cluster::now;
 use crate::limits::Limits;
 use crate::limits::caps::CapFit;
 use crate::limits::fit::{FitRequest, Provisional, WorkAhead};
@@ -26,6 +28,7 @@ use crate::model::time::Time;
 use crate::policy::budget::spec::OnExhausted;
 use crate::policy::caps::{Cap, CapId, OTHERS, Scope};
 use crate::policy::demand::Demand;
+use crate::policy::settings::Settings;
 use crate::policy::snapshot::Snapshot;
 
 #[derive(Serialize)]
@@ -37,6 +40,8 @@ pub struct CapacityView {
     pub caps: Listing<CapCapacity>,
     /// Why the caps have no usage figures, if the journal could not be read.
     pub hidden_cap_usage: Option<Unavailable>,
+    /// The lingering and unqueued pods. None if the journal could not be read.
+    pub held_by_pods: Option<Listing<HeldByPods>>,
     pub hardware: Listing<HardwareCapacity>,
 }
 
@@ -104,24 +109,44 @@ pub struct HardwareCapacity {
     pub requested_percent: Option<u128>,
 }
 
-/// The GPUs that admitted work holds, according to the journal.
-pub type GpusInUse = Result<Vec<(Consumer, Gpus)>, Unavailable>;
+/// What the journal says is in use now.
+pub struct InUse {
+    /// The GPUs that fill caps.
+    by_consumer: Vec<(Consumer, Gpus)>,
+    /// None if pods have never been metered.
+    held_by_pods: Option<Vec<HeldByPods>>,
+}
 
-pub async fn read_gpus_in_use(cluster: &NamespacedClient) -> GpusInUse {
+pub async fn read_in_use(
+    cluster: &NamespacedClient,
+    settings: &Settings,
+) -> Result<InUse, Unavailable> {
+    let now = now();
     let in_use = installation::read_journal(cluster, async |journal| {
-        Ok(journal
-            .ledger
-            .gpus_in_use()
-            .into_iter()
-            .map(|(consumer, gpus)| (consumer.clone(), gpus))
-            .collect())
+        let by_consumer = journal.ledger.gpus_in_use(settings, now).into_iter();
+        Ok(InUse {
+            by_consumer: by_consumer.map(|(consumer, gpus)| (consumer.clone(), gpus)).collect(),
+            held_by_pods: HeldByPods::all(&journal.ledger, settings, now),
+        })
     });
     in_use.await.map_err(Unavailable::from_journal_error)
 }
 
+fn held_by_pods(in_use: &InUse, filter: &ViewFilter) -> Listing<HeldByPods> {
+    let not_metered = || Unavailable::Empty("Pods have not been metered yet.".to_owned());
+    let all = in_use.held_by_pods.as_ref().ok_or_else(not_metered)?.iter();
+    let wanted = all.filter(|it| filter.includes_owner(&it.job.namespace, it.team.as_deref()));
+    non_empty(wanted.cloned().collect(), "No pod here holds a GPU beyond what is admitted.")
+}
+
 impl CapacityView {
-    pub fn of(overview: &Overview, in_use: GpusInUse, filter: &ViewFilter) -> Self {
-        let caps = caps(&overview.snapshot, in_use.as_deref().ok(), overview.read_at);
+    pub fn of(
+        overview: &Overview,
+        in_use: Result<InUse, Unavailable>,
+        filter: &ViewFilter,
+    ) -> Self {
+        let by_consumer = in_use.as_ref().ok().map(|in_use| in_use.by_consumer.as_slice());
+        let caps = caps(&overview.snapshot, by_consumer, overview.read_at);
         let caps = caps.into_iter().filter(|(id, _)| is_cap_wanted(overview, id, filter));
         Self {
             suggestions: overview.suggestions(),
@@ -136,6 +161,7 @@ impl CapacityView {
                 caps.map(|(_, cap)| cap).collect(),
                 "No policy caps GPUs here.",
             ),
+            held_by_pods: in_use.as_ref().ok().map(|in_use| held_by_pods(in_use, filter)),
             hidden_cap_usage: in_use.err(),
             hardware: overview.listing(
                 NODES,

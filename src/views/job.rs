@@ -23,7 +23,7 @@ impl JobView {
         let reader = cache.reader();
         let resource = why::find_resource(&reader.snapshot.settings.catalogue, kind)
             .ok_or_else(|| Unavailable::Empty("gpugate does not know this kind.".to_owned()))?;
-        let diagnosis = why::explain(reader, resource, namespace, name)
+        let diagnosis = why::explain(&cache.cluster, reader, resource, namespace, name)
             .await
             .map_err(|error| Unavailable::Unreachable(error.to_string()))?;
         let diagnosis = diagnosis.ok_or_else(|| {

@@ -20,6 +20,7 @@ pub mod workloads;
 
 // What they share.
 pub mod cache;
+pub mod coverage;
 pub mod estimate;
 pub mod filter;
 mod flavor_access;
@@ -29,6 +30,7 @@ mod job_status;
 pub mod listing;
 mod objects;
 pub mod overview;
+pub mod pod_use;
 mod pods;
 pub mod progress;
 mod quota;

@@ -4,14 +4,11 @@ use serde::Serialize;
 
 use crate::api::builtin::{ContainerStatus, Pod};
 use crate::api::meta::StatusCondition;
-use crate::model::keys;
+use crate::model::gpu_pod::WORKLOAD_NAME_KEYS;
 use crate::model::time::Time;
 
 /// The reasons for which a container waits during a normal start.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
-/// The labels and annotations with which a pod names its Workload.
-const WORKLOAD_NAME_KEYS: [&str; 3] =
-    ["kueue.x-k8s.io/workload", "kueue.x-k8s.io/prebuilt-workload-name", keys::POD_GROUP];
 
 /// What explains a state: a status condition, a container's state, an Event or a decision.
 #[derive(Clone, Debug, Serialize)]

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 18] = [
     "model",
     "policy",
     "ledger",
+    "metering",
     "limits",
     "reconcile",
     "evidence",
@@ -25,7 +26,8 @@ const LAYERS: [&str; 17] = [
     "console",
     "cli",
 ];
-const PURE: [&str; 6] = ["model", "policy", "ledger", "limits", "reconcile", "evidence"];
+const PURE: [&str; 7] =
+    ["model", "policy", "ledger", "metering", "limits", "reconcile", "evidence"];
 
 /// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {

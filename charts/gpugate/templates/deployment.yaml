@@ -72,6 +72,7 @@ spec:
           env:
             - {name: GPUGATE_LISTEN, value: ":8443"}
             - {name: GPUGATE_ADMIN_LISTEN, value: ":8080"}
+            - {name: GPUGATE_EXCLUDED_NAMESPACES, value: {{ append .Values.webhook.excludedNamespaces .Values.kueue.namespace | join "," | quote }}}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

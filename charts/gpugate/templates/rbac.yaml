@@ -14,6 +14,9 @@ metadata:
     {{- include "gpugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # To count the GPUs that pods hold, and to price those that were never queued by their node's flavor.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}

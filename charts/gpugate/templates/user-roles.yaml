@@ -27,3 +27,5 @@ metadata:
     {{- include "gpugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+  # The Lease says how far pods have been metered.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate], verbs: [get]}

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::head::Blob;
 use super::ledger::LedgerState;
+use crate::ledger::unknown::UnknownKeys;
 use crate::model::time::Time;
 
 /// Everything that a reader needs besides the segments that were appended after it.
@@ -19,6 +20,11 @@ pub struct Checkpoint {
     pub policies: BTreeSet<String>,
     pub archives: Vec<BlobRef>,
     pub usage: Vec<BlobRef>,
+    /// The end of the latest usage that has expired.
+    #[serde(rename = "usageExpiredUntil", default, skip_serializing_if = "Option::is_none")]
+    pub usage_expired_until: Option<Time>,
+    #[serde(flatten)]
+    pub unknown_keys: UnknownKeys,
 }
 
 /// Where an evidence archive or a usage block is stored, and what it covers.

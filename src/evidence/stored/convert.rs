@@ -1,7 +1,8 @@
 //! The conversion between a working type and the type that stores it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use crate::ledger::unknown::UnknownKeys;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::labels::Operator;
@@ -76,6 +77,7 @@ macro_rules! stored_as_itself {
 }
 
 stored_as_itself!(bool, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Code, Operator);
+stored_as_itself!(BTreeSet<String>, UnknownKeys);
 
 impl<S, W: StoredAs<S>> StoredAs<Option<S>> for Option<W> {
     fn to_stored(&self) -> Option<S> {

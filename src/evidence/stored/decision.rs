@@ -177,6 +177,8 @@ pub struct CapLoad {
     #[serde(flatten)]
     cap: CapId,
     pub used: Gpus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used_by_pods: Option<Gpus>,
     pub limit: Gpus,
     /// Whether work ahead of the workload waited for the same cap.
     pub is_blocked: bool,
@@ -187,6 +189,7 @@ impl CapLoad {
         Self {
             cap: fit.cap.id.to_stored(),
             used: fit.used,
+            used_by_pods: (fit.used_by_pods > Gpus::ZERO).then_some(fit.used_by_pods),
             limit: fit.cap.limit,
             is_blocked: fit.has_work_ahead,
         }
@@ -198,7 +201,7 @@ impl CapLoad {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct CapId {
+pub struct CapId {
     policy: String,
     scope: Scope,
     name: String,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::unknown::UnknownKeys;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "head")]
 pub struct Head {
@@ -16,6 +18,8 @@ pub struct Head {
     pub checkpoint: Option<Blob>,
     /// The entries that have been appended since the checkpoint.
     pub segments: Vec<Blob>,
+    #[serde(flatten)]
+    pub unknown_keys: UnknownKeys,
 }
 
 /// The number and the hash of a chain's last entry.

@@ -6,25 +6,43 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 
 use super::convert::{StoredAs, map_struct};
-use crate::ledger::{event, grants, run, state};
-use crate::model::account;
+use super::pods::{PodLedger, Settlement};
+use crate::ledger::unknown::UnknownKeys;
+use crate::ledger::{event, grants, run, services, state};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::time::Time;
+use crate::model::{account, amount};
 use crate::policy::budget;
-
-/// The GPUs in use, which are kept beside the head while an elastic job runs.
-pub type GpusInUse = Vec<(Consumer, Gpus)>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum LedgerEvent {
-    Reserve { run: Box<Run> },
-    Begin { uid: String, at: Time },
-    Resize { uid: String, at: Time, shares: Vec<Allocation> },
-    End { uid: String, at: Time, is_estimated: bool, may_return: bool },
-    Terms { budget: String, terms: GrantHistory },
+    Reserve {
+        run: Box<Run>,
+    },
+    Begin {
+        uid: String,
+        at: Time,
+    },
+    Resize {
+        uid: String,
+        at: Time,
+        shares: Vec<Allocation>,
+    },
+    End {
+        uid: String,
+        at: Time,
+        is_estimated: bool,
+        may_return: bool,
+    },
+    Terms {
+        budget: String,
+        terms: GrantHistory,
+    },
+    /// Format 2 added this event.
+    Pods(Box<Settlement>),
 }
 
 impl StoredAs<LedgerEvent> for event::LedgerEvent {
@@ -44,6 +62,7 @@ impl StoredAs<LedgerEvent> for event::LedgerEvent {
             Self::SetGrants { budget, history } => {
                 LedgerEvent::Terms { budget: budget.clone(), terms: history.to_stored() }
             }
+            Self::SettlePods(settlement) => LedgerEvent::Pods(Box::new(settlement.to_stored())),
         }
     }
 
@@ -62,6 +81,9 @@ impl StoredAs<LedgerEvent> for event::LedgerEvent {
             LedgerEvent::Terms { budget, terms } => {
                 Self::SetGrants { budget, history: StoredAs::from_stored(terms) }
             }
+            LedgerEvent::Pods(settlement) => {
+                Self::SettlePods(Box::new(StoredAs::from_stored(*settlement)))
+            }
         }
     }
 }
@@ -71,19 +93,98 @@ impl StoredAs<LedgerEvent> for event::LedgerEvent {
 pub struct LedgerState {
     open: BTreeMap<String, Run>,
     has_run: BTreeMap<String, Time>,
+    /// The time and the GPUs of each lost replica, which is all that format 1 has of them.
     vacancies: BTreeMap<String, Vec<(Time, Gpus)>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    lost_replicas: BTreeMap<String, Vec<LostReplica>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    charged_until: BTreeMap<String, Time>,
     terms: BTreeMap<String, GrantHistory>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pods: Option<PodLedger>,
+    #[serde(flatten)]
+    unknown_keys: UnknownKeys,
+}
+
+impl StoredAs<LedgerState> for state::LedgerState {
+    fn to_stored(&self) -> LedgerState {
+        let Self {
+            open_runs,
+            started_jobs,
+            lost_replicas,
+            charged_until,
+            grants,
+            pods,
+            unknown_keys,
+        } = self;
+        let vacancies = lost_replicas.iter().map(|(owner, lost)| {
+            (owner.clone(), lost.iter().map(|lost| (lost.at, lost.gpus)).collect())
+        });
+        LedgerState {
+            open: open_runs.to_stored(),
+            has_run: started_jobs.clone(),
+            vacancies: vacancies.collect(),
+            lost_replicas: lost_replicas.to_stored(),
+            charged_until: charged_until.clone(),
+            terms: grants.to_stored(),
+            pods: pods.to_stored(),
+            unknown_keys: unknown_keys.clone(),
+        }
+    }
+
+    fn from_stored(stored: LedgerState) -> Self {
+        let mut lost_replicas: BTreeMap<_, _> = StoredAs::from_stored(stored.lost_replicas);
+        for (owner, vacancies) in stored.vacancies {
+            let lost =
+                vacancies.into_iter().map(|(at, gpus)| services::LostReplica::unpriced(at, gpus));
+            lost_replicas.entry(owner).or_insert_with(|| lost.collect::<Vec<_>>());
+        }
+        Self {
+            open_runs: StoredAs::from_stored(stored.open),
+            started_jobs: stored.has_run,
+            lost_replicas,
+            charged_until: stored.charged_until,
+            grants: StoredAs::from_stored(stored.terms),
+            pods: StoredAs::from_stored(stored.pods),
+            unknown_keys: stored.unknown_keys,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LostReplica {
+    at: Time,
+    gpus: Gpus,
+    rate: Amount,
+    steady_rate: Option<Amount>,
+    allowed: Time,
 }
 
 map_struct!(
-    LedgerState,
-    state::LedgerState {
-        open: open_runs,
-        has_run: started_jobs,
-        vacancies: lost_replicas,
-        terms: grants,
+    LostReplica,
+    services::LostReplica {
+        at: at,
+        gpus: gpus,
+        rate: rate,
+        steady_rate: steady_rate,
+        allowed: allowed_at
     }
 );
+
+/// GPU time and cost, as decimal strings, because they can be too large for a JSON number.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Amount(String, String);
+
+impl StoredAs<Amount> for amount::Amount {
+    fn to_stored(&self) -> Amount {
+        Amount(self.time.to_string(), self.cost.to_string())
+    }
+
+    fn from_stored(Amount(time, cost): Amount) -> Self {
+        Self { time: time.parse().unwrap_or_default(), cost: cost.parse().unwrap_or_default() }
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -108,6 +209,14 @@ pub struct Run {
     began: Option<Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     past: Vec<UsageInterval>,
+    #[serde(default, skip_serializing_if = "Seconds::is_zero")]
+    shutdown_time: Seconds,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    steady_rate: Option<Amount>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    charged_from: Option<Time>,
+    #[serde(flatten)]
+    unknown_keys: UnknownKeys,
 }
 
 map_struct!(
@@ -128,6 +237,10 @@ map_struct!(
         ran_before: ran_before,
         began: began_at,
         past: earlier_usage,
+        shutdown_time: shutdown_time,
+        steady_rate: steady_rate,
+        charged_from: charged_from,
+        unknown_keys: unknown_keys,
     }
 );
 

@@ -1,12 +1,18 @@
-//! Every type that journal format 1 stores. `docs/journal.md` describes the format.
+//! Every type that the journal stores. `docs/journal.md` describes the format.
 //!
-//! **The format is released, so do not rename, add or remove a field here.** Each field's name is its
-//! JSON key, unless an attribute says otherwise. The working types derive no stored form, and [`StoredAs`] maps them to these. Renaming a
-//! working field therefore changes one line of a mapping, and never the format.
+//! **Format 1 is released, so do not rename or remove a field here.** Each field's name is its JSON
+//! key, unless an attribute says otherwise. The working types derive no stored form, and [`StoredAs`]
+//! maps them to these. Renaming a working field therefore changes one line of a mapping, and never
+//! the format.
+//!
+//! Format 2 is format 1 with the ledger event for pods, so these types read both. Every reader skips
+//! a key that it does not know, so a new key needs no new format if it has a default and a reader
+//! that ignores it still gets the balances right. In what a leader rewrites, put a new key on a type
+//! that has `unknown_keys`, or a rollback would drop it.
 //!
 //! The stored types share with the working ones only numbers, times, field paths, and the enums that
-//! are already API: finding codes, `onExhausted` and selector operators. A release cannot read a
-//! variant that it does not know, so storing a new one changes the format too.
+//! are already API: finding codes, `onExhausted` and selector operators. A format 1 reader cannot read
+//! a finding code that it does not know.
 
 mod checkpoint;
 mod convert;
@@ -14,6 +20,8 @@ mod decision;
 mod entry;
 mod head;
 mod ledger;
+mod pods;
+mod published;
 mod usage;
 mod workload;
 
@@ -22,5 +30,5 @@ pub use self::convert::StoredAs;
 pub use self::decision::{CapLoad, Decision, Inputs};
 pub use self::entry::{Body, Entry, Evidence};
 pub use self::head::{Blob, Head, PublicKey, Signature, Tip};
-pub use self::ledger::GpusInUse;
+pub use self::published::{FullJob, GpusInUse};
 pub use self::usage::UsageBlock;

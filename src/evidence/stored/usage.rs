@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::convert::StoredAs;
 use super::ledger::Account;
-use crate::ledger::run::{UsageInterval, UsageRecord};
+use crate::ledger::run::{Source, UsageInterval, UsageRecord};
+use crate::ledger::unknown::UnknownKeys;
 use crate::model::account::{self, Allocation};
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
@@ -16,12 +17,21 @@ use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::time::Time;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct UsageBlock {
     accounts: Vec<Account>,
     /// Each flavor with its price.
     rates: Vec<(String, Option<Money>)>,
+    /// The records of runs. Format 2 added a list for each other source.
     rows: Vec<PackedRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lingering: Vec<PackedRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unqueued: Vec<PackedRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    excepted: Vec<PackedRecord>,
+    #[serde(flatten)]
+    unknown_keys: UnknownKeys,
 }
 
 /// The index of the account, the job, whether the record is estimated, and its intervals.
@@ -32,7 +42,20 @@ type PackedInterval = (usize, Gpus, i64, Seconds);
 
 impl UsageBlock {
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.lists().iter().map(|(_, rows)| rows.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    fn lists(&self) -> [(Source, &Vec<PackedRecord>); 4] {
+        [
+            (Source::Queued, &self.rows),
+            (Source::Lingering, &self.lingering),
+            (Source::Unqueued, &self.unqueued),
+            (Source::Excepted, &self.excepted),
+        ]
     }
 
     pub fn extend(&mut self, records: &[UsageRecord]) {
@@ -44,33 +67,56 @@ impl UsageBlock {
                 intervals.push((rate, allocation.gpus, from.0, to.since(*from)));
             }
             let account = accounts.index_of(record.account.to_stored());
-            self.rows.push((account, record.owner.clone(), record.is_estimated, intervals));
+            let rows = match record.source {
+                Source::Queued => &mut self.rows,
+                Source::Lingering => &mut self.lingering,
+                Source::Unqueued => &mut self.unqueued,
+                Source::Excepted => &mut self.excepted,
+            };
+            rows.push((account, record.owner.clone(), record.is_estimated, intervals));
         }
     }
 
     /// Returns the time from the block's earliest start to its latest end.
     pub fn span(&self) -> Window {
-        let intervals = || self.rows.iter().flat_map(|(.., intervals)| intervals);
+        let rows = || self.lists().into_iter().flat_map(|(_, rows)| rows);
+        let intervals = || rows().flat_map(|(.., intervals)| intervals);
         let start = intervals().map(|(_, _, from, _)| Time(*from)).min();
         let end = intervals().map(|(_, _, from, length)| Time(*from).plus(*length)).max();
         Window { start: start.unwrap_or_default(), end: end.unwrap_or_default() }
     }
 
-    pub fn into_records(self) -> impl Iterator<Item = UsageRecord> {
-        let accounts: Vec<Arc<account::Account>> = self
-            .accounts
-            .into_iter()
-            .map(|stored| Arc::new(StoredAs::from_stored(stored)))
-            .collect();
-        self.rows.into_iter().filter_map(move |(account, owner, is_estimated, packed)| {
-            let intervals = packed.into_iter().filter_map(|(rate, gpus, from, length)| {
+    pub fn records(&self) -> impl Iterator<Item = UsageRecord> {
+        let accounts = self.accounts.iter().cloned().map(StoredAs::from_stored);
+        let accounts: Vec<Arc<account::Account>> = accounts.map(Arc::new).collect();
+        let lists = self.lists().into_iter();
+        let rows = lists.flat_map(|(source, rows)| rows.iter().map(move |row| (source, row)));
+        rows.filter_map(move |(source, (account, owner, is_estimated, packed))| {
+            let intervals = packed.iter().filter_map(|&(rate, gpus, from, length)| {
                 let (flavor, price) = self.rates.get(rate)?.clone();
                 let allocation = Allocation { flavor, price, gpus };
                 Some(UsageInterval { allocation, from: Time(from), to: Time(from).plus(length) })
             });
-            let account = Arc::clone(accounts.get(account)?);
-            Some(UsageRecord { account, owner, intervals: intervals.collect(), is_estimated })
+            Some(UsageRecord {
+                account: Arc::clone(accounts.get(*account)?),
+                owner: owner.clone(),
+                source,
+                intervals: intervals.collect(),
+                is_estimated: *is_estimated,
+            })
         })
+    }
+}
+
+impl StoredAs<UsageBlock> for Vec<UsageRecord> {
+    fn to_stored(&self) -> UsageBlock {
+        let mut block = UsageBlock::default();
+        block.extend(self);
+        block
+    }
+
+    fn from_stored(block: UsageBlock) -> Self {
+        block.records().collect()
     }
 }
 

@@ -42,7 +42,9 @@ pub struct AllBudgets {
     loading: BTreeSet<usize>,
     /// The budgets whose balance has changed since it was last taken.
     changed: BTreeSet<usize>,
-    /// By Workload uid.
+    /// What pods hold beyond the ledger's runs, by job key. Budgets treat each as one more run.
+    pod_runs: HashMap<String, Run>,
+    /// By Workload uid, or by job key.
     reservations: HashMap<String, Reservation>,
     /// The uids of the reservations, by when each has to be renewed.
     renewals: BTreeSet<(Time, String)>,
@@ -121,7 +123,8 @@ impl AllBudgets {
             self.rebuild(budgets, ledger, now)
         };
         while let Some((_, uid)) = self.renewals.first().filter(|(time, _)| *time <= now).cloned() {
-            self.reserve_again(&uid, ledger.run(&uid), now);
+            let run = ledger.run(&uid).or(self.pod_runs.get(&uid)).cloned();
+            self.reserve_again(&uid, run.as_ref(), now);
         }
         events
     }
@@ -167,10 +170,19 @@ impl AllBudgets {
             self.changed.insert(index);
             self.usages.push(usage);
         }
-        for run in ledger.runs() {
+        for run in ledger.runs().chain(old.pod_runs.values()) {
             self.reserve_again(&run.uid, Some(run), now);
         }
+        self.pod_runs = old.pod_runs;
         events
+    }
+
+    /// An invalid budget may turn out to need any use.
+    pub fn earliest_relevant_use(&self) -> Time {
+        let needs_from = |usage: &BudgetUsage| {
+            if usage.budget.errors.is_empty() { usage.counts_from } else { Time::default() }
+        };
+        self.usages.iter().map(needs_from).min().unwrap_or(Time::NEVER)
     }
 
     pub fn history_needed_from(&self) -> Option<Time> {
@@ -211,6 +223,19 @@ impl AllBudgets {
         self.mark_changed(uid);
         self.reserve_again(uid, run, now);
         self.mark_changed(uid);
+    }
+
+    /// Follows what a job's pods hold beyond its runs.
+    pub fn update_pods(&mut self, key: String, run: Option<Run>, now: Time) {
+        self.update_run(&key, run.as_ref(), now);
+        match run {
+            Some(run) => self.pod_runs.insert(key, run),
+            None => self.pod_runs.remove(&key),
+        };
+    }
+
+    pub fn pod_run(&self, key: &str) -> Option<&Run> {
+        self.pod_runs.get(key)
     }
 
     fn mark_changed(&mut self, uid: &str) {
@@ -309,7 +334,7 @@ impl AllBudgets {
         for (uid, reservation) in &self.reservations {
             for index in reservation.budgets.iter() {
                 if let Some((usage, spans)) = spent.get_mut(index)
-                    && let Some(run) = ledger.run(uid)
+                    && let Some(run) = ledger.run(uid).or(self.pod_runs.get(uid))
                 {
                     spans.add(usage.charges_for(&run.usage_until(now)));
                 }
@@ -322,17 +347,18 @@ impl AllBudgets {
 /// Returns what a run has used and still reserves, and when that has to be worked out again.
 fn used_and_reserved(run: &Run, now: Time) -> (Vec<UsageInterval>, Time) {
     let length = run.run_time.unwrap_or(ROLLING_RESERVATION).min(FURTHEST_AHEAD);
+    let with_shutdown = |end: Time| end.plus(run.shutdown_time.min(FURTHEST_AHEAD));
     let Some(began_at) = run.began_at else {
-        return (run.intervals(now, now.plus(length)), now.plus(RENEWAL_INTERVAL));
+        return (run.intervals(now, with_shutdown(now.plus(length))), now.plus(RENEWAL_INTERVAL));
     };
     let expected_end = began_at.plus(length);
-    if run.run_time.is_some() && now < expected_end {
-        (run.usage_until(expected_end), expected_end)
+    let (end, renew_at) = if run.run_time.is_some() && now < expected_end {
+        (expected_end, expected_end)
     } else if run.is_time_limited {
         // The run has reached its limit, and is being stopped.
-        let next_second = now.plus(Seconds(1));
-        (run.usage_until(next_second), next_second)
+        (now.plus(Seconds(1)), now.plus(Seconds(1)))
     } else {
-        (run.usage_until(now.plus(ROLLING_RESERVATION)), now.plus(RENEWAL_INTERVAL))
-    }
+        (now.plus(ROLLING_RESERVATION), now.plus(RENEWAL_INTERVAL))
+    };
+    (run.usage_until(with_shutdown(end)), renew_at)
 }

@@ -6,12 +6,17 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use xtask::{merged, samples};
 
+use super::fake_pods::FakePods;
 use crate::api::kueue;
 use crate::api::meta::decode;
 use crate::evidence::stored::StoredAs;
+use crate::ledger::event::LedgerEvent;
+use crate::ledger::report::{GroupBy, UsageReport};
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
 use crate::limits::budget::all::Refresh;
+use crate::limits::published::Published;
+use crate::model::calendar::{Window, Zone};
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
 use crate::model::keys;
@@ -36,7 +41,17 @@ pub struct FakeCluster {
     pub started: Vec<String>,
     /// The usage that a journal would hold.
     pub usage: Vec<UsageRecord>,
+    pub pods: FakePods,
+    /// What would be kept beside the journal's head.
+    pub published: Published,
+    /// How many settlements of pods the journal would have.
+    pub settlements: usize,
+    /// How many replicas each service wants.
+    pub replicas: u64,
+    /// Whether every read of a job fails.
+    pub unreadable_jobs: bool,
     ledger: LedgerState,
+    settings: Value,
     objects: Vec<Value>,
     /// Each Workload as it is when it has just got quota.
     reserved: BTreeMap<String, KueueWorkload>,
@@ -83,11 +98,18 @@ impl Job<'_> {
 
 pub fn flavor(name: &str, price: &str) -> Value {
     let priced = json!({"metadata": {"annotations": {keys::GPU_HOUR_PRICE: price}}});
-    merged(samples::kueue("ResourceFlavor", name, &json!({})), &priced)
+    merged(
+        samples::kueue("ResourceFlavor", name, &json!({"nodeLabels": {samples::MODEL: name}})),
+        &priced,
+    )
 }
 
 impl FakeCluster {
     pub fn new(now: &str, more: &[Value]) -> Self {
+        Self::with_settings(now, &Value::Null, more)
+    }
+
+    pub fn with_settings(now: &str, settings: &Value, more: &[Value]) -> Self {
         let mut objects = vec![
             samples::namespace("ml", &json!({})),
             samples::policy("default", &json!({"requiredLabels": ["team"]})),
@@ -105,13 +127,19 @@ impl FakeCluster {
         let mut cluster = Self {
             now: Time::parse(now).unwrap(),
             reconciler: Reconciler::new(
-                Arc::new(snapshot(&Value::Null, &objects)),
+                Arc::new(snapshot(settings, &objects)),
                 LedgerState::default(),
             ),
             workloads: BTreeMap::new(),
             started: Vec::new(),
             usage: Vec::new(),
+            pods: FakePods::default(),
+            published: Published::default(),
+            settlements: 0,
+            replicas: 2,
+            unreadable_jobs: false,
             ledger: LedgerState::default(),
+            settings: settings.clone(),
             objects,
             reserved: BTreeMap::new(),
             count: 0,
@@ -121,7 +149,7 @@ impl FakeCluster {
     }
 
     fn snapshot(&self) -> Arc<Snapshot> {
-        Arc::new(snapshot(&Value::Null, &self.objects))
+        Arc::new(snapshot(&self.settings, &self.objects))
     }
 
     /// Adds the object, in place of any with its kind and name.
@@ -138,7 +166,9 @@ impl FakeCluster {
     }
 
     pub fn restart_from(&mut self, ledger: LedgerState) {
+        let position = self.reconciler.pod_meter().settled_through();
         self.reconciler = Reconciler::new(self.snapshot(), ledger);
+        self.list_pods(position);
         for workload in self.workloads.values() {
             self.reconciler.workload_changed(workload.clone(), self.now);
         }
@@ -213,10 +243,15 @@ impl FakeCluster {
                 name,
                 labels,
                 is_service: true,
-                groups: 2,
+                groups: self.replicas,
                 ..Workload::default()
             };
-            self.reconciler.owner_was_read(key, OwnerRead::Found(job.into()), self.now);
+            let read =
+                if self.unreadable_jobs { OwnerRead::Failed } else { OwnerRead::Found(job.into()) };
+            self.reconciler.owner_was_read(key, read, self.now);
+        }
+        for lookup in &plan.pod_lookups {
+            self.look_up(lookup);
         }
         for write in &plan.writes {
             let version = self.write(write);
@@ -224,6 +259,7 @@ impl FakeCluster {
         }
         !plan.writes.is_empty()
             || !plan.owners_to_read.is_empty()
+            || !plan.pod_lookups.is_empty()
             || plan.history_needed_from.is_some()
     }
 
@@ -272,8 +308,13 @@ impl FakeCluster {
             let plan = self.plan();
             for record in &plan.records {
                 if let JournalRecord::Event(event) = record {
-                    self.usage.extend(self.ledger.apply(event));
+                    let stored = serde_json::from_value(json!(event.to_stored())).unwrap();
+                    self.usage.extend(self.ledger.apply(&LedgerEvent::from_stored(stored)));
+                    self.settlements += usize::from(matches!(event, LedgerEvent::SettlePods(_)));
                 }
+            }
+            if let Some(published) = &plan.published {
+                self.published = published.clone();
             }
             if plan.history_needed_from.is_some() {
                 for record in &self.usage {
@@ -305,6 +346,22 @@ impl FakeCluster {
         let decision = DecisionAnnotation::on(&self.workloads[name]).unwrap().decision;
         let code = decision.code.map(|code| format!(" {code}"));
         format!("{}{}", decision.outcome, code.unwrap_or_default())
+    }
+
+    /// Returns all use so far, as `usage` would read it from the journal.
+    pub fn report(&self, by: &[GroupBy]) -> UsageReport {
+        let window = Window { start: Time(0), end: Time::NEVER };
+        let mut report = UsageReport::new(by.to_vec(), window, Zone::UTC);
+        for record in &self.usage {
+            report.add_ended(record);
+        }
+        for run in self.ledger.runs() {
+            report.add_open(run, self.now);
+        }
+        for pods in self.ledger.pod_uses() {
+            report.add_open_pods(pods, self.now);
+        }
+        report
     }
 
     /// Returns the budget's balance as its status would print it.

@@ -3,4 +3,8 @@
 mod answers;
 mod budgets;
 pub mod fake_cluster;
+mod fake_pods;
+mod pod_simulation;
+mod pods;
+mod services;
 mod simulation;

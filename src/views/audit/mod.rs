@@ -11,13 +11,14 @@ use serde_json::Number;
 pub use self::inventory::ListProgress;
 use self::inventory::{AuditTarget, Inventory};
 use crate::api::POLICIES;
-use crate::cluster::client::ApiError;
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
 use crate::manifest::{Document, ManifestError, load};
 use crate::model::gpus::Gpus;
 use crate::policy::engine;
 use crate::policy::finding::{Action, Code, Finding, Skipped, Verdict};
+use crate::views::pod_use::HeldByPods;
 
 /// Which workloads to audit.
 pub struct AuditScope<'a> {
@@ -42,6 +43,8 @@ pub struct AuditReport {
     pub results: Vec<AuditResult>,
     /// The totals for each rule that is broken. Waived findings do not count.
     pub summary: Vec<RuleTotal>,
+    /// The lingering and unqueued pods. None if the journal could not be read, or does not have them.
+    pub held_by_pods: Option<Vec<HeldByPods>>,
     pub not_allowed: Vec<String>,
     /// The objects that could not be read, each with the cause.
     pub unreadable: Vec<String>,
@@ -74,6 +77,12 @@ impl AuditResult {
 }
 
 impl AuditScope<'_> {
+    fn includes(&self, namespace: &str, team: Option<&str>) -> bool {
+        self.namespace.is_none_or(|wanted| wanted == namespace)
+            && self.includes_namespace(namespace)
+            && (self.team.is_none() || self.team == team)
+    }
+
     fn includes_namespace(&self, namespace: &str) -> bool {
         self.namespace.is_some() || !self.excluded.contains(&namespace)
     }
@@ -95,6 +104,7 @@ pub async fn read_rules(
 impl AuditReport {
     /// Judges the cluster's workloads by the rules that [`read_rules`] gave the reader.
     pub async fn read(
+        cluster: &NamespacedClient,
         mut reader: ClusterReader,
         scope: &AuditScope<'_>,
         on_page: &dyn Fn(ListProgress),
@@ -145,7 +155,13 @@ impl AuditReport {
             workloads: gpus.len(),
             gpus: gpus.into_iter().sum::<Gpus>().number(),
         });
+        let held_by_pods = HeldByPods::read(cluster, &reader.snapshot.settings, now()).await;
+        let mut held_by_pods = held_by_pods.ok().flatten();
+        if let Some(all) = &mut held_by_pods {
+            all.retain(|held| scope.includes(&held.job.namespace, held.team.as_deref()));
+        }
         Ok(Self {
+            held_by_pods,
             complete: reader.forbidden.is_empty() && inventory.unreadable.is_empty(),
             objects: inventory.object_count,
             judged,

@@ -74,6 +74,9 @@ fn diagnose_check(check: &AdmissionCheck, queues: &[ClusterQueue]) -> Diagnostic
     if !active.is_true() {
         let fix = match active.reason.as_str() {
             "JournalDamaged" => "Restore the journal; see docs/journal.md.",
+            "JournalTooNew" => {
+                "Upgrade gpugate again, or restore a backup; see docs/administrator.md."
+            }
             _ => "Create or fix that policy.",
         };
         return Diagnostic::failed(format!("{inactive}: {}.", active.message), fix);

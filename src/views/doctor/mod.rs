@@ -2,6 +2,7 @@
 
 mod admission_check;
 mod diagnostic;
+mod metering;
 mod webhooks;
 
 use serde::Serialize;
@@ -36,6 +37,7 @@ impl DoctorReport {
         report.add("kueue", admission_check::kueue(client).await.map(Some))?;
         report.add("leader", admission_check::leader(cluster).await.map(Some))?;
         report.add("check", admission_check::active_and_attached(client).await)?;
+        report.add("metering", metering::metering(cluster).await)?;
         let policies = admission_check::policies(client).await;
         let may_list_policies = policies.is_ok();
         report.add("policies", policies)?;

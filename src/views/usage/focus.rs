@@ -8,7 +8,7 @@ use crate::model::calendar::Period;
 use crate::views::job_ref::JobRef;
 
 /// What a report must be grouped by for [`to_focus_csv`].
-pub const FOCUS_GROUPS: [GroupBy; 8] = [
+pub const FOCUS_GROUPS: [GroupBy; 9] = [
     GroupBy::Day,
     GroupBy::Namespace,
     GroupBy::Workload,
@@ -17,6 +17,7 @@ pub const FOCUS_GROUPS: [GroupBy; 8] = [
     GroupBy::Flavor,
     GroupBy::Price,
     GroupBy::Labels,
+    GroupBy::Source,
 ];
 
 pub fn to_focus_csv(usage: &UsageView, provider: &str) -> anyhow::Result<String> {
@@ -41,7 +42,7 @@ fn columns(
     let key = std::array::from_fn(|index| {
         key.get(index).and_then(Option::as_deref).map(spreadsheet::escape).unwrap_or_default()
     });
-    let [day, namespace, workload, team, user, flavor, price, labels] = key;
+    let [day, namespace, workload, team, user, flavor, price, labels, source] = key;
     let day = report.zone.parse(&day).unwrap_or_default();
     let (month, day) = (
         report.zone.window(Period::Monthly, day),
@@ -101,6 +102,7 @@ fn columns(
         ("x_Priced", &is_priced.to_string()),
         ("x_Submitter", &user),
         ("x_Team", &team),
+        ("x_Source", &source),
     ];
     columns.map(|(name, value)| (name, value.to_owned())).into()
 }

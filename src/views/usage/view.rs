@@ -7,11 +7,14 @@ use serde::{Serialize, Serializer};
 use super::spreadsheet;
 use crate::cluster::client::NamespacedClient;
 use crate::ledger::report::{GroupBy, Totals, UsageReport};
+use crate::ledger::run::Source;
 use crate::model::account::Account;
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::{Window, Zone};
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
+use crate::policy::settings::Settings;
+use crate::views::coverage::{Coverage, UnseenSpan};
 use crate::views::filter::ViewFilter;
 use crate::views::installation;
 
@@ -29,14 +32,18 @@ pub struct UsageQuery<'a> {
     pub zone: Zone,
     /// Only its namespace and its team are used.
     pub filter: &'a ViewFilter,
-    /// If this is set, only what is charged to the budget counts.
-    pub budget: Option<&'a Budget>,
+    /// If this is set, only what is charged to the budget under these settings counts.
+    pub budget: Option<(&'a Budget, &'a Settings)>,
 }
 
 /// It serialises as the output of `usage -o json`, which must stay stable.
 pub struct UsageView {
     pub(in crate::views) report: UsageReport,
     pub currency: String,
+    /// When pods were first metered, if they have been.
+    pods_metered_since: Option<Time>,
+    /// The parts of the report's window for which use may be missing.
+    pub unseen: Vec<UnseenSpan>,
 }
 
 /// The figures of one group, rounded for people.
@@ -51,12 +58,15 @@ pub struct RoundedUsage {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct UsageJson<'a> {
     currency: &'a str,
     from: Time,
+    pods_metered_since: Option<Time>,
     rows: Vec<GroupJson>,
     to: Time,
     total: GroupJson,
+    unseen: &'a [UnseenSpan],
 }
 
 /// The member names depend on what the report is grouped by.
@@ -68,19 +78,26 @@ impl UsageView {
         query: &UsageQuery<'_>,
         now: Time,
     ) -> anyhow::Result<Self> {
-        let is_counted = |account: &Account| {
-            query.budget.is_none_or(|budget| budget.covers(account))
-                && query
-                    .filter
-                    .includes_owner(&account.consumer.namespace, account.consumer.team.as_deref())
+        let is_counted = |account: &Account, source: Source| {
+            query.budget.is_none_or(|(budget, settings)| {
+                budget.covers(account) && source.fills_limits(settings)
+            }) && query
+                .filter
+                .includes_owner(&account.consumer.namespace, account.consumer.team.as_deref())
         };
         installation::read_journal(cluster, async |journal| {
             let mut report = UsageReport::new(query.by.to_vec(), query.window, query.zone.clone());
-            if let Some(budget) = query.budget {
+            if let Some((budget, _)) = query.budget {
                 report.flavors.clone_from(&budget.spec.scope.flavors);
             }
             journal.report(cluster, &mut report, is_counted, now).await?;
-            Ok(Self { report, currency: journal.head.currency.clone() })
+            let coverage = Coverage::read(cluster, journal, now).await?;
+            Ok(Self {
+                report,
+                currency: journal.head.currency.clone(),
+                pods_metered_since: coverage.since,
+                unseen: coverage.unseen(query.window, now),
+            })
         })
         .await
     }
@@ -105,6 +122,15 @@ impl UsageView {
         present
             .map(|(amount, what)| format!("{} GPU-hours {what}.", Measure::Hours.show(amount)))
             .collect()
+    }
+
+    /// Sentences that say when metering began, and for which times use may be missing.
+    pub fn coverage(&self) -> Vec<String> {
+        let began = match self.pods_metered_since {
+            Some(time) => format!("Metering of pods began at {time}."),
+            None => "Pods have not been metered yet; `gpugate doctor` says why.".to_owned(),
+        };
+        [began].into_iter().chain(self.unseen.iter().map(UnseenSpan::sentence)).collect()
     }
 
     /// The labels that it is grouped by although no run has them.
@@ -150,6 +176,8 @@ impl Serialize for UsageView {
         let json = UsageJson {
             currency: &self.currency,
             from: report.window.start,
+            pods_metered_since: self.pods_metered_since,
+            unseen: &self.unseen,
             rows: report.lines.iter().map(|(key, totals)| self.group_json(key, totals)).collect(),
             to: report.window.end,
             total: self.group_json(&[], &report.total),

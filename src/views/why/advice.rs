@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::context::JobContext;
-use crate::model::keys;
+use super::rollout::StuckRollout;
 use crate::model::prose::shell_word;
 use crate::model::time::Time;
+use crate::model::{keys, rollout};
 use crate::policy::finding::Code;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::views::objects::ParsedWorkload;
@@ -180,7 +181,12 @@ fn queued(context: &JobContext) -> Advice {
 }
 
 fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time) -> Advice {
-    match annotation.as_ref().and_then(|annotation| annotation.decision.code) {
+    let code = annotation.as_ref().and_then(|annotation| annotation.decision.code);
+    if let Some(advice) = code.and_then(|code| stuck_rollout(context, code)) {
+        return advice;
+    }
+    let has_lingering_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
+    match code {
         Some(Code::BudgetExhausted) => {
             let changes = match annotation
                 .and_then(|annotation| annotation.decision.figures?.resets_at)
@@ -201,7 +207,12 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
             }
             advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
         }
-        Some(Code::OverNamespaceQuota | Code::OverTeamQuota | Code::OverUserQuota) => advice(
+        Some(code) if is_of_cap(code) && has_lingering_pods => advice(
+            "gpugate holds it until a cap on GPUs has room. Pods that are not admitted hold GPUs too.",
+            "It starts by itself when those pods, or other work under that cap, have ended.",
+            &kubectl(context, &["get", "pods"]),
+        ),
+        Some(code) if is_of_cap(code) => advice(
             "gpugate holds it until a cap on GPUs has room.",
             "It starts by itself when other work under that cap ends. Held work starts by \
              priority, then age.",
@@ -213,6 +224,37 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
             &kubectl(context, &["events", "--types=Warning"]),
         ),
     }
+}
+
+/// The advice for a Deployment whose new pod is held with this code while its old pods wait for it.
+fn stuck_rollout(context: &JobContext, code: Code) -> Option<Advice> {
+    let StuckRollout { replicas, running } = StuckRollout::of(context)?;
+    let name = context.name.as_str();
+    if code == Code::BudgetExhausted && running < replicas {
+        Some(advice(
+            "Its budget is spent, and it cannot roll out without growing.",
+            &format!("When it is scaled back to {running}, or the budget has room."),
+            &kubectl(context, &["scale", "deployment", name, &format!("--replicas={running}")]),
+        ))
+    } else if code == Code::BudgetExhausted {
+        Some(advice(
+            "Its budget is spent, and this rollout would raise what it uses.",
+            "When the rollout is undone, or the budget has room.",
+            &kubectl(context, &["rollout", "undo", "deployment", name]),
+        ))
+    } else if is_of_cap(code) {
+        Some(advice(
+            "It cannot roll out: its cap has no room for a new pod beside the old ones.",
+            "When it may stop an old pod first, with maxSurge: 0. Otherwise only if other work under that cap ends.",
+            &kubectl(context, &["patch", "deployment", name, "-p", rollout::NO_SURGE]),
+        ))
+    } else {
+        None
+    }
+}
+
+fn is_of_cap(code: Code) -> bool {
+    matches!(code, Code::OverNamespaceQuota | Code::OverTeamQuota | Code::OverUserQuota)
 }
 
 /// A kubectl command in the job's namespace, quoted for a shell.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::held_by_pods::AdmittedPod;
 use super::kinds::{find_resource, intermediate_kinds};
 use crate::api::builtin::{CoreEvent, InvolvedObject, Pod};
 use crate::api::kueue::{
@@ -14,11 +15,13 @@ use crate::api::kueue::{
 use crate::api::meta::{Conditions, Metadata, MetadataOnly, decode};
 use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
+use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::placement::Flavor;
 use crate::views::objects::{self, ParsedWorkload};
+use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
 
 /// What the caller could see of a job. An object or a list that it may not read is None.
@@ -30,6 +33,8 @@ pub struct JobContext {
     pub job: Option<JobObject>,
     pub workloads: Option<Vec<ParsedWorkload>>,
     pub pods: Option<Vec<PodSummary>>,
+    /// The lingering pods that the namespace's own objects show. The journal may know better.
+    pub held_by_pods: Vec<HeldByPods>,
     /// The Events of the job and of what it owns, oldest first.
     pub events: Vec<CoreEvent>,
     pub local_queue: Option<LocalQueue>,
@@ -143,10 +148,18 @@ impl JobContext {
         let settings = Arc::clone(&reader.snapshot.settings);
         let catalogue = &settings.catalogue;
         let namespace = Some(self.namespace.as_str());
-        let pods =
-            objects::list_converted(reader, PODS, namespace, |pod| decode::<Pod>(pod).ok()).await?;
+        let now = now();
+        let read_pod =
+            |pod| Some((AdmittedPod::read(&pod, &settings, now), decode::<Pod>(pod).ok()?));
+        let pods = objects::list_converted(reader, PODS, namespace, read_pod).await?;
+        let (admitted, pods): (Option<Vec<_>>, Option<Vec<Pod>>) =
+            pods.map(|pods| pods.into_iter().unzip()).unzip();
         let parse = |workload| ParsedWorkload::read(workload, catalogue);
         let mut workloads = objects::list_converted(reader, WORKLOADS, namespace, parse).await?;
+        if let Some((admitted, workloads)) = admitted.zip(workloads.as_ref()) {
+            let admitted = admitted.iter().flatten();
+            self.held_by_pods = admitted.filter_map(|pod| pod.if_lingering(workloads)).collect();
+        }
         let mut intermediates: Vec<MetadataOnly> = Vec::new();
         for plural in intermediate_kinds(self.kind) {
             if let Some(resource) = find_resource(catalogue, plural) {

@@ -7,11 +7,12 @@ use serde::Serialize;
 
 use super::advice::{Advice, advise};
 use super::context::JobContext;
+use super::held_by_pods;
 use super::kinds::find_resource;
 use super::requests::{self, RequestedResource};
 use crate::api::Resource;
 use crate::api::builtin::CoreEvent;
-use crate::cluster::client::ApiError;
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
 use crate::model::catalogue::Catalogue;
@@ -19,6 +20,7 @@ use crate::model::keys;
 use crate::model::time::Time;
 use crate::views::job_status;
 use crate::views::objects::ParsedWorkload;
+use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
 use crate::views::progress::{JobEnd, JobProgress, JobState, Layer, Observation, StageStatus};
 
@@ -41,6 +43,8 @@ pub struct Diagnosis {
     /// The progress of the job's Workload that is furthest from running.
     pub stages: JobProgress,
     pub requests: Vec<RequestedResource>,
+    /// Its own lingering or unqueued pods and, if it is held, those of its namespace and team.
+    pub held_by_pods: Vec<HeldByPods>,
     #[serde(rename = "place")]
     pub position: Option<QueuePosition>,
     #[serde(rename = "path")]
@@ -93,13 +97,18 @@ struct JobWorkload<'a> {
 
 /// Reads a job and explains its state. Returns None if the job does not exist.
 pub async fn explain(
+    cluster: &NamespacedClient,
     mut reader: ClusterReader,
     resource: Resource,
     namespace: &str,
     name: &str,
 ) -> Result<Option<Diagnosis>, ApiError> {
-    let context = JobContext::read(&mut reader, resource, namespace, name).await?;
-    Ok(context.map(|context| diagnose(&context, &reader.snapshot.settings.catalogue, now())))
+    let Some(mut context) = JobContext::read(&mut reader, resource, namespace, name).await? else {
+        return Ok(None);
+    };
+    let (settings, now) = (&reader.snapshot.settings, now());
+    context.held_by_pods = held_by_pods::find(cluster, settings, &context, now).await;
+    Ok(Some(diagnose(&context, &settings.catalogue, now)))
 }
 
 fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis {
@@ -124,6 +133,7 @@ fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis
         requests: workload
             .map(|workload| requests::of(workload, context, catalogue))
             .unwrap_or_default(),
+        held_by_pods: context.held_by_pods.clone(),
         position: workload.and_then(|workload| queue_position(context, workload)),
         related: related_objects(context, &workloads, catalogue),
         events: context.events.iter().skip(older_events).map(describe_event).collect(),

@@ -5,8 +5,10 @@
 mod advice;
 mod context;
 mod diagnosis;
+mod held_by_pods;
 mod kinds;
 mod requests;
+mod rollout;
 
 pub use self::diagnosis::{Diagnosis, RelatedObject, Relation, explain};
 pub use self::kinds::find_resource;

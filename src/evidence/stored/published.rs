@@ -1,0 +1,27 @@
+//! What is kept beside the head. The working types in `limits::published` say what each field means.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::convert::{StoredAs, map_struct};
+use super::decision::CapId;
+use super::ledger::Consumer;
+use crate::limits::published;
+use crate::model::gpus::Gpus;
+
+pub type GpusInUse = Vec<(Consumer, Gpus)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FullJob {
+    namespace: String,
+    links: BTreeSet<String>,
+    room: Gpus,
+    cap: CapId,
+    limit: Gpus,
+}
+
+map_struct!(
+    FullJob,
+    published::FullJob { namespace: namespace, links: links, room: room, cap: cap, limit: limit }
+);

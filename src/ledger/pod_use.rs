@@ -1,0 +1,133 @@
+//! GPUs that pods hold beyond what Kueue has admitted for their job. `metering` works these out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::run::{Run, Source, UsageInterval, UsageRecord};
+use super::unknown::UnknownKeys;
+use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::calendar::Window;
+use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
+use crate::model::money::Money;
+use crate::model::time::Time;
+
+/// How long after its end a run is remembered, so that a pod which is seen late can be set against it.
+pub const ENDED_RUN_MEMORY: Seconds = Seconds(120);
+
+/// The ledger's part for pods.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodLedger {
+    /// When metering began.
+    pub since: Time,
+    /// Every change up to this time has been recorded. A new leader works out the later ones again.
+    pub settled_until: Time,
+    /// By job key.
+    pub open: BTreeMap<String, PodUse>,
+    /// The runs that ended lately, by Workload uid.
+    pub ended_runs: BTreeMap<String, Vec<EndedRun>>,
+    /// The spans in which pods may have come and gone unseen, oldest first.
+    pub unseen: Vec<Window>,
+    pub unknown_keys: UnknownKeys,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EndedRun {
+    pub run: Run,
+    pub at: Time,
+}
+
+/// What one job's pods hold now beyond its admitted GPUs, and all that a new leader needs to find
+/// those pods and to charge them as before.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodUse {
+    /// The job key, which is unique in the cluster.
+    pub key: String,
+    pub source: Source,
+    /// The job, as `Kind/name`.
+    pub owner: String,
+    pub account: Account,
+    /// The price of each flavor, which stays as it was when the job first had that flavor.
+    pub prices: BTreeMap<String, Option<Money>>,
+    pub allocations: Vec<Allocation>,
+    /// Since when the pods have held just these allocations.
+    pub since: Time,
+    /// When the last grace period ends, if all of the pods are terminating.
+    pub ends_by: Option<Time>,
+    /// When the pods are expected to be gone, if the job's last run has ended.
+    pub expected_end: Option<Time>,
+    /// The GPUs of pods that outlive their Workload and have no node yet. They fill caps, because
+    /// they can start at any moment, but are not charged.
+    pub pending_gpus: Gpus,
+    /// Whether a pod also has a claim whose GPUs cannot be counted.
+    pub has_uncounted_claim: bool,
+    /// The uids and Workload names by which pods belong to this job.
+    pub links: BTreeSet<String>,
+    /// The uids of the pods that have lost a label or their controller.
+    pub detached_pods: BTreeSet<String>,
+    pub unknown_keys: UnknownKeys,
+}
+
+/// All that has changed in the use by pods since the last settlement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settlement {
+    /// The time of the latest change. It comes from the objects, so the leader's clock cannot move it.
+    pub until: Time,
+    pub usage: Vec<UsageRecord>,
+    /// The uses that are new or have changed.
+    pub open: Vec<PodUse>,
+    /// The keys of the uses that have ended.
+    pub closed: Vec<String>,
+    pub unseen: Vec<Window>,
+}
+
+impl PodLedger {
+    pub(super) fn apply(&mut self, settlement: &Settlement) {
+        self.settled_until = self.settled_until.max(settlement.until);
+        for key in &settlement.closed {
+            self.open.remove(key);
+        }
+        self.open.extend(settlement.open.iter().map(|open| (open.key.clone(), open.clone())));
+        for span in &settlement.unseen {
+            match self.unseen.last_mut() {
+                Some(last) if span.start <= last.end => {
+                    *last =
+                        Window { start: last.start.min(span.start), end: last.end.max(span.end) }
+                }
+                _ => self.unseen.push(*span),
+            }
+        }
+        let oldest = self.settled_until.minus(ENDED_RUN_MEMORY);
+        self.ended_runs.retain(|_, runs| {
+            runs.retain(|ended| ended.at >= oldest);
+            !runs.is_empty()
+        });
+    }
+}
+
+impl PodUse {
+    /// Returns the GPUs that the pods hold at `now`, which are none once every grace period is over.
+    pub fn gpus_at(&self, now: Time) -> Gpus {
+        if self.ends_by.is_some_and(|end| end <= now) {
+            Gpus::ZERO
+        } else {
+            total_gpus(&self.allocations)
+        }
+    }
+
+    /// Returns the use of the present allocations up to `now`.
+    pub fn record_until(&self, now: Time) -> UsageRecord {
+        let to = self.ends_by.map_or(now, |end| end.min(now));
+        self.record(UsageInterval::all(&self.allocations, self.since, to), false)
+    }
+
+    pub fn record(&self, intervals: Vec<UsageInterval>, is_estimated: bool) -> UsageRecord {
+        UsageRecord {
+            account: Arc::new(self.account.clone()),
+            owner: self.owner.clone(),
+            source: self.source,
+            intervals,
+            is_estimated,
+        }
+    }
+}

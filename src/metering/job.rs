@@ -1,0 +1,391 @@
+//! One job's pods, and what they hold beyond its runs.
+
+use std::collections::BTreeMap;
+
+use super::links::{self, KnownRun};
+use super::present::{PresentUse, Replacements};
+use super::span::{PodSpan, hash};
+use super::timeline::{self, ByFlavor, Holding, by_flavor, total};
+use crate::ledger::pod_use::{PodUse, Settlement};
+use crate::ledger::run::{Run, Source, UsageInterval};
+use crate::model::account::{Allocation, total_gpus};
+use crate::model::calendar::Window;
+use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
+use crate::model::money::Money;
+use crate::model::time::Time;
+
+/// Pods are expected to go within this time after their run, unless the run says that they take longer.
+const USUAL_SHUTDOWN: Seconds = Seconds(60);
+
+pub struct MeteredJob {
+    /// The job's terms, and its allocations as of the last settlement.
+    pub pods: PodUse,
+    /// By pod uid.
+    pub spans: BTreeMap<String, PodSpan>,
+    /// For a ResourceClaim that pods share: its GPUs, which count once however many pods hold them.
+    pub shared_gpus: Option<Gpus>,
+    /// Whether it is a MultiKueue copy, whose manager charges for its pods while it is admitted.
+    pub is_charged_elsewhere: bool,
+    /// The time up to which pods that an earlier leader recorded may have held their GPUs, though
+    /// this one has not found them. Until then the job holds at least its settled allocations.
+    pub assumed_until: Option<Time>,
+    /// A span of time in which the end of one of its pods was missed.
+    pub estimated: Option<Window>,
+}
+
+/// What a job's figures depend on, beside the job itself.
+#[derive(Clone, Copy)]
+pub struct JobContext<'a> {
+    /// The job's runs, oldest first.
+    pub runs: &'a [KnownRun<'a>],
+    /// Nothing before this time is worked out again.
+    pub horizon: Time,
+    pub now: Time,
+}
+
+impl<'a> JobContext<'a> {
+    fn open_runs(self) -> impl Iterator<Item = &'a Run> {
+        self.runs.iter().filter(|known| known.ended_at.is_none()).map(|known| known.run)
+    }
+
+    fn is_running(self) -> bool {
+        self.open_runs().next().is_some()
+    }
+
+    fn admitted_now(self) -> ByFlavor<'a> {
+        by_flavor(
+            self.open_runs().flat_map(|run| &run.allocations).map(|it| (&*it.flavor, it.gpus)),
+        )
+    }
+}
+
+impl MeteredJob {
+    pub fn new(pods: PodUse) -> Self {
+        Self {
+            pods,
+            spans: BTreeMap::new(),
+            shared_gpus: None,
+            is_charged_elsewhere: false,
+            assumed_until: None,
+            estimated: None,
+        }
+    }
+
+    pub fn of_run(newest: KnownRun<'_>) -> Self {
+        let mut job = Self::new(PodUse {
+            key: links::job_key(newest.run),
+            source: Source::Lingering,
+            links: links::run_links(newest.run).into_iter().collect(),
+            ..PodUse::default()
+        });
+        job.follow(newest);
+        job
+    }
+
+    pub fn is_unqueued(&self) -> bool {
+        self.pods.source != Source::Lingering
+    }
+
+    /// Returns whether any of its use has been settled.
+    pub fn was_charged(&self) -> bool {
+        self.pods.since != Time::default()
+    }
+
+    /// Returns the job's flavor and its price, if it has had just one.
+    pub fn only_flavor(&self) -> Option<(String, Option<Money>)> {
+        let (flavor, price) = self.pods.prices.first_key_value()?;
+        (self.pods.prices.len() == 1).then(|| (flavor.clone(), *price))
+    }
+
+    /// Returns the uids of the pods that have one of these links.
+    pub fn pods_linked_to(&self, links: &[String]) -> impl Iterator<Item = &String> {
+        let hashes: Vec<u64> = links.iter().map(hash).collect();
+        let is_whole_job = links.iter().any(|link| self.pods.links.contains(link));
+        let linked = self.spans.iter().filter(move |(uid, span)| {
+            is_whole_job || links.contains(uid) || span.had_link(&hashes)
+        });
+        linked.map(|(uid, _)| uid)
+    }
+
+    /// Ends a pod that is missing from a list. `missed` is the span in which it was deleted.
+    pub fn end_unseen(&mut self, uid: &str, missed: Option<Window>, now: Time) {
+        let Some(span) = self.spans.get_mut(uid).filter(|span| span.ended_at.is_none()) else {
+            return;
+        };
+        span.end(now);
+        if let Some(window) = missed {
+            self.mark_estimated(window);
+        }
+    }
+
+    /// Takes the terms of the job's newest run, unless the job lingers on those of an earlier one.
+    pub fn follow(&mut self, newest: KnownRun<'_>) {
+        let KnownRun { run, ended_at } = newest;
+        let is_lingering = !self.pods.allocations.is_empty();
+        if !is_lingering {
+            self.pods.owner.clone_from(&run.owner);
+            self.pods.account.clone_from(&run.account);
+        }
+        let earlier = run.earlier_usage.iter().map(|interval| &interval.allocation);
+        for Allocation { flavor, price, .. } in earlier.chain(&run.allocations) {
+            if !is_lingering || !self.pods.prices.contains_key(flavor) {
+                self.pods.prices.insert(flavor.clone(), *price);
+            }
+        }
+        self.pods.expected_end = ended_at.map(|at| at.plus(run.shutdown_time.max(USUAL_SHUTDOWN)));
+    }
+
+    pub fn mark_estimated(&mut self, window: Window) {
+        let start = self.estimated.map_or(window.start, |earlier| earlier.start.min(window.start));
+        self.estimated = Some(Window { start, end: window.end });
+    }
+
+    /// Returns what the limits have to know of the job now, if anything.
+    pub fn present_use(&self, context: JobContext<'_>) -> Option<PresentUse> {
+        let now = context.now;
+        let holding = self.spans.values().filter(|span| span.is_holding(now));
+        let held = by_flavor(holding.map(|span| (&*span.flavor, span.gpus)));
+        let mut allocations = self.priced(&timeline::excess(&held, &context.admitted_now()));
+        // The pods of an earlier run will not do the work of this one, so a cap needs room for both.
+        let earlier = self.gpus_where(|span| is_of_earlier_run(span, context));
+        let pending = self.gpus_where(PodSpan::is_pending);
+        let mut gpus =
+            earlier + (total(&held) + pending - earlier - total(&context.admitted_now()));
+        gpus = gpus.min(self.shared_gpus.unwrap_or(gpus));
+        if self.is_charged_elsewhere && context.is_running() {
+            (allocations, gpus) = (Vec::new(), Gpus::ZERO);
+        }
+        if self.assumed_until.is_some_and(|until| now < until) {
+            gpus = gpus.max(total_gpus(&self.pods.allocations) + self.pods.pending_gpus);
+            allocations = self.at_least_settled(allocations);
+        }
+
+        let mut earlier_usage = Vec::new();
+        let (mut since, mut level) = (self.pods.since, self.pods.allocations.clone());
+        for (time, next) in self.levels(context).into_iter().filter(|(time, _)| *time < now) {
+            earlier_usage.extend(UsageInterval::all(&level, since, time));
+            (since, level) = (time, next);
+        }
+        earlier_usage.extend(UsageInterval::all(&level, since, now));
+        if gpus == Gpus::ZERO && earlier_usage.is_empty() {
+            return None;
+        }
+        let ends_by = self.ends_by(now);
+        let expected_end = ends_by.or(self.pods.expected_end).filter(|end| now < *end);
+        let run = Run {
+            uid: self.pods.key.clone(),
+            account: self.pods.account.clone(),
+            allocations,
+            began_at: Some(now),
+            charged_from: Some(now),
+            run_time: expected_end.map(|end| end.since(now)),
+            is_time_limited: ends_by.is_some(),
+            earlier_usage,
+            ..Run::default()
+        };
+        Some(PresentUse { gpus, run })
+    }
+
+    /// Returns what the job's controller wants to replace, if that would take the job past its runs.
+    pub fn replacements(&self, context: JobContext<'_>) -> Option<Replacements> {
+        let is_present = |span: &PodSpan| {
+            (span.is_holding(context.now) || span.is_pending()) && !is_of_earlier_run(span, context)
+        };
+        let is_wanted = |span: &PodSpan| !span.is_detached && span.termination.is_none();
+        let admitted = total(&context.admitted_now());
+        let wanted = admitted - self.gpus_where(|span| is_present(span) && is_wanted(span));
+        let unused = admitted - self.gpus_where(is_present);
+        (wanted > unused).then(|| Replacements {
+            consumer: self.pods.account.consumer.clone(),
+            links: self.pods.links.clone(),
+            wanted,
+            admitted: unused,
+        })
+    }
+
+    /// Returns when the next grace period ends, which no watch will report.
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        let holding = self.spans.values().filter(|span| span.is_holding(now));
+        let ends = holding.map(PodSpan::to).chain(self.assumed_until);
+        ends.filter(|end| now < *end && *end != Time::NEVER).min()
+    }
+
+    /// Returns whether the pods that have been found account for the settled allocations.
+    pub fn has_found_all(&self, context: JobContext<'_>) -> bool {
+        let levels = self.found_levels(context, context.horizon.max(self.pods.since));
+        let found = levels.first().map_or(Gpus::ZERO, |(_, level)| total_gpus(level));
+        found >= total_gpus(&self.pods.allocations)
+    }
+
+    /// Adds the job's changes up to `until` to the settlement. `stored` is what the ledger has of the
+    /// job. Returns the time of its next change, if one is known.
+    pub fn settle(
+        &mut self,
+        stored: Option<&PodUse>,
+        until: Time,
+        context: JobContext<'_>,
+        settlement: &mut Settlement,
+    ) -> Option<Time> {
+        // An estimated span is settled in one piece, so that its records can be marked.
+        if let Some(window) = self.estimated.filter(|window| until < window.end) {
+            return Some(window.end);
+        }
+        let (mut intervals, mut next_change) = (Vec::new(), None);
+        for (time, level) in self.levels(context) {
+            if until < time {
+                next_change = Some(time);
+                break;
+            }
+            if level != self.pods.allocations {
+                intervals.extend(UsageInterval::all(&self.pods.allocations, self.pods.since, time));
+                (self.pods.since, self.pods.allocations) = (time, level);
+                settlement.until = settlement.until.max(time);
+            }
+        }
+        let (exact, estimated) = split(intervals, self.estimated.take());
+        for (intervals, is_estimated) in [(exact, false), (estimated, true)] {
+            if !intervals.is_empty() {
+                settlement.usage.push(self.pods.record(intervals, is_estimated));
+            }
+        }
+        self.assumed_until = None;
+
+        self.describe_pods(context);
+        match stored {
+            _ if self.is_stored() && stored != Some(&self.pods) => {
+                settlement.open.push(self.pods.clone())
+            }
+            Some(_) if !self.is_stored() => settlement.closed.push(self.pods.key.clone()),
+            _ => {}
+        }
+        next_change
+    }
+
+    /// Returns whether the ledger has to have the job, as of the last settlement.
+    pub fn is_stored(&self) -> bool {
+        !self.pods.allocations.is_empty()
+            || self.pods.pending_gpus > Gpus::ZERO
+            || self.pods.has_uncounted_claim
+            || !self.pods.detached_pods.is_empty()
+    }
+
+    /// Brings what is stored about the present pods up to date.
+    fn describe_pods(&mut self, context: JobContext<'_>) {
+        let now = context.now;
+        let present = || self.spans.iter().filter(|(_, it)| it.is_holding(now) || it.is_pending());
+        self.pods.has_uncounted_claim = present().any(|(_, span)| span.has_uncounted_claim);
+        let detached = present().filter(|(_, span)| span.is_detached).map(|(uid, _)| uid.clone());
+        self.pods.detached_pods = detached.collect();
+        self.pods.pending_gpus =
+            if context.is_running() { Gpus::ZERO } else { self.gpus_where(PodSpan::is_pending) };
+        self.pods.ends_by = self.ends_by(now);
+    }
+
+    /// Returns when the last pod lets go, if every pod has ended or is terminating.
+    fn ends_by(&self, now: Time) -> Option<Time> {
+        let bound = self.spans.values().filter(|span| span.from.is_some());
+        match self.assumed_until {
+            Some(until) if now < until => self.pods.ends_by,
+            _ => bound.map(PodSpan::to).max().filter(|end| *end != Time::NEVER),
+        }
+    }
+
+    /// Returns the allocations beyond the runs, from the last settled change on.
+    fn levels(&self, context: JobContext<'_>) -> Vec<(Time, Vec<Allocation>)> {
+        let start = context.horizon.max(self.pods.since);
+        let Some(until) = self.assumed_until.filter(|until| start < *until) else {
+            return self.found_levels(context, start);
+        };
+        let mut levels = self.found_levels(context, start);
+        levels.retain(|(time, _)| *time < until);
+        for (_, level) in &mut levels {
+            *level = self.at_least_settled(std::mem::take(level));
+        }
+        if until != Time::NEVER {
+            levels.extend(self.found_levels(context, until));
+        }
+        levels
+    }
+
+    fn found_levels(&self, context: JobContext<'_>, start: Time) -> Vec<(Time, Vec<Allocation>)> {
+        let held: Vec<Holding<'_>> = self
+            .spans
+            .values()
+            .filter_map(|span| {
+                let (flavor, gpus) = (&*span.flavor, span.gpus);
+                Some(Holding { flavor, gpus, from: span.from?, to: span.to() })
+            })
+            .collect();
+        let usage: Vec<UsageInterval> =
+            context.runs.iter().flat_map(|known| self.admitted_usage(*known)).collect();
+        let admitted: Vec<Holding<'_>> = usage
+            .iter()
+            .map(|UsageInterval { allocation: it, from, to }| Holding {
+                flavor: &it.flavor,
+                gpus: it.gpus,
+                from: *from,
+                to: *to,
+            })
+            .collect();
+        let levels = timeline::excess_over_time(&held, &admitted, start);
+        levels.into_iter().map(|(time, level)| (time, self.priced(&level))).collect()
+    }
+
+    /// Returns what the run has had, and what it will have if nothing changes.
+    fn admitted_usage(&self, known: KnownRun<'_>) -> Vec<UsageInterval> {
+        let (run, to) = (known.run, known.ended_at.unwrap_or(Time::NEVER));
+        if self.is_charged_elsewhere {
+            let gpus = self.gpus_where(|_| true);
+            let all = [Allocation { flavor: String::new(), price: None, gpus }];
+            UsageInterval::all(&all, run.allowed_at, to)
+        } else if run.began_at.is_none() && known.ended_at.is_none() {
+            // The pods of a run can be seen before its start is.
+            run.intervals(run.allowed_at, to)
+        } else {
+            run.usage_until(to)
+        }
+    }
+
+    fn priced(&self, level: &ByFlavor<'_>) -> Vec<Allocation> {
+        let allocation = |(flavor, gpus): (&&str, &Gpus)| Allocation {
+            flavor: (*flavor).to_owned(),
+            price: self.pods.prices.get(*flavor).copied().flatten(),
+            gpus: self.shared_gpus.unwrap_or(*gpus),
+        };
+        let flavors = if self.shared_gpus.is_some() { 1 } else { level.len() };
+        level.iter().take(flavors).map(allocation).collect()
+    }
+
+    fn at_least_settled(&self, found: Vec<Allocation>) -> Vec<Allocation> {
+        let settled = &self.pods.allocations;
+        if total_gpus(&found) < total_gpus(settled) { settled.clone() } else { found }
+    }
+
+    fn gpus_where(&self, is_wanted: impl Fn(&PodSpan) -> bool) -> Gpus {
+        self.spans.values().filter(|span| is_wanted(span)).map(|span| span.gpus).sum()
+    }
+}
+
+/// Returns whether the pod holds its GPUs, and was terminating when the open run was allowed.
+fn is_of_earlier_run(span: &PodSpan, context: JobContext<'_>) -> bool {
+    let allowed_at = context.open_runs().map(|run| run.allowed_at).min();
+    span.is_holding(context.now)
+        && span.termination.is_some_and(|it| Some(it.requested_at()) <= allowed_at)
+}
+
+/// Splits intervals into the parts outside the window and the parts inside it.
+fn split(
+    intervals: Vec<UsageInterval>,
+    window: Option<Window>,
+) -> (Vec<UsageInterval>, Vec<UsageInterval>) {
+    let Some(Window { start, end }) = window else { return (intervals, Vec::new()) };
+    let (mut outside, mut inside) = (Vec::new(), Vec::new());
+    for UsageInterval { allocation, from, to } in intervals {
+        let part = |from, to| UsageInterval::all(std::slice::from_ref(&allocation), from, to);
+        outside.extend(part(from, to.min(start)));
+        inside.extend(part(from.max(start), to.min(end)));
+        outside.extend(part(from.max(end), to));
+    }
+    (outside, inside)
+}

@@ -1,0 +1,28 @@
+//! What the limits are told about pods.
+
+use std::collections::BTreeSet;
+
+use crate::ledger::run::Run;
+use crate::model::account::Consumer;
+use crate::model::gpus::Gpus;
+
+/// What one job's pods hold right now, beyond its runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PresentUse {
+    /// The GPUs that count against caps.
+    pub gpus: Gpus,
+    /// The use that has not been charged yet, as a run, so that budgets can reserve for it as for any.
+    pub run: Run,
+}
+
+/// A running job whose controller wants to replace pods that still hold their GPUs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replacements {
+    pub consumer: Consumer,
+    /// The links by which a new pod would belong to the job.
+    pub links: BTreeSet<String>,
+    /// The GPUs that the controller's new pods would ask for.
+    pub wanted: Gpus,
+    /// The part of those that the job's runs still have room for.
+    pub admitted: Gpus,
+}

@@ -1,0 +1,82 @@
+//! One pod's stay on its GPUs.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::model::gpu_pod::{GpuPod, Termination};
+use crate::model::gpus::Gpus;
+use crate::model::time::Time;
+
+/// All that the leader keeps of a pod.
+#[derive(Clone, Debug, Default)]
+pub struct PodSpan {
+    pub gpus: Gpus,
+    /// The flavor's name, which is empty if none is known.
+    pub flavor: String,
+    /// When the pod got its node. None while it has none.
+    pub from: Option<Time>,
+    /// When the pod finished or was deleted.
+    pub ended_at: Option<Time>,
+    pub termination: Option<Termination>,
+    pub has_uncounted_claim: bool,
+    /// Whether the pod has lost a label or its controller, so that the controller may replace it.
+    pub is_detached: bool,
+    /// The hashes of the labels and links that the pod had when it was first seen.
+    marks: Box<[u64]>,
+}
+
+impl PodSpan {
+    pub fn new(pod: &GpuPod) -> Self {
+        Self { marks: marks(pod).collect(), ..Self::default() }
+    }
+
+    /// Takes the times from a version of the pod. `fallback` is the end of a pod that does not say.
+    pub fn update(&mut self, pod: &GpuPod, fallback: Time) {
+        self.from = self.from.or(pod.binding.as_ref().map(|(_, bound_at)| *bound_at));
+        if self.ended_at.is_some() {
+            return;
+        }
+        match pod.ended_at(fallback) {
+            Some(at) => self.end(at),
+            None => self.termination = pod.termination,
+        }
+        let present: Vec<u64> = marks(pod).collect();
+        self.is_detached |= !self.marks.iter().all(|mark| present.contains(mark));
+    }
+
+    /// Ends the span, unless it has ended already.
+    pub fn end(&mut self, at: Time) {
+        self.ended_at.get_or_insert(at.min(self.to()));
+    }
+
+    /// Returns when the pod ended, or when it will at the latest. A pod on a dead node is never
+    /// reported to have ended, so the end of its grace period counts.
+    pub fn to(&self) -> Time {
+        self.ended_at.or(self.termination.map(|it| it.deadline)).unwrap_or(Time::NEVER)
+    }
+
+    /// Returns whether the pod had a link with one of these hashes when it was first seen.
+    pub fn had_link(&self, hashes: &[u64]) -> bool {
+        hashes.iter().any(|hash| self.marks.contains(hash))
+    }
+
+    /// Returns whether the pod holds its GPUs now.
+    pub fn is_holding(&self, now: Time) -> bool {
+        self.from.is_some() && self.ended_at.is_none() && now < self.to()
+    }
+
+    /// Returns whether the pod has no node yet, and could get one.
+    pub fn is_pending(&self) -> bool {
+        self.from.is_none() && self.ended_at.is_none() && self.termination.is_none()
+    }
+}
+
+fn marks(pod: &GpuPod) -> impl Iterator<Item = u64> {
+    let controller = pod.controller.iter().map(|owner| hash(("controller", &owner.uid)));
+    pod.labels.iter().map(hash).chain(pod.links.iter().map(hash)).chain(controller)
+}
+
+pub fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
