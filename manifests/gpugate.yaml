@@ -268,6 +268,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: cronjobs.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -303,6 +306,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: jobsets.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -338,6 +344,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: leaderworkersets.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -373,6 +382,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: ray.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -411,6 +423,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: kubeflow.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -447,6 +462,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: trainjobs.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -478,6 +496,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: appwrappers.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -509,6 +530,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: spark.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -546,6 +570,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: deployments.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -581,6 +608,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: statefulsets.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -616,6 +646,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: pods.mutate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -651,6 +684,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k.matches('^(gpugate.dev|kueue.x-k8s.io|gpu-admission.justrunme.com)/')) || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -693,6 +729,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: cronjobs.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -727,6 +766,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: jobsets.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -761,6 +803,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: leaderworkersets.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -795,6 +840,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: ray.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -832,6 +880,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: kubeflow.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -867,6 +918,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: trainjobs.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -897,6 +951,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: appwrappers.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -927,6 +984,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: spark.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -963,6 +1023,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: deployments.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -997,6 +1060,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: statefulsets.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -1031,6 +1097,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: replicasets.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -1066,6 +1135,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k != 'kubectl.kubernetes.io/last-applied-configuration') || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 - name: pods.validate.gpugate.dev
   admissionReviewVersions: [v1]
@@ -1100,6 +1172,9 @@ webhooks:
         o[0].metadata.?annotations.orValue({}).all(k, !(k.matches('^(gpugate.dev|kueue.x-k8s.io|gpu-admission.justrunme.com)/')) || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
         o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
         object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+        oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+        ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+        !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
 # The next two ignore failures, so that autoscalers work and a policy can be changed while gpugate is down.
 - name: scale.gpugate.dev

@@ -37,6 +37,7 @@ pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const COHORTS: Resource = Resource::new(KUEUE, "Cohort", "cohorts");
 pub const NODES: Resource = Resource::new("v1", "Node", "nodes");
 pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
+pub const LIMIT_RANGES: Resource = Resource::new("v1", "LimitRange", "limitranges");
 pub const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 pub const LEASES: Resource = Resource::new("coordination.k8s.io/v1", "Lease", "leases");

@@ -2,13 +2,23 @@
 
 use serde_json::Value;
 
+use super::cache::with_live;
 use super::client::{ApiError, Client};
+use crate::api::meta::decode;
+use crate::api::{WORKLOADS, kueue};
 use crate::model::json::Json;
-use crate::model::kinds::ReadContext;
+use crate::model::keys;
+use crate::model::kinds::{ReadContext, Role};
+use crate::model::kueue::KueueWorkload;
 use crate::model::workload::{Owner, Workload};
+use crate::policy::children::Ancestors;
+use crate::policy::snapshot::Snapshot;
 
 /// The kinds above a Deployment's pod, for [`grandparent`].
 pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];
+
+/// How many owners are followed upwards. Owner references can be written to form a cycle.
+const MAX_ANCESTORS: usize = 10;
 
 /// Reads an owner, and returns it both as stored and as the rules see it. Returns None if it is gone,
 /// if another object has taken its name, or if gpugate does not know its kind.
@@ -44,4 +54,55 @@ pub async fn grandparent(
         Some(owner) if owner.kind == grandparent => read(client, &owner, context).await,
         _ => Ok(None),
     }
+}
+
+/// Reads the child's controller, and the controllers above it for as long as they are of kinds that
+/// Kueue queues with their children. That is one read for each.
+pub async fn ancestors(
+    client: &Client,
+    child: &Workload,
+    snapshot: &Snapshot,
+) -> Result<Ancestors, ApiError> {
+    let (catalogue, namespace) = (&snapshot.settings.catalogue, &child.namespace);
+    let covers_children = |owner: &Owner| {
+        let role = catalogue.kind_of(owner).map(|kind| kind.role);
+        matches!(role, Some(Role::Queued | Role::Intermediate))
+    };
+    let (mut chain, mut next) = (Vec::new(), child.controller.clone());
+    while let Some(owner) = next {
+        let mut found = read(client, &owner, snapshot.context(namespace)).await?;
+        // A TrainJob's templates are in its runtime, which may be too new for the cache.
+        if chain.is_empty()
+            && let Some((_, parent)) = &found
+            && parent.missing_facts().next().is_some()
+        {
+            let needs: Vec<_> = parent.missing_facts().cloned().collect();
+            let extended = with_live(client, snapshot, &needs).await?;
+            found = read(client, &owner, extended.context(namespace)).await?;
+        }
+        match found {
+            Some((_, ancestor)) if chain.len() < MAX_ANCESTORS => {
+                next = ancestor.controller.clone().filter(covers_children);
+                chain.push(ancestor);
+            }
+            _ => return Ok(Ancestors { chain, is_broken: true }),
+        }
+    }
+    Ok(Ancestors { chain, is_broken: false })
+}
+
+/// Lists the Workloads that Kueue has made for a job.
+pub async fn workloads_of(
+    client: &Client,
+    job: &Workload,
+    snapshot: &Snapshot,
+) -> Result<Vec<KueueWorkload>, ApiError> {
+    let mut workloads = Vec::new();
+    let keep = |page: Vec<Value>, _| {
+        let readable = page.into_iter().filter_map(|object| decode::<kueue::Workload>(object).ok());
+        workloads.extend(readable.map(|workload| workload.to_model(&snapshot.settings.catalogue)));
+    };
+    let selector = format!("{}={}", keys::JOB_UID, job.uid);
+    client.pages(WORKLOADS, Some(&job.namespace), &selector, keep).await?;
+    Ok(workloads)
 }

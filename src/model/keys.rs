@@ -8,6 +8,8 @@ pub const CONTROLLER: &str = "gpugate.dev/admission-check";
 pub const ADDED: &str = "gpugate.dev/added";
 pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
+/// Marks a child job that has lost its controller. The value is that controller's kind and name.
+pub const ORPHANED_FROM: &str = "gpugate.dev/orphaned-from";
 /// Marks the Workload of a pod group that the leader has stopped. The value is the run time in
 /// seconds.
 pub const RUN_TIME_EXCEEDED: &str = "gpugate.dev/run-time-exceeded";
@@ -24,6 +26,10 @@ pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// The scheduling gate that Kueue puts on a queued Pod.
 pub const POD_GATE: &str = "kueue.x-k8s.io/admission";
+/// The scheduling gate that Kueue puts on the pods of an elastic job.
+pub const ELASTIC_POD_GATE: &str = "kueue.x-k8s.io/elastic-job";
+/// The label on a Workload that holds the UID of its job.
+pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
 /// Marks a pod template whose pods Kueue will gate.
 pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";

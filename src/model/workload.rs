@@ -1,5 +1,7 @@
 //! Any kind of job or service, reduced to pod sets. The rules see nothing else of an object.
 
+use std::collections::BTreeSet;
+
 use super::duration::Seconds;
 use super::facts::MissingFact;
 use super::field::{Field, Read};
@@ -52,6 +54,12 @@ pub struct Workload {
 pub struct Queueing {
     /// Whether the object's suspend field lets it run. Kueue cannot take over a started object.
     pub is_started: bool,
+    /// The field that suspends the object, if its kind has one.
+    pub suspend_field: Option<FieldPath>,
+    /// The scheduling gates that keep pods waiting for Kueue's admission, by pod set.
+    pub pod_gates: BTreeSet<(String, &'static str)>,
+    /// Why the object is no child, although its owner's controller sent it. Only the webhook knows.
+    pub not_a_child: Option<NotAChild>,
     /// Whether the pods can start without Kueue: the object is not suspended, and its pods have no
     /// scheduling gate from Kueue.
     pub has_unblocked_pods: bool,
@@ -70,6 +78,22 @@ pub struct Queueing {
     pub has_fixed_size: bool,
     /// The problems that stop Kueue from queueing the object, or from counting it correctly.
     pub obstacles: Vec<Obstacle>,
+}
+
+impl Queueing {
+    pub fn is_suspended(&self) -> bool {
+        self.suspend_field.is_some() && !self.is_started
+    }
+}
+
+/// Why an ancestor does not cover an object that a controller has made for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NotAChild {
+    /// The rest of a sentence that starts with the field `spec`.
+    pub problem: String,
+    pub fix: String,
+    /// Whether an ancestor has a queue label, in which case Kueue does not queue the object.
+    pub has_queued_ancestor: bool,
 }
 
 /// A field whose GPUs cannot be counted, with the message for the user.
@@ -203,6 +227,17 @@ impl Workload {
         if is_running && growth > Gpus::ZERO { Some(growth) } else { None }
     }
 
+    /// Returns whether this update resumes the suspended object `old`.
+    pub fn resumes(&self, old: &Self) -> bool {
+        old.queueing.is_suspended() && self.queueing.is_started
+    }
+
+    /// Returns a pod set from which this update removes one of Kueue's scheduling gates, and the gate.
+    pub fn removed_pod_gate(&self, old: &Self) -> Option<(&PodSet, &'static str)> {
+        let mut removed = old.queueing.pod_gates.difference(&self.queueing.pod_gates);
+        removed.find_map(|(set, gate)| Some((self.pod_set(set)?, *gate)))
+    }
+
     pub fn label_path(&self, key: &str) -> FieldPath {
         self.metadata.at("labels").key(key)
     }
@@ -226,5 +261,7 @@ impl Workload {
             || (&self.labels, &self.other_images) != (&old.labels, &old.other_images)
             || (&self.deadline, estimates(self)) != (&old.deadline, estimates(old))
             || self.shutdown_time() > old.shutdown_time()
+            || self.resumes(old)
+            || self.removed_pod_gate(old).is_some()
     }
 }

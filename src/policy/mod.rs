@@ -17,6 +17,7 @@
 pub mod assess;
 pub mod budget;
 pub mod caps;
+pub mod children;
 pub mod compile;
 mod context;
 pub mod demand;

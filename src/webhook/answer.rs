@@ -78,7 +78,9 @@ fn attributes(
 pub fn from_mutation(workload: &Workload, mutation: &Mutation, span: &mut Span) -> Response {
     let decision = if mutation.patch.is_empty() { "ALLOW" } else { "PATCH" };
     span.describe(|| attributes(workload, decision, &mutation.policies, &mutation.team));
-    Response::patch(&mutation.patch)
+    let mut response = Response::patch(&mutation.patch);
+    response.warn(mutation.warning.iter().cloned());
+    response
 }
 
 /// The validating webhook's response. A review that no policy applies to is not logged.

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::answer::{self, unavailable};
+use super::own_kinds;
+use super::ownership::{self, Ownership};
 use super::review::{Operation, Request, Response};
-use super::{own_kinds, ownership};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
@@ -184,7 +185,7 @@ impl AdmissionHandler {
         span: &mut Span,
     ) -> Response {
         let read = |snapshot: &Snapshot| change.read(&request.namespace, snapshot);
-        let (workload, mut old) =
+        let (mut workload, mut old) =
             match self.with_facts(&mut snapshot, read, |parsed| &parsed.needs).await.workloads {
                 Ok(both) => both,
                 Err(_) if phase == Phase::Mutate => return Response::allow(),
@@ -205,20 +206,24 @@ impl AdmissionHandler {
         let is_adopted = |old: &mut Workload| {
             change.kind.role == Role::Intermediate && old.controller != workload.controller
         };
-        let owner_role = match old.take_if(is_adopted) {
-            Some(_) => Ok(None),
-            None => self.owner_role(request, &workload, &snapshot).await,
+        let ownership = match old.take_if(is_adopted) {
+            Some(_) => Ok(Ownership::Unverified),
+            None => self.ownership(request, &workload, old.as_ref(), &snapshot).await,
         };
-        let owner_role = match owner_role {
-            Ok(answer) => answer,
-            // An update can still be judged by what it changes. A create cannot, because a child that is
-            // taken for a top-level workload would be queued twice.
-            Err(_) if old.is_some() => None,
+        let owner_role = match ownership {
+            Ok(Ownership::Verified(role)) => Some(role),
+            Ok(Ownership::Unverified) => None,
+            Ok(Ownership::NotCovered(reason)) => {
+                workload.queueing.not_a_child = Some(reason);
+                None
+            }
+            // An update can still be judged by what it changes, unless a controller may be resuming its
+            // child. A create cannot, because a child that is taken for a top-level workload would be
+            // queued twice.
+            Err(_) if old.as_ref().is_some_and(|old| !workload.resumes(old)) => None,
             Err(cause) => {
                 return unavailable(
-                    &format!(
-                        "gpugate cannot tell whether the owner's controller sent this: {cause}"
-                    ),
+                    &format!("gpugate cannot tell whether this is a child of its owner: {cause}"),
                     span,
                 );
             }
@@ -307,18 +312,18 @@ impl AdmissionHandler {
         outcome
     }
 
-    /// The role of the workload's owner, if that owner's controller sent the request.
-    async fn owner_role(
+    async fn ownership(
         &self,
         request: &Request<'_>,
         workload: &Workload,
+        old: Option<&Workload>,
         snapshot: &Snapshot,
-    ) -> Result<Option<Role>, String> {
+    ) -> Result<Ownership, String> {
         if workload.controller.is_none() {
-            return Ok(None);
+            return Ok(Ownership::Unverified);
         }
         let cluster = self.cluster.as_ref().map(|cluster| (&cluster.client, &self.access));
-        in_time(ownership::owner_role(cluster, request, workload, snapshot)).await
+        in_time(ownership::verify(cluster, request, workload, old, snapshot)).await
     }
 }
 

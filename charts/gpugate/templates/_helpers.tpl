@@ -26,7 +26,7 @@ p.?resourceClaims.orValue([]).size() > 0 ||
 m.exists(k, k.matches(r'^({{ join "|" $names }})'))))
 {{- end }}
 
-{{/* CEL: whether an update only suspends, resumes, scales down or tends finalizers. `read` picks the annotations that count. */}}
+{{/* CEL: whether an update only suspends, scales down, tends finalizers or starts what Kueue is not keeping back. `read` picks the annotations that count. */}}
 {{- define "gpugate.harmless" -}}
 has(oldObject.metadata.deletionTimestamp) ||
 object.metadata.?labels == oldObject.metadata.?labels &&
@@ -35,6 +35,9 @@ object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
 o[0].metadata.?annotations.orValue({}).all(k, !({{ .read }}) || o[0].metadata.annotations[?k] == o[1].metadata.?annotations[?k]) &&
 o[0].?spec.orValue({}).all(k, k in ['suspend', 'parallelism', 'replicas', 'runPolicy', 'schedulingGates'] || o[0].spec[?k] == o[1].?spec[?k])) &&
 object.?spec.?runPolicy.?activeDeadlineSeconds == oldObject.?spec.?runPolicy.?activeDeadlineSeconds &&
+oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-k8s.io/') || g in object.?spec.?schedulingGates.orValue([])) &&
+([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
+!has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
 ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))
 {{- end }}
 

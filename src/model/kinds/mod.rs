@@ -212,6 +212,9 @@ impl Kind {
         queueing.jobs_choose_queue = self.role == Role::Schedule(None);
         queueing.skips_admission_gate |= !self.is_queued();
         queueing.has_unblocked_pods &= self.is_queued();
+        if !self.is_queued() {
+            queueing.suspend_field = None;
+        }
         Ok(builder)
     }
 }
@@ -250,6 +253,13 @@ impl WorkloadBuilder<'_> {
     fn add_pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
             self.push_pod_set(PodSet::read(name, count, template, self.context.catalogue)?)?;
+            for gate in template.at("spec.schedulingGates")?.items()? {
+                let written = gate.string("name")?;
+                let of_kueue = [keys::POD_GATE, keys::ELASTIC_POD_GATE];
+                if let Some(gate) = of_kueue.into_iter().find(|gate| *gate == written) {
+                    self.workload.queueing.pod_gates.insert((name.to_owned(), gate));
+                }
+            }
         }
         Ok(())
     }
@@ -265,6 +275,7 @@ impl WorkloadBuilder<'_> {
     /// Reads `parent.suspend`, for a kind that Kueue holds back by suspending the object.
     fn read_suspend(&mut self, parent: &Field<'_>) -> Read<()> {
         let is_started = !parent.flag("suspend")?;
+        self.workload.queueing.suspend_field = Some(parent.path().at("suspend"));
         self.workload.queueing.is_started = is_started;
         self.workload.queueing.has_unblocked_pods = is_started;
         Ok(())

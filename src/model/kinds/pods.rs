@@ -23,8 +23,8 @@ pub fn pod(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     workload.queueing.is_group_member =
         names_group(&workload.annotations) || names_group(&workload.labels);
     workload.queueing.skips_admission_gate = workload.queueing.is_group_member;
-    let gates = spec.list("schedulingGates", |gate| gate.string("name"))?;
-    workload.queueing.has_unblocked_pods = gates.iter().all(|gate| gate != keys::POD_GATE);
+    workload.queueing.has_unblocked_pods =
+        workload.queueing.pod_gates.iter().all(|(_, gate)| *gate != keys::POD_GATE);
     Ok(())
 }
 

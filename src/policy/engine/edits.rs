@@ -12,9 +12,10 @@ use crate::model::labels::{self, Labels, Requirement};
 use crate::model::pod::PodSet;
 use crate::model::workload::Workload;
 use crate::policy::context::EvalContext;
+use crate::policy::finding::Code;
 use crate::policy::route::ResourceSupply;
 use crate::policy::run_time::MAX_TIME_LIMIT;
-use crate::policy::steering;
+use crate::policy::{rules, steering};
 
 /// Edits a new object as the context's policies ask.
 pub fn edit_new_object(context: &EvalContext<'_>, editor: &mut Editor<'_>) {
@@ -203,6 +204,34 @@ pub fn restore_after_update(
         }
     }
     keep_annotation(keys::ADDED, workload, old, editor);
+}
+
+/// Suspends a queued job again that the update would resume, and returns a warning if it does. GitOps
+/// tools re-apply `suspend: false`, and a refusal would fail their whole sync.
+pub fn undo_resume(context: &EvalContext<'_>, editor: &mut Editor<'_>) -> Option<String> {
+    let field = rules::resumed_field(context)?;
+    let is_required =
+        context.policies.iter().any(|policy| rules::is_queue_required(context, policy));
+    if !is_required || context.exception_for(Code::NotQueueable, None).is_some() {
+        return None;
+    }
+    editor.set(field, true);
+    Some(format!("gpugate kept {field} true, because only Kueue may start a queued job."))
+}
+
+/// Marks a child job that the update takes from its parent, and keeps the mark from then on. Without
+/// the mark, the child would pass for work that is older than the policy, and go on making pods.
+pub fn mark_orphan(context: &EvalContext<'_>, old: &Workload, editor: &mut Editor<'_>) {
+    let workload = context.workload;
+    match rules::parent_job(context, old) {
+        Some(parent) if workload.controller != old.controller && workload.kind != "Pod" => {
+            let name = format!("{}/{}", parent.kind, parent.name);
+            if workload.annotations.get(keys::ORPHANED_FROM) != Some(&name) {
+                editor.set(&workload.annotation_path(keys::ORPHANED_FROM), name);
+            }
+        }
+        _ => keep_annotation(keys::ORPHANED_FROM, workload, old, editor),
+    }
 }
 
 /// Returns the old value of a label that the update removes or empties.

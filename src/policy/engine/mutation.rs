@@ -19,6 +19,8 @@ pub struct Mutation {
     /// The names of the enforcing policies that applied.
     pub policies: Vec<String>,
     pub team: Option<String>,
+    /// What the submitter is told about the patch.
+    pub warning: Option<String>,
     /// The facts without which the patch may be incomplete.
     pub missing_facts: Vec<MissingFact>,
 }
@@ -58,6 +60,10 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         }
     } else if let Some(old) = old {
         edits::restore_after_update(context.as_ref(), workload, old, &mut editor);
+    }
+    if let (Some(context), Some(old)) = (&context, old) {
+        mutation.warning = edits::undo_resume(context, &mut editor);
+        edits::mark_orphan(context, old, &mut editor);
     }
     mutation.patch = editor.finish();
     if let Some(context) = &context {

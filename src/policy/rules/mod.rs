@@ -12,9 +12,12 @@ mod labels;
 mod queue;
 mod quotas;
 mod results;
+mod starts;
 mod wording;
 
+pub use self::queue::is_queue_required;
 pub use self::results::{RuleResults, Violation};
+pub use self::starts::{parent_job, resumed_field};
 use super::compile::Policy;
 use super::context::EvalContext;
 
@@ -25,6 +28,7 @@ pub fn apply(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     hardware::check(context, policy, results);
     if !context.is_at_check() {
         queue::check(context, policy, results);
+        starts::check(context, policy, results);
     }
     ceilings::check(context, policy, results);
     quotas::check(context, policy, results);

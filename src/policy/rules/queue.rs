@@ -5,7 +5,7 @@ use crate::model::facts::MissingFact;
 use crate::model::keys;
 use crate::model::path::FieldPath;
 use crate::model::prose::{joined, quoted};
-use crate::model::workload::Workload;
+use crate::model::workload::{NotAChild, Workload};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
@@ -25,8 +25,7 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     {
         return;
     }
-    let is_required =
-        queue_spec.and_then(|queue| queue.required).unwrap_or(is_limited || is_leaving);
+    let is_required = is_queue_required(context, policy);
     if let Some(QueueViolation { code, field, problem, fix }) =
         wrong_queue_in_group(context, policy)
     {
@@ -49,6 +48,13 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     if context.queue.is_some() {
         check_queueable(context, results);
     }
+}
+
+/// Returns whether the policy refuses work that would run without passing our AdmissionCheck.
+pub fn is_queue_required(context: &EvalContext<'_>, policy: &Policy) -> bool {
+    policy.spec.queue.as_ref().and_then(|queue| queue.required).unwrap_or_else(|| {
+        context.is_capped_by(policy) || context.is_budgeted() || is_leaving_queue(context)
+    })
 }
 
 struct QueueViolation {
@@ -143,14 +149,26 @@ fn route_violation(context: &EvalContext<'_>) -> Result<Option<QueueViolation>, 
 
 /// Returns a violation if the object names a queued job as its controller. Kueue trusts the
 /// ownerReference, and makes no Workload for such an object. Verified children are exempt from the
-/// rules, so an object that gets here only claims to be a child.
+/// rules, so an object that gets here only claims to be a child, or is not covered by its owner.
 fn unverified_owner(context: &EvalContext<'_>) -> Option<QueueViolation> {
     let owner = context.workload.controller.as_ref()?;
     if !context.snapshot.settings.catalogue.kind_of(owner)?.is_queued() {
         return None;
     }
+    if let Some(NotAChild { problem, fix, has_queued_ancestor }) =
+        &context.workload.queueing.not_a_child
+    {
+        return has_queued_ancestor.then(|| QueueViolation {
+            code: Code::NotQueueable,
+            field: FieldPath::of("spec"),
+            problem: format!("{problem}, and Kueue does not queue the child of a queued job."),
+            fix: fix.clone(),
+        });
+    }
     // Ray's autoscaler resizes the cluster of an elastic job, and Kueue follows.
     if context.workload.is_elastic()
+        && context.workload.kind == "RayCluster"
+        && ["RayJob", "RayService"].contains(&owner.kind.as_str())
         && context.old.is_some_and(|old| old.controller.as_ref() == Some(owner))
     {
         return None;

@@ -2,6 +2,7 @@
 
 mod admission_check;
 mod diagnostic;
+mod limit_ranges;
 mod metering;
 mod webhooks;
 
@@ -45,6 +46,7 @@ impl DoctorReport {
         if may_list_policies {
             report.add("policies", admission_check::budgets(client).await)?;
         }
+        report.add("defaults", limit_ranges::accelerator_defaults(cluster).await)?;
         Ok(report)
     }
 

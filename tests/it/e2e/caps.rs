@@ -279,7 +279,7 @@ fn editing_a_held_job_does_not_release_it() -> Result<()> {
     assert_refused(&relabel(limit, "7201".into())?, "over_run_time");
     assert_refused(&tenant.api.try_patch(&job, &pods(5))?, "over_team_quota");
 
-    // The job is judged again at its new size, and Kueue suspends it again if its owner resumes it.
+    // The job is judged again at its new size, and stays suspended although its owner resumes it.
     tenant.api.patch(&job, &merged(pods(3), &json!({"spec": {"suspend": false}})))?;
     let workload =
         tenant.wait(&job, "judged afresh", |w| is_held(w) && decision(w)["asked"] == "3")?;

@@ -2,11 +2,14 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use xtask::api::{Reply, collection_of};
+use xtask::kueue::Kueue;
 use xtask::samples::{self, QUEUE};
 use xtask::{ValueExt, eventually, merged};
 
+use super::workloads::{assigned_gpus, decision, is_held};
 use super::{Tenant, TestEnv, assert_refused, labelled, owned_by, rules};
-use crate::assert_contains;
+use crate::{CommandOutput, assert_contains};
 
 /// A Job with no labels that names this owner as its controller.
 fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
@@ -16,8 +19,8 @@ fn child_of(tenant: &Tenant<'_>, owner: &Value, name: &str) -> Value {
 #[test]
 fn a_controllers_child_passes_untouched_and_an_imitation_does_not() -> Result<()> {
     let cluster = &TestEnv::shared().cluster;
-    let tenant =
-        Tenant::new(cluster, "family", merged(rules(), &json!({"queue": {"required": true}})))?;
+    let spec = merged(rules(), &json!({"queue": {"required": true}}));
+    let tenant = Tenant::with_quota(cluster, "family", 8, spec)?;
     let jobs = json!({"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create"]});
     cluster.grant("mallory", &json!([jobs]))?;
     cluster.grant("argo", &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
@@ -32,8 +35,9 @@ fn a_controllers_child_passes_untouched_and_an_imitation_does_not() -> Result<()
             &operator,
             &json!([jobs, {"apiGroups": [group], "resources": [right], "verbs": ["update"]}]),
         )?;
-        let child =
-            child_of(&tenant, &tenant.api.create(&tenant.workload(kind, "parent", 1))?, &name);
+        let parent = tenant.api.create(&tenant.workload(kind, "parent", 1))?;
+        tenant.running(&parent)?;
+        let child = child_of(&tenant, &parent, &name);
 
         for user in ["mallory", "argo"] {
             let sender = tenant.api.as_user(user);
@@ -104,7 +108,7 @@ fn every_link_from_an_lws_to_its_worker_pods_passes() -> Result<()> {
 #[test]
 fn a_spark_executor_passes_only_from_the_applications_own_driver() -> Result<()> {
     let cluster = &TestEnv::with_all_kinds().cluster;
-    let tenant = Tenant::new(cluster, "spark", rules())?;
+    let tenant = Tenant::new(cluster, "spark", merged(rules(), &json!({"queue": null})))?;
     let account = "system:serviceaccount:spark:driver";
     cluster.grant(
         account,
@@ -132,4 +136,163 @@ fn a_spark_executor_passes_only_from_the_applications_own_driver() -> Result<()>
         }
     }
     Ok(())
+}
+
+const JOB_CONTROLLER: &str = "system:serviceaccount:kube-system:job-controller";
+
+fn capped() -> Value {
+    merged(rules(), &json!({"namespaceGPUQuota": {"*": 4}}))
+}
+
+/// Sends a pod of this owner in a dry run, as the Job controller.
+fn try_pod(tenant: &Tenant<'_>, owner: &Value, image: &str, gpus: u64) -> Result<Reply> {
+    let pod = owned_by(tenant.workload_of("Pod", "pod", &samples::template(image, gpus)), owner);
+    let path = format!("{}?dryRun=All", collection_of(&pod));
+    tenant.api.as_user(JOB_CONTROLLER).send("POST", &path, &pod)
+}
+
+/// Makes two GPUs the default of every container in the tenant's namespace.
+fn add_limit_range(tenant: &Tenant<'_>) -> Result<()> {
+    tenant.api.create(&json!({
+        "apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "gpus", "namespace": tenant.name},
+        "spec": {"limits": [{"type": "Container", "max": {samples::GPU: 2}}]},
+    }))?;
+    eventually("the LimitRange to apply", || {
+        let pod = tenant.workload_of("Pod", "trial", &without_resources("quay.io/other/x"));
+        ensure!(tenant.dry_run(&pod)?.code == 403);
+        Ok(())
+    })
+}
+
+fn without_resources(image: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "main", "image": image}]}})
+}
+
+fn pods_in(tenant: &Tenant<'_>) -> Result<Vec<Value>> {
+    tenant.api.list(&format!("/api/v1/namespaces/{}/pods", tenant.name))
+}
+
+#[test]
+fn a_pod_that_gains_a_gpu_from_a_limit_range_is_judged_and_doctor_names_the_range() -> Result<()> {
+    let env = TestEnv::with_all_kinds();
+    let tenant = Tenant::with_quota(&env.cluster, "defaulted", 64, capped())?;
+    add_limit_range(&tenant)?;
+    tenant.api.create(&tenant.workload_of("Job", "free", &without_resources("quay.io/other/x")))?;
+    eventually("the Job controller to be refused", || {
+        let events = tenant.api.list("/api/v1/namespaces/defaulted/events")?;
+        ensure!(events.iter().any(|e| e.text("/message").contains("disallowed_image_registry: ")));
+        Ok(())
+    })?;
+    assert_eq!(pods_in(&tenant)?, [] as [Value; 0]);
+
+    let finding = |output: CommandOutput| {
+        let checks = output.json()["checks"].clone();
+        checks.items("").iter().find(|check| check["topic"] == "defaults").unwrap().clone()
+    };
+    let warning = finding(env.run(&["doctor", "-ojson"]));
+    assert_eq!(warning["status"], "warning");
+    assert_contains(warning.text("/message"), "LimitRange defaulted/gpus gives nvidia.com/gpu");
+    assert_eq!(finding(env.run_as("nobody", &["doctor", "-ojson"]))["status"], "unknown");
+    Ok(())
+}
+
+#[test]
+fn a_pod_is_a_child_only_of_a_job_that_exists_runs_and_has_its_gpus() -> Result<()> {
+    let tenant = Tenant::with_quota(&TestEnv::shared().cluster, "covered", 64, capped())?;
+    let image = "ghcr.io/acme/train:1";
+    let job = tenant.submit("running", 2, Value::Null)?;
+    tenant.running(&job)?;
+    assert_eq!(try_pod(&tenant, &job, image, 2)?.ok()?.label(QUEUE), "");
+    let larger = try_pod(&tenant, &job, image, 3)?;
+    assert_refused(&larger, "not_queueable");
+    assert_contains(larger.body.text("/message"), r#"that Job "running" was not judged for"#);
+
+    let held = tenant.submit("held", 4, Value::Null)?;
+    tenant.held(&held, "over_namespace_quota")?;
+    let early = try_pod(&tenant, &held, image, 4)?;
+    assert_refused(&early, "not_queueable");
+    assert_contains(early.body.text("/message"), "which is suspended");
+
+    let gone = merged(job, &json!({"metadata": {"uid": "0a0a0a0a-0000-0000-0000-000000000000"}}));
+    assert_refused(&try_pod(&tenant, &gone, "quay.io/other/x", 1)?, "disallowed_image_registry");
+    Ok(())
+}
+
+#[test]
+fn an_older_jobs_pods_pass_and_those_of_an_orphaned_child_do_not() -> Result<()> {
+    let cluster = &TestEnv::shared().cluster;
+    let tenant = Tenant::with_quota(cluster, "orphans", 64, json!({"mode": "Audit"}))?;
+    let foreign = "quay.io/other/x";
+    let old = tenant.api.create(&tenant.workload("Job", "old", 1))?;
+    tenant.set_rules(capped())?;
+    try_pod(&tenant, &old, foreign, 1)?.ok()?;
+
+    let operator = "system:serviceaccount:operators:orphans";
+    let rights =
+        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
+    cluster.grant(operator, &json!([rights]))?;
+    let parent = tenant.api.create(&tenant.workload("JobSet", "parent", 1))?;
+    tenant.running(&parent)?;
+    let child = tenant.api.as_user(operator).create(&child_of(&tenant, &parent, "child"))?;
+    try_pod(&tenant, &child, foreign, 1)?.ok()?;
+
+    // The garbage collector makes this change for `kubectl delete --cascade=orphan`.
+    tenant.api.patch(&child, &json!({"metadata": {"ownerReferences": null}}))?;
+    tenant.api.patch(&child, &json!({"metadata": {"annotations": null}}))?;
+    assert_refused(&try_pod(&tenant, &child, foreign, 1)?, "disallowed_image_registry");
+    Ok(())
+}
+
+#[test]
+fn a_tenant_cannot_start_held_work() -> Result<()> {
+    let tenant = Tenant::with_quota(&TestEnv::with_all_kinds().cluster, "early", 64, capped())?;
+    tenant.running(&tenant.submit("filler", 4, Value::Null)?)?;
+    for (kind, resume, field) in [
+        ("Job", json!({"suspend": false}), "/spec/suspend"),
+        ("PyTorchJob", json!({"runPolicy": {"suspend": null}}), "/spec/runPolicy/suspend"),
+    ] {
+        let job = tenant.api.create(&tenant.workload(kind, "held", 1))?;
+        let reply = tenant.api.try_patch(&job, &json!({"spec": resume}))?;
+        assert_contains(&reply.warnings.concat(), "only Kueue may start a queued job");
+        assert_eq!(reply.ok()?.at(field), true, "{kind}");
+    }
+    let pod = tenant.api.create(&tenant.workload("Pod", "gated", 1))?;
+    let ungated = tenant.api.try_patch(&pod, &json!({"spec": {"schedulingGates": null}}))?;
+    assert_refused(&ungated, "not_queueable");
+    Ok(())
+}
+
+mod needs_real_kueue {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a real Kueue in KUEUE_BIN; see docs/development.md"]
+    fn gpus_from_a_limit_range_are_queued_with_the_job_or_else_pod_by_pod() -> Result<()> {
+        let env = TestEnv::with_all_kinds();
+        assert!(matches!(env.kueue, Kueue::Real(_)), "KUEUE_BIN is not set");
+        let tenant = Tenant::with_quota(&env.cluster, "defaulted-queued", 64, capped())?;
+        add_limit_range(&tenant)?;
+        let job = |name| tenant.workload_of("Job", name, &without_resources("ghcr.io/acme/x"));
+
+        let queued = tenant.api.create(&labelled(job("queued"), json!({QUEUE: "gpu"})))?;
+        assert_eq!(assigned_gpus(&tenant.running(&queued)?), 2);
+        eventually("the queued Job's pod", || {
+            ensure!(pods_in(&tenant)?.len() == 1);
+            Ok(())
+        })?;
+
+        let template = json!({"metadata": {"labels": {"team": tenant.name}}});
+        let three_pods = json!({"spec": {"parallelism": 3, "template": template}});
+        tenant.api.create(&merged(job("unqueued"), &three_pods))?;
+        eventually("one more pod to start, and two to be held", || {
+            let workloads = tenant.workloads()?;
+            let held = workloads.iter().filter(|workload| is_held(workload));
+            let codes: Vec<Value> = held.map(|held| decision(held)["code"].clone()).collect();
+            ensure!(codes == ["over_namespace_quota"; 2], "{codes:?}");
+            let mut pods = pods_in(&tenant)?;
+            pods.retain(|pod| pod.items("/spec/schedulingGates").is_empty());
+            ensure!((workloads.len(), pods.len()) == (4, 2));
+            Ok(())
+        })
+    }
 }

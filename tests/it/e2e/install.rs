@@ -158,6 +158,7 @@ fn an_outage_blocks_only_new_gpu_work_and_release_unblocks_it() -> Result<()> {
     {
         assert!(needs_webhook(tenant.api.try_patch(&set, &worse)?));
     }
+    assert!(needs_webhook(tenant.api.try_patch(&held, &json!({"spec": {"suspend": false}}))?));
     tenant.api.patch(&set, &json!({"spec": {"replicas": 1}}))?;
     tenant.api.patch(&held, &json!({"spec": {"suspend": true}}))?;
     // Kueue can still stop a job.
