@@ -1,8 +1,8 @@
 //! The whole verdict at `kubectl apply`: the policies' rules, and what the limits will say.
 //!
 //! Nothing is charged here, and the figures are a moment old. So a misfit is only a warning, with two
-//! exceptions. Work that can never fit is refused. So is an elastic scale-up, because the check could
-//! hold that only by stopping the whole job.
+//! exceptions. Work that can never fit is refused. So is more for a job that is running, because its
+//! new pods would start before the check is asked, or the check would not be asked at all.
 
 use super::Limits;
 use super::budget::fit::BudgetFit;
@@ -11,6 +11,7 @@ use super::fit::{FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
 use crate::model::amount::{Amount, Measure};
 use crate::model::balance::Balance;
+use crate::model::duration::Seconds;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::policy::budget::Budget;
@@ -22,10 +23,10 @@ use crate::policy::finding::{Action, BUDGET_PREFIX, Code, Finding, Verdict};
 use crate::policy::pricing;
 use crate::policy::snapshot::Snapshot;
 
-/// Returns whether [`validate`] needs the snapshot to have the GPUs in use, as it does for an
-/// elastic scale-up under a cap.
+/// Returns whether [`validate`] needs the snapshot to have the GPUs in use, as it does for a
+/// running job that grows under a cap.
 pub fn needs_gpus_in_use(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
-    submission.is_elastic_growth()
+    submission.is_growth()
         && !submission.is_exempt(snapshot)
         && snapshot
             .matching(&submission.workload.namespace, true)
@@ -44,7 +45,7 @@ pub fn validate(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
 }
 
 fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict: &mut Verdict) {
-    let (now, is_growth) = (submission.now, submission.is_elastic_growth());
+    let (now, is_growth) = (submission.now, submission.is_growth());
     let demand_of = |workload| {
         let mut demand = engine::demand(snapshot, &Submission { workload, ..*submission });
         // Until its flavors are known, a workload without a price may yet get one.
@@ -72,7 +73,19 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
         }
         LimitId::Cap(_) => false,
     };
-    let request = FitRequest { demand: &demand, caps: &caps, running_on, start: now };
+    // The job's run is reserved already, so a longer shutdown asks only for the added time.
+    let extension = match submission.added_shutdown_time() {
+        Some(added) if !is_growth => {
+            Some(Demand { run_time: Some(Seconds(0)), shutdown_time: added, ..demand.clone() })
+        }
+        _ => None,
+    };
+    let request = FitRequest {
+        demand: extension.as_ref().unwrap_or(&demand),
+        caps: &caps,
+        running_on,
+        start: now,
+    };
     let fit = limits
         .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &waits_for });
 
@@ -197,11 +210,11 @@ fn exhausted(fit: &BudgetFit, balance: &Balance, submission: &Submission<'_>) ->
     };
     // A growing job's added GPUs are counted for its whole run time, of which some has passed. So it
     // may never reach a later period, and only the present one can refuse it.
-    let is_growth = submission.is_elastic_growth();
+    let is_growth = submission.is_growth() || submission.added_shutdown_time().is_some();
     let refuses = is_growth && !is_later_period;
     let fix = match fit.on_exhausted {
         OnExhausted::Warn => "It will run, and overdraw the budget.",
-        _ if refuses => "Scale up when the budget has room.",
+        _ if refuses => "Make this change when the budget has room.",
         _ if is_growth => "It will overdraw the budget if it runs that long.",
         OnExhausted::Deny => "It will be rejected unless the budget has room by then.",
         _ if balance.held > 0 => "It will wait behind other work that the budget holds.",
@@ -238,4 +251,67 @@ fn reservation_text(fit: &BudgetFit, balance: &Balance, measure: Measure, unit: 
         measure.show(balance.remaining),
         measure.show(balance.limit),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use xtask::{merged, samples};
+
+    use super::*;
+    use crate::model::account::Consumer;
+    use crate::model::gpus::Gpus;
+    use crate::model::json::Json;
+    use crate::model::keys;
+    use crate::model::time::Time;
+    use crate::policy::tests::snapshot;
+
+    /// Returns the codes that refuse an update of a running, queued RayJob from 2 GPUs to `gpus`.
+    fn refusals(snapshot: &Snapshot, gpus: u64, spec: Value) -> Vec<Code> {
+        let labels = json!({keys::QUEUE: "gpu", keys::MAX_EXEC_TIME: "3600"});
+        let read = |gpus, spec: Value| {
+            let metadata = json!({"name": "x", "labels": labels});
+            let job = samples::workload("RayJob", &metadata, &samples::template("x", gpus));
+            let kind = snapshot.settings.catalogue.kind("ray.io", "RayJob").unwrap();
+            let job = merged(job, &json!({"spec": spec}));
+            kind.read(&Json::of(&job), snapshot.context("ml")).unwrap()
+        };
+        let submission = Submission {
+            workload: &read(gpus, spec),
+            old: Some(&read(2, json!({}))),
+            requester: Some("alice"),
+            owner_role: None,
+            now: Time::parse("2027-03-10T01:00:00Z").unwrap(),
+            traceparent: None,
+        };
+        let mut snapshot = snapshot.clone();
+        if needs_gpus_in_use(&snapshot, &submission) {
+            let consumer = Consumer { namespace: "ml".to_owned(), team: None, user: None };
+            snapshot = snapshot.with_gpus_in_use(vec![(consumer, Gpus::whole(6))]);
+        }
+        validate(&snapshot, &submission).with_action(Action::Deny).map(|f| f.code).collect()
+    }
+
+    #[test]
+    fn a_running_job_grows_only_into_the_room_under_its_cap() {
+        let policy = samples::policy("p", &json!({"namespaceGPUQuota": {"*": 8}}));
+        let snapshot = snapshot(&Value::Null, &[policy]);
+        assert_eq!(refusals(&snapshot, 4, json!({})), []);
+        assert_eq!(refusals(&snapshot, 5, json!({})), [Code::OverNamespaceQuota]);
+        // A job that is suspended by the same update waits for the check instead.
+        assert_eq!(refusals(&snapshot, 5, json!({"suspend": true})), []);
+    }
+
+    #[test]
+    fn a_running_job_raises_its_ttl_only_within_its_budget() {
+        let status = json!({
+            "periodStart": "2027-03-10T00:00:00Z", "periodEnd": "2027-03-11T00:00:00Z",
+            "gpuHours": {"limit": "20", "spent": "14", "reserved": "2", "remaining": "4"},
+        });
+        let budget = samples::budget("b", &json!({"period": "Daily", "gpuHours": 20}));
+        let snapshot = snapshot(&Value::Null, &[merged(budget, &json!({"status": status}))]);
+        let with_ttl = |ttl: u64| refusals(&snapshot, 2, json!({"ttlSecondsAfterFinished": ttl}));
+        assert_eq!(with_ttl(7200), []);
+        assert_eq!(with_ttl(7300), [Code::BudgetExhausted]);
+    }
 }

@@ -220,11 +220,9 @@ impl Workload {
         labels::value(&self.annotations, keys::ELASTIC) == Some("true")
     }
 
-    /// Returns the GPUs that this update adds to a running elastic job, if it adds any.
-    pub fn elastic_growth(&self, old: &Self) -> Option<Gpus> {
-        let is_running = self.is_elastic() && old.queueing.is_started && old.queue().is_some();
-        let growth = self.gpus() - old.gpus();
-        if is_running && growth > Gpus::ZERO { Some(growth) } else { None }
+    /// Returns whether Kueue has started the queued job `old`, and this update lets it run on.
+    pub fn runs_on_from(&self, old: &Self) -> bool {
+        old.queue().is_some() && old.queueing.is_started && self.queueing.is_started
     }
 
     /// Returns whether this update resumes the suspended object `old`.

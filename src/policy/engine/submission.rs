@@ -1,5 +1,6 @@
 //! A request to create or update a workload, and what follows from who sent the request.
 
+use crate::model::duration::Seconds;
 use crate::model::kinds::Role;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
@@ -35,9 +36,17 @@ impl<'a> Submission<'a> {
         matches!(self.owner_role, Some(Role::Schedule(_)))
     }
 
-    /// Returns whether the update adds GPUs to an elastic job that is running.
-    pub fn is_elastic_growth(&self) -> bool {
-        self.old.is_some_and(|old| self.workload.elastic_growth(old).is_some())
+    /// Returns whether the update adds GPUs to a queued job that is running.
+    pub fn is_growth(&self) -> bool {
+        let workload = self.workload;
+        self.old.is_some_and(|old| workload.runs_on_from(old) && workload.gpus() > old.gpus())
+    }
+
+    /// Returns how much longer the update lets a running job keep its GPUs after its end, if at all.
+    pub fn added_shutdown_time(&self) -> Option<Seconds> {
+        let old = self.old?;
+        let added = self.workload.shutdown_time().0.saturating_sub(old.shutdown_time().0);
+        (self.workload.runs_on_from(old) && added > 0).then_some(Seconds(added))
     }
 
     /// Returns whether the request is admitted without evaluation: a child, Kueue's own update, or
