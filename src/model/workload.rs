@@ -47,6 +47,9 @@ pub struct Workload {
     /// The parts of the object that may add an unknown number of GPUs to those counted.
     pub uncountable: Vec<Uncountable>,
     pub queueing: Queueing,
+    /// Whether the AdmissionCheck has found no team for it under a team quota map without `"*"`.
+    /// Release 0.1.0 let such work run, so its decisions replay with this unset.
+    pub is_outside_team_caps: bool,
 }
 
 /// How Kueue handles the object.

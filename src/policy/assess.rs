@@ -1,6 +1,7 @@
 //! The entry points for the AdmissionCheck. The check applies the same rules as the webhook, but to
 //! the flavors that Kueue has assigned or could assign.
 
+use super::caps::{QuotaEntry, Scope};
 use super::context::Subject;
 use super::demand::Demand;
 use super::engine;
@@ -59,6 +60,17 @@ pub fn possible_offers(
         flavors: supply.eligible.iter().copied().cloned().collect(),
     });
     Ok(Some(offers.collect()))
+}
+
+/// Returns whether the workload has no team, and a policy caps only the teams that it names.
+pub fn is_outside_team_caps(snapshot: &Snapshot, workload: &Workload) -> bool {
+    let mut matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
+    matching.any(|(policy, _)| Scope::Team.entry_for(policy, None) == QuotaEntry::NotListed)
+        && Demand::of(snapshot, Subject::stored(workload, workload.created))
+            .account
+            .consumer
+            .team
+            .is_none()
 }
 
 /// Returns what the rules find, and what the workload would use, on the offered flavors.

@@ -32,6 +32,8 @@ pub struct Subject<'a> {
     pub submitted: Time,
     /// Whether Kueue has already seen the workload, and so would have suspended or gated it.
     pub is_after_kueue: bool,
+    /// Whether a schedule is creating the workload, so that most violations only warn.
+    pub is_scheduled: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -44,6 +46,7 @@ impl<'a> Subject<'a> {
             offers: None,
             submitted,
             is_after_kueue: false,
+            is_scheduled: false,
         }
     }
 }
@@ -71,6 +74,8 @@ pub struct EvalContext<'a> {
     pub namespace: Lookup<'a, Namespace>,
     /// Whether Kueue has already seen the workload, and so would have suspended or gated it.
     pub is_after_kueue: bool,
+    /// Whether a schedule is creating the workload, so that most violations only warn.
+    pub is_scheduled: bool,
     pub view: WorkloadView,
     /// The LocalQueue that the workload goes to, in this view.
     pub queue: Option<&'a str>,
@@ -84,7 +89,8 @@ impl<'a> EvalContext<'a> {
         subject: Subject<'a>,
         view: WorkloadView,
     ) -> Self {
-        let Subject { workload, old, submitter, offers, submitted, is_after_kueue } = subject;
+        let Subject { workload, old, submitter, offers, submitted, is_after_kueue, is_scheduled } =
+            subject;
         let exceptions =
             snapshot.exceptions.iter().filter(|exception| exception.covers(workload, submitted));
         let mut context = Self {
@@ -96,6 +102,7 @@ impl<'a> EvalContext<'a> {
             exceptions: exceptions.map(|exception| &**exception).collect(),
             namespace: snapshot.facts.namespaces.get(&workload.namespace),
             is_after_kueue,
+            is_scheduled,
             view,
             queue: workload.queue(),
             route: Route::Unqueued,

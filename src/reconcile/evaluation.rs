@@ -83,6 +83,7 @@ impl Evaluation {
             _ => assess::assigned_offers(snapshot, &job, &assigned)?,
         };
 
+        job.is_outside_team_caps = assess::is_outside_team_caps(snapshot, &job);
         let (verdict, mut demand) = assess::assess(snapshot, &job, &offers);
         // The manager cluster meters a MultiKueue job, so charging its copy here would count it twice.
         if workload.labels.contains_key(keys::MULTIKUEUE_ORIGIN) {

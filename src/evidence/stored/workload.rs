@@ -36,6 +36,8 @@ pub struct Workload {
     shared: Gpus,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unknowns: Vec<Unknown>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_outside_team_caps: bool,
 }
 
 map_struct!(Workload, workload::Workload {
@@ -53,6 +55,7 @@ map_struct!(Workload, workload::Workload {
     cluster_ttl: cluster_ttl,
     shared: shared_gpus,
     unknowns: uncountable,
+    is_outside_team_caps: is_outside_team_caps,
 } not_stored { controller, is_deleting, uid, created, queueing });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -35,7 +35,7 @@ pub fn apply_rules(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict 
 
     for (policy, results) in all_results {
         let is_excused = |violation: &Violation| {
-            submission.is_scheduled()
+            (submission.is_scheduled() && !(submission.is_new() && violation.refuses_scheduled_job))
                 || baseline.as_ref().is_some_and(|baseline| baseline.excuses(policy, violation))
         };
         add_to_verdict(&mut verdict, policy, results, is_excused);

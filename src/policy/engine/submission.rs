@@ -74,6 +74,7 @@ impl<'a> Submission<'a> {
             offers: None,
             submitted: self.now,
             is_after_kueue: snapshot.source == FactSource::Cluster && self.old.is_none(),
+            is_scheduled: self.is_scheduled() && self.is_new(),
         }
     }
 

@@ -19,20 +19,27 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     let gpus = workload.gpus_per_group();
     for scope in Scope::ALL.into_iter().filter(|scope| scope.quota(policy).is_some()) {
         let name = scope.name_in(&consumer);
-        let describe_consumer = || {
-            name.map_or("an unknown submitter".to_owned(), |name| {
-                format!("{scope} {}", quoted(name))
-            })
+        let describe_consumer = || match (name, scope) {
+            (Some(name), _) => format!("{scope} {}", quoted(name)),
+            (None, Scope::Team) => "an unknown team".to_owned(),
+            (None, _) => "an unknown submitter".to_owned(),
         };
-        match (scope, name, scope.entry_for(policy, name)) {
-            // The rule for required labels has already reported the missing label.
-            (Scope::Team, None, _)
-                if policy.required_labels().iter().any(|key| key == team_key) => {}
-            (Scope::Team, None, _) => {
+        let entry = scope.entry_for(policy, name);
+        if scope == Scope::Team && name.is_none() {
+            // The rule for required labels has already reported a missing label that it requires.
+            let is_required = policy.required_labels().iter().any(|key| key == team_key);
+            if !is_required {
                 let problem = format!("has no {}, and GPUs are capped by team.", quoted(team_key));
                 let fix = "Add that label, with your team's name.";
                 results.add(Code::MissingTeamLabel, workload.metadata.at("labels"), problem, fix);
             }
+            let code =
+                if is_required { Code::MissingRequiredLabel } else { Code::MissingTeamLabel };
+            if entry != QuotaEntry::NotListed || !could_run_without_team(context, code) {
+                continue;
+            }
+        }
+        match (scope, name, entry) {
             (Scope::User, None, _) if context.snapshot.source == FactSource::Files => {
                 let needs = "the submitter's identity".to_owned();
                 results.skipped.push(SkippedRule {
@@ -49,10 +56,19 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                     describe_consumer(),
                     scope.spec_field()
                 );
-                let fix = format!("Ask an administrator to add the {scope}.");
+                let fix = if scope == Scope::Team && name.is_none() {
+                    format!(
+                        "Add the label {}, or ask an administrator for a \"*\" entry.",
+                        quoted(team_key)
+                    )
+                } else {
+                    format!("Ask an administrator to add the {scope}.")
+                };
                 let violation =
                     results.add(scope.not_listed_code(), FieldPath::of("metadata"), problem, fix);
                 violation.with_values(name).with_amount(workload.gpus().units());
+                violation.refuses_scheduled_job =
+                    context.route.asks_our_check(&context.snapshot.facts) == Ok(false);
             }
             (_, _, entry) => {
                 let Some(limit) = entry.limit().filter(|limit| gpus > *limit) else { continue };
@@ -72,5 +88,18 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                     .with_amount(gpus.units());
             }
         }
+    }
+}
+
+/// Returns whether the finding `code` for a missing team label may let the workload run. The quota
+/// map must then stop it, because no cap would count it.
+fn could_run_without_team(context: &EvalContext<'_>, code: Code) -> bool {
+    let is_waived = [Some(context.team_key()), None]
+        .into_iter()
+        .any(|value| context.exception_for(code, value).is_some());
+    if context.is_at_check() {
+        context.workload.is_outside_team_caps
+    } else {
+        is_waived || context.is_scheduled
     }
 }

@@ -23,6 +23,8 @@ pub struct Violation {
     /// Whether the violation says that the policy could not be evaluated, and so may hide any
     /// other violation.
     pub replaces_all_rules: bool,
+    /// Whether the violation refuses even the job of a schedule, because no check would hold it.
+    pub refuses_scheduled_job: bool,
     /// The name of the exception that waives the violation.
     pub exception: Option<String>,
     /// The offending values, such as images or label keys. An exception can name them, and an
@@ -112,6 +114,7 @@ impl RuleResults {
             fix: fix.into(),
             is_warning_only: false,
             replaces_all_rules: false,
+            refuses_scheduled_job: false,
             exception: None,
             values: Vec::new(),
             amount: 0,

@@ -2,6 +2,7 @@
 
 mod answers;
 mod budgets;
+mod caps;
 pub mod fake_cluster;
 mod fake_pods;
 mod pod_simulation;

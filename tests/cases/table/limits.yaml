@@ -130,3 +130,31 @@
   policy: {userGPUQuota: {"*": 0}, queue: *gpu}
   user: system:serviceaccount:ml:pipeline
   result: {annotation kueue.x-k8s.io/admission-gated-by: null}
+
+- name: an exception for the team label does not lift a quota map without "*"
+  policy: &listed {queue: {default: gpu}, teamGPUQuota: {vision: 8}}
+  exception: {codes: [missing_team_label]}
+  findings: [Waived missing_team_label, Deny team_not_in_quota_map]
+  says: ['belongs to an unknown team']
+- name: nor does one for the required label
+  policy: {queue: {default: gpu}, teamGPUQuota: {vision: 8}, requiredLabels: [team]}
+  exception: {codes: [missing_required_label], values: [team]}
+  findings: [Waived missing_required_label, Deny team_not_in_quota_map]
+- name: with "*", such work shares the pool of unnamed teams
+  policy: {queue: {default: gpu}, teamGPUQuota: {"*": 8}}
+  exception: {codes: [missing_team_label]}
+  findings: [Waived missing_team_label]
+- name: an old CronJob's Job with no team goes on to the check, which holds it
+  kinds: [Job]
+  policy: *listed
+  settings: &cron {trustedControllers: [cron]}
+  user: cron
+  object: &scheduled {metadata: {ownerReferences: [{apiVersion: batch/v1, kind: CronJob, name: nightly, uid: "1", controller: true}]}}
+  findings: [Warn missing_team_label, Warn team_not_in_quota_map]
+- name: with no queue to hold it in, a Job that a quota map leaves out is refused
+  kinds: [Job]
+  policy: {teamGPUQuota: {vision: 8}, namespaceGPUQuota: {other: 8}, userGPUQuota: {bob: 8}}
+  settings: *cron
+  user: cron
+  object: *scheduled
+  findings: [Warn missing_queue, Deny namespace_not_in_quota_map, Warn missing_team_label, Deny team_not_in_quota_map, Deny user_not_in_quota_map]
