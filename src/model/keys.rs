@@ -6,6 +6,8 @@ pub const API_VERSION: &str = "gpugate.dev/v1alpha1";
 pub const CONTROLLER: &str = "gpugate.dev/admission-check";
 
 pub const ADDED: &str = "gpugate.dev/added";
+/// The identity that created a MultiKueue copy of a Workload. Only the webhook writes it.
+pub const COPIED_BY: &str = "gpugate.dev/copied-by";
 pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
 /// Marks a child job that has lost its controller. The value is that controller's kind and name.

@@ -86,7 +86,7 @@ impl Evaluation {
         job.is_outside_team_caps = assess::is_outside_team_caps(snapshot, &job);
         let (verdict, mut demand) = assess::assess(snapshot, &job, &offers);
         // The manager cluster meters a MultiKueue job, so charging its copy here would count it twice.
-        if workload.labels.contains_key(keys::MULTIKUEUE_ORIGIN) {
+        if is_trusted_copy(workload, snapshot) {
             demand.estimate.allocations.clear();
         }
         let time_limit = time_limit(workload, &demand);
@@ -115,6 +115,13 @@ impl Evaluation {
     pub fn request(&self, start: Time) -> FitRequest<'_> {
         FitRequest { demand: &self.demand, caps: &self.caps, running_on: &[], start }
     }
+}
+
+/// Returns whether the Workload is a MultiKueue copy that a trusted submitter has created.
+fn is_trusted_copy(workload: &KueueWorkload, snapshot: &Snapshot) -> bool {
+    let sender = workload.annotations.get(keys::COPIED_BY);
+    workload.labels.contains_key(keys::MULTIKUEUE_ORIGIN)
+        && sender.is_some_and(|sender| snapshot.settings.is_trusted_submitter(sender))
 }
 
 /// Returns the time after which the Workload is stopped. Kueue has no limit for a pod group, so the

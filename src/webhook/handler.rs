@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::answer::{self, unavailable};
-use super::own_kinds;
 use super::ownership::{self, Ownership};
 use super::review::{Operation, Request, Response};
+use super::{multikueue, own_kinds};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
@@ -118,6 +118,9 @@ impl AdmissionHandler {
                     span,
                 )
                 .await
+            }
+            (None, Phase::Mutate) if multikueue::is_workload(request) => {
+                multikueue::record_sender(request)
             }
             (None, Phase::Mutate) => Response::allow(),
             (None, Phase::Validate) if group == keys::GROUP => own_kinds::review(request),

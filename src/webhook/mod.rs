@@ -2,6 +2,7 @@
 
 mod answer;
 pub mod handler;
+mod multikueue;
 mod own_kinds;
 mod ownership;
 pub mod review;

@@ -12,6 +12,19 @@ metadata:
   {{- end }}
 webhooks:
 {{- include "gpugate.workloadWebhooks" (dict "root" . "step" "mutate") }}
+# This records who creates a MultiKueue copy, because only a trusted submitter's is free of charge.
+{{ include "gpugate.webhook" (dict "root" . "step" "mutate" "name" "multikueue" "failure" "Fail") }}
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
+  matchConditions:
+    - name: is-a-copy-or-names-its-sender
+      expression: |-
+        request.operation == 'UPDATE' ?
+        object.metadata.?annotations[?'gpugate.dev/copied-by'] != oldObject.metadata.?annotations[?'gpugate.dev/copied-by'] :
+        object.metadata.?annotations[?'gpugate.dev/copied-by'].hasValue() ||
+        object.metadata.?labels[?'kueue.x-k8s.io/multikueue-origin'].hasValue() &&
+        object.?spec.?podSets.orValue([]).map(s, s.?template.?spec.orValue({})).exists(p,
+        {{- include "gpugate.asks" . | nindent 8 }})
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -13,6 +13,7 @@ mod submission;
 pub(super) use self::evaluation::evaluate_without_excuses;
 pub use self::evaluation::{apply_rules, audit, refuse_unreadable, validate_added_images};
 pub use self::mutation::{Mutation, mutate};
+pub use self::patch::Editor;
 pub use self::submission::Submission;
 use super::demand::Demand;
 use super::snapshot::Snapshot;

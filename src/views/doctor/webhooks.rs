@@ -70,8 +70,10 @@ pub async fn order(client: &Client) -> Result<Diagnostic, ApiError> {
     let [(_, ours), _] = REGISTRATIONS;
     let is_kueues = |configuration: &WebhookConfiguration| {
         let rules = configuration.webhooks.iter().flat_map(|hook| &hook.rules);
-        rules.flat_map(|rule| &rule.api_groups).any(|group| group == "kueue.x-k8s.io")
-            || configuration.metadata.name.contains("kueue")
+        let name = &configuration.metadata.name;
+        name != ours
+            && (rules.flat_map(|rule| &rule.api_groups).any(|group| group == "kueue.x-k8s.io")
+                || name.contains("kueue"))
     };
     let all = objects::list(client, MUTATING, None).await?;
     Ok(match all.into_iter().filter(is_kueues).map(|found| found.metadata.name).min() {

@@ -15,6 +15,7 @@ mod harness;
 mod install;
 mod kinds;
 mod lifecycle;
+mod multikueue;
 mod node;
 mod node_pods;
 mod pod_groups;
