@@ -17,6 +17,7 @@ pub mod annotation;
 pub mod checks;
 pub mod decision;
 mod evaluation;
+mod growth;
 mod pass;
 pub mod plan;
 mod protocol;

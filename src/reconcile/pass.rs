@@ -12,6 +12,7 @@ use super::annotation::DecisionAnnotation;
 use super::checks::{self, CheckedQueues};
 use super::decision::{self, LimitState, Outcome, RunHistory};
 use super::evaluation::Evaluation;
+use super::growth;
 use super::plan::{JournalRecord, Plan};
 use super::protocol;
 use super::queue_key::QueueKey;
@@ -76,7 +77,8 @@ impl Pass<'_> {
         // Nothing new is allowed while running work is uncounted, since the room would be unknown.
         let mut is_all_counted = true;
         for key in &uncounted {
-            is_all_counted &= !self.is_full() && self.count_running(key);
+            is_all_counted &=
+                !self.is_full() && (self.delay_growth(key) || self.count_running(key));
         }
         // Ask for all the jobs now, because the turns stop at the first job that has not been read.
         let now = self.now;
@@ -219,6 +221,34 @@ impl Pass<'_> {
             &key.name,
             decide(&evaluation, LimitState { history: RunHistory::Running, ..state }),
         );
+        true
+    }
+
+    /// Keeps an elastic job at its old size while its growth does not fit. Returns whether it did.
+    fn delay_growth(&mut self, key: &QueueKey) -> bool {
+        let Some(evaluation) = self.evaluate(&key.name) else { return false };
+        let Some(slice) = self.workloads.get(&key.name) else { return false };
+        let Some(replaced) = self.workloads.replaced_slice(slice) else { return false };
+        let (run, now) = (self.accounting.ledger.run(&replaced.uid), self.now);
+        if slice.workload.is_running() || growth::fits_caps(self.accounting, &evaluation, run, now)
+        {
+            return false;
+        }
+        // Nothing else can stop the job now, because none of its Workloads is admitted.
+        let must_stop = run.is_some_and(|run| {
+            self.overdrawn.contains_key(&run.uid) || run.deadline().is_some_and(|end| now >= end)
+        });
+        // The old slice's run stays open, and is charged, for as long as the new slice waits.
+        self.edit(&replaced.key(), |tracked, _| {
+            if let Some((at, _)) = &mut tracked.workload.finished {
+                *at = now;
+            }
+        });
+        if must_stop {
+            let state = self.limit_state(key, &evaluation, &Provisional::default());
+            let state = LimitState { history: RunHistory::HasRun, ..state };
+            self.hold_or_reject(&key.name, decide(&evaluation, state));
+        }
         true
     }
 

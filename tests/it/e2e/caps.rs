@@ -240,19 +240,22 @@ fn an_elastic_job_counts_once_and_cannot_grow_past_its_cap() -> Result<()> {
         grow(&tenant, &job, 4)?.ok()?;
         let grown = decision(&tenant.wait(&job, "grown", runs(4))?);
         assert_eq!((grown.text("/decision"), &grown["code"]), ("ALLOW", &Value::Null));
-        tenant.running(&tenant.submit("beside", 2, Value::Null)?)?;
+        let beside = tenant.submit("beside", 2, Value::Null)?;
+        tenant.running(&beside)?;
 
         let reply = grow(&tenant, &job, 5)?;
         if is_registered {
             assert_refused(&reply, "over_namespace_quota");
             assert_contains(reply.body.text("/message"), "used 6, asked 1, limit 6");
         } else {
-            // The check allows the growth and reports it, because a hold would stop the running pods.
-            assert_eq!(
-                decision(&tenant.wait(&job, "grown", runs(5))?)["code"],
-                "over_namespace_quota"
-            );
-            assert_contains(&tenant.event(&job, "OverLimit")?, "used 2, asked 5, limit 6");
+            // The check leaves the new slice unanswered, because a hold would stop the running pods.
+            let is_new = |w: &Value| w.at("/spec/podSets/0/count") == 5 && w.is("QuotaReserved");
+            let slice = tenant.wait(&job, "given quota", is_new)?;
+            settle();
+            assert!(!tenant.api.reread(&slice)?.is("Admitted"));
+            assert_eq!(tenant.api.reread(&job)?["spec"]["suspend"], false);
+            tenant.finish(&beside)?;
+            tenant.wait(&job, "grown", runs(5))?;
         }
     }
     Ok(())
