@@ -688,6 +688,33 @@ webhooks:
         ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
         !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
+# This records who creates a MultiKueue copy, because only a trusted submitter's is free of charge.
+- name: multikueue.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {namespace: "gpugate-system", name: gpugate, path: /mutate, port: 443}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads]}
+  matchConditions:
+    - name: is-a-copy-or-names-its-sender
+      expression: |-
+        request.operation == 'UPDATE' ?
+        object.metadata.?annotations[?'gpugate.dev/copied-by'] != oldObject.metadata.?annotations[?'gpugate.dev/copied-by'] :
+        object.metadata.?annotations[?'gpugate.dev/copied-by'].hasValue() ||
+        object.metadata.?labels[?'kueue.x-k8s.io/multikueue-origin'].hasValue() &&
+        object.?spec.?podSets.orValue([]).map(s, s.?template.?spec.orValue({})).exists(p,
+        p.?resourceClaims.orValue([]).size() > 0 ||
+        (p.?containers.orValue([]) + p.?initContainers.orValue([]) + p.?sidecars.orValue([])).exists(c,
+        [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(m,
+        m.exists(k, k.matches(r'^(nvidia\.com/(gpu|pgpu|mig-)|amd\.com/gpu|gpu\.intel\.com/|habana\.ai/gaudi|google\.com/tpu|cloud-tpus\.google\.com/|aws\.amazon\.com/neuron|deviceclass\.resource\.kubernetes\.io/)')))))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
