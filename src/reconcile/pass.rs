@@ -244,6 +244,8 @@ impl Pass<'_> {
                 *at = now;
             }
         });
+        // The slice waits for room, and not for gpugate, so the alert on missing answers ignores it.
+        self.edit(&key.name, |tracked, _| tracked.unanswered_since = None);
         if must_stop {
             let state = self.limit_state(key, &evaluation, &Provisional::default());
             let state = LimitState { history: RunHistory::HasRun, ..state };
