@@ -5,23 +5,26 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::stored::{CapLoad, Inputs};
+use super::stored::{CapLoad, Evidence, Inputs, StoredAs};
 use crate::limits::caps::CapFit;
 use crate::model::gpus::Gpus;
 use crate::policy::assess::assess;
 use crate::policy::caps::{Cap, CapResolver, Scope};
 use crate::policy::compile::Policy;
-use crate::policy::exception::Exception;
+use crate::policy::exception::{Exception, ExceptionSpec};
+use crate::policy::finding::Code;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
+use crate::policy::spec::PolicySpec;
+use crate::policy::validation::without_unknown;
 use crate::reconcile::decision::{self, Decision, RunHistory};
 
 #[derive(Default)]
 pub struct Replayer {
     /// The policies' specs, by digest.
     specs: HashMap<String, Value>,
-    /// The compiled policies, by name and digest.
-    compiled: HashMap<(String, String), Arc<Policy>>,
+    /// The compiled policies, by name, digest and what becomes of their unknown fields.
+    compiled: HashMap<(String, String, UnknownFields), Arc<Policy>>,
     /// Policies to try. Each takes the place of the one with its name, or joins the others.
     trial: Vec<Arc<Policy>>,
 }
@@ -29,6 +32,15 @@ pub struct Replayer {
 /// The digest of a policy that a decision names, and that no earlier entry holds.
 #[derive(Debug)]
 pub struct MissingPolicy(pub String);
+
+/// What a replay does with the fields of a policy that this version does not know.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum UnknownFields {
+    /// A newer version made the decision, and knew them.
+    Skip,
+    /// The decision was that a policy is malformed, and they may be why.
+    Refuse,
+}
 
 impl Replayer {
     pub fn new(trial: Vec<Arc<Policy>>) -> Self {
@@ -39,14 +51,22 @@ impl Replayer {
         self.specs.insert(digest, spec);
     }
 
-    pub fn decide(&mut self, stored: &Inputs) -> Result<Decision, MissingPolicy> {
+    pub fn decide(&mut self, evidence: &Evidence) -> Result<Decision, MissingPolicy> {
+        let stored = &evidence.inputs;
+        let unknown = match Decision::from_stored(evidence.decision.clone()).code {
+            Some(Code::MalformedPolicy) => UnknownFields::Refuse,
+            _ => UnknownFields::Skip,
+        };
         let mut inputs = stored.clone().without_caps();
         let settings = Settings::recorded(inputs.model_labels, stored.currency.clone());
         let mut snapshot = Snapshot::new(FactSource::Cluster, Arc::new(settings));
-        snapshot.set_policies(self.policies_for(stored)?);
+        snapshot.set_policies(self.policies_for(stored, unknown)?);
         let exceptions = inputs.exceptions.iter();
-        snapshot.exceptions =
-            exceptions.map(|(name, spec)| Arc::new(Exception::compile(name, spec))).collect();
+        snapshot.exceptions = exceptions
+            .map(|(name, spec)| {
+                Arc::new(Exception::compile(name, &without_unknown::<ExceptionSpec>(spec)))
+            })
+            .collect();
         snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace);
 
         let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
@@ -59,17 +79,23 @@ impl Replayer {
         Ok(decision::decide(&inputs.state, &verdict))
     }
 
-    fn policies_for(&mut self, stored: &Inputs) -> Result<Vec<Arc<Policy>>, MissingPolicy> {
+    fn policies_for(
+        &mut self,
+        stored: &Inputs,
+        unknown: UnknownFields,
+    ) -> Result<Vec<Arc<Policy>>, MissingPolicy> {
         let mut policies = self.trial.clone();
         for (name, digest) in &stored.policies {
             if self.trial.iter().any(|policy| policy.name == *name) {
                 continue;
             }
             let spec = self.specs.get(digest).ok_or_else(|| MissingPolicy(digest.clone()))?;
-            let compiled = self.compiled.entry((name.clone(), digest.clone()));
-            policies.push(Arc::clone(
-                compiled.or_insert_with(|| Arc::new(Policy::compile(name, spec))),
-            ));
+            let compiled = self.compiled.entry((name.clone(), digest.clone(), unknown));
+            let compile = || match unknown {
+                UnknownFields::Skip => Policy::compile(name, &without_unknown::<PolicySpec>(spec)),
+                UnknownFields::Refuse => Policy::compile(name, spec),
+            };
+            policies.push(Arc::clone(compiled.or_insert_with(|| compile().into())));
         }
         Ok(policies)
     }

@@ -1,7 +1,6 @@
 //! The ways in which reading or writing the journal fails.
 
 use crate::cluster::client::ApiError;
-use crate::evidence::head::HeadError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -13,9 +12,9 @@ pub enum JournalError {
     /// Trying again will not help; an administrator has to act.
     #[error("the journal cannot be used: {0}")]
     Damaged(String),
-    /// A newer version has written the journal in a format that this one cannot read. That is no damage.
-    #[error("the journal cannot be used: its head {0}")]
-    TooNew(HeadError),
+    /// A newer version has written what this one cannot read. That is no damage.
+    #[error("the journal cannot be used: {0}")]
+    TooNew(String),
 }
 
 impl JournalError {

@@ -8,7 +8,7 @@ use super::store::{BlobStore, HeadStore, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::head::HeadError;
 use crate::evidence::stored::{
-    Blob, Body, Checkpoint, Entry, FullJob, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
+    Blob, Checkpoint, EntrySummary, FullJob, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::report::UsageReport;
@@ -18,6 +18,7 @@ use crate::limits::published;
 use crate::model::account::{Account, Consumer};
 use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
+use crate::model::prose::quoted;
 use crate::model::time::Time;
 
 /// The journal as of one head.
@@ -60,7 +61,7 @@ pub(super) async fn read_head(
     };
     let signed: Value = codec::from_json(stored.value.signed.as_bytes())?;
     let (head, key) = Head::open(&signed).map_err(|cause| match cause {
-        HeadError::TooNew(_) => JournalError::TooNew(cause),
+        HeadError::TooNew(_) => JournalError::TooNew(format!("its head {cause}")),
         _ => JournalError::Damaged(format!("its head {cause}")),
     })?;
     // The key may have been rotated since the caller read the list.
@@ -125,14 +126,17 @@ impl Journal {
             tail.extend(codec::decompress(&segment)?);
         }
         for line in tail.split_inclusive(|byte| *byte == b'\n') {
-            match codec::from_json::<Entry>(line)?.body {
-                Body::Ledger(event) => {
-                    tail_usage.extend(ledger.apply(&LedgerEvent::from_stored(event)))
-                }
-                Body::Policy { digest, .. } => {
-                    checkpoint.policies.insert(digest);
-                }
-                Body::Decision(_) => {}
+            let EntrySummary { seq, event, digest } = codec::from_json(line)?;
+            checkpoint.policies.extend(digest);
+            if let Some(name) = event {
+                // Skipping an event would change a balance. The head has signed it, so it is no damage.
+                let event = serde_json::from_slice(line).map_err(|error| {
+                    JournalError::TooNew(format!(
+                        "entry {seq} has the ledger event {}, which this gpugate cannot read ({error}); upgrade it",
+                        quoted(&name)
+                    ))
+                })?;
+                tail_usage.extend(ledger.apply(&LedgerEvent::from_stored(event)));
             }
         }
         Ok(Self { head, signed_head, trusted, ledger, checkpoint, tail, tail_usage })

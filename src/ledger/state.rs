@@ -11,6 +11,7 @@ use super::unknown::UnknownKeys;
 use crate::model::account::Consumer;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
+use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::policy::settings::Settings;
 
@@ -119,6 +120,15 @@ impl LedgerState {
 
     pub fn runs(&self) -> impl Iterator<Item = &Run> {
         self.open_runs.values()
+    }
+
+    /// Returns whether another slice of the same elastic job has taken over this Workload's run.
+    pub fn was_taken_over(&self, workload: &KueueWorkload) -> bool {
+        workload.is_running()
+            && self.charged_until.contains_key(&workload.uid)
+            && workload.owner.as_ref().is_some_and(|owner| {
+                self.runs().any(|run| run.is_elastic && run.owner_uid == owner.uid)
+            })
     }
 
     /// Returns whether the job with this uid has run before and has not finished.

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::de::value::StrDeserializer;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::grouping::grouped;
 use crate::model::facts::MissingFact;
@@ -44,6 +45,20 @@ pub enum Code {
     BudgetThreshold,
     MalformedPolicy,
     Undecidable,
+}
+
+impl Code {
+    /// Returns the code with this name. A newer version may have stored one that this does not know.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::deserialize(StrDeserializer::<de::value::Error>::new(name)).ok()
+    }
+
+    /// Deserialises an optional code, and takes an unknown one for none.
+    pub fn deserialize_if_known<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<Self>, D::Error> {
+        Ok(Option::<String>::deserialize(input)?.as_deref().and_then(Self::named))
+    }
 }
 
 impl fmt::Display for Code {

@@ -23,6 +23,20 @@ pub fn decode<T: DeserializeOwned>(value: &Value, base: FieldPath) -> Result<T, 
     })
 }
 
+/// Returns the spec without the fields, and the items of lists, whose names `T` does not know.
+pub fn without_unknown<T: DeserializeOwned>(spec: &Value) -> Value {
+    let mut spec = spec.clone();
+    while let Err(Malformed { field, problem }) = decode::<T>(&spec, FieldPath::default()) {
+        let is_unknown = ["unknown field", "unknown variant"].iter().any(|it| problem.contains(it));
+        let removal = serde_json::json!([{"op": "remove", "path": field.pointer()}]);
+        let removal = serde_json::from_value::<json_patch::Patch>(removal);
+        if !is_unknown || !removal.is_ok_and(|it| json_patch::patch(&mut spec, &it).is_ok()) {
+            break;
+        }
+    }
+    spec
+}
+
 /// Decodes one field of a spec that cannot be decoded as a whole. Returns the default if that field
 /// is missing or is not valid either.
 pub fn decode_field_or_default<T: DeserializeOwned + Default>(source: &Value, key: &str) -> T {

@@ -48,6 +48,7 @@ pub struct Decision {
     pub outcome: Outcome,
     /// The reason. For an ALLOW, the first finding or limit that did not stop the Workload.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "Code::deserialize_if_known")]
     pub code: Option<Code>,
     pub message: String,
     #[serde(flatten)]

@@ -47,7 +47,8 @@ pub enum WorkloadState {
     Evicting,
     /// Someone other than gpugate has deactivated it, or it has been stopped at its run time.
     Inactive,
-    /// It is an elastic slice that has been replaced. Its run stays open for the new slice to take over.
+    /// It is an elastic slice that has been replaced. Its run stays open for the new slice to take over,
+    /// or has been taken over before Kueue has finished it.
     Replaced,
     Finished,
     /// Its queue does not have our check, or it is a parent under Kueue's concurrent admission, which
@@ -81,6 +82,8 @@ impl WorkloadState {
             Self::NotChecked
         } else if let Some(run) = run {
             Self::with_run(tracked, run, context)
+        } else if context.ledger.was_taken_over(workload) {
+            Self::Replaced
         } else if workload.is_running() {
             let is_checked = checks::asks_us(workload, context.facts)
                 || context.checked_queues.covers(workload, context.facts);

@@ -64,7 +64,7 @@ fn cells(summary: &DecisionSummary) -> Vec<String> {
         summary.team.clone().unwrap_or_default(),
         summary.gpus.to_string(),
         summary.decision.outcome.to_string(),
-        summary.decision.code.map(|code| code.to_string()).unwrap_or_default(),
+        summary.code_name().unwrap_or_default(),
     ]
 }
 

@@ -96,6 +96,12 @@ fn print_replay(report: &ReplayReport) -> std::io::Result<()> {
         });
         output::print_table(&["ID", "NAMESPACE", "JOB", "WAS", "WOULD BE"], rows)?;
     }
+    if !report.not_replayable.is_empty() {
+        output::print(&format!(
+            "Not replayable: {} with a code that only a newer gpugate knows.\n",
+            counted(report.not_replayable.len(), "decision")
+        ))?;
+    }
     output::print(&format!(
         "Replayed {}: {} the same, {} different.\n",
         counted(report.decisions, "decision"),

@@ -9,7 +9,6 @@ use crate::model::labels::Operator;
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::time::Time;
-use crate::policy::finding::Code;
 
 /// A working type that the journal stores as `S`.
 pub trait StoredAs<S> {
@@ -76,7 +75,7 @@ macro_rules! stored_as_itself {
     )+};
 }
 
-stored_as_itself!(bool, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Code, Operator);
+stored_as_itself!(bool, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Operator);
 stored_as_itself!(BTreeSet<String>, UnknownKeys);
 
 impl<S, W: StoredAs<S>> StoredAs<Option<S>> for Option<W> {

@@ -26,16 +26,39 @@ use crate::reconcile::decision::{self, DecisionInputs, LimitState};
 pub struct Decision {
     pub decision: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub code: Option<Code>,
+    pub code: Option<String>,
     pub message: String,
     #[serde(flatten)]
     pub figures: Option<LimitFigures>,
 }
 
-map_struct!(
-    Decision,
-    decision::Decision { decision: outcome, code: code, message: message, figures: figures }
-);
+impl Decision {
+    /// Returns the decision's code, if it is one that only a newer version knows.
+    pub fn unknown_code(&self) -> Option<&str> {
+        self.code.as_deref().filter(|name| Code::named(name).is_none())
+    }
+}
+
+impl StoredAs<Decision> for decision::Decision {
+    fn to_stored(&self) -> Decision {
+        let Self { outcome, code, message, figures } = self;
+        Decision {
+            decision: outcome.to_stored(),
+            code: code.map(|code| code.to_string()),
+            message: message.clone(),
+            figures: figures.to_stored(),
+        }
+    }
+
+    fn from_stored(stored: Decision) -> Self {
+        Self {
+            outcome: StoredAs::from_stored(stored.decision),
+            code: stored.code.as_deref().and_then(Code::named),
+            message: stored.message,
+            figures: StoredAs::from_stored(stored.figures),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]

@@ -37,3 +37,14 @@ pub struct Evidence {
     pub decision: Decision,
     pub inputs: Inputs,
 }
+
+/// The little of an entry that a leader needs to know before it reads any more of it. What a newer
+/// version has put into a decision therefore never keeps a leader from starting.
+#[derive(Deserialize)]
+pub struct EntrySummary {
+    pub seq: u64,
+    /// The name of the event, in an entry of the ledger.
+    pub event: Option<String>,
+    /// The digest, in an entry with a policy.
+    pub digest: Option<String>,
+}

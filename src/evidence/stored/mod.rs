@@ -11,8 +11,8 @@
 //! that has `unknown_keys`, or a rollback would drop it.
 //!
 //! The stored types share with the working ones only numbers, times, field paths, and the enums that
-//! are already API: finding codes, `onExhausted` and selector operators. A format 1 reader cannot read
-//! a finding code that it does not know.
+//! are already API: `onExhausted` and selector operators. A reader skips a finding code that it does
+//! not know, but the first release cannot, so a journal that is still in format 1 must not get one.
 
 mod checkpoint;
 mod convert;
@@ -28,7 +28,7 @@ mod workload;
 pub use self::checkpoint::{BlobRef, Checkpoint};
 pub use self::convert::StoredAs;
 pub use self::decision::{CapLoad, Decision, Inputs};
-pub use self::entry::{Body, Entry, Evidence};
+pub use self::entry::{Body, Entry, EntrySummary, Evidence};
 pub use self::head::{Blob, Head, PublicKey, Signature, Tip};
 pub use self::published::{FullJob, GpusInUse};
 pub use self::usage::UsageBlock;

@@ -4,7 +4,7 @@ mod answers;
 mod budgets;
 mod caps;
 pub mod fake_cluster;
-mod fake_pods;
+pub mod fake_pods;
 mod pod_simulation;
 mod pods;
 mod services;

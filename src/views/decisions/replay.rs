@@ -14,10 +14,15 @@ use crate::reconcile::decision::Decision;
 
 /// The JSON form is the output of `evidence replay -o json`, and must stay stable.
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ReplayReport {
     /// How many decisions were replayed.
     pub decisions: usize,
     pub changed: Vec<ChangedDecision>,
+    /// The ids of the decisions that were skipped, because a newer version made them for a reason
+    /// that this one does not know.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_replayable: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -42,14 +47,16 @@ pub fn replay(
     export.for_each_entry(|entry, _| {
         match &entry.body {
             Body::Policy { digest, spec } => replayer.add_policy(digest.clone(), spec.clone()),
+            Body::Decision(evidence) if evidence.decision.unknown_code().is_some() => {
+                report.not_replayable.push(DecisionSummary::of(&entry, evidence).id);
+            }
             Body::Decision(evidence) => {
-                let replayed =
-                    replayer.decide(&evidence.inputs).map_err(|MissingPolicy(digest)| {
-                        anyhow!(
-                            "entry {} needs policy {digest}, which no entry before it holds",
-                            entry.seq
-                        )
-                    })?;
+                let replayed = replayer.decide(evidence).map_err(|MissingPolicy(digest)| {
+                    anyhow!(
+                        "entry {} needs policy {digest}, which no entry before it holds",
+                        entry.seq
+                    )
+                })?;
                 report.decisions += 1;
                 let recorded = Decision::from_stored(evidence.decision.clone());
                 if replayed.outcome != recorded.outcome || replayed.code != recorded.code {

@@ -30,6 +30,9 @@ pub struct DecisionSummary {
     pub gpus: Number,
     #[serde(flatten)]
     pub decision: Decision,
+    /// The decision's code, if only a newer version knows it. `decision` then has none.
+    #[serde(rename = "code", skip_serializing_if = "Option::is_none")]
+    pub unknown_code: Option<String>,
 }
 
 /// One decision in full.
@@ -86,7 +89,12 @@ impl DecisionSummary {
             team: envelope.details.team,
             gpus: workload.gpus_per_group().number(),
             decision: Decision::from_stored(evidence.decision.clone()),
+            unknown_code: evidence.decision.unknown_code().map(str::to_owned),
         }
+    }
+
+    pub fn code_name(&self) -> Option<String> {
+        self.decision.code.map(|code| code.to_string()).or(self.unknown_code.clone())
     }
 
     pub fn job(&self) -> JobRef {

@@ -47,6 +47,29 @@ pub fn work_is_undisturbed(before: &ClusterState, after: &ClusterState) -> Resul
     ))
 }
 
+/// Every Workload that was running has run without a break. A restored leader decides on it again.
+pub fn running_work_runs_on(before: &ClusterState, after: &ClusterState) -> Result<String> {
+    let running: Vec<&Value> =
+        before.workloads.iter().filter(|w| Phase::of(w) == Phase::Running).collect();
+    ensure!(!running.is_empty(), "no Workload was running");
+    for old in &running {
+        let new = same_object(old, &after.workloads)?;
+        let is_same = old.condition("Admitted") == new.condition("Admitted");
+        ensure!(is_same && Phase::of(new) == Phase::Running, "{} was stopped", full_name(old));
+    }
+    Ok(format!("all {} running Workloads still run", running.len()))
+}
+
+/// The release reports a newer journal in the words that the upgrade notes quote.
+pub fn release_stops_on_format_2(api: &Api) -> Result<String> {
+    let check = api.get("/apis/kueue.x-k8s.io/v1beta2/admissionchecks/gpugate")?;
+    let active = check.condition("Active");
+    let has_stopped = active.text("/reason") == "JournalDamaged"
+        && active.text("/message").contains("has format 2");
+    ensure!(has_stopped, "the check's condition is {active}");
+    Ok(format!("the release stops, and says: {}", active.text("/message")))
+}
+
 fn same_object<'a>(object: &Value, later: &'a [Value]) -> Result<&'a Value> {
     let found = later.iter().find(|other| other.at("/metadata/uid") == object.at("/metadata/uid"));
     found.with_context(|| format!("{} is gone", full_name(object)))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::cluster::{Cluster, NAMESPACE};
@@ -13,6 +13,7 @@ use crate::release::{self, Profile};
 use crate::{ValueExt, chart, eventually, repo, tools};
 
 const HELM_RELEASE: &str = "gpugate";
+const JOURNAL_LABEL: &str = "gpugate.dev/journal";
 
 /// A chart, and the binary that belongs to it.
 pub struct Version {
@@ -35,7 +36,7 @@ impl Version {
 
 /// A cluster with Kueue, the chart, and one replica behind a Service.
 pub struct Installation {
-    replica: Gpugate,
+    replica: Option<Gpugate>,
     service: Service,
     pub kueue: Kueue,
     pub cluster: Cluster,
@@ -48,7 +49,7 @@ impl Installation {
         let service = Service::start()?;
         apply_chart(&cluster, &service, version)?;
         let replica = start_replica(&cluster, &service, version)?;
-        let installation = Self { replica, service, kueue, cluster };
+        let installation = Self { replica: Some(replica), service, kueue, cluster };
         installation.wait_until_in_service()?;
         Ok(installation)
     }
@@ -58,21 +59,43 @@ impl Installation {
         self.replace_replica(version)
     }
 
-    /// Goes back to Helm's previous revision, which `version` must have installed.
+    /// Goes back to Helm's previous revision, which `version` must have installed. The replica is not
+    /// waited for, because it may be unable to use the journal.
     pub fn roll_back(&mut self, version: &Version) -> Result<()> {
         tools::run(chart::helm(&self.cluster.scratch)?.args(["rollback", HELM_RELEASE]))?;
-        self.replace_replica(version)
+        self.swap_replica(version)
     }
 
-    /// Does what the Deployment's rolling update does: the old replica stops once the new one is ready.
-    fn replace_replica(&mut self, version: &Version) -> Result<()> {
-        let new = start_replica(&self.cluster, &self.service, version)?;
-        std::mem::replace(&mut self.replica, new).shut_down()?;
+    /// Changes the image, and leaves the chart as it is.
+    pub fn replace_replica(&mut self, version: &Version) -> Result<()> {
+        self.swap_replica(version)?;
         self.wait_until_in_service()
     }
 
+    /// Does what the Deployment's rolling update does: the old replica stops once the new one is ready.
+    fn swap_replica(&mut self, version: &Version) -> Result<()> {
+        let new = start_replica(&self.cluster, &self.service, version)?;
+        self.replica.replace(new).map_or(Ok(()), Gpugate::shut_down)
+    }
+
+    /// Takes a backup of the journal with the command in the manual.
+    pub fn back_up_journal(&self) -> Result<PathBuf> {
+        let mut get = self.cluster.kubectl()?;
+        get.args(["get", "configmaps", "-n", NAMESPACE, "-l", JOURNAL_LABEL, "-o", "json"]);
+        self.cluster.scratch.write("journal.json", tools::run(&mut get)?)
+    }
+
+    /// Restores a backup with the commands in the manual, and starts this version on it.
+    pub fn restore_journal(&mut self, backup: &Path, version: &Version) -> Result<()> {
+        self.replica.take().map_or(Ok(()), Gpugate::shut_down)?;
+        let delete = ["delete", "configmaps", "-n", NAMESPACE, "-l", JOURNAL_LABEL];
+        tools::run(self.cluster.kubectl()?.args(delete))?;
+        tools::run(self.cluster.kubectl()?.args(["create", "-f"]).arg(backup))?;
+        self.replace_replica(version)
+    }
+
     fn wait_until_in_service(&self) -> Result<()> {
-        self.replica.wait_until_deciding()?;
+        self.replica.as_ref().context("no replica runs")?.wait_until_deciding()?;
         self.cluster.wait_for_webhooks()
     }
 }

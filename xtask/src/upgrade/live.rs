@@ -1,36 +1,75 @@
 //! `cargo xtask upgrade`, which runs the release's own binary and chart.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::installation::{Installation, Version};
 use super::recording::{self, Recording};
-use super::reports::Cli;
+use super::reports::{Cli, Reports};
 use super::scenario::{HELD_JOBS, Scenario, settle};
 use super::state::ClusterState;
 use super::{checks, stored};
+use crate::api::Api;
 use crate::{ValueExt, eventually, release};
 
-/// Installs the release, upgrades to `binary` and this tree's chart, and rolls back.
+/// Installs the release. Tries `binary` under the release's chart, and goes back. Then upgrades to
+/// `binary` and this tree's chart, and goes back from a backup.
 pub fn run(binary: &Path) -> Result<()> {
     let (release, this_tree) = (Version::release()?, Version::this_tree(binary));
     let mut installation = install(&release)?;
     let api = installation.cluster.admin.clone();
-    let release_format = stored::head(&api)?.at("/format").clone();
+    let has_format = |format: u64| {
+        let found = stored::head(&api)?.at("/format").clone();
+        ensure!(found == format, "the journal has format {found}");
+        Ok(format!("the journal has format {format}"))
+    };
 
-    let upgrade = Change { from: &release, to: &this_tree, namespace: recording::NAMESPACE };
-    upgrade.test(&mut installation, "helm upgrade", Installation::upgrade)?;
+    let new_image = Change { from: &release, to: &this_tree, namespace: recording::NAMESPACE };
+    new_image.test(
+        &mut installation,
+        "a new image under the old chart",
+        Installation::replace_replica,
+    )?;
+    passed(has_format(1)?);
+    let old_image = Change { from: &this_tree, to: &release, namespace: "new-image" };
+    old_image.test(&mut installation, "a rollback of the image", Installation::replace_replica)?;
 
-    let format = stored::head(&api)?.at("/format").clone();
-    if format != release_format {
-        println!("\nNo rollback: this tree writes format {format}, which the release cannot read.");
-        return Ok(());
-    }
-    let rollback = Change { from: &this_tree, to: &release, namespace: "upgraded" };
-    rollback.test(&mut installation, "helm rollback", Installation::roll_back)?;
-    println!("\nThe upgrade and the rollback passed every check.");
+    let mut backup = PathBuf::new();
+    let upgrade = Change { from: &release, to: &this_tree, namespace: "rolled-back" };
+    let reports = upgrade.test(&mut installation, "`helm upgrade`", |installation, version| {
+        backup = installation.back_up_journal()?;
+        installation.upgrade(version)
+    })?;
+    passed(eventually("format 2", || has_format(2))?);
+
+    go_back(&mut installation, &release, &backup, &reports)?;
+    println!("\nThe upgrade and both ways back passed every check.");
+    Ok(())
+}
+
+/// Rolls back from format 2. `reports` are those of the time of the backup.
+fn go_back(
+    installation: &mut Installation,
+    release: &Version,
+    backup: &Path,
+    reports: &Reports,
+) -> Result<()> {
+    let api = &installation.cluster.admin.clone();
+    let before = ClusterState::read(api)?;
+    println!("\nAfter `helm rollback` to the release:");
+    installation.roll_back(release)?;
+    passed(eventually("the release to stop", || checks::release_stops_on_format_2(api))?);
+
+    println!("\nAfter a restore of the backup:");
+    installation.restore_journal(backup, release)?;
+    settle();
+    let cli = Cli::new(&release.binary, &installation.cluster);
+    passed(checks::running_work_runs_on(&before, &ClusterState::read(api)?)?);
+    passed(checks::past_usage_is_unchanged(reports, &cli.reports(reports.until)?)?);
+    passed(charges_match(api, &cli)?);
+    passed(checks::chain_continues(reports, &cli)?);
     Ok(())
 }
 
@@ -62,12 +101,13 @@ struct Change<'a> {
 
 impl Change<'_> {
     /// Leaves work under the outgoing version, makes the change with `apply`, and checks the result.
+    /// Returns the outgoing version's last reports.
     fn test(
         &self,
         installation: &mut Installation,
         title: &str,
-        apply: fn(&mut Installation, &Version) -> Result<()>,
-    ) -> Result<()> {
+        apply: impl FnOnce(&mut Installation, &Version) -> Result<()>,
+    ) -> Result<Reports> {
         let api = &installation.cluster.admin.clone();
         let [old_cli, new_cli] =
             [self.from, self.to].map(|version| Cli::new(&version.binary, &installation.cluster));
@@ -82,7 +122,7 @@ impl Change<'_> {
         let reports = old_cli.reports(last_second()?)?;
         passed(checks::reports_agree(&reports, &new_cli.reports(reports.until)?)?);
 
-        println!("\nAfter `{title}` to {}:", self.to.name);
+        println!("\nAfter {title}, under {}:", self.to.name);
         apply(installation, self.to)?;
         settle();
         passed(checks::work_is_undisturbed(&before, &ClusterState::read(api)?)?);
@@ -92,14 +132,18 @@ impl Change<'_> {
         scenario.make_room()?;
         passed(format!("all {} held jobs start when there is room", HELD_JOBS.len()));
         settle();
-        // The last starts and ends may still be on their way into the journal.
-        passed(eventually("the charges to match", || {
-            let (until, state) = (last_second()?, ClusterState::read(api)?);
-            checks::charges_match_workloads(&state, until, |from| new_cli.usage(from, until))
-        })?);
+        passed(charges_match(api, &new_cli)?);
         passed(checks::chain_continues(&reports, &new_cli)?);
-        Ok(())
+        Ok(reports)
     }
+}
+
+fn charges_match(api: &Api, cli: &Cli) -> Result<String> {
+    // The last starts and ends may still be on their way into the journal.
+    eventually("the charges to match", || {
+        let (until, state) = (last_second()?, ClusterState::read(api)?);
+        checks::charges_match_workloads(&state, until, |from| cli.usage(from, until))
+    })
 }
 
 fn passed(finding: String) {

@@ -6,9 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
+use crate::merged;
 
 /// The output of the commands that read the journal.
 #[derive(Clone, Serialize, Deserialize)]
@@ -44,10 +45,13 @@ impl Cli {
         })
     }
 
-    /// Usage by job, and by everything else that a run records.
+    /// Usage by job, and by everything else that a run records. The spans for which pods were not
+    /// metered are left out, since the release does not print them.
     pub fn usage(&self, from: Timestamp, to: Timestamp) -> Result<Value> {
         let by = "--by=workload,team,user,flavor,price,cost-center";
-        self.json(&["usage", &format!("--from={from:.0}"), &format!("--to={to:.0}"), by])
+        let usage =
+            self.json(&["usage", &format!("--from={from:.0}"), &format!("--to={to:.0}"), by])?;
+        Ok(merged(usage, &json!({"podsMeteredSince": null, "unseen": null})))
     }
 
     /// A command's JSON output. The exit status is ignored, because the output of a command that

@@ -14,7 +14,16 @@ use crate::api::Api;
 use crate::cluster::NAMESPACE;
 
 /// Maps whose keys are not gpugate's to choose: Kueue sets them, or they are uids.
-const FREE_FORM_MAPS: [&str; 5] = ["labels", "annotations", "open", "hasRun", "vacancies"];
+const FREE_FORM_MAPS: [&str; 8] = [
+    "labels",
+    "annotations",
+    "open",
+    "hasRun",
+    "vacancies",
+    "lostReplicas",
+    "chargedUntil",
+    "endedRuns",
+];
 
 pub fn config_maps(api: &Api) -> Result<Vec<Value>> {
     api.list(&format!(
@@ -30,7 +39,7 @@ pub fn head(api: &Api) -> Result<Value> {
 /// A journal with every blob unpacked.
 pub struct StoredJournal {
     pub head: Value,
-    /// The GPUs in use, which the head's ConfigMap lists while an elastic job runs.
+    /// The GPUs in use, which the head's ConfigMap lists.
     pub in_use: Vec<Value>,
     pub checkpoint: Value,
     pub usage_blocks: Vec<Value>,

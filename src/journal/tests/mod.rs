@@ -295,7 +295,7 @@ async fn a_journal_in_format_1_verifies_replays_and_can_be_appended_to() {
                 Body::Decision(evidence) => {
                     assert!(
                         replayer
-                            .decide(&evidence.inputs)
+                            .decide(&evidence)
                             .unwrap()
                             .has_same_reason(&Decision::from_stored(evidence.decision))
                     )
@@ -351,3 +351,5 @@ async fn write_a_year() {
     let objects = json!(leader.store.backup());
     std::fs::write(std::env::var_os("GPUGATE_YEAR").unwrap(), objects.to_string()).unwrap();
 }
+
+mod newer_version;
