@@ -41,6 +41,9 @@ metadata:
     app.kubernetes.io/name: gpugate
 rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # To count the GPUs that pods hold, and to price those that were never queued by their node's flavor.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}
@@ -122,6 +125,8 @@ metadata:
     app.kubernetes.io/name: gpugate
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
+  # The Lease says how far pods have been metered.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -203,6 +208,7 @@ spec:
           env:
             - {name: GPUGATE_LISTEN, value: ":8443"}
             - {name: GPUGATE_ADMIN_LISTEN, value: ":8080"}
+            - {name: GPUGATE_EXCLUDED_NAMESPACES, value: "kube-system,kube-public,kube-node-lease,gpu-operator,kueue-system"}
           ports:
             - {name: webhooks, containerPort: 8443}
             - {name: admin, containerPort: 8080}
@@ -1203,7 +1209,8 @@ webhooks:
         ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
         !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
-# The next two ignore failures, so that autoscalers work and a policy can be changed while gpugate is down.
+# The rest ignore failures, so that autoscalers work, pods can be deleted and a policy can be changed while
+# gpugate is down.
 - name: scale.gpugate.dev
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -1223,6 +1230,28 @@ webhooks:
   matchConditions:
     - name: scales-up
       expression: object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
+- name: deletions.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {namespace: "gpugate-system", name: gpugate, path: /validate, port: 443}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
+  rules:
+    - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
+    - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/eviction]}
+  matchConditions:
+    - name: a-tenant-may-shorten-a-long-grace-period
+      expression: |-
+        (request.operation == 'DELETE' ?
+        oldObject.metadata.?deletionGracePeriodSeconds.orValue(0) > 60 :
+        object.?deleteOptions.?gracePeriodSeconds.hasValue()) &&
+        !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed()
 - name: own-kinds.gpugate.dev
   admissionReviewVersions: [v1]
   sideEffects: None

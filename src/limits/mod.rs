@@ -11,6 +11,8 @@ pub mod caps;
 pub mod fit;
 pub mod limit;
 pub mod published;
+pub mod replacements;
+pub mod rollouts;
 #[cfg(test)]
 mod tests;
 mod tracker;

@@ -27,12 +27,33 @@ pub fn surges_first(deployment: &Field<'_>) -> Read<bool> {
         && hundredths("strategy.rollingUpdate.maxUnavailable")? < 100)
 }
 
+/// Returns whether a pod has a name that this Deployment would give it: its own name, the template's
+/// hash, and five random characters. Kubernetes cuts what comes before those five to 58 characters.
+pub fn is_pod_of(deployment: &str, pod: &str) -> bool {
+    let Some(stem) = pod.get(..pod.len().saturating_sub(5)) else { return false };
+    let prefix = format!("{deployment}-");
+    match stem.strip_prefix(&prefix) {
+        Some(hash) if stem.len() < 58 => hash.strip_suffix('-').is_some_and(|it| !it.contains('-')),
+        Some(hash) => !hash.trim_end_matches('-').contains('-'),
+        None => stem.len() == 58 && prefix.starts_with(stem),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
     use crate::model::json::Json;
+
+    #[test]
+    fn a_deployments_pods_are_told_from_those_of_one_with_a_longer_name() {
+        assert!(is_pod_of("llm", "llm-5d8f7c9b6-x2x7k"));
+        assert!(!is_pod_of("llm", "llm-v2-5d8f7c9b6-x2x7k"));
+        assert!(!is_pod_of("llm", "llm-x2x7k"));
+        assert!(is_pod_of(&"a".repeat(55), &format!("{}-5dx2x7k", "a".repeat(55))));
+        assert!(is_pod_of(&"a".repeat(63), &format!("{}x2x7k", "a".repeat(58))));
+    }
 
     #[test]
     fn only_a_rollout_that_may_lose_no_pod_needs_room_for_a_surge() {

@@ -45,6 +45,7 @@ pub enum Code {
     BudgetThreshold,
     MalformedPolicy,
     Undecidable,
+    ShortenedGracePeriod,
 }
 
 impl Code {

@@ -9,13 +9,13 @@ use tokio::time::timeout;
 use super::answer::{self, unavailable};
 use super::ownership::{self, Ownership};
 use super::review::{Operation, Request, Response};
-use super::{multikueue, own_kinds};
+use super::{deletions, multikueue, own_kinds, rollouts};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::journal::reader;
-use crate::limits::at_apply;
+use crate::limits::{at_apply, replacements};
 use crate::model::facts::MissingFact;
 use crate::model::field::Read;
 use crate::model::json::Json;
@@ -28,7 +28,7 @@ use crate::policy::snapshot::Snapshot;
 use crate::telemetry::trace::Span;
 
 /// The time for one round of live reads. The API server allows 10 s for the whole call.
-const LIVE_READ_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const LIVE_READ_TIMEOUT: Duration = Duration::from_secs(3);
 /// One round of reads can reveal the need for another: the Namespace, the LocalQueue, the
 /// ClusterQueue, and then its flavors and checks.
 const MAX_READ_ROUNDS: usize = 64;
@@ -103,6 +103,9 @@ impl AdmissionHandler {
             (Operation::Update, "ephemeralcontainers", Phase::Validate) => {}
             (Operation::Update, "scale", Phase::Validate) => {
                 return self.review_scale(request, snapshot, span).await;
+            }
+            (_, _, Phase::Validate) if deletions::is_of_pod(request) => {
+                return deletions::review(self.cluster.as_ref(), request, &snapshot, span).await;
             }
             _ => return Response::allow(),
         }
@@ -244,7 +247,9 @@ impl AdmissionHandler {
 
         match phase {
             Phase::Mutate => self.mutate(&submission, change.object, snapshot, span).await,
-            Phase::Validate => self.validate(&submission, request, snapshot, span).await,
+            Phase::Validate => {
+                self.validate(&submission, change.object, request, snapshot, span).await
+            }
         }
     }
 
@@ -270,6 +275,7 @@ impl AdmissionHandler {
     async fn validate(
         &self,
         submission: &Submission<'_>,
+        object: &Json<'_>,
         request: &Request<'_>,
         mut snapshot: Arc<Snapshot>,
         span: &mut Span,
@@ -283,8 +289,19 @@ impl AdmissionHandler {
             snapshot = Arc::new(snapshot.with_gpus_in_use(in_use));
         }
         let validate = |snapshot: &Snapshot| at_apply::validate(snapshot, submission);
-        let verdict =
+        let mut verdict =
             self.with_facts(&mut snapshot, validate, |verdict| &verdict.missing_facts).await;
+        let cluster = self.cluster.as_ref();
+        if let Some(cluster) = cluster
+            && replacements::applies(&snapshot, submission)
+        {
+            let Ok(Ok(full_jobs)) = timeout(LIVE_READ_TIMEOUT, reader::full_jobs(cluster)).await
+            else {
+                return unavailable("gpugate could not read whether this pod's job has room", span);
+            };
+            replacements::add_finding(&snapshot, submission, &full_jobs, &mut verdict);
+        }
+        verdict.findings.extend(rollouts::warnings(cluster, &snapshot, submission, object).await);
         answer::from_verdict(request, submission.workload, &verdict, span)
     }
 

@@ -1,10 +1,12 @@
 //! The admission webhooks: `POST /mutate` and `POST /validate`.
 
 mod answer;
+mod deletions;
 pub mod handler;
 mod multikueue;
 mod own_kinds;
 mod ownership;
 pub mod review;
+mod rollouts;
 pub mod routes;
 pub mod server;

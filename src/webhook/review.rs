@@ -50,6 +50,8 @@ pub struct Request<'a> {
     pub object: Json<'a>,
     #[serde(borrow, default)]
     pub old_object: Json<'a>,
+    #[serde(borrow, default)]
+    pub options: Json<'a>,
     #[serde(default)]
     pub dry_run: Option<bool>,
 }

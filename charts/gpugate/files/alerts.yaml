@@ -15,6 +15,20 @@ groups:
         annotations:
           summary: "No replica answers the AdmissionCheck, so GPU Workloads wait."
           runbook: docs/runbook.md#gpugatenotdeciding
+      - alert: GpugateWorkloadUnanswered
+        expr: max(gpugate_longest_unanswered_seconds) > 300
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A Workload has waited over five minutes for gpugate's answer."
+          runbook: docs/runbook.md#gpugateworkloadunanswered
+      - alert: GpugateNotMeteringPods
+        expr: max(gpugate_deciding) == 1 and max(gpugate_metering_pods) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "gpugate does not follow pods, so lingering and unqueued GPUs are not counted."
+          runbook: docs/runbook.md#gpugatenotmeteringpods
       - alert: GpugateReviewsFailing
         expr: sum(rate(gpugate_reviews_total{outcome="failed"}[5m])) > 0
         for: 15m

@@ -38,7 +38,8 @@ metadata:
   {{- end }}
 webhooks:
 {{- include "gpugate.workloadWebhooks" (dict "root" . "step" "validate") }}
-# The next two ignore failures, so that autoscalers work and a policy can be changed while gpugate is down.
+# The rest ignore failures, so that autoscalers work, pods can be deleted and a policy can be changed while
+# gpugate is down.
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "scale" "failure" "Ignore") }}
   rules:
     - {operations: [UPDATE], apiGroups: [apps], apiVersions: ["*"], resources: [deployments/scale, statefulsets/scale, replicasets/scale]}
@@ -47,6 +48,17 @@ webhooks:
   matchConditions:
     - name: scales-up
       expression: object.?spec.?replicas.orValue(0) > oldObject.?spec.?replicas.orValue(0)
+{{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "deletions" "failure" "Ignore") }}
+  rules:
+    - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
+    - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/eviction]}
+  matchConditions:
+    - name: a-tenant-may-shorten-a-long-grace-period
+      expression: |-
+        (request.operation == 'DELETE' ?
+        oldObject.metadata.?deletionGracePeriodSeconds.orValue(0) > 60 :
+        object.?deleteOptions.?gracePeriodSeconds.hasValue()) &&
+        !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed()
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
   rules:
     - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}

@@ -228,7 +228,7 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
 
 /// The advice for a Deployment whose new pod is held with this code while its old pods wait for it.
 fn stuck_rollout(context: &JobContext, code: Code) -> Option<Advice> {
-    let StuckRollout { replicas, running } = StuckRollout::of(context)?;
+    let StuckRollout { replicas, running, surges_first } = StuckRollout::of(context)?;
     let name = context.name.as_str();
     if code == Code::BudgetExhausted && running < replicas {
         Some(advice(
@@ -236,13 +236,19 @@ fn stuck_rollout(context: &JobContext, code: Code) -> Option<Advice> {
             &format!("When it is scaled back to {running}, or the budget has room."),
             &kubectl(context, &["scale", "deployment", name, &format!("--replicas={running}")]),
         ))
-    } else if code == Code::BudgetExhausted {
+    } else if code == Code::BudgetExhausted && surges_first {
         Some(advice(
             "Its budget is spent, and this rollout would raise what it uses.",
             "When the rollout is undone, or the budget has room.",
             &kubectl(context, &["rollout", "undo", "deployment", name]),
         ))
-    } else if is_of_cap(code) {
+    } else if is_of_cap(code) && running < replicas {
+        Some(advice(
+            "It cannot roll out while its cap has no room for all of its replicas.",
+            &format!("When it is scaled back to {running}, or other work under that cap ends."),
+            &kubectl(context, &["scale", "deployment", name, &format!("--replicas={running}")]),
+        ))
+    } else if is_of_cap(code) && surges_first {
         Some(advice(
             "It cannot roll out: its cap has no room for a new pod beside the old ones.",
             "When it may stop an old pod first, with maxSurge: 0. Otherwise only if other work under that cap ends.",

@@ -7,12 +7,14 @@ use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::rollout;
 
-/// A rollout that stops no old pod before a new one is ready.
+/// A rollout that is under way.
 pub struct StuckRollout {
     /// The number of pods that the Deployment wants.
     pub replicas: u64,
     /// The number of its pods that are admitted.
     pub running: u64,
+    /// Whether it stops no old pod until a new one is ready.
+    pub surges_first: bool,
 }
 
 impl StuckRollout {
@@ -24,6 +26,6 @@ impl StuckRollout {
         let surges_first = rollout::surges_first(&Field::root(&Json::of(job))).ok()?;
         let running = context.workloads.iter().flatten().filter(|it| it.model.is_running()).count();
         let running = u64::try_from(running).ok()?;
-        (has_old_pods && surges_first && running > 0).then_some(Self { replicas, running })
+        (has_old_pods && running > 0).then_some(Self { replicas, running, surges_first })
     }
 }

@@ -15,6 +15,7 @@ mod harness;
 mod install;
 mod kinds;
 mod lifecycle;
+mod metering;
 mod multikueue;
 mod node;
 mod node_pods;
@@ -22,6 +23,7 @@ mod pod_groups;
 mod policies;
 mod rollout;
 mod scenarios;
+mod services;
 mod traces;
 mod upgrade;
 mod why;
@@ -36,6 +38,7 @@ use xtask::api::{Api, Reply, collection_of};
 use xtask::cluster::Cluster;
 use xtask::gpugate::Gpugate;
 use xtask::kueue::Kueue;
+use xtask::simulator::Simulator;
 use xtask::{ValueExt, eventually, merged, read_yaml, repo, samples};
 
 use crate::{CommandOutput, assert_contains, binary, run};
@@ -93,6 +96,18 @@ impl TestEnv {
             env.cluster.register(&env.gpugate)?;
             let controllers = env.cluster.start_controllers()?;
             Ok((env, controllers))
+        };
+        &ENV.get_or_init(|| start().unwrap()).0
+    }
+
+    /// A shared environment in which simulated pods run.
+    fn with_pods() -> &'static Self {
+        static ENV: OnceLock<(TestEnv, Simulator)> = OnceLock::new();
+        let start = || -> Result<_> {
+            let env = Self::start(&Value::Null)?;
+            env.cluster.register(&env.gpugate)?;
+            let simulator = Simulator::start(&env.cluster)?;
+            Ok((env, simulator))
         };
         &ENV.get_or_init(|| start().unwrap()).0
     }
@@ -167,6 +182,20 @@ impl<'a> Tenant<'a> {
     fn workload_of(&self, kind: &str, name: &str, template: &Value) -> Value {
         let metadata = json!({"name": name, "namespace": self.name, "labels": {"team": self.name}});
         samples::workload(kind, &metadata, template)
+    }
+
+    /// Returns a user who may write jobs and pods, and read Workloads and Events.
+    fn editor(&self, user: &str) -> Result<Api> {
+        let rules = json!([
+            {"apiGroups": ["", "batch"], "resources": ["pods", "pods/eviction", "jobs"], "verbs": ["*"]},
+            {"apiGroups": ["", "kueue.x-k8s.io"], "resources": ["events", "workloads"], "verbs": ["get", "list"]},
+        ]);
+        self.cluster.grant(user, &rules)?;
+        Ok(self.api.as_user(user))
+    }
+
+    fn pods(&self) -> Result<Vec<Value>> {
+        self.api.list(&format!("/api/v1/namespaces/{}/pods", self.name))
     }
 
     fn dry_run(&self, object: &Value) -> Result<Reply> {

@@ -1,0 +1,53 @@
+//! Reading what the warnings about a Deployment's rollout need.
+
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::handler::LIVE_READ_TIMEOUT;
+use crate::api::meta::decode;
+use crate::api::{WORKLOADS, kueue};
+use crate::cluster::client::{Client, NamespacedClient};
+use crate::limits::rollouts::Rollout;
+use crate::model::field::Field;
+use crate::model::json::Json;
+use crate::model::rollout;
+use crate::model::workload::Workload;
+use crate::policy::engine::Submission;
+use crate::policy::finding::Finding;
+use crate::policy::snapshot::Snapshot;
+
+/// `object` is the submission's JSON. A read that fails costs only a warning.
+pub async fn warnings(
+    cluster: Option<&NamespacedClient>,
+    snapshot: &Snapshot,
+    submission: &Submission<'_>,
+    object: &Json<'_>,
+) -> Vec<Finding> {
+    let Some(update) = Rollout::of(snapshot, submission) else { return Vec::new() };
+    let mut warnings = Vec::new();
+    if rollout::surges_first(&Field::root(object)) == Ok(true) {
+        warnings.extend(update.cap_warnings());
+    }
+    if let Some((cluster, budget)) = cluster.zip(update.spent_budget()) {
+        let running = running_pods(&cluster.client, submission.workload, snapshot);
+        if let Ok(Some(running)) = timeout(LIVE_READ_TIMEOUT, running).await {
+            warnings.extend(update.budget_warning(&budget, running));
+        }
+    }
+    warnings
+}
+
+/// Counts the Deployment's pods that Kueue has admitted.
+async fn running_pods(client: &Client, deployment: &Workload, snapshot: &Snapshot) -> Option<u64> {
+    let mut running = 0;
+    let count = |page: Vec<Value>, _| {
+        for object in page.into_iter().filter_map(|it| decode::<kueue::Workload>(it).ok()) {
+            let workload = object.to_model(&snapshot.settings.catalogue);
+            let pod = workload.owner.as_ref().filter(|owner| owner.kind == "Pod");
+            let is_own = pod.is_some_and(|pod| rollout::is_pod_of(&deployment.name, &pod.name));
+            running += u64::from(is_own && workload.is_running());
+        }
+    };
+    client.pages(WORKLOADS, Some(&deployment.namespace), "", count).await.ok()?;
+    Some(running)
+}
