@@ -126,19 +126,28 @@ struct SharedApi {
 pub struct Setup {
     pub gpugate: Gpugate,
     shared: Arc<SharedApi>,
-    _cluster: Cluster,
+    pub cluster: Cluster,
 }
 
 impl Setup {
     /// Returns once gpugate has held every gated Workload and has stopped writing.
     pub fn start(binary: &Path, size: usize) -> Result<Self> {
+        Self::start_with(binary, size, |_| None)
+    }
+
+    /// The same, where `intercept` may answer a request first.
+    pub fn start_with(
+        binary: &Path,
+        size: usize,
+        intercept: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static,
+    ) -> Result<Self> {
         let cluster = workloads::start_cluster(TEAMS)?;
         let api = Mutex::new(FakeApi::with_workloads(size));
         let shared = Arc::new(SharedApi { api, requested: Condvar::new() });
 
         let (fake, real) = (Arc::clone(&shared), cluster.admin.as_user(SERVICE_ACCOUNT));
         let kubeconfig = relay::start(move |request| {
-            let answer = fake.api.lock().unwrap().answer(request);
+            let answer = intercept(request).or_else(|| fake.api.lock().unwrap().answer(request));
             fake.requested.notify_all();
             answer.unwrap_or_else(|| request.forward(&real))
         })?;
@@ -154,7 +163,7 @@ impl Setup {
             ensure!(resource_version() == before);
             Ok(())
         })?;
-        Ok(Self { gpugate, shared, _cluster: cluster })
+        Ok(Self { gpugate, shared, cluster })
     }
 
     /// The milliseconds of CPU that gpugate spends to allow one Workload, annotate it, and record its

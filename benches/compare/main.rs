@@ -16,6 +16,7 @@ mod crowd;
 mod floor;
 mod load;
 mod measure;
+mod pods;
 mod reviews;
 mod webhook;
 mod workloads;
@@ -30,7 +31,7 @@ type Part = fn() -> Result<()>;
 /// A part that is given the release's binary.
 type ReleasePart = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("cpu", webhook::cpu),
     ("latency", webhook::latency),
     ("policies", webhook::policies),
@@ -38,6 +39,7 @@ const PARTS: [(&str, Part); 10] = [
     ("memory", webhook::memory),
     ("creates", creates::run),
     ("crowd", crowd::run),
+    ("pods", pods::run),
     ("burst", burst::run),
     ("cluster", cluster::run),
     ("year", year::run),

@@ -100,7 +100,9 @@ impl<S: Store> Writer<S> {
         if records.iter().any(|it| matches!(it, JournalRecord::Event(LedgerEvent::SettlePods(_)))) {
             head.format = FORMAT_WITH_PODS;
         }
-        let bodies = chain::bodies(records, &head.currency, &mut self.journal.checkpoint.policies);
+        let policies = &mut self.journal.checkpoint.policies;
+        let bodies =
+            records.iter().flat_map(|record| chain::bodies(record, &head.currency, policies));
         let lines = chain::extend(&mut head.tip, bodies, now, &self.signer);
         head.segments
             .push(blobs::write(&self.store, "segment", head.term, &codec::compress(&lines)).await?);

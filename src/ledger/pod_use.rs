@@ -15,6 +15,9 @@ use crate::model::time::Time;
 /// How long after its end a run is remembered, so that a pod which is seen late can be set against it.
 pub const ENDED_RUN_MEMORY: Seconds = Seconds(120);
 
+/// An entry is held in memory several times over while it is hashed.
+const JOBS_PER_ENTRY: usize = 250;
+
 /// The ledger's part for pods.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodLedger {
@@ -22,8 +25,8 @@ pub struct PodLedger {
     pub since: Time,
     /// Every change up to this time has been recorded. A new leader works out the later ones again.
     pub settled_until: Time,
-    /// By job key.
-    pub open: BTreeMap<String, PodUse>,
+    /// By job key. The pod meter shares each of them for as long as it is unchanged.
+    pub open: BTreeMap<String, Arc<PodUse>>,
     /// The runs that ended lately, by Workload uid.
     pub ended_runs: BTreeMap<String, Vec<EndedRun>>,
     /// The spans in which pods may have come and gone unseen, oldest first.
@@ -48,7 +51,7 @@ pub struct PodUse {
     pub owner: String,
     pub account: Account,
     /// The price of each flavor, which stays as it was when the job first had that flavor.
-    pub prices: BTreeMap<String, Option<Money>>,
+    pub prices: Vec<(String, Option<Money>)>,
     pub allocations: Vec<Allocation>,
     /// Since when the pods have held just these allocations.
     pub since: Time,
@@ -75,10 +78,28 @@ pub struct Settlement {
     pub until: Time,
     pub usage: Vec<UsageRecord>,
     /// The uses that are new or have changed.
-    pub open: Vec<PodUse>,
+    pub open: Vec<Arc<PodUse>>,
     /// The keys of the uses that have ended.
     pub closed: Vec<String>,
     pub unseen: Vec<Window>,
+}
+
+impl Settlement {
+    /// Splits the settlement into entries of bounded size. They must be stored in one write.
+    pub fn split(self) -> Vec<Self> {
+        let Self { until, mut usage, mut open, closed, unseen } = self;
+        let mut parts = vec![Self { until, closed, unseen, ..Self::default() }];
+        loop {
+            if let Some(part) = parts.last_mut() {
+                part.usage = usage.split_off(usage.len().saturating_sub(JOBS_PER_ENTRY));
+                part.open = open.split_off(open.len().saturating_sub(JOBS_PER_ENTRY));
+            }
+            if usage.is_empty() && open.is_empty() {
+                return parts;
+            }
+            parts.push(Self { until, ..Self::default() });
+        }
+    }
 }
 
 impl PodLedger {
@@ -87,7 +108,7 @@ impl PodLedger {
         for key in &settlement.closed {
             self.open.remove(key);
         }
-        self.open.extend(settlement.open.iter().map(|open| (open.key.clone(), open.clone())));
+        self.open.extend(settlement.open.iter().map(|open| (open.key.clone(), Arc::clone(open))));
         for span in &settlement.unseen {
             match self.unseen.last_mut() {
                 Some(last) if span.start <= last.end => {
@@ -106,6 +127,19 @@ impl PodLedger {
 }
 
 impl PodUse {
+    /// Returns the flavor's price, which is None if it has none or the job has not had the flavor.
+    pub fn price_of(&self, flavor: &str) -> Option<Money> {
+        self.prices.iter().find(|(known, _)| known == flavor)?.1
+    }
+
+    /// Notes the flavor's price, unless the job has had the flavor before.
+    pub fn add_flavor(&mut self, flavor: &str, price: Option<Money>) {
+        if self.prices.iter().all(|(known, _)| known != flavor) {
+            self.prices.reserve_exact(1);
+            self.prices.push((flavor.to_owned(), price));
+        }
+    }
+
     /// Returns the GPUs that the pods hold at `now`, which are none once every grace period is over.
     pub fn gpus_at(&self, now: Time) -> Gpus {
         if self.ends_by.is_some_and(|end| end <= now) {

@@ -1,6 +1,7 @@
 //! The state that the ledger's events add up to.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::event::LedgerEvent;
 use super::grants::GrantHistory;
@@ -141,11 +142,11 @@ impl LedgerState {
         self.pods.as_ref().and_then(|pods| pods.ended_runs.get(uid)).map_or(&[], Vec::as_slice)
     }
 
-    pub fn pod_use(&self, key: &str) -> Option<&PodUse> {
+    pub fn pod_use(&self, key: &str) -> Option<&Arc<PodUse>> {
         self.pods.as_ref()?.open.get(key)
     }
 
-    pub fn pod_uses(&self) -> impl Iterator<Item = &PodUse> {
+    pub fn pod_uses(&self) -> impl Iterator<Item = &Arc<PodUse>> {
         self.pods.iter().flat_map(|pods| pods.open.values())
     }
 

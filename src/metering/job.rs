@@ -1,6 +1,7 @@
 //! One job's pods, and what they hold beyond its runs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::links::{self, KnownRun};
 use super::present::{PresentUse, Replacements};
@@ -20,9 +21,9 @@ const USUAL_SHUTDOWN: Seconds = Seconds(60);
 
 pub struct MeteredJob {
     /// The job's terms, and its allocations as of the last settlement.
-    pub pods: PodUse,
+    pub pods: Arc<PodUse>,
     /// By pod uid.
-    pub spans: BTreeMap<String, PodSpan>,
+    pub spans: BTreeMap<String, Box<PodSpan>>,
     /// For a ResourceClaim that pods share: its GPUs, which count once however many pods hold them.
     pub shared_gpus: Option<Gpus>,
     /// Whether it is a MultiKueue copy, whose manager charges for its pods while it is admitted.
@@ -61,9 +62,9 @@ impl<'a> JobContext<'a> {
 }
 
 impl MeteredJob {
-    pub fn new(pods: PodUse) -> Self {
+    pub fn new(pods: impl Into<Arc<PodUse>>) -> Self {
         Self {
-            pods,
+            pods: pods.into(),
             spans: BTreeMap::new(),
             shared_gpus: None,
             is_charged_elsewhere: false,
@@ -83,6 +84,10 @@ impl MeteredJob {
         job
     }
 
+    pub fn edit(&mut self) -> &mut PodUse {
+        Arc::make_mut(&mut self.pods)
+    }
+
     pub fn is_unqueued(&self) -> bool {
         self.pods.source != Source::Lingering
     }
@@ -94,8 +99,10 @@ impl MeteredJob {
 
     /// Returns the job's flavor and its price, if it has had just one.
     pub fn only_flavor(&self) -> Option<(String, Option<Money>)> {
-        let (flavor, price) = self.pods.prices.first_key_value()?;
-        (self.pods.prices.len() == 1).then(|| (flavor.clone(), *price))
+        match self.pods.prices.as_slice() {
+            [only] => Some(only.clone()),
+            _ => None,
+        }
     }
 
     /// Returns the uids of the pods that have one of these links.
@@ -122,18 +129,17 @@ impl MeteredJob {
     /// Takes the terms of the job's newest run, unless the job lingers on those of an earlier one.
     pub fn follow(&mut self, newest: KnownRun<'_>) {
         let KnownRun { run, ended_at } = newest;
-        let is_lingering = !self.pods.allocations.is_empty();
-        if !is_lingering {
-            self.pods.owner.clone_from(&run.owner);
-            self.pods.account.clone_from(&run.account);
+        let pods = self.edit();
+        if pods.allocations.is_empty() {
+            pods.owner.clone_from(&run.owner);
+            pods.account.clone_from(&run.account);
+            pods.prices.retain(|(flavor, _)| run.allocations.iter().all(|it| it.flavor != *flavor));
         }
         let earlier = run.earlier_usage.iter().map(|interval| &interval.allocation);
-        for Allocation { flavor, price, .. } in earlier.chain(&run.allocations) {
-            if !is_lingering || !self.pods.prices.contains_key(flavor) {
-                self.pods.prices.insert(flavor.clone(), *price);
-            }
+        for Allocation { flavor, price, .. } in run.allocations.iter().chain(earlier) {
+            pods.add_flavor(flavor, *price);
         }
-        self.pods.expected_end = ended_at.map(|at| at.plus(run.shutdown_time.max(USUAL_SHUTDOWN)));
+        pods.expected_end = ended_at.map(|at| at.plus(run.shutdown_time.max(USUAL_SHUTDOWN)));
     }
 
     pub fn mark_estimated(&mut self, window: Window) {
@@ -207,7 +213,7 @@ impl MeteredJob {
     /// Returns when the next grace period ends, which no watch will report.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let holding = self.spans.values().filter(|span| span.is_holding(now));
-        let ends = holding.map(PodSpan::to).chain(self.assumed_until);
+        let ends = holding.map(|span| span.to()).chain(self.assumed_until);
         ends.filter(|end| now < *end && *end != Time::NEVER).min()
     }
 
@@ -222,7 +228,7 @@ impl MeteredJob {
     /// job. Returns the time of its next change, if one is known.
     pub fn settle(
         &mut self,
-        stored: Option<&PodUse>,
+        stored: Option<&Arc<PodUse>>,
         until: Time,
         context: JobContext<'_>,
         settlement: &mut Settlement,
@@ -239,7 +245,8 @@ impl MeteredJob {
             }
             if level != self.pods.allocations {
                 intervals.extend(UsageInterval::all(&self.pods.allocations, self.pods.since, time));
-                (self.pods.since, self.pods.allocations) = (time, level);
+                let pods = self.edit();
+                (pods.since, pods.allocations) = (time, level);
                 settlement.until = settlement.until.max(time);
             }
         }
@@ -253,10 +260,9 @@ impl MeteredJob {
 
         self.describe_pods(context);
         match stored {
-            _ if self.is_stored() && stored != Some(&self.pods) => {
-                settlement.open.push(self.pods.clone())
-            }
             Some(_) if !self.is_stored() => settlement.closed.push(self.pods.key.clone()),
+            Some(stored) if *stored == self.pods => self.pods = Arc::clone(stored),
+            _ if self.is_stored() => settlement.open.push(Arc::clone(&self.pods)),
             _ => {}
         }
         next_change
@@ -274,12 +280,15 @@ impl MeteredJob {
     fn describe_pods(&mut self, context: JobContext<'_>) {
         let now = context.now;
         let present = || self.spans.iter().filter(|(_, it)| it.is_holding(now) || it.is_pending());
-        self.pods.has_uncounted_claim = present().any(|(_, span)| span.has_uncounted_claim);
+        let has_uncounted_claim = present().any(|(_, span)| span.has_uncounted_claim);
         let detached = present().filter(|(_, span)| span.is_detached).map(|(uid, _)| uid.clone());
-        self.pods.detached_pods = detached.collect();
-        self.pods.pending_gpus =
+        let detached = detached.collect();
+        let pending =
             if context.is_running() { Gpus::ZERO } else { self.gpus_where(PodSpan::is_pending) };
-        self.pods.ends_by = self.ends_by(now);
+        let ends_by = self.ends_by(now);
+        let pods = self.edit();
+        (pods.has_uncounted_claim, pods.detached_pods) = (has_uncounted_claim, detached);
+        (pods.pending_gpus, pods.ends_by) = (pending, ends_by);
     }
 
     /// Returns when the last pod lets go, if every pod has ended or is terminating.
@@ -287,7 +296,7 @@ impl MeteredJob {
         let bound = self.spans.values().filter(|span| span.from.is_some());
         match self.assumed_until {
             Some(until) if now < until => self.pods.ends_by,
-            _ => bound.map(PodSpan::to).max().filter(|end| *end != Time::NEVER),
+            _ => bound.map(|span| span.to()).max().filter(|end| *end != Time::NEVER),
         }
     }
 
@@ -350,7 +359,7 @@ impl MeteredJob {
     fn priced(&self, level: &ByFlavor<'_>) -> Vec<Allocation> {
         let allocation = |(flavor, gpus): (&&str, &Gpus)| Allocation {
             flavor: (*flavor).to_owned(),
-            price: self.pods.prices.get(*flavor).copied().flatten(),
+            price: self.pods.price_of(flavor),
             gpus: self.shared_gpus.unwrap_or(*gpus),
         };
         let flavors = if self.shared_gpus.is_some() { 1 } else { level.len() };

@@ -1,6 +1,7 @@
 //! The jobs that have pods, and the indexes into them.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::job::MeteredJob;
 use super::placement::Placement;
@@ -25,7 +26,7 @@ impl Jobs {
     pub fn restored(ledger: &LedgerState) -> Self {
         let mut jobs = Self::default();
         for pods in ledger.pod_uses() {
-            let mut job = MeteredJob::new(pods.clone());
+            let mut job = MeteredJob::new(Arc::clone(pods));
             job.assumed_until = Some(pods.ends_by.unwrap_or(Time::NEVER));
             jobs.insert(job);
         }
@@ -95,15 +96,15 @@ impl Jobs {
         let Some(job) = self.by_key.get_mut(&key) else { return };
         for link in links {
             self.by_link.insert(hash(&link), key.clone());
-            job.pods.links.insert(link);
+            job.edit().links.insert(link);
         }
         if pod.binding.is_some() {
-            job.pods.prices.entry(flavor.clone()).or_insert(price);
+            job.edit().add_flavor(&flavor, price);
         }
         if placement.is_shared {
             job.shared_gpus = Some(gpus);
         }
-        let span = job.spans.entry(pod.uid.clone()).or_insert_with(|| PodSpan::new(pod));
+        let span = job.spans.entry(pod.uid.clone()).or_insert_with(|| PodSpan::new(pod).into());
         (span.gpus, span.flavor) = (gpus, flavor);
         span.has_uncounted_claim = placement.has_uncounted_claim;
         span.is_detached |= job.pods.detached_pods.contains(&pod.uid);
@@ -123,13 +124,11 @@ impl Jobs {
             source.spans.insert(uid.to_owned(), earlier);
             span.from = span.from.map(|from| from.max(at));
         }
-        let price = source.pods.prices.get(&span.flavor).copied().flatten();
+        let price = source.pods.price_of(&span.flavor);
         let Some(target) = self.edit(to) else { return };
         match target.only_flavor() {
             Some((flavor, _)) => span.flavor = flavor,
-            None => {
-                target.pods.prices.entry(span.flavor.clone()).or_insert(price);
-            }
+            None => target.edit().add_flavor(&span.flavor, price),
         }
         target.spans.insert(uid.to_owned(), span);
         for key in self.by_pod.get_mut(uid).into_iter().flatten().filter(|key| *key == from) {

@@ -4,6 +4,7 @@ use super::plan::{JournalRecord, Plan};
 use super::work_queue::WorkQueue;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::meter;
+use crate::ledger::pod_use::Settlement;
 use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
@@ -80,7 +81,8 @@ impl Accounting {
         if settlement.is_none() && !plan.records.is_empty() {
             settlement = self.pods.forget_ended_runs(&self.ledger, now);
         }
-        self.record(settlement.map(|it| LedgerEvent::SettlePods(it.into())), plan, queue, now);
+        let parts = settlement.into_iter().flat_map(Settlement::split);
+        self.record(parts.map(|part| LedgerEvent::SettlePods(part.into())), plan, queue, now);
         self.count_pods(queue, now);
     }
 

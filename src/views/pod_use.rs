@@ -1,5 +1,7 @@
 //! The jobs whose pods hold GPUs now beyond what Kueue has admitted, according to the journal.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Number;
 
@@ -52,7 +54,7 @@ impl HeldByPods {
             pods.gpus_at(now) + pods.pending_gpus > Gpus::ZERO || pods.has_uncounted_claim
         };
         let mut all: Vec<&PodUse> =
-            ledger.pods.as_ref()?.open.values().filter(is_holding).collect();
+            ledger.pods.as_ref()?.open.values().map(Arc::as_ref).filter(is_holding).collect();
         all.sort_by_key(|pods| (&pods.account.consumer.namespace, &pods.owner));
         let describe = |pods: &PodUse| Self {
             team: pods.account.consumer.team.clone(),

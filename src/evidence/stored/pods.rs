@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,7 @@ struct PodUse {
     source: Source,
     owner: String,
     account: Account,
-    prices: BTreeMap<String, Option<Money>>,
+    prices: Vec<(String, Option<Money>)>,
     allocations: Vec<Allocation>,
     since: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -100,6 +101,16 @@ map_struct!(
         unknown_keys: unknown_keys,
     }
 );
+
+impl StoredAs<PodUse> for Arc<pod_use::PodUse> {
+    fn to_stored(&self) -> PodUse {
+        (**self).to_stored()
+    }
+
+    fn from_stored(stored: PodUse) -> Self {
+        Self::new(StoredAs::from_stored(stored))
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
