@@ -1,5 +1,6 @@
 //! The Helm chart, which is also the source of the plain manifests.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -23,15 +24,24 @@ pub fn helm(scratch: &Scratch) -> Result<Command> {
 
 /// Renders the chart with these values, as YAML.
 pub fn text(values: &Value) -> Result<String> {
+    text_of(&repo("charts/gpugate"), values)
+}
+
+fn text_of(chart: &Path, values: &Value) -> Result<String> {
     let scratch = Scratch::new()?;
     let values = scratch.write("values.json", values.to_string())?;
-    let arguments = ["template", "any-name", "charts/gpugate", "--kube-version=1.33.0", "--values"];
-    tools::run(helm(&scratch)?.args(arguments).arg(values))
+    let arguments = ["template", "any-name", "--kube-version=1.33.0", "--values"];
+    tools::run(helm(&scratch)?.args(arguments).arg(values).arg(chart))
 }
 
 /// Renders the chart with these values, as objects.
 pub fn objects(values: &Value) -> Result<Vec<Value>> {
-    Ok(serde_saphyr::from_multiple(&text(values)?)?)
+    objects_of(&repo("charts/gpugate"), values)
+}
+
+/// Like [`objects`], for the chart in this folder.
+pub fn objects_of(chart: &Path, values: &Value) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&text_of(chart, values)?)?)
 }
 
 /// What `manifests/gpugate.yaml` should hold. The CRDs have files of their own.

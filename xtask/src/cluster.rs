@@ -22,6 +22,8 @@ pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate"
 pub struct Cluster {
     pub admin: Api,
     pub pki: Pki,
+    /// The chart that the cluster installs from. It starts as this tree's.
+    pub chart: PathBuf,
     pub control_plane: ControlPlane,
     pub scratch: Scratch,
 }
@@ -41,7 +43,7 @@ impl Cluster {
         let control_plane = ControlPlane::start(&scratch, &pki, flags)?;
         let admin = control_plane.admin.clone();
         scratch.write("kubeconfig", admin.kubeconfig("default"))?;
-        Ok(Self { admin, pki, control_plane, scratch })
+        Ok(Self { admin, pki, chart: repo("charts/gpugate"), control_plane, scratch })
     }
 
     /// Applies the parts of the chart that a gpugate outside the cluster needs before it starts.
@@ -56,7 +58,7 @@ impl Cluster {
     }
 
     fn apply_chart(&self, values: &Value, is_wanted_kind: impl Fn(&str) -> bool) -> Result<()> {
-        for object in chart::objects(values)? {
+        for object in chart::objects_of(&self.chart, values)? {
             if is_wanted_kind(object.text("/kind")) {
                 self.admin.apply(&object)?;
             }
@@ -107,6 +109,15 @@ impl Cluster {
         Ok(kubectl)
     }
 
+    /// Runs a gpugate command with `-ojson` as the administrator, and returns what it printed.
+    pub fn report(&self, binary: &Path, arguments: &[&str]) -> Result<Value> {
+        let mut gpugate = Command::new(binary);
+        let output =
+            gpugate.args(arguments).arg("-ojson").env("KUBECONFIG", self.kubeconfig()).output()?;
+        serde_json::from_slice(&output.stdout)
+            .with_context(|| format!("{arguments:?}: {}", String::from_utf8_lossy(&output.stderr)))
+    }
+
     pub fn apply_file(&self, path: &Path) -> Result<()> {
         for object in read_yaml(path)? {
             self.admin.apply(&object)?;
@@ -143,6 +154,30 @@ impl Cluster {
         let (resource, subresource) =
             first("resources").split_once('/').unwrap_or((first("resources"), ""));
         let access = json!({"group": first("apiGroups"), "resource": resource, "subresource": subresource, "verb": first("verbs")});
+        self.wait_for_access(user, &access)
+    }
+
+    /// A client for a user who has only Kubernetes' `edit` role in this namespace. That role gets its
+    /// rules from kube-controller-manager, so this needs the simulator or a node.
+    pub fn editor(&self, namespace: &str) -> Result<Api> {
+        let user = format!("{namespace}-editor");
+        self.admin.apply(&json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": "editor", "namespace": namespace},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"},
+            "subjects": [{"kind": "User", "name": user}],
+        }))?;
+        for verb in ["create", "list"] {
+            self.wait_for_access(
+                &user,
+                &json!({"namespace": namespace, "resource": "pods", "verb": verb}),
+            )?;
+        }
+        Ok(self.admin.as_user(&user))
+    }
+
+    fn wait_for_access(&self, user: &str, access: &Value) -> Result<()> {
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": access}});
         eventually("the grant", || {
             ensure!(self.admin.create(&review)?.at("/status/allowed") == true, "not yet");

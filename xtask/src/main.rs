@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use xtask::tools::{self, cargo};
-use xtask::{ValueExt, release, repo};
+use xtask::{ValueExt, chaos, release, repo};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -43,6 +43,12 @@ enum Task {
         /// How many times to go through all the faults
         #[arg(long, default_value_t = 1)]
         rounds: u32,
+        /// Test the last release in place of this tree
+        #[arg(long)]
+        against_release: bool,
+        /// Run this many jobs on a real node instead. The only fault is then a kill of the leader
+        #[arg(long, value_name = "JOBS", conflicts_with_all = ["rounds", "against_release"])]
+        on_node: Option<u32>,
     },
     /// Start a real node with the chart installed, and stay up. It needs root
     Node,
@@ -71,9 +77,16 @@ fn main() -> Result<()> {
             }
             run_visibly(&mut bench)
         }
-        Task::Chaos { seed, rounds } => {
-            let plan = xtask::chaos::Plan { seed, rounds, plants_bugs: false };
-            let violations = xtask::chaos::run(&build()?, &plan)?;
+        Task::Chaos { seed, rounds, against_release, on_node } => {
+            let plan = chaos::Plan { seed, rounds, plants_bugs: false };
+            let violations = if let Some(jobs) = on_node {
+                chaos::run_on_node(&build()?, seed, jobs)?
+            } else if against_release {
+                let binary = release::binary(release::Profile::Debug)?;
+                chaos::run_with_chart(&binary, &release::tree()?.join("charts/gpugate"), &plan)?
+            } else {
+                chaos::run(&build()?, &plan)?
+            };
             ensure!(violations.is_empty(), "invariants were violated:\n{}", violations.join("\n"));
             println!("Every invariant held.");
             Ok(())

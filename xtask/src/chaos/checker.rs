@@ -1,11 +1,12 @@
-//! The invariants of a chaos run. They use none of gpugate's code or arithmetic, and do no I/O.
+//! The invariants of a chaos run that concern decisions. They use none of gpugate's code or
+//! arithmetic, and do no I/O. Those that concern use and charges are in [`crate::count`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::job::{Job, JobState};
-use super::scenario::{BUDGETED_TEAM, CAP, RUN_TIME, TEAMS, TENANT};
+use super::scenario::{BUDGETED_TEAM, CAP, RUN_TIME, TEAMS};
 use crate::ValueExt;
 
 /// Collects the violations that it finds in successive observations of the jobs.
@@ -20,8 +21,6 @@ pub struct Checker {
 
 /// What gpugate's commands print as JSON at the end of a run.
 pub struct Reports {
-    /// From `usage --by=workload`.
-    pub usage: Value,
     /// From `evidence verify`.
     pub verify: Value,
     /// From `evidence replay`.
@@ -95,7 +94,6 @@ impl Checker {
 
     /// Checks gpugate's final reports against the latest observation.
     pub fn check_reports(&mut self, reports: &Reports) {
-        self.check_charges(&reports.usage);
         if reports.verify.at("/intact") != true {
             self.violations.insert(format!("the journal does not verify: {}", reports.verify));
         }
@@ -110,36 +108,6 @@ impl Checker {
         }
     }
 
-    /// Each job's charge must equal its Workload's own times, and nothing else may be charged.
-    fn check_charges(&mut self, usage: &Value) {
-        let mut charges = BTreeMap::<&str, f64>::new();
-        for row in usage.items("/rows") {
-            match row.text("/gpuHours").parse::<f64>() {
-                Ok(hours) => *charges.entry(row.text("/workload")).or_default() += hours,
-                Err(_) => {
-                    self.violations.insert(format!("unreadable charge: {row}"));
-                }
-            }
-        }
-        for job in &self.jobs {
-            let hours = charges.remove(format!("{TENANT}/Job/{}", job.name).as_str());
-            let charged = (hours.unwrap_or(0.0) * 3600.0).round() as u64;
-            let used = match job.state {
-                JobState::Finished { seconds } => job.gpus * seconds,
-                _ => 0,
-            };
-            if charged != used {
-                self.violations.insert(format!(
-                    "wrong charge: {} used {used} GPU-seconds, and was charged {charged}",
-                    job.name
-                ));
-            }
-        }
-        for name in charges.keys() {
-            self.violations.insert(format!("charge for an unknown job: {name}"));
-        }
-    }
-
     fn finished(&self) -> usize {
         self.jobs.iter().filter(|job| matches!(job.state, JobState::Finished { .. })).count()
     }
@@ -150,7 +118,7 @@ impl Checker {
 
     pub fn summary(&self) -> String {
         format!(
-            "Of {} jobs, {} ran, {} were held for a time, and {} were rejected.",
+            "Of the {} Jobs that were not deleted, {} ran, {} were held for a time, and {} were rejected.",
             self.jobs.len(),
             self.finished(),
             self.ever_held.len(),
@@ -210,13 +178,12 @@ mod tests {
         let mut checker = after(&[job("a", 2, Held)]);
         checker.observe(vec![job("a", 2, Finished { seconds: 900 }), bad(Rejected)]);
         let correct = json!({
-            "usage": {"rows": [{"workload": "chaos/Job/a2", "gpuHours": "0.5"}]},
             "verify": {"intact": true},
             "replay": {"decisions": 2, "changed": []},
         });
         let all = merged(correct, &patch);
-        let [usage, verify, replay] = ["usage", "verify", "replay"].map(|key| all[key].clone());
-        checker.check_reports(&Reports { usage, verify, replay });
+        let [verify, replay] = ["verify", "replay"].map(|key| all[key].clone());
+        checker.check_reports(&Reports { verify, replay });
         checker.into_violations()
     }
 
@@ -268,16 +235,7 @@ mod tests {
     #[test]
     fn each_error_in_the_reports_is_a_violation() {
         assert_eq!(with_reports(Value::Null), NONE);
-        let row = |job, hours| json!({"workload": format!("chaos/Job/{job}"), "gpuHours": hours});
-        let usage = |rows: &[Value]| json!({"usage": {"rows": rows}});
-        let right = row("a2", "0.5");
         let cases = [
-            (usage(&[]), "wrong charge: a2 used 1800 GPU-seconds, and was charged 0"),
-            (usage(&[row("a2", "0.5003")]), "wrong charge: a2 used 1800"),
-            (usage(&[right.clone(), right.clone()]), "wrong charge: a2 used 1800"),
-            (usage(&[right.clone(), row("b1", "1")]), "wrong charge: b1 used 0"),
-            (usage(&[right.clone(), row("other", "1")]), "charge for an unknown job"),
-            (usage(&[right.clone(), row("b1", "?")]), "unreadable charge"),
             (json!({"verify": {"intact": false}}), "the journal does not verify"),
             (json!({"verify": null}), "the journal does not verify"),
             (json!({"replay": {"changed": [{}]}}), "the journal does not replay"),

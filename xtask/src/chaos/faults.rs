@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use self::Effect::{ClockStep, Nothing, Outage};
 use super::harness::Harness;
 use super::injector::ApiFault;
 use super::scenario::policy;
@@ -17,32 +18,45 @@ use crate::{ValueExt, eventually, merged};
 
 type Fault = fn(&mut Harness) -> Result<()>;
 
-pub const FAULTS: [(&str, Fault); 17] = [
-    ("kill -9 of the leader", |harness| leader_and_follower(harness)?.0.restart()),
-    ("a freeze of the leader, past its lease", freeze_leader),
-    ("a restart of the API server", |harness| {
+/// What a fault keeps gpugate from knowing.
+#[derive(Clone, Copy)]
+pub enum Effect {
+    /// It can miss the moment at which an object goes away.
+    Outage,
+    /// It cannot tell the time.
+    ClockStep,
+    Nothing,
+}
+
+pub const FAULTS: [(&str, Effect, Fault); 17] = [
+    ("kill -9 of the leader", Outage, |harness| leader_and_follower(harness)?.0.restart()),
+    ("a freeze of the leader, past its lease", Outage, freeze_leader),
+    ("a restart of the API server", Outage, |harness| {
+        // The controllers restart too, because they would otherwise back off for up to 30 s.
+        harness.simulator.controller_manager.kill();
         harness.cluster.control_plane.api_server.restart()?;
-        wait_for_api_server(harness)
+        wait_for_api_server(harness)?;
+        harness.simulator.controller_manager.restart()
     }),
-    ("a restart of etcd", |harness| {
+    ("a restart of etcd", Outage, |harness| {
         harness.cluster.control_plane.etcd.restart()?;
         wait_for_api_server(harness)
     }),
-    ("dropped watches", |harness| inject(harness, ApiFault::DroppedWatches)),
-    ("expired watches, and an undecodable object in the list", |harness| {
+    ("dropped watches", Outage, |harness| inject(harness, ApiFault::DroppedWatches)),
+    ("expired watches, and an undecodable object in the list", Outage, |harness| {
         inject(harness, ApiFault::ExpiredWatches)
     }),
-    ("409", |harness| inject(harness, ApiFault::Status(409))),
-    ("429", |harness| inject(harness, ApiFault::Status(429))),
-    ("500", |harness| inject(harness, ApiFault::Status(500))),
-    ("writes whose replies are lost", |harness| inject(harness, ApiFault::LostReplies)),
-    ("the clock ten minutes ahead", |harness| step_clock(harness, 600)),
-    ("the clock ten minutes behind", |harness| step_clock(harness, -600)),
-    ("a deleted role binding", revoke_permissions),
-    ("a deleted signing key", |harness| delete_secret(harness, "gpugate-signing-key")),
-    ("a deleted certificate authority", |harness| delete_secret(harness, "gpugate-ca")),
-    ("a deleted policy", |harness| while_deleted(harness, &policy(), |_| Ok(()))),
-    ("a deleted journal segment", delete_segment),
+    ("409", Outage, |harness| inject(harness, ApiFault::Status(409))),
+    ("429", Outage, |harness| inject(harness, ApiFault::Status(429))),
+    ("500", Outage, |harness| inject(harness, ApiFault::Status(500))),
+    ("writes whose replies are lost", Outage, |harness| inject(harness, ApiFault::LostReplies)),
+    ("the clock ten minutes ahead", ClockStep, |harness| step_clock(harness, 600)),
+    ("the clock ten minutes behind", ClockStep, |harness| step_clock(harness, -600)),
+    ("a deleted role binding", Outage, revoke_permissions),
+    ("a deleted signing key", Nothing, |harness| delete_secret(harness, "gpugate-signing-key")),
+    ("a deleted certificate authority", Nothing, |harness| delete_secret(harness, "gpugate-ca")),
+    ("a deleted policy", Nothing, |harness| while_deleted(harness, &policy(), |_| Ok(()))),
+    ("a deleted journal segment", Outage, delete_segment),
 ];
 
 fn ensure_leads(replica: &Gpugate) -> Result<()> {

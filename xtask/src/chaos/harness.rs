@@ -1,17 +1,18 @@
 //! The cluster and the two replicas that the faults act on.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::injector::FaultInjector;
 use crate::cluster::{Cluster, SERVICE_ACCOUNT};
+use crate::count::Disruptions;
 use crate::gpugate::Gpugate;
 use crate::proxy::Service;
+use crate::simulator::Simulator;
 use crate::{relay, tools};
 
 /// The file in the cluster's scratch folder from which libfaketime reads the clock's offset.
@@ -23,8 +24,10 @@ pub struct Harness {
     pub random: fastrand::Rng,
     /// The violations that the faults themselves have found.
     pub violations: Vec<String>,
+    pub disruptions: Disruptions,
     binary: PathBuf,
     _service: Service,
+    pub simulator: Simulator,
     pub cluster: Cluster,
 }
 
@@ -33,6 +36,7 @@ impl Harness {
     pub fn start(
         binary: &Path,
         cluster: Cluster,
+        simulator: Simulator,
         injector: FaultInjector,
         seed: u64,
     ) -> Result<Self> {
@@ -50,15 +54,17 @@ impl Harness {
             injector,
             random: fastrand::Rng::with_seed(seed),
             violations: Vec::new(),
+            disruptions: Disruptions::default(),
             binary: binary.to_owned(),
             _service: service,
+            simulator,
             cluster,
         })
     }
 
     /// Lets the load run for a time that the seed fixes.
     pub fn pause(&mut self) {
-        std::thread::sleep(Duration::from_millis(self.random.u64(1500..3500)));
+        std::thread::sleep(Duration::from_millis(self.random.u64(1000..2600)));
     }
 
     /// Sets both replicas' wall clocks this many seconds from the true time.
@@ -70,13 +76,7 @@ impl Harness {
 
     /// Runs a gpugate command with `-ojson`, bypassing the relay, and returns what it printed.
     pub fn report(&self, arguments: &[&str]) -> Result<Value> {
-        let output = Command::new(&self.binary)
-            .args(arguments)
-            .arg("-ojson")
-            .env("KUBECONFIG", self.cluster.kubeconfig())
-            .output()?;
-        serde_json::from_slice(&output.stdout)
-            .with_context(|| format!("{arguments:?}: {}", String::from_utf8_lossy(&output.stderr)))
+        self.cluster.report(&self.binary, arguments)
     }
 }
 

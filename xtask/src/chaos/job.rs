@@ -12,6 +12,7 @@ pub struct Job {
     pub name: String,
     pub created: jiff::Timestamp,
     pub team: String,
+    /// The GPUs of the pods that it still needs.
     pub gpus: u64,
     /// Whether its image breaks the policy, so that it must never run.
     pub is_bad: bool,
@@ -52,12 +53,14 @@ impl Job {
         let container = job.at("/spec/template/spec/containers/0");
         let gpus = container.at("/resources/limits").get(samples::GPU).context("no GPU limit")?;
         let team = job.at("/metadata/labels/team").as_str().context("no team")?;
+        let pods = job.at("/spec/parallelism").as_u64().context("no parallelism")?;
+        let reclaimed = workload.and_then(|w| w.at("/status/reclaimablePods/0/count").as_u64());
         Ok(Self {
             name: job.name().to_owned(),
             // Held work waits in the order of its Workloads, which can be a second younger.
             created: workload.unwrap_or(job).text("/metadata/creationTimestamp").parse()?,
             team: team.to_owned(),
-            gpus: gpus.text("").parse()?,
+            gpus: gpus.text("").parse::<u64>()? * pods.saturating_sub(reclaimed.unwrap_or(0)),
             is_bad: container.text("/image") == BAD_IMAGE,
             state: workload.map_or(Ok(JobState::NoWorkload), state_of)?,
         })

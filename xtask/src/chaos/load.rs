@@ -1,78 +1,167 @@
-//! Submits jobs, and finishes them after a few seconds as the Job controller would.
+//! Submits jobs, and does to some of them what a tenant with the `edit` role can do.
 //!
 //! Calls fail while a fault is active, as a user's would, and the next step tries again. The checker
 //! reports a load that got too little done.
 
-use anyhow::Result;
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::scenario::{BAD_IMAGE, BUDGETED_TEAM, GOOD_IMAGE, RUN_TIME, TENANT};
+use super::scenario::{BAD_IMAGE, BUDGETED_TEAM, CAP, LAST_TEAM, RUN_TIME, TEAMS, TENANT};
+use super::services::Services;
 use crate::api::Api;
-use crate::{ValueExt, kubelet, kueue, merged, samples};
+use crate::samples::{self, Program};
+use crate::{ValueExt, kueue, merged};
 
 /// A team gets no new job while this many of its jobs wait.
-const MAX_WAITING: usize = 8;
-/// No job finishes before this many are submitted, so that a slow machine reaches the caps too.
-const INITIAL_JOBS: u32 = 20;
+const MAX_WAITING: usize = 2;
+/// The first jobs are the budgeted team's, and come at once, so that a slow machine reaches the
+/// budget too.
+const INITIAL_JOBS: u32 = 6;
+
+/// What the tenant does to a job once one of its pods runs.
+#[derive(Clone, Copy)]
+enum Action {
+    /// `kubectl delete --cascade=orphan`, which leaves the pods running.
+    Orphan,
+    /// A plain delete, after which the pods use their grace period.
+    Delete,
+    /// Kueue resumes the job at once, so new pods come while the old ones terminate.
+    Suspend,
+    /// The pod leaves its Job and names another team, and the Job replaces it.
+    Relabel,
+}
 
 pub struct Load {
-    api: Api,
+    tenant: Api,
+    /// The webhook skips Kueue's own requests, so this client's jobs reach the check unjudged.
+    unjudged: Api,
     random: fastrand::Rng,
     submitted: u32,
+    /// The actions that are still to come, by the name of the job.
+    actions: HashMap<String, Action>,
+    /// The jobs that [`Self::wind_down`] has submitted.
+    last_jobs: Vec<&'static str>,
+    services: Services,
 }
 
 impl Load {
-    pub fn new(api: Api, random: fastrand::Rng) -> Self {
-        Self { api, random, submitted: 0 }
+    pub fn new(tenant: Api, admin: &Api, mut random: fastrand::Rng) -> Self {
+        let (services, unjudged) =
+            (Services::new(tenant.clone(), random.fork()), admin.as_user(kueue::USER));
+        Self {
+            tenant,
+            unjudged,
+            random,
+            submitted: 0,
+            actions: HashMap::new(),
+            last_jobs: Vec::new(),
+            services,
+        }
     }
 
-    /// Finishes some of the running jobs, and submits one job if its team has few waiting.
+    /// Acts on the running jobs and services, and submits one job if its team has few waiting.
     pub fn step(&mut self) {
-        let Ok((waiting, running)) = self.waiting_and_running() else { return };
-        for job in &running {
-            if self.submitted >= INITIAL_JOBS && fastrand::u8(..12) == 0 {
-                let _ = kubelet::finish_job(&self.api, job);
-            }
-        }
-        let team = self.random.choice(["a", "a", "b", BUDGETED_TEAM]).unwrap_or_default();
+        let Ok(jobs) = self.jobs() else { return };
+        let _ = self.act_on_running(&jobs);
+        self.services.step();
+        let team = self.random.choice(TEAMS).unwrap_or_default();
         // A rejected job stays suspended for good, so bad jobs do not count as waiting.
-        let is_ahead = |job: &&Value| {
+        let is_waiting = |job: &&Value| {
             job.label("team") == team
+                && job.at("/spec/suspend") == true
                 && job.text("/spec/template/spec/containers/0/image") != BAD_IMAGE
         };
-        if waiting.iter().filter(is_ahead).count() < MAX_WAITING {
+        while self.submitted < INITIAL_JOBS {
+            self.submit(BUDGETED_TEAM);
+        }
+        if team != LAST_TEAM && jobs.iter().filter(is_waiting).count() < MAX_WAITING {
             self.submit(team);
         }
     }
 
-    /// Finishes every running job.
-    pub fn drain(&self) -> Result<()> {
-        let (_, running) = self.waiting_and_running()?;
-        for job in &running {
-            kubelet::finish_job(&self.api, job)?;
+    /// Deletes the services, and has one last team orphan a job that fills its cap and submit another.
+    /// Whatever the seed, a run then has lingering use that no fault excuses. Fails until all that is done.
+    pub fn wind_down(&mut self) -> Result<()> {
+        self.services.delete()?;
+        for (name, seconds) in [("orphan", 7), ("successor", 1)] {
+            if !self.last_jobs.contains(&name) {
+                let template = Program::lasting(seconds).template(CAP);
+                let reply = self.tenant.try_create(&job(name, LAST_TEAM, template, 1))?;
+                ensure!(matches!(reply.code, 201 | 409), "{}", reply.body.text("/message"));
+                self.last_jobs.push(name);
+                self.actions.extend((name == "orphan").then(|| (name.to_owned(), Action::Orphan)));
+            }
         }
-        Ok(())
+        self.act_on_running(&self.jobs()?)
     }
 
-    fn waiting_and_running(&self) -> Result<(Vec<Value>, Vec<Value>)> {
-        let jobs = self.api.list(&format!("/apis/batch/v1/namespaces/{TENANT}/jobs"))?;
-        let unfinished = jobs.into_iter().filter(|job| !job.is("Complete"));
-        Ok(unfinished.partition(|job| job.at("/spec/suspend") == true))
+    fn jobs(&self) -> Result<Vec<Value>> {
+        self.tenant.list(&format!("/apis/batch/v1/namespaces/{TENANT}/jobs"))
     }
 
     fn submit(&mut self, team: &str) {
         self.submitted += 1;
+        let name = format!("job-{}", self.submitted);
+        let is_budgeted = team == BUDGETED_TEAM;
+        let action =
+            self.random.choice([Action::Orphan, Action::Delete, Action::Suspend, Action::Relabel]);
+        let action = if is_budgeted || self.random.u8(..3) == 0 { None } else { action };
+        let program = match action {
+            None if self.submitted <= INITIAL_JOBS => Program::lasting(4),
+            None => Program::lasting(self.random.u64(1..=3))
+                .exiting_with((self.random.u8(..4) == 0).into()),
+            Some(Action::Delete) if self.random.bool() => Program::lasting(9).ignoring_sigterm(5),
+            Some(_) => Program::lasting(6).ignoring_sigterm(3600),
+        };
+        self.actions.extend(action.map(|action| (name.clone(), action)));
+
+        let pods = if is_budgeted { 1 } else { self.random.u64(1..=2) };
+        let gpus = self.random.u64(1..=if is_budgeted || pods > 1 { 2 } else { 3 });
+        let mut template = program.template(gpus);
         // The first job makes sure that the check has a bad job to reject, whatever the seed.
         let is_first = self.submitted == 1;
-        let image = if self.random.u8(..8) == 0 || is_first { BAD_IMAGE } else { GOOD_IMAGE };
-        let gpus = self.random.u64(1..=if team == BUDGETED_TEAM { 2 } else { 5 });
-        // The webhook skips Kueue's own requests, so these reach the check unjudged and with no gate.
-        let skips_webhook = self.random.bool() || is_first;
-        let sender = if skips_webhook { self.api.as_user(kueue::USER) } else { self.api.clone() };
-
-        let labels = json!({"team": team, samples::QUEUE: "gpu", "kueue.x-k8s.io/max-exec-time-seconds": RUN_TIME.to_string()});
-        let metadata = json!({"name": format!("job-{}", self.submitted), "namespace": TENANT, "labels": labels});
-        let job = samples::workload("Job", &metadata, &samples::template(image, gpus));
-        let _ = sender.create(&merged(job, &json!({"spec": {"suspend": true}})));
+        if (self.random.u8(..8) == 0 || is_first)
+            && let Some(image) = template.pointer_mut("/spec/containers/0/image")
+        {
+            *image = BAD_IMAGE.into();
+        }
+        let sender = if self.random.bool() || is_first { &self.unjudged } else { &self.tenant };
+        let _ = sender.create(&job(&name, team, template, pods));
     }
+
+    fn act_on_running(&mut self, jobs: &[Value]) -> Result<()> {
+        let running =
+            format!("/api/v1/namespaces/{TENANT}/pods?fieldSelector=status.phase=Running");
+        for pod in self.tenant.list(&running)? {
+            let name = pod.text("/metadata/ownerReferences/0/name");
+            let Some(job) = jobs.iter().find(|job| job.name() == name) else { continue };
+            match self.actions.get(name) {
+                None => continue,
+                Some(Action::Orphan) => self.tenant.delete_orphaning(job)?,
+                Some(Action::Delete) => self.tenant.delete(job)?,
+                // gpugate may refuse an edit, and that is an answer too.
+                Some(Action::Suspend) => {
+                    self.tenant.try_patch(job, &json!({"spec": {"suspend": true}}))?.body
+                }
+                Some(Action::Relabel) => {
+                    let labels = json!({"team": BUDGETED_TEAM, "batch.kubernetes.io/controller-uid": null, "controller-uid": null});
+                    self.tenant.try_patch(&pod, &json!({"metadata": {"labels": labels}}))?.body
+                }
+            };
+            self.actions.remove(name);
+        }
+        Ok(())
+    }
+}
+
+fn job(name: &str, team: &str, template: Value, pods: u64) -> Value {
+    let template = merged(template, &json!({"metadata": {"labels": {"team": team}}}));
+    let labels =
+        json!({"team": team, samples::QUEUE: "gpu", samples::TIME_LIMIT: RUN_TIME.to_string()});
+    let metadata = json!({"name": name, "namespace": TENANT, "labels": labels});
+    let spec =
+        json!({"suspend": true, "parallelism": pods, "completions": pods, "backoffLimit": 0});
+    merged(samples::workload("Job", &metadata, &template), &json!({"spec": spec}))
 }

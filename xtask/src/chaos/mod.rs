@@ -10,21 +10,28 @@ mod injector;
 mod job;
 mod load;
 mod scenario;
+mod services;
+mod trial;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde_json::json;
 
-use self::checker::{Checker, Reports};
-use self::faults::FAULTS;
+use self::faults::{Effect, FAULTS};
 use self::harness::Harness;
 use self::injector::FaultInjector;
-use self::load::Load;
+use self::trial::Trial;
 use crate::cluster::Cluster;
+use crate::count::Disruptions;
 use crate::kueue::Kueue;
-use crate::{ValueExt, eventually};
+use crate::simulator::Simulator;
+use crate::{eventually, node, repo};
+
+/// The seconds after a fault in which a new leader may still be starting, or a watch reconnecting.
+const RECOVERY: i64 = 8;
 
 pub struct Plan {
     pub seed: u64,
@@ -37,56 +44,24 @@ pub struct Plan {
 
 /// Returns the violations of the invariants that the run found.
 pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
-    let cluster = Cluster::start()?;
+    run_with_chart(binary, &repo("charts/gpugate"), plan)
+}
+
+/// Like [`run`], for a binary that belongs to another chart than this tree's.
+pub fn run_with_chart(binary: &Path, chart: &Path, plan: &Plan) -> Result<Vec<String>> {
+    let cluster = Cluster { chart: chart.to_owned(), ..Cluster::bare(&[])? };
+    cluster.install()?;
     let kueue = Kueue::start(&cluster)?;
+    let simulator = Simulator::start(&cluster)?;
     eprintln!("Seed {}, with {}.", plan.seed, kueue.describe());
     let budget = scenario::BUDGET_PER_ROUND * u64::from(plan.rounds.max(1));
-    for object in scenario::objects(budget) {
-        eventually("Kueue's webhooks", || cluster.admin.apply(&object))?;
-    }
-    let api = cluster.admin.clone();
+    let mut trial = Trial::set_up(&cluster, budget, plan.seed)?;
     let injector = FaultInjector::new(plan.plants_bugs);
-    let mut harness = Harness::start(binary, cluster, injector, plan.seed)?;
-    let mut load = Load::new(api.clone(), harness.random.fork());
-    let mut checker = Checker::new(budget);
+    let mut harness = Harness::start(binary, cluster, simulator, injector, plan.seed)?;
 
-    let (is_over, mut observations) = (AtomicBool::new(false), 0);
-    std::thread::scope(|scope| {
-        scope.spawn(|| repeat_until(&is_over, || load.step()));
-        scope.spawn(|| {
-            repeat_until(&is_over, || {
-                // Reads fail while the control plane restarts.
-                if let Ok(jobs) = job::read_all(&api) {
-                    checker.observe(jobs);
-                    observations += 1;
-                }
-            });
-        });
-        let outcome = run_faults(&mut harness, plan.rounds);
-        is_over.store(true, Ordering::Relaxed);
-        outcome
-    })?;
-    ensure!(observations > 0, "the checker could never read the jobs under load");
-
-    // The faults are over, so every job that fits must start, and can then finish.
-    let drained = eventually("the queue to drain", || {
-        load.drain()?;
-        checker.observe(job::read_all(&api)?);
-        match checker.outstanding_job() {
-            Some(job) => bail!("{} of team {} is {:?}", job.name, job.team, job.state),
-            None => Ok(()),
-        }
-    });
-    let mut violations = std::mem::take(&mut harness.violations);
-    if let Err(error) = drained {
-        violations.push(format!("stuck: {error:#}"));
-    }
-    match final_reports(&harness) {
-        Ok(reports) => checker.check_reports(&reports),
-        Err(error) => violations.push(format!("no final reports: {error:#}")),
-    }
-    eprintln!("{}", checker.summary());
-    violations.extend(checker.into_violations());
+    trial.under_load(|_| run_faults(&mut harness, plan.rounds))?;
+    let mut violations = trial.finish(&harness.cluster, binary, &harness.disruptions);
+    violations.append(&mut harness.violations);
     if !violations.is_empty() && !plan.plants_bugs {
         for replica in &harness.replicas {
             eprintln!("{}", replica.process.tail());
@@ -95,35 +70,48 @@ pub fn run(binary: &Path, plan: &Plan) -> Result<Vec<String>> {
     Ok(violations)
 }
 
-fn repeat_until(is_over: &AtomicBool, mut step: impl FnMut()) {
-    while !is_over.load(Ordering::Relaxed) {
-        step();
-        std::thread::sleep(Duration::from_millis(250));
-    }
+/// Runs the load on a real node until this many jobs have used GPUs, and kills the leader halfway.
+/// That outage excuses no charge. Returns the violations of the invariants.
+pub fn run_on_node(binary: &Path, seed: u64, jobs: u32) -> Result<Vec<String>> {
+    node::run(binary, |node| {
+        eprintln!("Seed {seed}, on a real node, with {}.", node.kueue.describe());
+        // The scenario has an AdmissionCheck of its own.
+        node.install(&json!({"admissionCheck": {"create": false}}))?;
+        let mut trial = Trial::set_up(&node.cluster, scenario::BUDGET_PER_ROUND, seed)?;
+        trial.under_load(|recorder| {
+            for wanted in 1..=jobs as usize {
+                eventually("another job to start", || {
+                    ensure!(recorder.count().jobs().len() >= wanted, "job {wanted} has not");
+                    Ok(())
+                })?;
+                if wanted == jobs.div_ceil(2) as usize {
+                    eprintln!("{:.0} kill -9 of the leader", Timestamp::now());
+                    node.kill_leader()?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(trial.finish(&node.cluster, binary, &Disruptions::default()))
+    })
 }
 
 fn run_faults(harness: &mut Harness, rounds: u32) -> Result<()> {
-    std::thread::sleep(Duration::from_secs(if rounds == 0 { 20 } else { 3 }));
+    std::thread::sleep(Duration::from_secs(if rounds == 0 { 15 } else { 3 }));
     for _ in 0..rounds {
         let mut faults = FAULTS;
         harness.random.shuffle(&mut faults);
-        for (name, fault) in faults {
-            eprintln!("{:.0} {name}", jiff::Timestamp::now());
+        for (name, effect, fault) in faults {
+            let start = Timestamp::now();
+            eprintln!("{start:.0} {name}");
             fault(harness).context(name)?;
+            let (start, end) = (start.as_second(), Timestamp::now().as_second());
+            match effect {
+                Effect::Outage => harness.disruptions.outages.push(start..=end + RECOVERY),
+                Effect::ClockStep => harness.disruptions.clock_steps.push(start..=end),
+                Effect::Nothing => {}
+            }
             harness.pause();
         }
     }
     Ok(())
-}
-
-fn final_reports(harness: &Harness) -> Result<Reports> {
-    // The ends of the last runs may not be in the journal yet.
-    let usage = eventually("the last charges", || {
-        let usage =
-            harness.report(&["usage", "--from=2020-01", "--to=2999-01", "--by=workload"])?;
-        ensure!(usage.text("/total/runningGPUHours") == "0.0", "a run is still open");
-        Ok(usage)
-    })?;
-    let verify = harness.report(&["evidence", "verify"])?;
-    Ok(Reports { usage, verify, replay: harness.report(&["evidence", "replay"])? })
 }

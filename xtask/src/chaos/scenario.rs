@@ -6,16 +6,18 @@ use crate::samples;
 
 /// The name of the namespace, and of its policy, budget and ClusterQueue.
 pub const TENANT: &str = "chaos";
-pub const TEAMS: [&str; 3] = ["a", "b", "c"];
+pub const TEAMS: [&str; 5] = ["a", "b", BUDGETED_TEAM, "d", LAST_TEAM];
+/// The team that submits nothing until the faults are over.
+pub const LAST_TEAM: &str = "e";
 /// The GPUs that each team may have at once.
 pub const CAP: u64 = 8;
-/// The only team that has a budget.
+/// The only team that has a budget. Its jobs keep to their admission, so that the checker can work
+/// out the balance to the second.
 pub const BUDGETED_TEAM: &str = "c";
 /// The GPU-seconds that the budget gets for each round of faults.
 pub const BUDGET_PER_ROUND: u64 = 1440;
 /// Every job's maximum run time in seconds, which its budget reserves. No job runs that long.
 pub const RUN_TIME: u64 = 300;
-pub const GOOD_IMAGE: &str = "ghcr.io/acme/train:1";
 /// An image from a registry that the policy does not allow.
 pub const BAD_IMAGE: &str = "ghcr.io/acme-evil/x";
 

@@ -37,7 +37,8 @@ pub struct Node {
     _controller_manager: Process,
     pub kueue: Kueue,
     pub cluster: Cluster,
-    binary: PathBuf,
+    /// The gpugate binary that the node has an image of.
+    pub binary: PathBuf,
 }
 
 /// Fails, with the reason, on a machine that cannot run a node.
