@@ -129,7 +129,12 @@ impl Node {
         let pods = api.list(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
         let leader = pods.iter().find(|pod| holder.starts_with(pod.name()));
         let leader = leader.with_context(|| format!("no pod is the lease's holder {holder:?}"))?;
-        self.runtime.kill_container(leader.text("/status/containerStatuses/0/containerID"))
+        self.runtime.kill_container(container_id(leader)?)
+    }
+
+    /// Whether the process of this pod's first container runs, whatever the API server says of it.
+    pub fn is_running(&self, pod: &Value) -> Result<bool> {
+        self.runtime.is_running(container_id(pod)?)
     }
 
     /// The last lines that each of gpugate's pods has logged.
@@ -148,4 +153,9 @@ impl Node {
             folder(&KUBERNETES.program("kubectl")?),
         ))
     }
+}
+
+fn container_id(pod: &Value) -> Result<&str> {
+    let id = pod.text("/status/containerStatuses/0/containerID").strip_prefix("containerd://");
+    id.with_context(|| format!("{} has no container", pod.name()))
 }

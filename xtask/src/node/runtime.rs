@@ -50,12 +50,22 @@ impl Runtime {
         self.init.ensure_running()
     }
 
-    /// Sends SIGKILL to the container that has this `containerID` in a pod's status.
     pub fn kill_container(&self, id: &str) -> Result<()> {
+        self.tasks(&["kill", "--signal=KILL", id]).map(drop)
+    }
+
+    pub fn is_running(&self, id: &str) -> Result<bool> {
+        Ok(self
+            .tasks(&["list"])?
+            .lines()
+            .any(|line| line.starts_with(id) && line.contains("RUNNING")))
+    }
+
+    /// Runs `ctr tasks` on the kubelet's containers.
+    fn tasks(&self, arguments: &[&str]) -> Result<String> {
         let mut ctr = Command::new(self.packages.join("usr/bin/ctr"));
         ctr.arg("--address").arg(self.state.path("containerd.sock"));
-        ctr.args(["--namespace=k8s.io", "tasks", "kill", "--signal=KILL"]);
-        tools::run(ctr.arg(id.trim_start_matches("containerd://"))).map(drop)
+        tools::run(ctr.args(["--namespace=k8s.io", "tasks"]).args(arguments))
     }
 
     /// The last lines of each container's log in this namespace.
