@@ -11,7 +11,7 @@ pub enum Lookup {
     /// A pod's controller, that object's controller, and so on.
     Ancestors {
         namespace: String,
-        controller: Owner,
+        controller: Box<Owner>,
     },
     Node {
         name: String,

@@ -249,10 +249,10 @@ impl Placer<'_> {
         pod: &'a GpuPod,
     ) -> Result<(&'a [Owner], Option<&'a Workload>), Lookup> {
         let Some(controller) = pod.controller.clone() else { return Ok((&[], None)) };
-        match self
-            .lookups
-            .get(Lookup::Ancestors { namespace: pod.namespace.clone(), controller })?
-        {
+        match self.lookups.get(Lookup::Ancestors {
+            namespace: pod.namespace.clone(),
+            controller: Box::new(controller),
+        })? {
             Found::Ancestors { owners, top } => Ok((owners, top.as_deref())),
             _ => Ok((pod.controller.as_slice(), None)),
         }
