@@ -40,6 +40,8 @@ pub struct TrackedWorkload {
     unevaluated_since: Option<Time>,
     arrival: u64,
     owner: OwnerLookup,
+    /// The uid of its service. It outlasts `owner`, which is forgotten when a deletion begins.
+    service_uid: Option<Box<str>>,
     evaluation: Option<Arc<Evaluation>>,
     last_write: LastWrite,
     /// How many reads and writes for it have failed in a row.
@@ -76,6 +78,7 @@ impl TrackedWorkload {
             unevaluated_since: None,
             arrival,
             owner: OwnerLookup::NotStarted,
+            service_uid: None,
             evaluation: None,
             last_write: LastWrite::None,
             failures: 0,
@@ -161,10 +164,7 @@ impl TrackedWorkload {
 
     /// Returns the uid of the Workload's service, if it has one and that has been read.
     pub fn service_uid(&self) -> Option<&str> {
-        match &self.owner {
-            OwnerLookup::Done(Some(owner)) if owner.is_service => Some(&owner.uid),
-            _ => None,
-        }
+        self.service_uid.as_deref()
     }
 
     /// Makes the next evaluation read the Workload's job again.
@@ -201,6 +201,9 @@ impl TrackedWorkload {
     }
 
     pub fn owner_was_read(&mut self, read: OwnerRead, now: Time) {
+        if let OwnerRead::Found(owner) = &read {
+            self.service_uid = owner.is_service.then(|| owner.uid.as_str().into());
+        }
         self.owner = match read {
             OwnerRead::Found(owner) => OwnerLookup::Done(Some(owner)),
             OwnerRead::Gone => OwnerLookup::Done(None),

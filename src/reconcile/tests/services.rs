@@ -67,6 +67,13 @@ fn a_rollout_that_waits_behind_a_held_replica_goes_on_once_the_service_is_scaled
     assert_eq!([cluster.ask(&replica("third")), cluster.ask(&replica("new"))], [HELD; 2]);
     cluster.wait(30);
     cluster.replicas = 2;
+    // The start of a deletion raises the generation, and the Workload finishes before it goes.
+    let now = cluster.now;
+    cluster.change("third", |workload| {
+        workload.generation += 1;
+        workload.finished = Some((now, "Failed".to_owned()));
+    });
+    cluster.settle();
     cluster.delete("third");
     assert_eq!(cluster.state("new"), REPLACES);
 }

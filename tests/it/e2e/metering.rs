@@ -162,7 +162,7 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
     tenant.held(&second, "over_namespace_quota")?;
     let why = ["why", "job/second", "-n=grace", "-o=json"];
     eventually("why to name the job", || {
-        let held = env.run(&why).json()["heldByPods"][0].take();
+        let held = env.run(&why).json()["heldByPods"][0].clone();
         ensure!(held["name"] == "first" && held["source"] == "lingering", "{held}");
         Ok(())
     })?;
