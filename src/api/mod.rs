@@ -3,6 +3,7 @@
 pub mod builtin;
 #[cfg(test)]
 mod crd;
+pub mod job_status;
 pub mod kueue;
 pub mod meta;
 pub mod snapshot_builder;

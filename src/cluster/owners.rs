@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::cache::with_live;
 use super::client::{ApiError, Client};
 use crate::api::meta::decode;
-use crate::api::{WORKLOADS, kueue};
+use crate::api::{WORKLOADS, job_status, kueue};
 use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::kinds::{ReadContext, Role};
@@ -18,7 +18,7 @@ use crate::policy::snapshot::Snapshot;
 pub const OF_DEPLOYMENT: [&str; 2] = ["ReplicaSet", "Deployment"];
 
 /// How many owners are followed upwards. Owner references can be written to form a cycle.
-const MAX_ANCESTORS: usize = 10;
+pub const MAX_ANCESTORS: usize = 10;
 
 /// Reads an owner, and returns it both as stored and as the rules see it. Returns None if it is gone,
 /// if another object has taken its name, or if gpugate does not know its kind.
@@ -68,11 +68,11 @@ pub async fn ancestors(
         let role = catalogue.kind_of(owner).map(|kind| kind.role);
         matches!(role, Some(Role::Queued | Role::Intermediate))
     };
-    let (mut chain, mut next) = (Vec::new(), child.controller.clone());
+    let (mut ancestors, mut next) = (Ancestors::default(), child.controller.clone());
     while let Some(owner) = next {
         let mut found = read(client, &owner, snapshot.context(namespace)).await?;
         // A TrainJob's templates are in its runtime, which may be too new for the cache.
-        if chain.is_empty()
+        if ancestors.chain.is_empty()
             && let Some((_, parent)) = &found
             && parent.missing_facts().next().is_some()
         {
@@ -81,14 +81,15 @@ pub async fn ancestors(
             found = read(client, &owner, extended.context(namespace)).await?;
         }
         match found {
-            Some((_, ancestor)) if chain.len() < MAX_ANCESTORS => {
+            Some((object, ancestor)) if ancestors.chain.len() < MAX_ANCESTORS => {
                 next = ancestor.controller.clone().filter(covers_children);
-                chain.push(ancestor);
+                ancestors.has_top_ended = job_status::has_ended(&object);
+                ancestors.chain.push(ancestor);
             }
-            _ => return Ok(Ancestors { chain, is_broken: true }),
+            _ => return Ok(Ancestors { is_broken: true, ..ancestors }),
         }
     }
-    Ok(Ancestors { chain, is_broken: false })
+    Ok(ancestors)
 }
 
 /// Lists the Workloads that Kueue has made for a job.

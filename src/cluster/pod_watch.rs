@@ -1,4 +1,5 @@
-//! Listing and watching pods, and finding what was deleted while nobody watched.
+//! Lists and watches that keep track of their version: those of pods, and the replay of what was
+//! deleted while nobody watched.
 //!
 //! kube's watcher is not used here. It would parse each page of a list whole, though few pods have a
 //! GPU, and it does not say which version it has reached.

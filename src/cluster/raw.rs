@@ -4,12 +4,17 @@ use std::borrow::Cow;
 
 use kube::api::ObjectMeta;
 use kube::core::DynamicResourceScope;
+use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use super::depth::DepthLimit;
 use crate::api::Resource;
 
-/// Any JSON decodes as this type, so no field is lost and one odd object never fails a whole list.
+/// Nothing that gpugate reads is nearly this deep.
+const MAX_DEPTH: DepthLimit = DepthLimit(100);
+
+/// Any JSON decodes as this type, so one odd object never fails a whole list or watch.
 ///
 /// kube's `DynamicObject` would do the same job, but its flattened fields make serde buffer each
 /// object before it builds the JSON.
@@ -57,7 +62,7 @@ impl Serialize for RawObject {
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(Self::from)
+        MAX_DEPTH.deserialize(deserializer).map(Self::from)
     }
 }
 

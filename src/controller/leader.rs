@@ -11,7 +11,7 @@ use super::status::{self, LeaderStatus};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::cache::Cache;
 use crate::cluster::client::NamespacedClient;
-use crate::cluster::position::Position;
+use crate::cluster::progress::MeteringProgress;
 use crate::telemetry::metrics::METRICS;
 
 /// Runs until `stop` is cancelled, then releases the lease. Pods in `excluded_namespaces` are not metered.
@@ -22,9 +22,9 @@ pub async fn run(
     stop: CancellationToken,
 ) {
     let Some(snapshot) = stop.run_until_cancelled(cache.listed()).await else { return };
-    let position = watch::Sender::new(None);
+    let progress = watch::Sender::new(None);
     let mut elector =
-        LeaderElector::new(&cluster, snapshot.settings.lease_duration, position.subscribe());
+        LeaderElector::new(&cluster, snapshot.settings.lease_duration, progress.subscribe());
     let campaign = async {
         loop {
             elector.acquire().await;
@@ -34,9 +34,9 @@ pub async fn run(
             tokio::select! {
                 biased;
                 () = elector.hold() => tracing::warn!("lost the lease"),
-                () = lead(&cluster, &cache, &excluded_namespaces, &position) => {}
+                () = lead(&cluster, &cache, &excluded_namespaces, &progress) => {}
             }
-            position.send_replace(None);
+            progress.send_replace(None);
             METRICS.step_down();
         }
     };
@@ -50,10 +50,10 @@ async fn lead(
     cluster: &NamespacedClient,
     cache: &Cache,
     excluded_namespaces: &[String],
-    position: &watch::Sender<Option<Position>>,
+    progress: &watch::Sender<Option<MeteringProgress>>,
 ) {
     let (sender, receiver) = watch::channel(LeaderStatus::default());
-    let term = Term { cluster, cache, excluded_namespaces, leader_status: &sender, position };
+    let term = Term { cluster, cache, excluded_namespaces, leader_status: &sender, progress };
     let sessions = async {
         let mut backoff = Backoff::default();
         loop {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::cluster::client::{ApiError, NamespacedClient};
-use crate::cluster::position::{ANNOTATION, LEASE as NAME, Position};
+use crate::cluster::progress::{ANNOTATION, LEASE as NAME, MeteringProgress};
 use crate::cluster::typed::TypedApi;
 use crate::model::duration::Seconds;
 
@@ -28,7 +28,7 @@ pub struct LeaderElector {
     duration: Duration,
     observed: Option<Observation>,
     /// How far this replica has metered pods. Each renewal passes it on to the next leader.
-    position: watch::Receiver<Option<Position>>,
+    progress: watch::Receiver<Option<MeteringProgress>>,
 }
 
 /// A version of another replica's Lease, and when we first saw it. Expiry is measured from that
@@ -47,7 +47,7 @@ impl LeaderElector {
     pub fn new(
         cluster: &NamespacedClient,
         duration: Seconds,
-        position: watch::Receiver<Option<Position>>,
+        progress: watch::Receiver<Option<MeteringProgress>>,
     ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         Self {
@@ -55,7 +55,7 @@ impl LeaderElector {
             identity: format!("{host}_{:08x}", fastrand::u32(..)),
             duration: Duration::from_secs(duration.0.clamp(1, 3600)),
             observed: None,
-            position,
+            progress,
         }
     }
 
@@ -134,8 +134,8 @@ impl LeaderElector {
 
     async fn write(&self, holder: &str, current: ObjectMeta) -> Result<(), ApiError> {
         let ObjectMeta { resource_version, mut annotations, .. } = current;
-        if let Some(position) = &*self.position.borrow() {
-            let text = serde_json::json!(position).to_string();
+        if let Some(progress) = &*self.progress.borrow() {
+            let text = serde_json::json!(progress).to_string();
             annotations.get_or_insert_default().insert(ANNOTATION.to_owned(), text);
         }
         let name = Some(NAME.to_owned());

@@ -18,16 +18,14 @@ use crate::model::kinds::ReadContext;
 use crate::model::workload::{Owner, Workload};
 
 /// After this long, a pod is metered without the object that cannot be read.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// The longest chain of known kinds is an AppWrapper's TrainJob's JobSet's Job.
-const MAX_ANCESTORS: usize = 6;
+const MAX_RETRY_TIME: Duration = Duration::from_secs(15);
 
 pub async fn find(client: &Client, lookup: &Lookup, catalogue: &Catalogue) -> Found {
     let (started, mut backoff) = (Instant::now(), Backoff::default());
     loop {
         match read(client, lookup, catalogue).await {
             Ok(found) => return found,
-            Err(error) if error.has_code(403) || started.elapsed() >= PATIENCE => {
+            Err(error) if error.has_code(403) || started.elapsed() >= MAX_RETRY_TIME => {
                 tracing::warn!(?lookup, %error, "cannot read this; metering its pods without it");
                 return Found::Nothing;
             }
@@ -62,7 +60,7 @@ async fn ancestors(
 ) -> Result<Found, ApiError> {
     let (mut owners, mut top) = (Vec::new(), None);
     let mut next = Some(controller.clone());
-    while let Some(owner) = next.filter(|_| owners.len() < MAX_ANCESTORS) {
+    while let Some(owner) = next.filter(|_| owners.len() < owners::MAX_ANCESTORS) {
         top = owners::read(client, &owner, context).await?.map(|(_, object)| object);
         next = top.as_ref().and_then(|object| object.controller.clone());
         owners.push(owner);

@@ -1,6 +1,6 @@
 //! Following the cluster's pods for the pod meter, for one term.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::api::PODS;
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{ApiError, Client};
 use crate::cluster::pod_watch::{self, Watched};
-use crate::cluster::position::Position;
+use crate::cluster::progress::MeteringProgress;
 use crate::cluster::{access, now};
 use crate::metering::meter::PodEvent;
 use crate::model::field::Field;
@@ -39,12 +39,12 @@ pub struct PodFollower {
 }
 
 impl PodFollower {
-    /// `position` is how far the last leader came.
+    /// `progress` is how far the last leader came.
     pub fn new(
         client: Client,
         settings: Arc<Settings>,
         excluded_namespaces: &[String],
-        position: Option<Position>,
+        progress: Option<MeteringProgress>,
         events: EventSender,
     ) -> Self {
         let terms = excluded_namespaces.iter().map(|name| format!("metadata.namespace!={name}"));
@@ -53,8 +53,8 @@ impl PodFollower {
             settings,
             fields: terms.collect::<Vec<_>>().join(","),
             events,
-            current_at: position.as_ref().map_or(Time::default(), |position| position.until),
-            version: position.map(|position| position.resource_version),
+            current_at: progress.as_ref().map_or(Time::default(), |progress| progress.until),
+            version: progress.map(|progress| progress.resource_version),
         }
     }
 
@@ -84,7 +84,7 @@ impl PodFollower {
         }
     }
 
-    /// Lists the pods, and then reports those that were deleted since the last leader's position.
+    /// Lists the pods, and then reports those that were deleted since the last leader's progress.
     async fn list(&mut self) -> Result<(), ApiError> {
         self.wait_for_rights().await?;
         let (mut uids, started) = (HashSet::new(), now());
@@ -185,24 +185,5 @@ impl PodFollower {
 
     fn send(&self, event: PodEvent) {
         self.events.send(Event::Pod(event));
-    }
-}
-
-/// The versions that the watch of pods has reached lately, with when the meter had each.
-#[derive(Default)]
-pub struct RecentVersions(VecDeque<(Time, String)>);
-
-impl RecentVersions {
-    pub fn push(&mut self, version: String, now: Time) {
-        self.0.push_back((now, version));
-    }
-
-    /// Returns the position of a meter that has settled all up to `until`.
-    pub fn position(&mut self, until: Time, entry: u64) -> Option<Position> {
-        while self.0.get(1).is_some_and(|(time, _)| *time <= until) {
-            self.0.pop_front();
-        }
-        let (_, version) = self.0.front().filter(|(time, _)| *time <= until)?;
-        Some(Position { until, resource_version: version.clone(), entry })
     }
 }

@@ -16,14 +16,14 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::calls::Calls;
 use super::decision_log::DecisionReporter;
 use super::event::{Event, EventSender};
-use super::pods::{PodFollower, RecentVersions};
+use super::pods::PodFollower;
 use super::status::LeaderStatus;
 use super::workloads::WorkloadFollower;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
-use crate::cluster::position::Position;
+use crate::cluster::progress::{MeteringProgress, RecentVersions};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
 use crate::limits::budget::all::Refresh;
@@ -44,7 +44,7 @@ pub struct Term<'a> {
     /// The namespaces whose pods are not metered.
     pub excluded_namespaces: &'a [String],
     pub leader_status: &'a watch::Sender<LeaderStatus>,
-    pub position: &'a watch::Sender<Option<Position>>,
+    pub progress: &'a watch::Sender<Option<MeteringProgress>>,
 }
 
 struct Session {
@@ -104,13 +104,13 @@ impl Session {
         let signer = keys::signer(cluster).await?;
         let (writer, ledger) =
             Writer::take_over(cluster.clone(), signer, &settings.currency).await?;
-        // After a restore, the position is ahead of the journal and says nothing about it.
-        let position = Position::read(cluster).await?;
-        let position =
-            position.filter(|it| ledger.pods.is_some() && it.entry <= writer.journal.head.tip.last);
+        // After a restore, the progress is ahead of the journal and says nothing about it.
+        let progress = MeteringProgress::read(cluster).await?;
+        let progress =
+            progress.filter(|it| ledger.pods.is_some() && it.entry <= writer.journal.head.tip.last);
         let with_runs = ledger.runs().map(|run| run.workload_key()).collect();
         let mut reconciler = Reconciler::new(snapshot, ledger);
-        reconciler.expect_pods(position.as_ref().map(|position| position.until.min(now())));
+        reconciler.expect_pods(progress.as_ref().map(|progress| progress.until.min(now())));
 
         // The list starts only now, so it shows every Workload at least as new as any earlier leader
         // decided on. With an older list we might end the run of a Workload that the last leader has just
@@ -122,10 +122,10 @@ impl Session {
             events: events.clone(),
         };
         // Workloads and pods normally share one etcd, and so one series of versions.
-        let since = position.as_ref().map(|position| position.resource_version.clone());
+        let since = progress.as_ref().map(|progress| progress.resource_version.clone());
         calls.start_watch(workloads.run(with_runs, since));
         let pods =
-            PodFollower::new(client.clone(), settings, excluded_namespaces, position, events);
+            PodFollower::new(client.clone(), settings, excluded_namespaces, progress, events);
         calls.start_watch(pods.run());
         let pod_versions = RecentVersions::default();
         Ok(Self { reconciler, writer, calls, pod_versions, reported: Time::default() })
@@ -209,7 +209,7 @@ impl Session {
         Ok(plan.history_needed_from)
     }
 
-    /// Passes on the balances, the metrics and the position of metering.
+    /// Passes on the balances, the metrics and the progress of metering.
     fn report(&mut self, term: Term<'_>, now: Time) {
         let Self { reconciler, writer, .. } = self;
         let is_refresh_due =
@@ -219,10 +219,10 @@ impl Session {
         term.leader_status.send_if_modified(|status| status.update(balances));
 
         let meter = reconciler.pod_meter();
-        if let Some(until) = meter.settled_through()
-            && let Some(position) = self.pod_versions.position(until, writer.journal.head.tip.last)
+        if let Some(until) = meter.checked_until()
+            && let Some(progress) = self.pod_versions.progress(until, writer.journal.head.tip.last)
         {
-            term.position.send_replace(Some(position));
+            term.progress.send_replace(Some(progress));
         }
         let gauge = |count: usize| count.try_into().unwrap_or(i64::MAX);
         METRICS.deciding.set(reconciler.is_ready(now).into());

@@ -65,8 +65,8 @@ impl BlobStore for NamespacedClient {
 }
 
 pub fn encode_head(head: HeadContent, version: Option<&str>) -> ConfigMap {
-    let PublishedContent { in_use, full_jobs } = head.published;
-    let published = [(IN_USE_KEY, in_use), (FULL_JOBS_KEY, full_jobs)].into_iter();
+    let PublishedContent { in_use, replacement_limits } = head.published;
+    let published = [(IN_USE_KEY, in_use), (FULL_JOBS_KEY, replacement_limits)].into_iter();
     let published: BTreeMap<String, ByteString> =
         published.filter_map(|(key, bytes)| Some((key.to_owned(), ByteString(bytes?)))).collect();
     ConfigMap {
@@ -80,8 +80,9 @@ pub fn encode_head(head: HeadContent, version: Option<&str>) -> ConfigMap {
 pub fn decode_head(config_map: ConfigMap) -> Versioned<HeadContent> {
     let signed = config_map.data.and_then(|mut data| data.remove(SIGNED_HEAD_KEY));
     let mut binary = config_map.binary_data.unwrap_or_default();
-    let [in_use, full_jobs] = [IN_USE_KEY, FULL_JOBS_KEY].map(|key| Some(binary.remove(key)?.0));
-    let published = PublishedContent { in_use, full_jobs };
+    let [in_use, replacement_limits] =
+        [IN_USE_KEY, FULL_JOBS_KEY].map(|key| Some(binary.remove(key)?.0));
+    let published = PublishedContent { in_use, replacement_limits };
     Versioned {
         value: HeadContent { signed: signed.unwrap_or_default(), published },
         version: config_map.metadata.resource_version.unwrap_or_default(),

@@ -8,7 +8,8 @@ use super::store::{BlobStore, HeadStore, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::head::HeadError;
 use crate::evidence::stored::{
-    Blob, Checkpoint, EntrySummary, FullJob, GpusInUse, Head, PublicKey, StoredAs, UsageBlock,
+    Blob, Checkpoint, EntrySummary, GpusInUse, Head, PublicKey, ReplacementLimit, StoredAs,
+    UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::report::UsageReport;
@@ -89,9 +90,13 @@ pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Consumer, Gpus)>, Jou
 }
 
 /// The jobs whose replacement pods would pass a cap, which the leader also keeps beside the head.
-pub async fn full_jobs(store: &impl HeadStore) -> Result<Vec<published::FullJob>, JournalError> {
-    match store.read_head().await?.and_then(|head| head.value.published.full_jobs) {
-        Some(compressed) => Ok(StoredAs::from_stored(codec::decode::<Vec<FullJob>>(&compressed)?)),
+pub async fn replacement_limits(
+    store: &impl HeadStore,
+) -> Result<Vec<published::ReplacementLimit>, JournalError> {
+    match store.read_head().await?.and_then(|head| head.value.published.replacement_limits) {
+        Some(compressed) => {
+            Ok(StoredAs::from_stored(codec::decode::<Vec<ReplacementLimit>>(&compressed)?))
+        }
         None => Ok(Vec::new()),
     }
 }

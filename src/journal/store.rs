@@ -23,7 +23,7 @@ pub struct HeadContent {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PublishedContent {
     pub in_use: Option<Vec<u8>>,
-    pub full_jobs: Option<Vec<u8>>,
+    pub replacement_limits: Option<Vec<u8>>,
 }
 
 /// Public keys in PEM, by file name.

@@ -10,13 +10,13 @@ use crate::policy::caps::CapId;
 pub struct Published {
     /// The GPUs in use by each consumer that a cap covers.
     pub in_use: Vec<(Consumer, Gpus)>,
-    pub full_jobs: Vec<FullJob>,
+    pub replacement_limits: Vec<ReplacementLimit>,
 }
 
-/// A running job that would pass a cap if its controller replaced all the pods that it wants to,
-/// because those still hold their GPUs.
+/// What a cap leaves for the new pods of a running job. It is published only if the job's controller
+/// would pass the cap by replacing pods that still hold their GPUs.
 #[derive(Clone, Debug, PartialEq)]
-pub struct FullJob {
+pub struct ReplacementLimit {
     pub namespace: String,
     /// The links by which a new pod would belong to the job.
     pub links: BTreeSet<String>,

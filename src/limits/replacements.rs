@@ -3,7 +3,7 @@
 //! A controller replaces a pod as soon as it is terminating or has lost its labels, and Kueue does not
 //! see that. Under a full cap the new pod is refused, and its controller tries again until it fits.
 
-use super::published::FullJob;
+use super::published::ReplacementLimit;
 use crate::model::gpu_pod;
 use crate::model::path::FieldPath;
 use crate::policy::caps::has_caps;
@@ -29,16 +29,16 @@ pub fn applies(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
 pub fn add_finding(
     snapshot: &Snapshot,
     submission: &Submission<'_>,
-    full_jobs: &[FullJob],
+    replacement_limits: &[ReplacementLimit],
     verdict: &mut Verdict,
 ) {
     let pod = submission.workload;
     let links =
         gpu_pod::links(&pod.namespace, pod.controller.as_ref(), &pod.labels, &pod.annotations);
-    let own = full_jobs.iter().find(|job| {
+    let own = replacement_limits.iter().find(|job| {
         job.namespace == pod.namespace && links.iter().any(|link| job.links.contains(link))
     });
-    if let Some(FullJob { room, cap, limit, .. }) = own
+    if let Some(ReplacementLimit { room, cap, limit, .. }) = own
         && pod.gpus() > *room
         && let Some(policy) = snapshot.policy(&cap.policy)
     {

@@ -8,7 +8,7 @@ use super::budget::fit::BudgetFit;
 use super::caps::{CapFit, CapUsage, present_consumer};
 use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
 use super::limit::{FitStatus, LimitId};
-use super::published::FullJob;
+use super::published::ReplacementLimit;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::{Run, UsageRecord};
 use crate::ledger::state::LedgerState;
@@ -223,14 +223,14 @@ impl Limits {
     }
 
     /// Returns the cap that has no room for a job's replacement pods, if there is one.
-    pub fn full_job(&self, replacements: &Replacements) -> Option<FullJob> {
-        let Replacements { consumer, links, wanted, admitted } = replacements;
+    pub fn replacement_limit(&self, replacements: &Replacements) -> Option<ReplacementLimit> {
+        let Replacements { consumer, links, wanted, unused_admitted } = replacements;
         let caps = self.caps_for(&present_consumer(&self.snapshot, consumer)).into_iter();
         let (room, cap) = caps
             .filter(|cap| cap.on_exhausted != OnExhausted::Warn)
-            .map(|cap| (*admitted + (cap.limit - self.cap_usage.under(&cap.id)), cap))
+            .map(|cap| (*unused_admitted + (cap.limit - self.cap_usage.under(&cap.id)), cap))
             .min_by_key(|(room, _)| *room)?;
-        (room < *wanted).then(|| FullJob {
+        (room < *wanted).then(|| ReplacementLimit {
             namespace: consumer.namespace.clone(),
             links: links.clone(),
             room,

@@ -5,19 +5,16 @@ use std::sync::Arc;
 
 use super::links::{self, KnownRun};
 use super::present::{PresentUse, Replacements};
-use super::span::{PodSpan, hash};
+use super::span::PodSpan;
 use super::timeline::{self, ByFlavor, Holding, by_flavor, total};
 use crate::ledger::pod_use::{PodUse, Settlement};
 use crate::ledger::run::{Run, Source, UsageInterval};
 use crate::model::account::{Allocation, total_gpus};
 use crate::model::calendar::Window;
-use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
+use crate::model::shutdown::SHORT_GRACE_PERIOD;
 use crate::model::time::Time;
-
-/// Pods are expected to go within this time after their run, unless the run says that they take longer.
-const USUAL_SHUTDOWN: Seconds = Seconds(60);
 
 pub struct MeteredJob {
     /// The job's terms, and its allocations as of the last settlement.
@@ -41,7 +38,7 @@ pub struct JobContext<'a> {
     /// The job's runs, oldest first.
     pub runs: &'a [KnownRun<'a>],
     /// Nothing before this time is worked out again.
-    pub horizon: Time,
+    pub final_before: Time,
     pub now: Time,
 }
 
@@ -80,7 +77,7 @@ impl MeteredJob {
             links: links::run_links(newest.run).into_iter().collect(),
             ..PodUse::default()
         });
-        job.follow(newest);
+        job.take_terms_from(newest);
         job
     }
 
@@ -105,16 +102,6 @@ impl MeteredJob {
         }
     }
 
-    /// Returns the uids of the pods that have one of these links.
-    pub fn pods_linked_to(&self, links: &[String]) -> impl Iterator<Item = &String> {
-        let hashes: Vec<u64> = links.iter().map(hash).collect();
-        let is_whole_job = links.iter().any(|link| self.pods.links.contains(link));
-        let linked = self.spans.iter().filter(move |(uid, span)| {
-            is_whole_job || links.contains(uid) || span.had_link(&hashes)
-        });
-        linked.map(|(uid, _)| uid)
-    }
-
     /// Ends a pod that is missing from a list. `missed` is the span in which it was deleted.
     pub fn end_unseen(&mut self, uid: &str, missed: Option<Window>, now: Time) {
         let Some(span) = self.spans.get_mut(uid).filter(|span| span.ended_at.is_none()) else {
@@ -127,7 +114,7 @@ impl MeteredJob {
     }
 
     /// Takes the terms of the job's newest run, unless the job lingers on those of an earlier one.
-    pub fn follow(&mut self, newest: KnownRun<'_>) {
+    pub fn take_terms_from(&mut self, newest: KnownRun<'_>) {
         let KnownRun { run, ended_at } = newest;
         let pods = self.edit();
         if pods.allocations.is_empty() {
@@ -139,7 +126,7 @@ impl MeteredJob {
         for Allocation { flavor, price, .. } in run.allocations.iter().chain(earlier) {
             pods.add_flavor(flavor, *price);
         }
-        pods.expected_end = ended_at.map(|at| at.plus(run.shutdown_time.max(USUAL_SHUTDOWN)));
+        pods.expected_end = ended_at.map(|at| at.plus(run.shutdown_time.max(SHORT_GRACE_PERIOD)));
     }
 
     pub fn mark_estimated(&mut self, window: Window) {
@@ -206,7 +193,7 @@ impl MeteredJob {
             consumer: self.pods.account.consumer.clone(),
             links: self.pods.links.clone(),
             wanted,
-            admitted: unused,
+            unused_admitted: unused,
         })
     }
 
@@ -219,7 +206,7 @@ impl MeteredJob {
 
     /// Returns whether the pods that have been found account for the settled allocations.
     pub fn has_found_all(&self, context: JobContext<'_>) -> bool {
-        let levels = self.found_levels(context, context.horizon.max(self.pods.since));
+        let levels = self.found_levels(context, context.final_before.max(self.pods.since));
         let found = levels.first().map_or(Gpus::ZERO, |(_, level)| total_gpus(level));
         found >= total_gpus(&self.pods.allocations)
     }
@@ -233,10 +220,6 @@ impl MeteredJob {
         context: JobContext<'_>,
         settlement: &mut Settlement,
     ) -> Option<Time> {
-        // An estimated span is settled in one piece, so that its records can be marked.
-        if let Some(window) = self.estimated.filter(|window| until < window.end) {
-            return Some(window.end);
-        }
         let (mut intervals, mut next_change) = (Vec::new(), None);
         for (time, level) in self.levels(context) {
             if until < time {
@@ -291,7 +274,7 @@ impl MeteredJob {
         (pods.pending_gpus, pods.ends_by) = (pending, ends_by);
     }
 
-    /// Returns when the last pod lets go, if every pod has ended or is terminating.
+    /// Returns when the last pod releases its GPUs, if every pod has ended or is terminating.
     fn ends_by(&self, now: Time) -> Option<Time> {
         let bound = self.spans.values().filter(|span| span.from.is_some());
         match self.assumed_until {
@@ -302,7 +285,7 @@ impl MeteredJob {
 
     /// Returns the allocations beyond the runs, from the last settled change on.
     fn levels(&self, context: JobContext<'_>) -> Vec<(Time, Vec<Allocation>)> {
-        let start = context.horizon.max(self.pods.since);
+        let start = context.final_before.max(self.pods.since);
         let Some(until) = self.assumed_until.filter(|until| start < *until) else {
             return self.found_levels(context, start);
         };

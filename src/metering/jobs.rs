@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::attribution::Attribution;
 use super::job::MeteredJob;
-use super::placement::Placement;
 use super::span::{PodSpan, hash};
 use crate::ledger::state::LedgerState;
 use crate::model::gpu_pod::GpuPod;
@@ -17,6 +17,8 @@ pub struct Jobs {
     by_link: HashMap<u64, String>,
     /// Job keys, by pod uid. A pod counts for more than one job only if it shares a claim.
     by_pod: HashMap<String, Vec<String>>,
+    /// The uid of each unqueued pod, after the hash of each link by which a run could adopt it.
+    unqueued_by_link: BTreeSet<(u64, Box<str>)>,
     /// The keys of the jobs whose present use may have changed.
     pub changed: BTreeSet<String>,
 }
@@ -73,6 +75,21 @@ impl Jobs {
         Some((key, self.get(key)?.spans.get(uid)?))
     }
 
+    pub fn jobs_of_pod(&self, uid: &str) -> impl Iterator<Item = &MeteredJob> {
+        self.by_pod.get(uid).into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    /// Returns the uids of the pods that have one of these links. Some may be queued by now.
+    pub fn unqueued_pods_linked_to<'a>(&'a self, links: &'a [String]) -> BTreeSet<&'a str> {
+        let with_link = |link: &String| {
+            let wanted = hash(link);
+            let from_link = self.unqueued_by_link.range((wanted, Box::default())..);
+            from_link.take_while(move |(hash, _)| *hash == wanted).map(|(_, uid)| &**uid)
+        };
+        // A pod's own uid is a link too.
+        links.iter().flat_map(with_link).chain(links.iter().map(String::as_str)).collect()
+    }
+
     pub fn pod_uids(&self) -> impl Iterator<Item = &String> {
         self.by_pod.keys()
     }
@@ -88,8 +105,8 @@ impl Jobs {
     }
 
     /// Adds a part of the pod to its job, or gives a part that is there its GPUs and its flavor.
-    pub fn add(&mut self, pod: &GpuPod, placement: Placement) {
-        let Placement { key, new_job, links, gpus, flavor, price, .. } = placement;
+    pub fn add(&mut self, pod: &GpuPod, attribution: Attribution) {
+        let Attribution { key, new_job, links, gpus, flavor, price, .. } = attribution;
         if let Some(job) = new_job {
             self.insert(job);
         }
@@ -98,15 +115,19 @@ impl Jobs {
             self.by_link.insert(hash(&link), key.clone());
             job.edit().links.insert(link);
         }
+        if job.is_unqueued() {
+            let links = pod.links.iter().chain(&job.pods.links);
+            self.unqueued_by_link.extend(links.map(|link| (hash(link), pod.uid.as_str().into())));
+        }
         if pod.binding.is_some() {
             job.edit().add_flavor(&flavor, price);
         }
-        if placement.is_shared {
+        if attribution.is_shared {
             job.shared_gpus = Some(gpus);
         }
         let span = job.spans.entry(pod.uid.clone()).or_insert_with(|| PodSpan::new(pod).into());
         (span.gpus, span.flavor) = (gpus, flavor);
-        span.has_uncounted_claim = placement.has_uncounted_claim;
+        span.has_uncounted_claim = attribution.has_uncounted_claim;
         span.is_detached |= job.pods.detached_pods.contains(&pod.uid);
         let keys = self.by_pod.entry(pod.uid.clone()).or_insert_with(|| Vec::with_capacity(1));
         if !keys.contains(&key) {
@@ -136,10 +157,16 @@ impl Jobs {
         }
     }
 
-    /// Drops the pods that ended by `horizon`, and the jobs of which nothing is left.
-    pub fn forget_before(&mut self, horizon: Time, unsettled: &BTreeSet<String>) {
+    /// Drops the pods that ended by `final_before`, and the jobs of which nothing is left.
+    pub fn forget_before(&mut self, final_before: Time, unsettled: &BTreeSet<String>) {
         self.by_key.retain(|key, job| {
-            job.spans.retain(|_, span| horizon < span.to());
+            let ended = job.spans.extract_if(.., |_, span| span.to() <= final_before);
+            for uid in ended.map(|(uid, _)| uid).collect::<Vec<_>>() {
+                if job.pods.links.contains(&uid) {
+                    job.edit().links.remove(&uid);
+                    self.by_link.remove(&hash(&uid));
+                }
+            }
             let is_due = self.changed.contains(key) || unsettled.contains(key);
             !job.spans.is_empty() || job.is_stored() || is_due
         });
@@ -147,6 +174,7 @@ impl Jobs {
             keys.retain(|key| self.by_key.get(key).is_some_and(|job| job.spans.contains_key(uid)));
             !keys.is_empty()
         });
+        self.unqueued_by_link.retain(|(_, uid)| self.by_pod.contains_key(&**uid));
         self.by_link.retain(|_, key| self.by_key.contains_key(key));
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use super::attribution::Attributor;
 use super::job::{JobContext, MeteredJob};
 use super::jobs::Jobs;
 use super::links::{self, KnownRun, RunIndex};
 use super::lookup::{Found, Lookup, Lookups};
-use super::placement::Placer;
 use super::present::{PresentUse, Replacements};
 use crate::ledger::pod_use::{ENDED_RUN_MEMORY, Settlement};
 use crate::ledger::run::Run;
@@ -64,8 +64,8 @@ pub struct MeterContext<'a> {
 enum Phase {
     #[default]
     Listing,
-    /// The list has ended, and these pods of it wait to be placed.
-    Placing {
+    /// The list has ended, and these pods of it wait to be attributed to a job.
+    Attributing {
         uids: HashSet<String>,
         listed_at: Time,
         has_missed_pods: bool,
@@ -73,11 +73,11 @@ enum Phase {
     Metering,
 }
 
-/// The last version of a pod that has not been placed yet.
-struct Sighting {
+/// The last version of a pod that has not been attributed to a job yet.
+struct PodUpdate {
     pod: GpuPod,
     /// The pod's end, if it has ended and its own times do not say when.
-    fallback: Time,
+    end_if_unknown: Time,
     deleted_at: Option<Time>,
 }
 
@@ -94,7 +94,7 @@ pub struct PodMeter {
     copies: HashSet<String>,
     jobs: Jobs,
     /// By pod uid.
-    unplaced: HashMap<String, Sighting>,
+    unattributed: HashMap<String, PodUpdate>,
     lookups: Lookups,
     /// By job key.
     replacements: BTreeMap<String, Replacements>,
@@ -103,15 +103,18 @@ pub struct PodMeter {
     /// The keys of jobs that change by themselves, with when.
     wakeups: BTreeSet<(Time, String)>,
     unseen: Vec<Window>,
+    /// When the watch last came back after a gap. No settlement stops short of this time, so the
+    /// watch has caught up by then, and a span with estimated use is settled in one piece.
+    resumed_at: Time,
     /// Nothing before this time is worked out again.
-    horizon: Time,
+    final_before: Time,
     /// The latest time at which a pod is known to have started or ended.
     latest_pod_time: Time,
     /// The time, by the leader's clock, up to which everything has been settled.
-    settled_through: Option<Time>,
+    checked_until: Option<Time>,
     settlements: Interval,
     cleanups: Interval,
-    forgettings: Interval,
+    ended_run_cleanups: Interval,
 }
 
 impl PodMeter {
@@ -119,15 +122,15 @@ impl PodMeter {
         Self {
             runs: RunIndex::of(ledger),
             jobs: Jobs::restored(ledger),
-            horizon: ledger.pods.as_ref().map_or(Time::default(), |pods| pods.settled_until),
+            final_before: ledger.pods.as_ref().map_or(Time::default(), |pods| pods.settled_until),
             ..Self::default()
         }
     }
 
-    /// Makes decisions wait for a list of pods. The last leader had settled all up to `settled_through`.
-    pub fn expect_pods(&mut self, settled_through: Option<Time>) {
+    /// Makes decisions wait for a list of pods. The last leader had settled all up to `checked_until`.
+    pub fn expect_pods(&mut self, checked_until: Option<Time>) {
         self.is_awaited = true;
-        self.horizon = self.horizon.max(settled_through.unwrap_or_default());
+        self.final_before = self.final_before.max(checked_until.unwrap_or_default());
     }
 
     /// Returns whether the GPUs that pods hold are known as well as they can be.
@@ -135,7 +138,7 @@ impl PodMeter {
         match self.phase {
             _ if !self.is_awaited => true,
             Phase::Listing => false,
-            Phase::Placing { listed_at, .. } => now.since(listed_at) >= MAX_WAIT_FOR_LOOKUPS,
+            Phase::Attributing { listed_at, .. } => now.since(listed_at) >= MAX_WAIT_FOR_LOOKUPS,
             Phase::Metering => true,
         }
     }
@@ -144,8 +147,8 @@ impl PodMeter {
         matches!(self.phase, Phase::Metering) && !self.is_interrupted
     }
 
-    pub fn settled_through(&self) -> Option<Time> {
-        self.settled_through
+    pub fn checked_until(&self) -> Option<Time> {
+        self.checked_until
     }
 
     pub fn replacements(&self) -> impl Iterator<Item = &Replacements> {
@@ -158,29 +161,35 @@ impl PodMeter {
 
     pub fn take(&mut self, event: PodEvent, context: MeterContext<'_>) {
         let now = context.now;
-        let is_known = |uid| self.jobs.find_pod(uid).is_some() || self.unplaced.contains_key(uid);
+        let is_known =
+            |uid| self.jobs.find_pod(uid).is_some() || self.unattributed.contains_key(uid);
         match event {
             PodEvent::Changed(pod) => {
-                let fallback = if is_known(&pod.uid) { now } else { Time::default() };
-                self.observe(Sighting { pod: *pod, fallback, deleted_at: None }, context);
+                let end_if_unknown = if is_known(&pod.uid) { now } else { Time::default() };
+                self.observe(PodUpdate { pod: *pod, end_if_unknown, deleted_at: None }, context);
             }
             // An unknown pod has ended long ago, or never had a node.
             PodEvent::Deleted(pod) if !is_known(&pod.uid) => {}
-            PodEvent::Deleted(pod) => {
-                self.observe(Sighting { pod: *pod, fallback: now, deleted_at: Some(now) }, context)
-            }
+            PodEvent::Deleted(pod) => self.observe(
+                PodUpdate { pod: *pod, end_if_unknown: now, deleted_at: Some(now) },
+                context,
+            ),
             PodEvent::DeletedEarlier(pod) => {
-                let fallback = Time::default();
-                self.observe(Sighting { pod: *pod, fallback, deleted_at: Some(now) }, context);
+                let end_if_unknown = Time::default();
+                self.observe(
+                    PodUpdate { pod: *pod, end_if_unknown, deleted_at: Some(now) },
+                    context,
+                );
             }
             PodEvent::Listed { uids, missed_since } => self.listed(&uids, missed_since, context),
             PodEvent::Interrupted => self.is_interrupted = true,
-            PodEvent::Resumed => self.is_interrupted = false,
+            PodEvent::Resumed if !self.is_interrupted => {}
+            PodEvent::Resumed => (self.is_interrupted, self.resumed_at) = (false, now),
             PodEvent::Forbidden => (self.is_awaited, self.is_interrupted) = (false, true),
             PodEvent::LookedUp(answer) => {
                 let (lookup, found) = *answer;
                 let uids = self.lookups.answer(lookup, found);
-                self.place_waiting(uids, context);
+                self.attribute_waiting(uids, context);
             }
         }
     }
@@ -188,7 +197,7 @@ impl PodMeter {
     /// Notes that every Workload is known now.
     pub fn workloads_listed(&mut self, context: MeterContext<'_>) {
         self.has_workloads = true;
-        self.place_waiting(self.unplaced.keys().cloned().collect(), context);
+        self.attribute_waiting(self.unattributed.keys().cloned().collect(), context);
     }
 
     /// Notes how the pods of a Workload that has a run are found.
@@ -209,9 +218,11 @@ impl PodMeter {
     pub fn adopt_pods(&mut self, workload: &KueueWorkload, run: &Run, now: Time) -> Option<Time> {
         let (key, links) = (links::job_key(run), links::all_links(run, workload));
         let mut found = Vec::new();
-        for job in self.jobs.iter().filter(|job| job.is_unqueued() && job.shared_gpus.is_none()) {
-            let uids = job.pods_linked_to(&links);
-            found.extend(uids.map(|uid| (uid.clone(), job.pods.key.clone(), job.was_charged())));
+        for uid in self.jobs.unqueued_pods_linked_to(&links) {
+            let own_job = self.jobs.jobs_of_pod(uid).find(|job| job.shared_gpus.is_none());
+            if let Some(job) = own_job.filter(|job| job.is_unqueued()) {
+                found.push((uid.to_owned(), job.pods.key.clone(), job.was_charged()));
+            }
         }
         if !found.is_empty() && self.jobs.get(&key).is_none() {
             self.jobs.insert(MeteredJob::of_run(KnownRun { run, ended_at: None }));
@@ -221,6 +232,11 @@ impl PodMeter {
             self.jobs.move_pod(&uid, &from, &key, charged_until);
         }
         charged_until
+    }
+
+    /// Returns whether the run's job has been charged for lingering pods.
+    pub fn has_charged_lingering(&self, run: &Run) -> bool {
+        self.jobs.get(&links::job_key(run)).is_some_and(MeteredJob::was_charged)
     }
 
     /// Returns the present use of each job for which it may have changed, by job key.
@@ -238,10 +254,10 @@ impl PodMeter {
             }
             let runs = self.runs.runs(&key, ledger);
             if let Some(newest) = runs.last() {
-                job.follow(*newest);
+                job.take_terms_from(*newest);
                 job.is_charged_elsewhere = self.copies.contains(&newest.run.uid);
             }
-            let context = JobContext { runs: &runs, horizon: self.horizon, now };
+            let context = JobContext { runs: &runs, final_before: self.final_before, now };
             self.wakeups.extend(job.next_deadline(now).map(|time| (time, key.clone())));
             match job.replacements(context).filter(|_| matches!(self.phase, Phase::Metering)) {
                 Some(replacements) => self.replacements.insert(key.clone(), replacements),
@@ -258,20 +274,27 @@ impl PodMeter {
         if self.cleanups.is_due(CLEANUP_INTERVAL, now) {
             self.clean_up(ledger);
         }
+        // The clock may have been set back.
+        self.resumed_at = self.resumed_at.min(now);
         if !self.is_metering() || !self.settlements.is_due(SETTLEMENT_INTERVAL, now) {
             return None;
         }
         let Some(stored) = &ledger.pods else {
-            return Some(Settlement { until: self.horizon, ..Settlement::default() });
+            return Some(Settlement { until: self.final_before, ..Settlement::default() });
         };
-        let until = now.minus(SETTLEMENT_DELAY);
+        // A pod that waits for a lookup has use which is yet to be worked out.
+        let waiting = self.unattributed.values().filter_map(|it| Some(it.pod.binding.as_ref()?.1));
+        let until = waiting.fold(now.minus(SETTLEMENT_DELAY), Time::min);
+        if until < self.resumed_at {
+            return None;
+        }
         let unchanged = Settlement { until: stored.settled_until, ..Settlement::default() };
         let mut settlement =
             Settlement { unseen: std::mem::take(&mut self.unseen), ..unchanged.clone() };
         for key in std::mem::take(&mut self.unsettled) {
             let Some(job) = self.jobs.get_mut(&key) else { continue };
             let runs = self.runs.runs(&key, ledger);
-            let context = JobContext { runs: &runs, horizon: self.horizon, now };
+            let context = JobContext { runs: &runs, final_before: self.final_before, now };
             let since = job.pods.since;
             let next_change = job.settle(ledger.pod_use(&key), until, context, &mut settlement);
             if job.pods.since != since {
@@ -280,48 +303,48 @@ impl PodMeter {
             self.wakeups.extend(next_change.map(|time| (time, key)));
         }
         let latest = self.latest_pod_time.min(until).max(settlement.until);
-        self.horizon = self.horizon.max(latest.minus(MAX_LATENESS));
-        self.settled_through = Some(until);
+        self.final_before = self.final_before.max(latest.minus(MAX_LATENESS));
+        self.checked_until = Some(until);
         (settlement != unchanged).then_some(settlement)
     }
 
     /// Returns a settlement that only lets the ledger forget ended runs. It is for a moment at which
     /// the journal is written anyway, so that it costs no write of its own.
     pub fn forget_ended_runs(&mut self, ledger: &LedgerState, now: Time) -> Option<Settlement> {
-        let (stored, settled_through) = (ledger.pods.as_ref()?, self.settled_through?);
-        if !self.forgettings.is_due(CLEANUP_INTERVAL, now) {
+        let (stored, checked_until) = (ledger.pods.as_ref()?, self.checked_until?);
+        if !self.ended_run_cleanups.is_due(CLEANUP_INTERVAL, now) {
             return None;
         }
         let ends = || stored.ended_runs.values().flatten().map(|ended| ended.at);
-        let until = ends().filter(|end| *end <= settled_through).max()?;
+        let until = ends().filter(|end| *end <= checked_until).max()?;
         if ends().min()? >= until.minus(ENDED_RUN_MEMORY) {
             return None;
         }
-        self.horizon = self.horizon.max(until.minus(MAX_LATENESS));
+        self.final_before = self.final_before.max(until.minus(MAX_LATENESS));
         Some(Settlement { until, ..Settlement::default() })
     }
 
-    fn observe(&mut self, sighting: Sighting, context: MeterContext<'_>) {
-        let Sighting { pod, fallback, deleted_at } = &sighting;
+    fn observe(&mut self, update: PodUpdate, context: MeterContext<'_>) {
+        let PodUpdate { pod, end_if_unknown, deleted_at } = &update;
         let known = self.jobs.find_pod(&pod.uid);
-        let end = pod.ended_at(*fallback).or(pod.termination.map(|it| it.deadline));
-        if known.is_none() && end.is_some_and(|end| end <= self.horizon) {
-            self.unplaced.remove(&pod.uid);
+        let end = pod.ended_at(*end_if_unknown).or(pod.termination.map(|it| it.deadline));
+        if known.is_none() && end.is_some_and(|end| end <= self.final_before) {
+            self.unattributed.remove(&pod.uid);
             return;
         }
         // A pod's claims and flavor are known only once it has a node.
-        let needs_placing = known.is_none_or(|(_, span)| {
+        let needs_attribution = known.is_none_or(|(_, span)| {
             pod.binding.is_some() && (span.from.is_none() || span.has_uncounted_claim)
         });
-        if needs_placing {
+        if needs_attribution {
             if !self.has_workloads {
-                self.unplaced.insert(pod.uid.clone(), sighting);
+                self.unattributed.insert(pod.uid.clone(), update);
                 return;
             }
             let MeterContext { snapshot, ledger, .. } = context;
             let Self { runs, jobs, lookups, .. } = &*self;
-            let placer = Placer { snapshot, ledger, runs, jobs, lookups };
-            match placer.place(pod, known.map(|(key, _)| key)) {
+            let attributor = Attributor { snapshot, ledger, runs, jobs, lookups };
+            match attributor.attribute(pod, known.map(|(key, _)| key)) {
                 Ok(parts) => {
                     for part in parts {
                         self.jobs.add(pod, part);
@@ -329,18 +352,18 @@ impl PodMeter {
                 }
                 Err(lookup) => {
                     self.lookups.wait_for(lookup, pod.uid.clone());
-                    self.unplaced.insert(pod.uid.clone(), sighting);
+                    self.unattributed.insert(pod.uid.clone(), update);
                     return;
                 }
             }
         }
-        self.unplaced.remove(&pod.uid);
+        self.unattributed.remove(&pod.uid);
         let bound_at = pod.binding.as_ref().map(|(_, bound_at)| *bound_at);
         let latest = bound_at.max(pod.finished_at).unwrap_or_default();
         self.latest_pod_time = self.latest_pod_time.max(latest);
         self.jobs.edit_pod(&pod.uid, |job| {
             if let Some(span) = job.spans.get_mut(&pod.uid) {
-                span.update(pod, *fallback);
+                span.update(pod, *end_if_unknown);
                 if let Some(at) = deleted_at {
                     span.end(*at);
                 }
@@ -348,10 +371,10 @@ impl PodMeter {
         });
     }
 
-    fn place_waiting(&mut self, uids: Vec<String>, context: MeterContext<'_>) {
+    fn attribute_waiting(&mut self, uids: Vec<String>, context: MeterContext<'_>) {
         for uid in uids {
-            if let Some(sighting) = self.unplaced.remove(&uid) {
-                self.observe(sighting, context);
+            if let Some(update) = self.unattributed.remove(&uid) {
+                self.observe(update, context);
             }
         }
     }
@@ -366,51 +389,59 @@ impl PodMeter {
         self.is_interrupted = false;
         let is_first_list = matches!(self.phase, Phase::Listing);
         if is_first_list && ledger.pods.is_none() {
-            self.horizon = now;
+            self.final_before = now;
         }
-        let missed = missed_since.map(|since| Window { start: since.max(self.horizon), end: now });
+        let missed =
+            missed_since.map(|since| Window { start: since.max(self.final_before), end: now });
         let missed = missed.filter(|window| window.start < window.end);
         self.unseen.extend(missed);
+        if missed.is_some() {
+            self.resumed_at = now;
+        }
 
         let gone = self.jobs.pod_uids().filter(|uid| !uids.contains(*uid));
         for uid in gone.cloned().collect::<Vec<_>>() {
             self.jobs.edit_pod(&uid, |job| job.end_unseen(&uid, missed, now));
         }
-        for (_, sighting) in self.unplaced.iter_mut().filter(|(uid, _)| !uids.contains(*uid)) {
-            sighting.deleted_at.get_or_insert(now);
+        for (_, update) in self.unattributed.iter_mut().filter(|(uid, _)| !uids.contains(*uid)) {
+            update.deleted_at.get_or_insert(now);
         }
         if is_first_list {
-            let uids = self.unplaced.keys().cloned().collect();
-            self.phase = Phase::Placing { uids, listed_at: now, has_missed_pods: missed.is_some() };
+            let uids = self.unattributed.keys().cloned().collect();
+            self.phase =
+                Phase::Attributing { uids, listed_at: now, has_missed_pods: missed.is_some() };
         }
     }
 
-    /// Once every pod of the first list has been placed, compares them with what the ledger had. A job
+    /// Once every pod of the first list has been attributed to a job, compares them with what the ledger had. A job
     /// that lacks a pod is charged the most that it can have used.
-    pub fn finish_placing(&mut self, ledger: &LedgerState) {
-        let Phase::Placing { uids, listed_at, has_missed_pods } = &mut self.phase else { return };
-        uids.retain(|uid| self.unplaced.contains_key(uid));
+    pub fn finish_first_list(&mut self, ledger: &LedgerState) {
+        let Phase::Attributing { uids, listed_at, has_missed_pods } = &mut self.phase else {
+            return;
+        };
+        uids.retain(|uid| self.unattributed.contains_key(uid));
         if !uids.is_empty() || !self.has_workloads {
             return;
         }
-        let (horizon, now) = (self.horizon, *listed_at);
+        let (final_before, now) = (self.final_before, *listed_at);
         for key in self.jobs.iter().map(|job| job.pods.key.clone()).collect::<Vec<_>>() {
             let Some(job) = self.jobs.edit(&key) else { continue };
             let Some(until) = job.assumed_until.take() else { continue };
             let runs = self.runs.runs(&key, ledger);
-            if *has_missed_pods && !job.has_found_all(JobContext { runs: &runs, horizon, now }) {
+            if *has_missed_pods && !job.has_found_all(JobContext { runs: &runs, final_before, now })
+            {
                 job.assumed_until = Some(until.min(now));
-                job.mark_estimated(Window { start: horizon, end: until.min(now) });
+                job.mark_estimated(Window { start: final_before, end: until.min(now) });
             }
         }
         self.phase = Phase::Metering;
     }
 
     fn clean_up(&mut self, ledger: &LedgerState) {
-        self.jobs.forget_before(self.horizon, &self.unsettled);
+        self.jobs.forget_before(self.final_before, &self.unsettled);
         self.runs.forget_ended(ledger);
         self.copies.retain(|uid| ledger.run(uid).is_some() || !ledger.ended_runs(uid).is_empty());
-        let waiting: HashSet<&str> = self.unplaced.keys().map(String::as_str).collect();
+        let waiting: HashSet<&str> = self.unattributed.keys().map(String::as_str).collect();
         self.lookups.forget_answers(&waiting);
     }
 }

@@ -5,20 +5,20 @@
 //!
 //! Read it in this order:
 //!
-//! - [`span`]: one pod's stay on its GPUs.
+//! - [`span`]: when one pod held its GPUs.
 //! - [`job`]: one job's pods, and what they hold beyond its runs. [`timeline`] has the arithmetic.
-//! - [`placement`]: which job a pod belongs to, and on what terms. [`links`] and [`lookup`] serve it.
+//! - [`attribution`]: which job a pod belongs to, and on what terms. [`links`] and [`lookup`] serve it.
 //! - [`meter`]: the type that owns it all, and that the reconciler drives.
 //!
 //! The limits hear of each change at once. The ledger hears of them in one settlement every few
 //! seconds, however many pods there are. Nothing here does I/O.
 
+mod attribution;
 mod job;
 mod jobs;
 mod links;
 pub mod lookup;
 pub mod meter;
-mod placement;
 pub mod present;
 mod span;
 mod timeline;

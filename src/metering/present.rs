@@ -24,5 +24,5 @@ pub struct Replacements {
     /// The GPUs that the controller's new pods would ask for.
     pub wanted: Gpus,
     /// The part of those that the job's runs still have room for.
-    pub admitted: Gpus,
+    pub unused_admitted: Gpus,
 }

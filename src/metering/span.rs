@@ -1,4 +1,4 @@
-//! One pod's stay on its GPUs.
+//! When one pod held its GPUs.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -21,26 +21,26 @@ pub struct PodSpan {
     /// Whether the pod has lost a label or its controller, so that the controller may replace it.
     pub is_detached: bool,
     /// The hashes of the labels and links that the pod had when it was first seen.
-    marks: Box<[u64]>,
+    first_hashes: Box<[u64]>,
 }
 
 impl PodSpan {
     pub fn new(pod: &GpuPod) -> Self {
-        Self { marks: marks(pod).collect(), ..Self::default() }
+        Self { first_hashes: metadata_hashes(pod).collect(), ..Self::default() }
     }
 
-    /// Takes the times from a version of the pod. `fallback` is the end of a pod that does not say.
-    pub fn update(&mut self, pod: &GpuPod, fallback: Time) {
+    /// Takes the times from a version of the pod. `end_if_unknown` is the end of a pod that does not say.
+    pub fn update(&mut self, pod: &GpuPod, end_if_unknown: Time) {
         self.from = self.from.or(pod.binding.as_ref().map(|(_, bound_at)| *bound_at));
         if self.ended_at.is_some() {
             return;
         }
-        match pod.ended_at(fallback) {
+        match pod.ended_at(end_if_unknown) {
             Some(at) => self.end(at),
             None => self.termination = pod.termination,
         }
-        let present: Vec<u64> = marks(pod).collect();
-        self.is_detached |= !self.marks.iter().all(|mark| present.contains(mark));
+        let present: Vec<u64> = metadata_hashes(pod).collect();
+        self.is_detached |= !self.first_hashes.iter().all(|hash| present.contains(hash));
     }
 
     /// Ends the span, unless it has ended already.
@@ -54,11 +54,6 @@ impl PodSpan {
         self.ended_at.or(self.termination.map(|it| it.deadline)).unwrap_or(Time::NEVER)
     }
 
-    /// Returns whether the pod had a link with one of these hashes when it was first seen.
-    pub fn had_link(&self, hashes: &[u64]) -> bool {
-        hashes.iter().any(|hash| self.marks.contains(hash))
-    }
-
     /// Returns whether the pod holds its GPUs now.
     pub fn is_holding(&self, now: Time) -> bool {
         self.from.is_some() && self.ended_at.is_none() && now < self.to()
@@ -70,7 +65,7 @@ impl PodSpan {
     }
 }
 
-fn marks(pod: &GpuPod) -> impl Iterator<Item = u64> {
+fn metadata_hashes(pod: &GpuPod) -> impl Iterator<Item = u64> {
     let controller = pod.controller.iter().map(|owner| hash(("controller", &owner.uid)));
     pod.labels.iter().map(hash).chain(pod.links.iter().map(hash)).chain(controller)
 }

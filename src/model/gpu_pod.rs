@@ -106,8 +106,8 @@ impl GpuPod {
     }
 
     /// Returns when the pod let go of its GPUs, if it has finished or been deleted with no grace
-    /// period. `fallback` is for a pod whose own times do not say.
-    pub fn ended_at(&self, fallback: Time) -> Option<Time> {
+    /// period. `end_if_unknown` is for a pod whose own times do not say.
+    pub fn ended_at(&self, end_if_unknown: Time) -> Option<Time> {
         // The kubelet deletes a finished pod with no grace period, which moves its
         // `deletionTimestamp` back to before its containers ended.
         let is_immediate = self.termination.is_some_and(|it| it.grace_period == Seconds(0));
@@ -115,9 +115,9 @@ impl GpuPod {
         match (self.finished_at, deadline) {
             (Some(finished_at), Some(deadline)) if !is_immediate => Some(finished_at.min(deadline)),
             (Some(finished_at), _) => Some(finished_at),
-            (None, Some(deadline)) if is_immediate => Some(fallback.max(deadline)),
+            (None, Some(deadline)) if is_immediate => Some(end_if_unknown.max(deadline)),
             (None, deadline) if self.has_finished => {
-                Some(deadline.map_or(fallback, |deadline| fallback.min(deadline)))
+                Some(deadline.map_or(end_if_unknown, |deadline| end_if_unknown.min(deadline)))
             }
             (None, _) => None,
         }
@@ -165,12 +165,21 @@ fn scheduled_at(status: &Field<'_>) -> Read<Option<Time>> {
     Ok(None)
 }
 
+/// Returns when the last container of a finished pod ended. The kubelet gives no time for one whose
+/// end it missed, as after an eviction. Then the pod's latest condition counts too.
 fn last_container_end(status: &Field<'_>) -> Read<Option<Time>> {
-    let mut last = None;
+    let (mut last, mut is_any_unknown) = (None, false);
     for list in ["initContainerStatuses", "containerStatuses"] {
-        let ends = status.list(list, |it| Time::read(it, "state.terminated.finishedAt"))?;
-        // A container that failed to start, or whose end the kubelet missed, has no usable time.
-        last = last.max(ends.into_iter().flatten().filter(|end| end.0 > 0).max());
+        for container in status.at(list)?.items()? {
+            let end = Time::read(&container, "state.terminated.finishedAt")?;
+            let end = end.filter(|end| end.0 > 0);
+            is_any_unknown |= end.is_none() && !container.at("state.waiting")?.is_present();
+            last = last.max(end);
+        }
+    }
+    if is_any_unknown {
+        let changes = status.list("conditions", |it| Time::read(it, "lastTransitionTime"))?;
+        last = last.max(changes.into_iter().flatten().max());
     }
     Ok(last)
 }

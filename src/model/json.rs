@@ -2,7 +2,7 @@
 //!
 //! A review is parsed once, into this. Unlike `serde_json::Value` it copies no text, builds no
 //! maps, and drops what no rule reads and is often most of an object: `managedFields`, and all of a
-//! container but its name, image, resources and restart policy.
+//! container but its name, image, resources, and what decides when it is stopped.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -70,6 +70,7 @@ struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 enum Place {
     ContainerList,
     Container,
+    Probe,
     Other,
 }
 
@@ -77,10 +78,10 @@ impl Place {
     /// Returns the place of the member `key`, or None if that member is dropped.
     fn member(self, key: &str) -> Option<Self> {
         match (self, key) {
-            (Self::Container, "name" | "image" | "resources" | "restartPolicy") => {
-                Some(Self::Other)
-            }
-            (Self::Container, _) | (_, "managedFields") => None,
+            (Self::Container, "name" | "image" | "resources" | "restartPolicy" | "lifecycle")
+            | (Self::Probe, "terminationGracePeriodSeconds") => Some(Self::Other),
+            (Self::Container, "livenessProbe" | "startupProbe") => Some(Self::Probe),
+            (Self::Container | Self::Probe, _) | (_, "managedFields") => None,
             (_, "containers" | "initContainers") => Some(Self::ContainerList),
             _ => Some(Self::Other),
         }

@@ -31,6 +31,8 @@ pub struct PodSet {
     pub placement: Placement,
     /// The pods' `terminationGracePeriodSeconds` if that is more than a minute, and otherwise zero.
     pub long_grace_period: Seconds,
+    /// See [`shutdown::longer_probe_grace_period`].
+    pub longer_probe_grace_period: Option<FieldPath>,
     /// The total GPUs of all the pods in the set.
     pub gpus: Gpus,
 }
@@ -128,6 +130,7 @@ impl PodSet {
             images: images(spec, containers)?,
             placement: Placement::read(spec)?,
             long_grace_period: shutdown::long_grace_period(spec)?,
+            longer_probe_grace_period: shutdown::longer_probe_grace_period(spec, containers)?,
             gpus: Gpus::ZERO,
         })
     }

@@ -26,6 +26,8 @@ pub struct Ancestors {
     pub chain: Vec<Workload>,
     /// Whether the chain ends at an owner that is gone or unreadable.
     pub is_broken: bool,
+    /// Whether the status of the chain's last object says that it has ended.
+    pub has_top_ended: bool,
 }
 
 /// Why the ancestors do not cover a child.
@@ -34,6 +36,8 @@ pub enum Gap<'a> {
     /// An ancestor is gone or unreadable.
     Missing,
     Deleted(&'a Workload),
+    /// This job has ended, though its TTL may keep its children.
+    Ended(&'a Workload),
     /// The child would run although this ancestor is suspended.
     Suspended(&'a Workload),
     /// This ancestor has been taken from the job that it was queued with.
@@ -62,6 +66,9 @@ impl Ancestors {
             if ancestor.queueing.is_suspended() && !child.queueing.is_suspended() {
                 return Some(Gap::Suspended(ancestor));
             }
+        }
+        if let Some(top) = self.chain.last().filter(|_| self.has_top_ended) {
+            return Some(Gap::Ended(top));
         }
         let is_orphan =
             |ancestor: &&Workload| ancestor.annotations.contains_key(keys::ORPHANED_FROM);
@@ -93,6 +100,10 @@ impl Ancestors {
             ),
             Gap::Deleted(ancestor) => (
                 format!("belongs to {}, which is being deleted", named(ancestor)),
+                "Submit the job again.",
+            ),
+            Gap::Ended(ancestor) => (
+                format!("belongs to {}, which has ended", named(ancestor)),
                 "Submit the job again.",
             ),
             Gap::Suspended(ancestor) => (
@@ -185,10 +196,11 @@ mod tests {
 
     /// Returns the gap's variant and the kind of its ancestor, or "covered".
     fn gap(child: &Workload, chain: &[Workload]) -> String {
-        match (Ancestors { chain: chain.to_vec(), is_broken: false }).gap(child) {
+        match (Ancestors { chain: chain.to_vec(), ..Ancestors::default() }).gap(child) {
             None => "covered".to_owned(),
             Some(Gap::Missing) => "missing".to_owned(),
             Some(Gap::Deleted(ancestor)) => format!("deleted {}", ancestor.kind),
+            Some(Gap::Ended(ancestor)) => format!("ended {}", ancestor.kind),
             Some(Gap::Suspended(ancestor)) => format!("suspended {}", ancestor.kind),
             Some(Gap::Orphaned(ancestor)) => format!("orphaned {}", ancestor.kind),
             Some(Gap::MoreAccelerators(parent)) => format!("more than {}", parent.kind),
@@ -243,8 +255,12 @@ mod tests {
         assert_eq!(under(deleted), "deleted JobSet");
         let orphaned = json!({"metadata": {"annotations": {keys::ORPHANED_FROM: "TrainJob/x"}}});
         assert_eq!(under(orphaned), "orphaned JobSet");
-        let broken = Ancestors { chain: vec![plain("Job", 1)], is_broken: true };
+        let broken =
+            Ancestors { chain: vec![plain("Job", 1)], is_broken: true, has_top_ended: false };
         assert_eq!(broken.gap(&plain("Pod", 1)), Some(Gap::Missing));
+        let chain = vec![plain("RayCluster", 1), plain("RayJob", 1)];
+        let ended = Ancestors { chain, is_broken: false, has_top_ended: true };
+        assert_eq!(ended.gap(&plain("Pod", 1)), Some(Gap::Ended(&ended.chain[1])));
         // A suspended JobSet has its Jobs already, and they are suspended too.
         let parent = [with("JobSet", 1, suspended.clone())];
         assert_eq!(gap(&with("Job", 1, suspended), &parent), "covered");

@@ -8,7 +8,7 @@ use crate::ledger::pod_use::Settlement;
 use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
-use crate::limits::published::{FullJob, Published};
+use crate::limits::published::{Published, ReplacementLimit};
 use crate::metering::meter::{MeterContext, PodEvent, PodMeter};
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
@@ -23,8 +23,8 @@ pub struct Accounting {
     pub ledger: LedgerState,
     pub pods: PodMeter,
     pub limits: Limits,
-    /// The full jobs that were last published. None until this term has published.
-    full_jobs: Option<Vec<FullJob>>,
+    /// The replacement limits that were last published. None until this term has published.
+    replacement_limits: Option<Vec<ReplacementLimit>>,
     publications: Interval,
 }
 
@@ -34,7 +34,7 @@ impl Accounting {
             limits: Limits::from_ledger(snapshot, &ledger),
             pods: PodMeter::new(&ledger),
             ledger,
-            full_jobs: None,
+            replacement_limits: None,
             publications: Interval::default(),
         }
     }
@@ -75,7 +75,7 @@ impl Accounting {
 
     /// Records the use by pods if that is due, and then counts them.
     pub fn settle_pods(&mut self, plan: &mut Plan, queue: &mut WorkQueue, now: Time) {
-        self.pods.finish_placing(&self.ledger);
+        self.pods.finish_first_list(&self.ledger);
         self.count_pods(queue, now);
         let mut settlement = self.pods.settle(&self.ledger, now);
         if settlement.is_none() && !plan.records.is_empty() {
@@ -110,7 +110,11 @@ impl Accounting {
         self.pods.link_workload(workload, &run);
         if workload.is_running() {
             let for_pods = self.pods.adopt_pods(workload, &run, now);
-            run.charged_from = for_pods.max(self.ledger.charged_until.get(&run.uid).copied());
+            let mut for_run = self.ledger.charged_until.get(&run.uid).copied();
+            if for_run.is_some() && self.pods.has_charged_lingering(&run) {
+                for_run = Some(now);
+            }
+            run.charged_from = for_pods.max(for_run);
         }
         LedgerEvent::Reserve { run: run.into() }
     }
@@ -132,15 +136,15 @@ impl Accounting {
     /// causes a write only now and then.
     pub fn take_published(&mut self, is_writing: bool, now: Time) -> Option<Published> {
         let replacements = self.pods.replacements();
-        let full_jobs: Vec<FullJob> =
-            replacements.filter_map(|it| self.limits.full_job(it)).collect();
-        let is_due = self.full_jobs.as_ref() != Some(&full_jobs)
+        let replacement_limits: Vec<ReplacementLimit> =
+            replacements.filter_map(|it| self.limits.replacement_limit(it)).collect();
+        let is_due = self.replacement_limits.as_ref() != Some(&replacement_limits)
             || (self.limits.cap_usage().has_changed()
                 && (is_writing || self.publications.is_due(PUBLISH_INTERVAL, now)));
         if !is_due {
             return None;
         }
-        self.full_jobs = Some(full_jobs.clone());
-        Some(Published { in_use: self.limits.take_gpus_in_use(), full_jobs })
+        self.replacement_limits = Some(replacement_limits.clone());
+        Some(Published { in_use: self.limits.take_gpus_in_use(), replacement_limits })
     }
 }

@@ -194,9 +194,9 @@ impl Reconciler {
     }
 
     /// Makes decisions wait for a list of pods. The last leader had settled the use by pods up to
-    /// `settled_through`.
-    pub fn expect_pods(&mut self, settled_through: Option<Time>) {
-        self.accounting.pods.expect_pods(settled_through);
+    /// `checked_until`.
+    pub fn expect_pods(&mut self, checked_until: Option<Time>) {
+        self.accounting.pods.expect_pods(checked_until);
     }
 
     pub fn take_pod_event(&mut self, event: PodEvent, now: Time) {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::cluster::client::NamespacedClient;
-use crate::cluster::position::Position;
+use crate::cluster::progress::MeteringProgress;
 use crate::journal::JournalError;
 use crate::journal::reader::Journal;
 use crate::model::calendar::Window;
@@ -51,10 +51,10 @@ impl Coverage {
         let Some(pods) = &journal.ledger.pods else {
             return Ok(Self { expired_until, ..Self::default() });
         };
-        let last_seen = match Position::read(cluster).await {
+        let last_seen = match MeteringProgress::read(cluster).await {
             // A caller who may not read the Lease learns of an outage once a leader has recorded it.
             Err(error) if error.has_code(403) => now,
-            position => position?.map_or(pods.settled_until, |it| it.until.max(pods.settled_until)),
+            progress => progress?.map_or(pods.settled_until, |it| it.until.max(pods.settled_until)),
         };
         Ok(Self {
             since: Some(pods.since),

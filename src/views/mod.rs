@@ -26,7 +26,6 @@ pub mod filter;
 mod flavor_access;
 pub mod installation;
 pub mod job_ref;
-mod job_status;
 pub mod listing;
 mod objects;
 pub mod overview;

@@ -1,5 +1,6 @@
 //! Reviews of a pod's deletion or eviction. The chart sends only those that name a grace period, and
-//! none from an identity that may write a pod's status, such as a kubelet or an administrator.
+//! none from an identity that may write a pod's status or drain a node, such as a kubelet or an
+//! administrator.
 
 use tokio::time::timeout;
 
@@ -13,8 +14,9 @@ use crate::model::duration::Seconds;
 use crate::model::field::Field;
 use crate::model::gpu_pod::GpuPod;
 use crate::model::json::Json;
+use crate::model::shutdown::PossibleStop;
 use crate::model::workload::Workload;
-use crate::policy::deletion;
+use crate::policy::deletion::{self, Deletion};
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::trace::Span;
 
@@ -31,8 +33,11 @@ pub async fn review(
     snapshot: &Snapshot,
     span: &mut Span,
 ) -> Response {
-    let read =
-        |pod: &Json<'_>| GpuPod::read(&Field::root(pod), &snapshot.settings.catalogue).ok()?;
+    let read = |object: &Json<'_>| {
+        let object = Field::root(object);
+        let pod = GpuPod::read(&object, &snapshot.settings.catalogue).ok()??;
+        Some((pod, PossibleStop::read(&object).ok()?))
+    };
     let (pod, options) = if request.operation == Operation::Delete {
         (read(&request.old_object), Some(&request.options))
     } else {
@@ -45,12 +50,13 @@ pub async fn review(
         (stored.and_then(|pod| read(&Json::of(&pod))), request.object.get("deleteOptions"))
     };
     let seconds = options.and_then(|it| it.get("gracePeriodSeconds")?.to_value().as_i64());
-    let Some((pod, seconds)) = pod.zip(seconds) else { return Response::allow() };
+    let Some(((pod, possible_stop), seconds)) = pod.zip(seconds) else { return Response::allow() };
 
     // The API server takes a negative grace period for one second.
-    let verdict =
-        deletion::validate(snapshot, &pod, Seconds(seconds.try_into().unwrap_or(1)), now());
-    let GpuPod { namespace, name, .. } = pod;
+    let grace_period = Seconds(seconds.try_into().unwrap_or(1));
+    let deletion = Deletion { pod, possible_stop, grace_period };
+    let verdict = deletion::validate(snapshot, &deletion, now());
+    let GpuPod { namespace, name, .. } = deletion.pod;
     let workload = Workload { kind: PODS.kind.to_owned(), namespace, name, ..Workload::default() };
     answer::from_verdict(request, &workload, &verdict, span)
 }

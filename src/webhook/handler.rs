@@ -295,11 +295,15 @@ impl AdmissionHandler {
         if let Some(cluster) = cluster
             && replacements::applies(&snapshot, submission)
         {
-            let Ok(Ok(full_jobs)) = timeout(LIVE_READ_TIMEOUT, reader::full_jobs(cluster)).await
+            let Ok(Ok(replacement_limits)) =
+                timeout(LIVE_READ_TIMEOUT, reader::replacement_limits(cluster)).await
             else {
-                return unavailable("gpugate could not read whether this pod's job has room", span);
+                return unavailable(
+                    "gpugate could not read whether the cap has room for this pod",
+                    span,
+                );
             };
-            replacements::add_finding(&snapshot, submission, &full_jobs, &mut verdict);
+            replacements::add_finding(&snapshot, submission, &replacement_limits, &mut verdict);
         }
         verdict.findings.extend(rollouts::warnings(cluster, &snapshot, submission, object).await);
         answer::from_verdict(request, submission.workload, &verdict, span)

@@ -53,12 +53,14 @@ webhooks:
     - {operations: [DELETE], apiGroups: [""], apiVersions: ["*"], resources: [pods]}
     - {operations: [CREATE], apiGroups: [""], apiVersions: ["*"], resources: [pods/eviction]}
   matchConditions:
-    - name: a-tenant-may-shorten-a-long-grace-period
+    - name: a-tenant-may-be-shortening-a-grace-period
       expression: |-
         (request.operation == 'DELETE' ?
-        oldObject.metadata.?deletionGracePeriodSeconds.orValue(0) > 60 :
+        request.?options.?gracePeriodSeconds.hasValue() &&
+        (has(oldObject.metadata.deletionTimestamp) || oldObject.spec.?terminationGracePeriodSeconds.orValue(0) > 60) :
         object.?deleteOptions.?gracePeriodSeconds.hasValue()) &&
-        !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed()
+        !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed() &&
+        !authorizer.group('').resource('nodes').check('patch').allowed()
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
   rules:
     - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}

@@ -13,7 +13,7 @@ use crate::model::gpus::Gpus;
 pub type GpusInUse = Vec<(Consumer, Gpus)>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct FullJob {
+pub struct ReplacementLimit {
     namespace: String,
     links: BTreeSet<String>,
     room: Gpus,
@@ -22,6 +22,12 @@ pub struct FullJob {
 }
 
 map_struct!(
-    FullJob,
-    published::FullJob { namespace: namespace, links: links, room: room, cap: cap, limit: limit }
+    ReplacementLimit,
+    published::ReplacementLimit {
+        namespace: namespace,
+        links: links,
+        room: room,
+        cap: cap,
+        limit: limit
+    }
 );

@@ -98,7 +98,7 @@ map_struct!(PodSet, pod::PodSet {
     placement: placement,
     grace_period: long_grace_period,
     gpus: gpus,
-} not_stored { layout });
+} not_stored { layout, longer_probe_grace_period });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

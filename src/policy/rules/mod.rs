@@ -6,6 +6,7 @@
 //! `docs/architecture.md` says how to add a rule.
 
 mod ceilings;
+mod grace_periods;
 mod hardware;
 mod images;
 mod labels;
@@ -29,6 +30,7 @@ pub fn apply(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     if !context.is_at_check() {
         queue::check(context, policy, results);
         starts::check(context, policy, results);
+        grace_periods::check(context, results);
     }
     ceilings::check(context, policy, results);
     quotas::check(context, policy, results);

@@ -166,9 +166,9 @@ impl FakeCluster {
     }
 
     pub fn restart_from(&mut self, ledger: LedgerState) {
-        let position = self.reconciler.pod_meter().settled_through();
+        let progress = self.reconciler.pod_meter().checked_until();
         self.reconciler = Reconciler::new(self.snapshot(), ledger);
-        self.list_pods(position);
+        self.list_pods(progress);
         for workload in self.workloads.values() {
             self.reconciler.workload_changed(workload.clone(), self.now);
         }

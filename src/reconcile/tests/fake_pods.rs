@@ -15,6 +15,7 @@ use crate::model::field::Field;
 use crate::model::gpu_pod::GpuPod;
 use crate::model::json::Json;
 use crate::model::time::Time;
+use crate::model::workload::Owner;
 
 #[derive(Default)]
 pub struct FakePods {
@@ -26,6 +27,8 @@ pub struct FakePods {
     pub keeps_history: bool,
     /// The specs of ResourceClaims, by name.
     pub claims: BTreeMap<String, Value>,
+    /// The uid of the object above every pod's controller, if owners can be read.
+    pub top_owner: Option<String>,
     by_name: BTreeMap<String, Value>,
     deleted: Vec<Value>,
 }
@@ -62,7 +65,7 @@ impl FakeCluster {
         cluster
     }
 
-    /// Does what a new leader's watch does. `until` is the last leader's position.
+    /// Does what a new leader's watch does. `until` is the last leader's progress.
     pub(super) fn list_pods(&mut self, until: Option<Time>) {
         self.pods.is_down = false;
         if !self.pods.is_watched {
@@ -82,7 +85,7 @@ impl FakeCluster {
         }
     }
 
-    /// Answers a lookup. A node's name is its GPU model, and no owner can be read.
+    /// Answers a lookup. A node's name is its GPU model.
     pub(super) fn look_up(&mut self, lookup: &Lookup) {
         let found = match lookup {
             Lookup::Node { name } if name != "gone" => {
@@ -96,6 +99,10 @@ impl FakeCluster {
                     }
                     None => Found::Nothing,
                 }
+            }
+            Lookup::Ancestors { controller, .. } if let Some(uid) = &self.pods.top_owner => {
+                let top = Owner { uid: uid.clone(), ..*controller.clone() };
+                Found::Ancestors { owners: vec![*controller.clone(), top], top: None }
             }
             _ => Found::Nothing,
         };

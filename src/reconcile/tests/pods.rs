@@ -144,20 +144,22 @@ fn replacements_for_pods_that_still_hold_their_gpus_must_fit_the_cap() {
         [&|it| it.terminate_pod("p", 3600), &|it| it.patch_pod("p", &relabel)];
     for depart in departures {
         let mut cluster = with_first_job(&[cap(12)]);
-        assert_eq!(cluster.published.full_jobs, []);
+        assert_eq!(cluster.published.replacement_limits, []);
         depart(&mut cluster);
-        let [full] = &cluster.published.full_jobs[..] else { panic!("{:?}", cluster.published) };
+        let [full] = &cluster.published.replacement_limits[..] else {
+            panic!("{:?}", cluster.published)
+        };
         assert_eq!((full.room, full.links.contains("ml/first")), (Gpus::whole(4), true));
         cluster.apply(cap(16));
         cluster.settle();
-        assert_eq!(cluster.published.full_jobs, []);
+        assert_eq!(cluster.published.replacement_limits, []);
         cluster.apply(cap(8));
         cluster.wait(10);
         cluster.restart();
         cluster.settle();
-        assert_eq!(cluster.published.full_jobs.len(), 1);
+        assert_eq!(cluster.published.replacement_limits.len(), 1);
         cluster.remove_pod("p");
-        assert_eq!(cluster.published.full_jobs, []);
+        assert_eq!(cluster.published.replacement_limits, []);
     }
 }
 
@@ -318,4 +320,80 @@ fn a_burst_of_short_pods_is_one_journal_entry_in_five_seconds() {
     }
     assert_eq!(usage(&mut cluster, &[Source]), lines([("unqueued", 600)]));
     assert_eq!((cluster.settlements, cluster.report(&[]).total.runs), (1 + 7, 600));
+}
+
+#[test]
+fn a_pod_whose_main_container_has_no_end_is_not_ended_with_its_init_container() {
+    let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+    cluster.start_pod(pod("p", 1));
+    let init = json!({"state": {"terminated": {"finishedAt": cluster.now}}});
+    cluster.wait(1000);
+    let main = json!({"state": {"terminated": {"reason": "ContainerStatusUnknown"}}});
+    let evicted = json!({"type": "DisruptionTarget", "lastTransitionTime": cluster.now});
+    let status = json!({"phase": "Failed", "conditions": [evicted], "initContainerStatuses": [init], "containerStatuses": [main]});
+    cluster.patch_pod("p", &json!({"status": status}));
+    assert_eq!(usage(&mut cluster, &[Source]), lines([("unqueued", 1000)]));
+}
+
+#[test]
+fn pods_that_started_in_a_long_outage_are_charged_from_their_own_start() {
+    let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+    let replica = |name| merged(pod(name, 1), &controlled_by("ReplicaSet", "r"));
+    cluster.start_pod(replica("lost"));
+    cluster.wait(10);
+    (cluster.pods.is_down, cluster.pods.keeps_history) = (true, false);
+    cluster.remove_pod("lost");
+    for name in ["a", "b", "c"] {
+        cluster.start_pod(replica(name));
+    }
+    cluster.now.0 += 3500;
+    cluster.start_pod(pod("late", 1));
+    cluster.now.0 += 90;
+    cluster.restart();
+    cluster.settle();
+    let expected = lines([("ml/Pod/late", 100), ("ml/ReplicaSet/r", 10 + 3 * 3600)]);
+    assert_eq!(usage(&mut cluster, &[Workload]), expected);
+}
+
+#[test]
+fn a_watch_that_resumes_is_given_time_to_report_what_it_missed() {
+    let mut cluster = with_first_job(&[]);
+    cluster.reconciler.take_pod_event(PodEvent::Interrupted, cluster.now);
+    cluster.pods.is_down = true;
+    cluster.finish_pod("p");
+    cluster.finish("first", cluster.now);
+    cluster.wait(600);
+    cluster.reconciler.take_pod_event(PodEvent::Resumed, cluster.now);
+    cluster.settle();
+    cluster.pods.is_down = false;
+    cluster.patch_pod("p", &json!({}));
+    assert_eq!(usage(&mut cluster, &[Source]), lines([("queued", 800)]));
+    assert_eq!(cluster.settlements, 1);
+}
+
+#[test]
+fn a_run_that_is_opened_again_is_not_charged_on_top_of_its_lingering_pods() {
+    let mut cluster = with_first_job(&[]);
+    // For a while the API server says that there are no Workloads.
+    cluster.reconciler.list_ended(&std::collections::HashSet::new(), cluster.now);
+    cluster.wait(200);
+    cluster.start_pod(pod("other", 1));
+    cluster.remove_pod("other");
+    cluster.wait(10);
+    cluster.restart();
+    cluster.wait(80);
+    assert_eq!(usage(&mut cluster, &[]), lines([("", 8 * 400)]));
+}
+
+#[test]
+fn a_label_that_names_a_cheaper_job_does_not_move_a_pod_from_its_owners_job() {
+    let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+    assert_eq!(cluster.ask(&Job { flavor: "l4", ..job("cheap", 1) }), "ALLOW");
+    assert_eq!(cluster.ask(&job("dear", 8)), "ALLOW");
+    let owner_uid = cluster.workloads["dear"].uid.clone();
+    cluster.pods.top_owner = Some(owner_uid);
+    cluster.start_pod(merged(pod_of("cheap", "p", 8), &controlled_by("RayCluster", "c")));
+    cluster.delete("cheap");
+    cluster.delete("dear");
+    assert_eq!(usage(&mut cluster, &[Workload, Flavor]), lines([("ml/Workload/dear a100", 80)]));
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
+use crate::api::job_status;
 use crate::api::meta::{MetadataOnly, decode};
 use crate::api::{Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, key_of};
@@ -13,7 +14,6 @@ use crate::model::json::Json;
 use crate::model::kinds::{Kind, Role};
 use crate::model::workload::Workload;
 use crate::policy::snapshot::Snapshot;
-use crate::views::job_status;
 
 /// How many owners are followed upwards. Owner references can be written to form a cycle.
 const MAX_OWNER_DEPTH: usize = 10;

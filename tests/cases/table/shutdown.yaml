@@ -102,3 +102,10 @@
   stored: {spec: *ttl}
   object: {spec: {ttlSecondsAfterFinished: 3599}}
   findings: [Warn over_gpu_hours]
+
+- name: a probe's long grace period may not be longer than its pod's
+  object: {pod: {terminationGracePeriodSeconds: 0, initContainers: &probed [{name: helper, image: ghcr.io/acme/helper:1, restartPolicy: Always, livenessProbe: {exec: {command: ["false"]}, terminationGracePeriodSeconds: 3600}}]}}
+  findings: [Deny shortened_grace_period]
+  says: [livenessProbe.terminationGracePeriodSeconds is longer than the pod's own]
+- name: it may be as long
+  object: {pod: {terminationGracePeriodSeconds: 3600, initContainers: *probed}}

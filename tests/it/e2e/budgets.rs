@@ -174,6 +174,13 @@ fn charges_survive_a_crash_a_deletion_during_it_and_a_restore_from_backup() -> R
         ensure!(tenant.api.send("DELETE", &path_of(&began[1]), &Value::Null)?.code == 404);
         Ok(())
     })?;
+    // Without this annotation the deletion cannot be looked up, just as after a long outage.
+    let metadata = json!({"name": "gpugate", "namespace": NAMESPACE});
+    let lease =
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+    tenant
+        .api
+        .patch(&lease, &json!({"metadata": {"annotations": {"gpugate.dev/pods-metered": null}}}))?;
     env.gpugate.restart()?;
 
     assert_eq!(

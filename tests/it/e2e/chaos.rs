@@ -18,7 +18,7 @@ fn every_invariant_holds_under_every_fault() -> Result<()> {
 fn the_checker_finds_planted_bugs() -> Result<()> {
     let violations =
         chaos::run(binary(), &Plan { seed: 840, rounds: 0, plants_bugs: true })?.join("\n");
-    for expected in ["cap exceeded: team a", "budget exceeded", "bad job admitted", "wrong charge"]
+    for expected in ["cap exceeded: team e", "budget exceeded", "bad job admitted", "wrong charge"]
     {
         assert_contains(&violations, expected);
     }

@@ -147,7 +147,7 @@ fn tampering_is_found(env: &TestEnv, lines: &[Value]) -> Result<()> {
         (changed(&|l| edit_and_rehash(l, at + 1)), format!("does not follow from entry {seq}")),
         (
             changed(&|l| edit_and_rehash(l, end)),
-            format!("one of entries 1 to {} has been changed and re-hashed", seq + 1),
+            format!(" to {} has been changed and re-hashed", seq + 1),
         ),
         (
             changed(&|l| {

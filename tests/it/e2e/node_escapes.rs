@@ -21,6 +21,7 @@ pub const LONG: [&[Scenario]; 4] = [
         ("delete", |tenant| delete_a_job(tenant, "Background")),
         ("delete-foreground", |tenant| delete_a_job(tenant, "Foreground")),
         ("delete-twice", delete_a_pod_and_then_force_it),
+        ("hide-stop", force_a_pod_that_the_kubelet_is_stopping),
         ("deadline", outlast_a_deadline),
         ("disguise", disguise_an_orphan),
         ("late-orphans", start_orphans_late),
@@ -99,13 +100,25 @@ fn delete_a_pod_and_then_force_it(tenant: &CappedTenant<'_>) -> Result<()> {
     tenant.api.delete(&job)?;
     tenant.wait_for_pod(&job, Value::is_deleted)?;
     std::thread::sleep(Duration::from_secs(2));
-    tenant.api.send("DELETE", &path_of(&pod), &json!({"gracePeriodSeconds": 0}))?;
+    force_and_run_next(tenant, &pod)
+}
+
+/// The kubelet stops a pod at its own deadline, and the pod does not show as terminating.
+fn force_a_pod_that_the_kubelet_is_stopping(tenant: &CappedTenant<'_>) -> Result<()> {
+    let patch =
+        json!({"spec": {"backoffLimit": 0, "template": {"spec": {"activeDeadlineSeconds": 8}}}});
+    let job =
+        tenant.submit("Job", "first", CAP, Program::lasting(30).ignoring_sigterm(3600), patch)?;
+    let pod = tenant.running_pod(&job)?;
+    std::thread::sleep(Duration::from_secs(12));
+    force_and_run_next(tenant, &pod)
+}
+
+fn force_and_run_next(tenant: &CappedTenant<'_>, pod: &Value) -> Result<()> {
+    tenant.api.send("DELETE", &path_of(pod), &json!({"gracePeriodSeconds": 0}))?;
     let next = tenant.submit_next()?;
     tenant.wait_for_pod(&next, |pod| !pod.text("/spec/nodeName").is_empty())?;
-    ensure!(
-        !tenant.node.is_running(&pod)?,
-        "the next job started beside the deleted pod's process"
-    );
+    ensure!(!tenant.node.is_running(pod)?, "the next job started beside the deleted pod's process");
     tenant.wait_until_complete(&next)
 }
 

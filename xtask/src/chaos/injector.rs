@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Value, json};
 
+use super::scenario::LAST_TEAM;
 use crate::api::Api;
 use crate::relay::{self, Request, Response};
 use crate::{ValueExt, merged};
@@ -117,7 +118,7 @@ impl FaultInjector {
         let Some(object) = message.pointer_mut(pointer) else { return text };
         let patch = match object.text("/kind") {
             "GPUAdmissionPolicy" => {
-                json!({"spec": {"teamGPUQuota": {"a": 99}, "allowedImageRegistries": null}})
+                json!({"spec": {"teamGPUQuota": {LAST_TEAM: 99}, "allowedImageRegistries": null}})
             }
             "GPUBudget" => json!({"spec": {"gpuHours": 99}}),
             "Workload" if object.is("Finished") => {

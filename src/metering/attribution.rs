@@ -1,7 +1,7 @@
 //! Which job a pod belongs to, how many GPUs it holds, and at what price.
 //!
-//! A tenant can write a pod's labels and owners. Naming another job gains nothing, because a job is
-//! counted for all of its pods, and a pod stays with the job that it had when it was first seen.
+//! A tenant can write a pod's labels, so they count only if none of its owners has been queued. A job
+//! is counted for all of its pods, and a pod stays with the job that it had when it was first seen.
 
 use std::borrow::Cow;
 
@@ -26,7 +26,7 @@ use crate::policy::unqueued;
 
 /// Some of a pod's GPUs, and the job that they count for. A pod has one such part, and one more for
 /// each claim that it may share.
-pub struct Placement {
+pub struct Attribution {
     pub key: String,
     /// The job, if the meter does not have it yet.
     pub new_job: Option<MeteredJob>,
@@ -41,8 +41,8 @@ pub struct Placement {
     pub has_uncounted_claim: bool,
 }
 
-/// All that a placement depends on. Each method's error is a lookup that has to be made first.
-pub struct Placer<'a> {
+/// All that an attribution depends on. Each method's error is a lookup that has to be made first.
+pub struct Attributor<'a> {
     pub snapshot: &'a Snapshot,
     pub ledger: &'a LedgerState,
     pub runs: &'a RunIndex,
@@ -59,10 +59,14 @@ struct PodDevices {
     has_uncounted_claim: bool,
 }
 
-impl Placer<'_> {
+impl Attributor<'_> {
     /// Returns the parts of the pod. There are none for an unqueued pod that has no node yet.
     /// `known_key` is the job that the pod was given before it had a node.
-    pub fn place(&self, pod: &GpuPod, known_key: Option<&str>) -> Result<Vec<Placement>, Lookup> {
+    pub fn attribute(
+        &self,
+        pod: &GpuPod,
+        known_key: Option<&str>,
+    ) -> Result<Vec<Attribution>, Lookup> {
         let queued = match known_key {
             Some(key) => Some((key.to_owned(), Vec::new())),
             None => self.queued_job(pod)?,
@@ -75,7 +79,7 @@ impl Placer<'_> {
         if !devices.own.is_empty() || devices.has_uncounted_claim {
             let (key, links) = queued.unwrap_or_else(|| (self.unqueued_key(pod), Vec::new()));
             let part = self.part(pod, key, &devices.own)?;
-            parts.push(Placement {
+            parts.push(Attribution {
                 links,
                 has_uncounted_claim: devices.has_uncounted_claim,
                 ..part
@@ -84,23 +88,24 @@ impl Placer<'_> {
         // Kueue admits no pod with a shared claim, so such a claim is unqueued use of its own.
         for (uid, accelerators) in &devices.shared {
             let part = self.part(pod, format!("claim/{}/{uid}", pod.namespace), accelerators)?;
-            parts.push(Placement { is_shared: true, ..part });
+            parts.push(Attribution { is_shared: true, ..part });
         }
         Ok(parts)
     }
 
     /// Returns the key of the pod's job, with the links to note, if the job has passed the check.
     fn queued_job(&self, pod: &GpuPod) -> Result<Option<(String, Vec<String>)>, Lookup> {
-        for link in std::iter::once(&pod.uid).chain(&pod.links) {
-            if let Some(key) = self.queued_key(link, pod) {
-                return Ok(Some((key, vec![link.clone()])));
-            }
+        let by_link = |link: &String| Some((self.queued_key(link, pod)?, vec![link.clone()]));
+        let controller = pod.controller.as_ref().map(|owner| &owner.uid);
+        if let Some(found) = std::iter::once(&pod.uid).chain(controller).find_map(by_link) {
+            return Ok(Some(found));
         }
-        if self.jobs.get(&self.unqueued_key(pod)).is_some() {
+        let by_label = pod.links.iter().find_map(by_link);
+        if by_label.is_none() && self.jobs.get(&self.unqueued_key(pod)).is_some() {
             return Ok(None);
         }
         let key = self.ancestors(pod)?.0.iter().find_map(|owner| self.queued_key(&owner.uid, pod));
-        Ok(key.map(|key| (key, pod.controller.iter().map(|owner| owner.uid.clone()).collect())))
+        Ok(key.map(|key| (key, controller.into_iter().cloned().collect())).or(by_label))
     }
 
     fn queued_key(&self, link: &str, pod: &GpuPod) -> Option<String> {
@@ -128,7 +133,7 @@ impl Placer<'_> {
         pod: &GpuPod,
         key: String,
         accelerators: &Accelerators,
-    ) -> Result<Placement, Lookup> {
+    ) -> Result<Attribution, Lookup> {
         let new_job = match self.jobs.get(&key) {
             Some(_) => None,
             None => Some(self.new_job(pod, &key, accelerators)?),
@@ -137,7 +142,7 @@ impl Placer<'_> {
         let (flavor, price) = self.flavor(pod, job, accelerators)?;
         let gpus = accelerators.values().copied().sum();
         let links = Vec::new();
-        Ok(Placement {
+        Ok(Attribution {
             key,
             new_job,
             links,

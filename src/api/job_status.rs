@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::meta::{StatusCondition, decode};
+use super::meta::{StatusCondition, decode};
 
 /// The condition types, and the phases, with which operators say that a job has ended.
 const FINAL_STATES: [&str; 4] = ["Complete", "Completed", "Succeeded", "Failed"];
