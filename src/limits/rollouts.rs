@@ -1,4 +1,4 @@
-//! Warnings for an update of a Deployment that a cap or a spent budget will keep from rolling out.
+//! What a cap or a spent budget means for an update of a Deployment.
 
 use super::Limits;
 use super::fit::{FitRequest, Provisional, WorkAhead};
@@ -12,7 +12,7 @@ use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, BUDGET_PREFIX, Code, Finding};
 use crate::policy::snapshot::Snapshot;
 
-/// An update of a queued Deployment with GPUs that does not scale it up.
+/// An update of a queued Deployment with GPUs.
 pub struct Rollout<'a> {
     snapshot: &'a Snapshot,
     replicas: u64,
@@ -28,7 +28,7 @@ impl<'a> Rollout<'a> {
         let applies = new.kind == "Deployment"
             && new.is_accelerated()
             && new.queue().is_some()
-            && (1..=old.groups).contains(&new.groups)
+            && new.groups > 0
             && !submission.is_exempt(snapshot);
         applies.then(|| Self {
             snapshot,
@@ -37,6 +37,25 @@ impl<'a> Rollout<'a> {
             old: engine::demand(snapshot, &Submission { workload: old, ..*submission }),
             submission: *submission,
         })
+    }
+
+    pub fn is_scale_up(&self) -> bool {
+        self.submission.old.is_some_and(|old| self.replicas > old.groups)
+    }
+
+    /// Returns the refusal of a scale-up under a spent budget, for a Deployment that is rolling out.
+    /// Its surge has been let in as a replacement, and would stay on as growth.
+    pub fn scale_up_refusal(&self) -> Option<Finding> {
+        let budget = self.spent_budget()?;
+        let text = format!(
+            "is raised during a rollout, and budget {} has no room to keep the rollout's extra pods.",
+            quoted(&budget)
+        );
+        let (policy, fix) =
+            (format!("{BUDGET_PREFIX}{budget}"), "Wait until the rollout has ended.");
+        let finding =
+            warning(Code::BudgetExhausted, policy, "spec.replicas", &text, fix.to_owned());
+        Some(Finding { action: Action::Deny, ..finding })
     }
 
     /// Returns a warning for each cap that the Deployment's own pods leave no room in for one more.

@@ -27,6 +27,16 @@ pub fn surges_first(deployment: &Field<'_>) -> Read<bool> {
         && hundredths("strategy.rollingUpdate.maxUnavailable")? < 100)
 }
 
+/// Returns whether the Deployment has pods of an older template, or a change that its controller has
+/// yet to see.
+pub fn is_under_way(deployment: &Field<'_>) -> Read<bool> {
+    let status = deployment.at("status")?;
+    let (observed, generation) =
+        (status.count("observedGeneration")?, deployment.count("metadata.generation")?);
+    Ok((observed.is_some() && observed < generation)
+        || status.count("replicas")?.unwrap_or(0) > status.count("updatedReplicas")?.unwrap_or(0))
+}
+
 /// Returns whether a pod has a name that this Deployment would give it: its own name, the template's
 /// hash, and five random characters. Kubernetes cuts what comes before those five to 58 characters.
 pub fn is_pod_of(deployment: &str, pod: &str) -> bool {

@@ -247,9 +247,7 @@ impl AdmissionHandler {
 
         match phase {
             Phase::Mutate => self.mutate(&submission, change.object, snapshot, span).await,
-            Phase::Validate => {
-                self.validate(&submission, change.object, request, snapshot, span).await
-            }
+            Phase::Validate => self.validate(&submission, &change, request, snapshot, span).await,
         }
     }
 
@@ -275,7 +273,7 @@ impl AdmissionHandler {
     async fn validate(
         &self,
         submission: &Submission<'_>,
-        object: &Json<'_>,
+        change: &ObjectChange<'_>,
         request: &Request<'_>,
         mut snapshot: Arc<Snapshot>,
         span: &mut Span,
@@ -305,7 +303,9 @@ impl AdmissionHandler {
             };
             replacements::add_finding(&snapshot, submission, &replacement_limits, &mut verdict);
         }
-        verdict.findings.extend(rollouts::warnings(cluster, &snapshot, submission, object).await);
+        let findings =
+            rollouts::findings(cluster, &snapshot, submission, change.object, change.old);
+        verdict.findings.extend(findings.await);
         answer::from_verdict(request, submission.workload, &verdict, span)
     }
 

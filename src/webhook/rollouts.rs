@@ -1,4 +1,4 @@
-//! Reading what the warnings about a Deployment's rollout need.
+//! Reading what the findings about a Deployment's rollout need.
 
 use serde_json::Value;
 use tokio::time::timeout;
@@ -16,14 +16,20 @@ use crate::policy::engine::Submission;
 use crate::policy::finding::Finding;
 use crate::policy::snapshot::Snapshot;
 
-/// `object` is the submission's JSON. A read that fails costs only a warning.
-pub async fn warnings(
+/// `object` and `old` are the submission's JSON. A read that fails costs only a warning.
+pub async fn findings(
     cluster: Option<&NamespacedClient>,
     snapshot: &Snapshot,
     submission: &Submission<'_>,
     object: &Json<'_>,
+    old: Option<&Json<'_>>,
 ) -> Vec<Finding> {
     let Some(update) = Rollout::of(snapshot, submission) else { return Vec::new() };
+    if update.is_scale_up() {
+        let is_rolling =
+            old.is_some_and(|old| rollout::is_under_way(&Field::root(old)) == Ok(true));
+        return is_rolling.then(|| update.scale_up_refusal()).flatten().into_iter().collect();
+    }
     let mut warnings = Vec::new();
     if rollout::surges_first(&Field::root(object)) == Ok(true) {
         warnings.extend(update.cap_warnings());

@@ -91,6 +91,10 @@ fn under_a_spent_budget_a_deployment_rolls_but_does_not_grow() -> Result<()> {
     assert_contains(&warnings, "budget_exhausted: spec cannot roll out without growing");
     assert_contains(&warnings, "Scale it back to 2");
     tenant.wait_for_held_pods(2)?;
+    // In the middle of a rollout, a scale-up could keep the surge.
+    let scale = ["scale", "deployment", "llm", "--replicas=4", "-n=spent"];
+    let refusal = tenant.kubectl(&scale, &Value::Null).stderr;
+    assert_contains(&refusal, "budget_exhausted: spec.replicas is raised during a rollout");
     tenant.follow_advice(env, "cannot roll out without growing")?;
     tenant.rolled_out()
 }

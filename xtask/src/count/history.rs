@@ -1,6 +1,6 @@
 //! Turns the successive states of pods and Workloads into spans of use. It does no I/O.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -11,6 +11,8 @@ use crate::samples::{GPU, amount, gpus_of};
 /// The job and the team of an object when it was first seen. No later edit changes them.
 #[derive(Clone)]
 struct Origin {
+    /// The object itself, as `Kind/name`.
+    object: String,
     job: String,
     team: String,
 }
@@ -66,13 +68,18 @@ impl History {
             .iter()
             .filter_map(|(uid, record)| Some((uid, record.origin.as_ref()?)))
             .collect();
+        let queued_pods: HashSet<&String> = self.records.values().flat_map(|it| &it.pod).collect();
         let mut spans = Vec::new();
         for (uid, record) in &self.records {
-            let Some(origin) = origins.get(record.pod.as_ref().unwrap_or(uid)) else { continue };
+            let uid = record.pod.as_ref().unwrap_or(uid);
+            let Some(origin) = origins.get(uid) else { continue };
+            // A pod that Kueue queues by itself is a job of its own, unless it is a Deployment's.
+            let is_own_job = queued_pods.contains(uid) && !origin.job.starts_with("Deployment/");
+            let job = if is_own_job { &origin.object } else { &origin.job };
             for span in record.spans.iter().filter(|span| span.gpus > 0) {
                 // A deletionTimestamp ends a span only once it has passed.
                 let end = span.end.clone().filter(|end| *end.start() <= now);
-                let (job, team) = (format!("{namespace}/{}", origin.job), origin.team.clone());
+                let (job, team) = (format!("{namespace}/{job}"), origin.team.clone());
                 spans.push(Span { job, team, end, ..span.clone() });
             }
         }
@@ -89,13 +96,14 @@ impl Record {
             return Self { kind, pod: Some(owner.text("/uid").to_owned()), ..Self::default() };
         }
         let hash = format!("-{}", object.label("pod-template-hash"));
+        let own_name = format!("{kind}/{}", object.name());
         let job = match (owner_kind, owner_name.strip_suffix(&hash)) {
-            ("", _) => format!("{kind}/{}", object.name()),
+            ("", _) => own_name.clone(),
             ("ReplicaSet", Some(deployment)) => format!("Deployment/{deployment}"),
             _ => format!("{owner_kind}/{owner_name}"),
         };
         let pod = object.pointer("/spec/podSets/0/template").unwrap_or(object);
-        let origin = Some(Origin { job, team: pod.label("team").to_owned() });
+        let origin = Some(Origin { object: own_name, job, team: pod.label("team").to_owned() });
         Self { kind, origin, ..Self::default() }
     }
 
