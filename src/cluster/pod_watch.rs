@@ -40,16 +40,25 @@ struct Page<'a> {
     items: Option<Vec<&'a RawValue>>,
 }
 
-/// Calls `on_pod` for each pod that passes the field selector. Returns the list's version.
+/// The pods to list. The default is all of them.
+#[derive(Default)]
+pub struct Selection<'a> {
+    pub namespace: Option<&'a str>,
+    pub fields: &'a str,
+    pub labels: &'a str,
+}
+
+/// Calls `on_pod` for each selected pod. Returns the list's version.
 pub async fn list_pods(
     client: &Client,
-    fields: &str,
+    selection: Selection<'_>,
     mut on_pod: impl FnMut(&Json<'_>),
 ) -> Result<String, ApiError> {
     let invalid = |error: &dyn std::error::Error| ApiError::Transport(error.to_string());
-    let api = client.raw(PODS, None);
+    let api = client.raw(PODS, selection.namespace);
     let (request, connection) = (Request::new(api.resource_url()), api.into_client());
-    let mut params = ListParams::default().limit(PAGE_SIZE).fields(fields);
+    let mut params =
+        ListParams::default().limit(PAGE_SIZE).fields(selection.fields).labels(selection.labels);
     loop {
         let call = request.list(&params).map_err(|error| invalid(&error))?;
         let text = with_deadline(connection.request_text(call)).await?;

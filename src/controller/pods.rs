@@ -11,7 +11,7 @@ use super::event::{Event, EventSender};
 use crate::api::PODS;
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{ApiError, Client};
-use crate::cluster::pod_watch::{self, Watched};
+use crate::cluster::pod_watch::{self, Selection, Watched};
 use crate::cluster::progress::MeteringProgress;
 use crate::cluster::{access, now};
 use crate::metering::meter::PodEvent;
@@ -94,7 +94,8 @@ impl PodFollower {
                 self.send(PodEvent::Changed(pod));
             }
         };
-        let version = pod_watch::list_pods(&self.client, &self.fields, on_pod).await?;
+        let selection = Selection { fields: &self.fields, ..Selection::default() };
+        let version = pod_watch::list_pods(&self.client, selection, on_pod).await?;
 
         let mut missed_since = Some(self.current_at);
         if let Some(since) = &self.version {

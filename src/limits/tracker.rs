@@ -224,11 +224,13 @@ impl Limits {
 
     /// Returns the cap that has no room for a job's replacement pods, if there is one.
     pub fn replacement_limit(&self, replacements: &Replacements) -> Option<ReplacementLimit> {
-        let Replacements { consumer, links, wanted, unused_admitted } = replacements;
+        let Replacements { consumer, links, wanted, unused_admitted, reserved } = replacements;
         let caps = self.caps_for(&present_consumer(&self.snapshot, consumer)).into_iter();
         let (room, cap) = caps
             .filter(|cap| cap.on_exhausted != OnExhausted::Warn)
-            .map(|cap| (*unused_admitted + (cap.limit - self.cap_usage.under(&cap.id)), cap))
+            .map(|cap| {
+                (*unused_admitted + (cap.limit + *reserved - self.cap_usage.under(&cap.id)), cap)
+            })
             .min_by_key(|(room, _)| *room)?;
         (room < *wanted).then(|| ReplacementLimit {
             namespace: consumer.namespace.clone(),

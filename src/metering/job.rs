@@ -11,10 +11,16 @@ use crate::ledger::pod_use::{PodUse, Settlement};
 use crate::ledger::run::{Run, Source, UsageInterval};
 use crate::model::account::{Allocation, total_gpus};
 use crate::model::calendar::Window;
+use crate::model::duration::Seconds;
+use crate::model::gpu_pod::Termination;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::shutdown::SHORT_GRACE_PERIOD;
 use crate::model::time::Time;
+
+/// For this long after a running job's pod is deleted, caps keep room for its replacement. Otherwise
+/// the webhook and the check could give the same room away. The Job controller takes up to 10 seconds.
+const REPLACEMENT_TIME: Seconds = Seconds(15);
 
 pub struct MeteredJob {
     /// The job's terms, and its allocations as of the last settlement.
@@ -146,6 +152,7 @@ impl MeteredJob {
         let mut gpus =
             earlier + (total(&held) + pending - earlier - total(&context.admitted_now()));
         gpus = gpus.min(self.shared_gpus.unwrap_or(gpus));
+        gpus += self.replacements(context).map_or(Gpus::ZERO, |it| it.reserved);
         if self.is_charged_elsewhere && context.is_running() {
             (allocations, gpus) = (Vec::new(), Gpus::ZERO);
         }
@@ -189,19 +196,33 @@ impl MeteredJob {
         let admitted = total(&context.admitted_now());
         let wanted = admitted - self.gpus_where(|span| is_present(span) && is_wanted(span));
         let unused = admitted - self.gpus_where(is_present);
+        let awaits_replacement = |span: &PodSpan| {
+            is_present(span) && replacement_due(span).is_some_and(|due| context.now < due)
+        };
         (wanted > unused).then(|| Replacements {
             consumer: self.pods.account.consumer.clone(),
             links: self.pods.links.clone(),
             wanted,
             unused_admitted: unused,
+            reserved: self.gpus_where(awaits_replacement).min(wanted - unused),
         })
     }
 
-    /// Returns when the next grace period ends, which no watch will report.
+    /// Returns when the next grace period or reservation ends, which no watch will report.
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let holding = self.spans.values().filter(|span| span.is_holding(now));
-        let ends = holding.map(|span| span.to()).chain(self.assumed_until);
+        let ends = holding.flat_map(|span| replacement_due(span).into_iter().chain([span.to()]));
+        let ends = ends.chain(self.assumed_until);
         ends.filter(|end| now < *end && *end != Time::NEVER).min()
+    }
+
+    /// Returns when the last pod ended or was asked to. Returns None if any runs on, or there is none.
+    pub fn pods_stopped_at(&self) -> Option<Time> {
+        let stops = self
+            .spans
+            .values()
+            .map(|span| span.termination.map(Termination::requested_at).or(span.ended_at));
+        stops.collect::<Option<Vec<Time>>>()?.into_iter().max()
     }
 
     /// Returns whether the pods that have been found account for the settled allocations.
@@ -357,6 +378,10 @@ impl MeteredJob {
     fn gpus_where(&self, is_wanted: impl Fn(&PodSpan) -> bool) -> Gpus {
         self.spans.values().filter(|span| is_wanted(span)).map(|span| span.gpus).sum()
     }
+}
+
+fn replacement_due(span: &PodSpan) -> Option<Time> {
+    span.termination.map(|it| it.requested_at().plus(REPLACEMENT_TIME))
 }
 
 /// Returns whether the pod holds its GPUs, and was terminating when the open run was allowed.

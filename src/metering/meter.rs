@@ -234,6 +234,16 @@ impl PodMeter {
         charged_until
     }
 
+    /// Returns whether every pod of the first list has been given to its job, or none will be.
+    pub fn knows_first_list(&self) -> bool {
+        !self.is_awaited || matches!(self.phase, Phase::Metering)
+    }
+
+    /// Returns when the last of the run's pods ended or was asked to, if all have.
+    pub fn pods_stopped_at(&self, run: &Run) -> Option<Time> {
+        Some(self.jobs.get(&links::job_key(run))?.pods_stopped_at()?.max(self.final_before))
+    }
+
     /// Returns whether the run's job has been charged for lingering pods.
     pub fn has_charged_lingering(&self, run: &Run) -> bool {
         self.jobs.get(&links::job_key(run)).is_some_and(MeteredJob::was_charged)

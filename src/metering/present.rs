@@ -25,4 +25,6 @@ pub struct Replacements {
     pub wanted: Gpus,
     /// The part of those that the job's runs still have room for.
     pub unused_admitted: Gpus,
+    /// The part of the rest for which [`PresentUse::gpus`] keeps room.
+    pub reserved: Gpus,
 }

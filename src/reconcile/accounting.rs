@@ -1,9 +1,11 @@
 //! The ledger, the pod meter and the limits, which must see the same events.
 
+use std::collections::BTreeSet;
+
 use super::plan::{JournalRecord, Plan};
 use super::work_queue::WorkQueue;
 use crate::ledger::event::LedgerEvent;
-use crate::ledger::meter;
+use crate::ledger::meter::{self, Deletion};
 use crate::ledger::pod_use::Settlement;
 use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
@@ -23,6 +25,8 @@ pub struct Accounting {
     pub ledger: LedgerState,
     pub pods: PodMeter,
     pub limits: Limits,
+    /// The uids of the runs whose Workload was deleted at an unknown time while there was no leader.
+    pub deleted_in_outage: BTreeSet<String>,
     /// The replacement limits that were last published. None until this term has published.
     replacement_limits: Option<Vec<ReplacementLimit>>,
     publications: Interval,
@@ -34,6 +38,7 @@ impl Accounting {
             limits: Limits::from_ledger(snapshot, &ledger),
             pods: PodMeter::new(&ledger),
             ledger,
+            deleted_in_outage: BTreeSet::new(),
             replacement_limits: None,
             publications: Interval::default(),
         }
@@ -76,6 +81,10 @@ impl Accounting {
     /// Records the use by pods if that is due, and then counts them.
     pub fn settle_pods(&mut self, plan: &mut Plan, queue: &mut WorkQueue, now: Time) {
         self.pods.finish_first_list(&self.ledger);
+        if self.pods.knows_first_list() {
+            let ends = self.end_runs_deleted_in_outage(now);
+            self.record(ends, plan, queue, now);
+        }
         self.count_pods(queue, now);
         let mut settlement = self.pods.settle(&self.ledger, now);
         if settlement.is_none() && !plan.records.is_empty() {
@@ -84,6 +93,16 @@ impl Accounting {
         let parts = settlement.into_iter().flat_map(Settlement::split);
         self.record(parts.map(|part| LedgerEvent::SettlePods(part.into())), plan, queue, now);
         self.count_pods(queue, now);
+    }
+
+    /// A job's pods are deleted together with its Workload, so their times stand in for its own.
+    fn end_runs_deleted_in_outage(&mut self, now: Time) -> Vec<LedgerEvent> {
+        let uids = std::mem::take(&mut self.deleted_in_outage);
+        let end = |run: &Run| {
+            let deletion = self.pods.pods_stopped_at(run).map_or(Deletion::Missed, Deletion::At);
+            meter::deleted(run, deletion, now)
+        };
+        uids.iter().filter_map(|uid| self.ledger.run(uid)).flat_map(end).collect()
     }
 
     pub fn take_pod_event(&mut self, event: PodEvent, now: Time) {

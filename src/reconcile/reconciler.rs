@@ -188,8 +188,11 @@ impl Reconciler {
     ) {
         self.accounting.link_pods(workload);
         self.meter(workload, now);
-        if let Some((run, at)) = self.accounting.ledger.run(&workload.uid).zip(at) {
+        let Some(run) = self.accounting.ledger.run(&workload.uid) else { return };
+        if let Some(at) = at {
             self.record(meter::deleted(run, Deletion::At(at), now), now);
+        } else {
+            self.accounting.deleted_in_outage.insert(workload.uid.clone());
         }
     }
 
@@ -211,8 +214,8 @@ impl Reconciler {
         for name in missing {
             self.remove(&name, Deletion::Missed, now);
         }
-        let uids: HashSet<&String> =
-            self.workloads.iter().map(|tracked| &tracked.workload.uid).collect();
+        let listed = self.workloads.iter().map(|tracked| &tracked.workload.uid);
+        let uids: HashSet<&String> = listed.chain(&self.accounting.deleted_in_outage).collect();
         let orphans = self.accounting.ledger.runs().filter(|run| !uids.contains(&run.uid));
         let events: Vec<LedgerEvent> =
             orphans.flat_map(|run| meter::deleted(run, Deletion::Missed, now)).collect();

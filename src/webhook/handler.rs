@@ -293,9 +293,8 @@ impl AdmissionHandler {
         if let Some(cluster) = cluster
             && replacements::applies(&snapshot, submission)
         {
-            let Ok(Ok(replacement_limits)) =
-                timeout(LIVE_READ_TIMEOUT, reader::replacement_limits(cluster)).await
-            else {
+            let limits = super::replacements::limits_for(cluster, submission.workload, &snapshot);
+            let Some(replacement_limits) = limits.await else {
                 return unavailable(
                     "gpugate could not read whether the cap has room for this pod",
                     span,

@@ -6,6 +6,7 @@ pub mod handler;
 mod multikueue;
 mod own_kinds;
 mod ownership;
+mod replacements;
 pub mod review;
 mod rollouts;
 pub mod routes;

@@ -13,6 +13,15 @@ use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 
+/// The labels by which a controller finds its pods, for the kinds that give a replacement a new name.
+const SELECTOR_LABELS: [&str; 5] = [
+    "batch.kubernetes.io/controller-uid",
+    "controller-uid",
+    "ray.io/cluster",
+    "ray.io/group",
+    "ray.io/node-type",
+];
+
 pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let (workload, Some(old)) = (context.workload, context.old) else { return };
     if !is_queue_required(context, policy) {
@@ -29,6 +38,11 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         let field = set.spec_path().at("schedulingGates");
         results.add(Code::NotQueueable, field, problem, fix).with_values([gate]);
     }
+    if let Some(field) = detached_field(context, old) {
+        let problem = "ties the pod to its job, which would replace it while it keeps its GPUs.";
+        let fix = "Leave it as it is, or delete the pod.";
+        results.add(Code::NotQueueable, field, problem, fix).with_values(["detach"]);
+    }
     // A pod stays in its queue whoever owns it, and a ReplicaSet is not queued at all.
     if workload.queueing.suspend_field.is_some()
         && workload.controller != old.controller
@@ -44,6 +58,25 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
             .add(Code::NotQueueable, field, problem, "Remove the reference.")
             .with_values(["owner"]);
     }
+}
+
+/// Returns the changed field, if the update makes a job's controller lose sight of its pod. Taking the
+/// ownerReference off does not, because the controller adopts the pod again.
+fn detached_field(context: &EvalContext<'_>, old: &Workload) -> Option<FieldPath> {
+    let pod = context.workload;
+    let mut keys =
+        SELECTOR_LABELS.into_iter().filter(|key| old.labels.contains_key(*key)).peekable();
+    if pod.kind != "Pod" || keys.peek().is_none() {
+        return None;
+    }
+    let changed = keys.find(|key| pod.labels.get(*key) != old.labels.get(*key));
+    let is_of_job = |pod: &Workload| parent_job(context, pod).is_some();
+    let has_new_owner = pod.controller.is_some()
+        && pod.controller != old.controller
+        && (is_of_job(old) || !is_of_job(pod));
+    changed
+        .map(|key| pod.label_path(key))
+        .or_else(|| has_new_owner.then(|| FieldPath::of("metadata.ownerReferences")))
 }
 
 /// Returns the suspend field, if the update resumes a job that waits for Kueue or for its parent.

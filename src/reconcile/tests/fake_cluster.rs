@@ -165,10 +165,22 @@ impl FakeCluster {
         self.restart_from(LedgerState::from_stored(serde_json::from_value(stored).unwrap()));
     }
 
+    /// Restarts, and reports these Workloads as deleted meanwhile, with no time.
+    pub fn restart_after_deletions(&mut self, deleted: &[KueueWorkload]) {
+        self.start_leader(self.ledger.clone(), deleted);
+    }
+
     pub fn restart_from(&mut self, ledger: LedgerState) {
+        self.start_leader(ledger, &[]);
+    }
+
+    fn start_leader(&mut self, ledger: LedgerState, deleted: &[KueueWorkload]) {
         let progress = self.reconciler.pod_meter().checked_until();
         self.reconciler = Reconciler::new(self.snapshot(), ledger);
         self.list_pods(progress);
+        for workload in deleted {
+            self.reconciler.workload_deleted_earlier(workload, None, self.now);
+        }
         for workload in self.workloads.values() {
             self.reconciler.workload_changed(workload.clone(), self.now);
         }

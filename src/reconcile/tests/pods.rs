@@ -397,3 +397,27 @@ fn a_label_that_names_a_cheaper_job_does_not_move_a_pod_from_its_owners_job() {
     cluster.delete("dear");
     assert_eq!(usage(&mut cluster, &[Workload, Flavor]), lines([("ml/Workload/dear a100", 80)]));
 }
+
+#[test]
+fn a_cap_keeps_room_for_a_deleted_pods_replacement_for_a_moment() {
+    let mut cluster = with_first_job(&[cap(16)]);
+    cluster.terminate_pod("p", 3600);
+    assert_eq!(cluster.ask(&job("second", 8)), OVER_CAP);
+    assert_eq!(cluster.published.replacement_limits, []);
+    cluster.wait(15);
+    assert_eq!(cluster.state("second"), "ALLOW");
+    assert_eq!(cluster.published.replacement_limits[0].room, Gpus::ZERO);
+}
+
+#[test]
+fn a_workload_that_is_deleted_in_an_outage_ends_when_its_pods_are_deleted() {
+    let mut cluster = with_first_job(&[]);
+    cluster.pods.is_down = true;
+    cluster.now.0 += 10;
+    let deleted = cluster.workloads.remove("first").unwrap();
+    cluster.terminate_pod("p", 5);
+    cluster.now.0 += 50;
+    cluster.restart_after_deletions(&[deleted]);
+    cluster.settle();
+    assert_eq!(usage(&mut cluster, &[Source]), lines([("lingering", 40), ("queued", 880)]));
+}

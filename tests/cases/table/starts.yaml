@@ -98,3 +98,25 @@
   stored: {metadata: *child, labels: *queued, annotations: &elastic {kueue.x-k8s.io/elastic-job: "true"}}
   object: {metadata: *child, labels: *queued, annotations: *elastic, spec: {parallelism: 2}}
   findings: [Deny not_queueable]
+
+- name: a pod may not be taken from its Job by its label
+  kinds: [Pod]
+  policy: *capped
+  stored:
+    metadata: &ofJob {ownerReferences: [{apiVersion: batch/v1, kind: Job, name: train, uid: "1", controller: true}]}
+    labels: &selected {batch.kubernetes.io/controller-uid: "1"}
+  object: {metadata: *ofJob}
+  findings: [Warn missing_queue, Warn not_queueable, Deny not_queueable]
+  says: [ties the pod to its job]
+- name: or by another controller
+  kinds: [Pod]
+  policy: *capped
+  stored: {metadata: *ofJob, labels: *selected}
+  object: {metadata: {ownerReferences: [{apiVersion: v1, kind: ConfigMap, name: other, uid: "2", controller: true}]}, labels: *selected}
+  findings: [Warn missing_queue, Deny not_queueable]
+- name: but it may be orphaned
+  kinds: [Pod]
+  policy: *capped
+  stored: {metadata: *ofJob, labels: *selected}
+  object: {labels: *selected}
+  findings: [Warn missing_queue]
