@@ -135,6 +135,13 @@ fn test(arguments: &[String]) -> Result<()> {
     let unmet = xtask::needs::unmet();
     let mut runnable = cargo();
     runnable.args(TEST).args(arguments);
+    // Kubernetes' programs use most of the tests' CPU, and less when they collect garbage less often.
+    runnable.env("GOGC", "300");
+    if std::env::var_os("RUST_TEST_THREADS").is_none() {
+        // Many tests spend much of their time waiting.
+        let threads = std::thread::available_parallelism()?.get() + 2;
+        runnable.env("RUST_TEST_THREADS", threads.to_string());
+    }
     if !arguments.iter().any(|argument| argument == "--") {
         runnable.arg("--");
     }

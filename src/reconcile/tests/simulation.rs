@@ -13,7 +13,8 @@ use crate::model::calendar::{Window, Zone};
 use crate::model::gpus::GpuTime;
 use crate::model::time::Time;
 
-const RUNS: usize = 100_000;
+/// The runs of each of the two simulations, which run side by side.
+const RUNS: usize = 50_000;
 const TICK: i64 = 1800;
 const TEAMS: [&str; 3] = ["vision", "speech", "robots"];
 const FLAVORS: [&str; 2] = ["a100", "l4"];
@@ -155,6 +156,16 @@ impl Simulation {
 
 #[test]
 fn no_budget_is_passed_and_every_second_is_charged_once() {
+    simulate("2027-02-01T00:07:11Z", 840);
+}
+
+/// Both zones change their clocks in March.
+#[test]
+fn no_budget_is_passed_when_the_clocks_change() {
+    simulate("2027-03-01T00:07:11Z", 841);
+}
+
+fn simulate(start: &str, seed: u64) {
     let budgets = [
         samples::budget(
             "vision",
@@ -167,9 +178,8 @@ fn no_budget_is_passed_and_every_second_is_charged_once() {
         samples::budget("all", &json!({"gpuHours": 150_000})),
     ];
     let mut simulation = Simulation {
-        // Both zones change their clocks in March.
-        cluster: FakeCluster::new("2027-02-01T00:07:11Z", &budgets),
-        random: fastrand::Rng::with_seed(840),
+        cluster: FakeCluster::new(start, &budgets),
+        random: fastrand::Rng::with_seed(seed),
         cents: [250, 70],
         waiting: BTreeMap::new(),
         running: BTreeMap::new(),
