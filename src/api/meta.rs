@@ -69,6 +69,7 @@ pub struct Metadata {
     pub resource_version: String,
     pub generation: u64,
     pub creation_timestamp: Option<Time>,
+    pub deletion_timestamp: Option<Time>,
     pub labels: Labels,
     pub annotations: Labels,
     pub owner_references: Vec<OwnerReference>,

@@ -11,6 +11,9 @@ use crate::policy::engine::Submission;
 use crate::policy::finding::{Finding, Verdict};
 use crate::policy::snapshot::Snapshot;
 
+/// The words by which `why` finds this refusal in the job's Events.
+pub const CAUSE: &str = "the pod that it replaces still holds its own";
+
 /// Returns whether the request creates a pod that may belong to a running job under a cap.
 pub fn applies(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
     let pod = submission.workload;
@@ -48,12 +51,11 @@ pub fn add_finding(
             action: policy.action(),
             policy: policy.name.clone(),
             message: format!(
-                "{field} adds {} while terminating or relabelled pods of its job still hold theirs, \
-                 and {cap} may have only {limit}.",
+                "{field} asks for {}, but {CAUSE}, and {cap} may have only {limit}.",
                 pod.gpus().counted()
             ),
             field,
-            fix: "It can be created once those pods have ended, or the cap has room.".to_owned(),
+            fix: "It can be created once that pod has ended, or the cap has room.".to_owned(),
             exception: None,
         };
         verdict.add(finding, policy.spec.help_url.as_ref());

@@ -35,8 +35,7 @@ impl Deletion {
                  GPUs unseen.",
                 termination.deadline
             );
-            return is_cut_short
-                .then_some((problem, "End its process with kubectl exec, or wait."));
+            return is_cut_short.then_some((problem, "Wait, or make its process exit."));
         }
         let stop = self.possible_stop.as_ref().filter(|it| self.grace_period < it.grace_period)?;
         let problem = format!(

@@ -45,6 +45,7 @@ pub struct PodSummary {
     /// of its owners, and its own uid.
     pub lookup_keys: Vec<String>,
     pub state: PodState,
+    pub is_terminating: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +75,7 @@ impl PodSummary {
             name: metadata.name.clone(),
             lookup_keys: lookup_keys.map(str::to_owned).collect(),
             state: state(pod),
+            is_terminating: metadata.deletion_timestamp.is_some(),
         }
     }
 }

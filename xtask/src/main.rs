@@ -117,7 +117,7 @@ fn node(binary: &Path) -> Result<()> {
         println!("The node is up, with {}.", node.kueue.describe());
         println!("Its pods can run the image {}.", xtask::samples::IMAGE);
         println!(
-            "For a shell with kubectl and gpugate, run:\n\n  {} bash\n",
+            "For a shell with kubectl, Helm and gpugate, run:\n\n  {} bash\n",
             node.entry_command()?
         );
         println!("Press Ctrl-C to stop it.");

@@ -125,13 +125,19 @@ impl AuditReport {
             if !scope.includes_namespace(&target.workload.namespace) {
                 continue;
             }
-            let verdict = judge(&mut reader, &target).await?;
+            let mut verdict = judge(&mut reader, &target).await?;
             if scope.team.is_some() && scope.team != verdict.team.as_deref() {
                 continue;
             }
             judged += 1;
             if verdict.findings.is_empty() && verdict.skipped.is_empty() {
                 continue;
+            }
+            for finding in verdict.findings.iter_mut().filter(|it| it.code == Code::MissingQueue) {
+                if target.kind == "Pod" {
+                    finding.fix +=
+                        " A pod's queue cannot change, so delete it and create it again.";
+                }
             }
             let result = AuditResult {
                 team: verdict.team,

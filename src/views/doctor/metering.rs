@@ -56,7 +56,7 @@ async fn diagnose(
                     "Unqueued pods are outside caps and budgets. With the setting countUnqueued, {}.",
                     joined(&effects, "and")
                 ),
-                "Queue what `gpugate audit` lists, or set countUnqueued: true. No pod is stopped, \
+                "Submit what `gpugate audit` lists again, in a queue, or set countUnqueued: true. No pod is stopped, \
                  but new work may be held.",
             ));
         }

@@ -13,6 +13,7 @@ use crate::views::objects::ParsedWorkload;
 use crate::views::progress::{JobState, Layer, StageStatus};
 
 const DOCTOR: &str = "gpugate doctor";
+const MAX_POD_NAMES: usize = 5;
 
 #[derive(Serialize)]
 pub struct Advice {
@@ -48,6 +49,16 @@ pub fn advise(
         (None, _) => kubectl(context, &["describe", &job]),
     };
     match (status.state, status.layer) {
+        (JobState::Held, _) if context.refused_replacement().is_some() => advice(
+            "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
+            "The new pod starts by itself when the old one has ended, or the cap has room.",
+            &kubectl(context, &["get", "pods"]),
+        ),
+        (JobState::Running, _) if context.is_lingering_pod() => advice(
+            "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
+            "When it ends, or is deleted and its grace period is over.",
+            &delete,
+        ),
         (JobState::Held, _) => held(
             context,
             workload.and_then(|workload| DecisionAnnotation::on(&workload.model)),
@@ -207,11 +218,15 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
             }
             advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
         }
-        Some(code) if is_of_cap(code) && has_lingering_pods => advice(
-            "gpugate holds it until a cap on GPUs has room. Pods that are not admitted hold GPUs too.",
-            "It starts by itself when those pods, or other work under that cap, have ended.",
-            &kubectl(context, &["get", "pods"]),
-        ),
+        Some(code) if is_of_cap(code) && has_lingering_pods => {
+            let names = context.lingering_pods.iter().map(|pod| &*pod.job.name).take(MAX_POD_NAMES);
+            advice(
+                "gpugate holds it until a cap on GPUs has room. Pods of jobs that have ended, or were \
+                 never queued, hold GPUs too.",
+                "It starts by itself when those pods, or other work under that cap, have ended.",
+                &kubectl(context, &["get", "pods"].into_iter().chain(names).collect::<Vec<_>>()),
+            )
+        }
         Some(code) if is_of_cap(code) => advice(
             "gpugate holds it until a cap on GPUs has room.",
             "It starts by itself when other work under that cap ends. Held work starts by \

@@ -17,6 +17,7 @@ use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
+use crate::limits::replacements;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::placement::Flavor;
@@ -33,7 +34,9 @@ pub struct JobContext {
     pub job: Option<JobObject>,
     pub workloads: Option<Vec<ParsedWorkload>>,
     pub pods: Option<Vec<PodSummary>>,
-    /// The lingering pods that the namespace's own objects show. The journal may know better.
+    /// The lingering pods that the namespace's own objects show.
+    pub lingering_pods: Vec<HeldByPods>,
+    /// The lingering and unqueued use that bears on the job, from the journal if that can be read.
     pub held_by_pods: Vec<HeldByPods>,
     /// The Events of the job and of what it owns, oldest first.
     pub events: Vec<CoreEvent>,
@@ -133,6 +136,21 @@ impl JobContext {
         local.chain(cluster).chain(flavors).chain(checks)
     }
 
+    /// Returns the Event with which the job's controller last tried to create a pod, if a cap refused
+    /// that pod and the job still has a pod that is terminating.
+    pub fn refused_replacement(&self) -> Option<&CoreEvent> {
+        let is_attempt =
+            |it: &&CoreEvent| ["FailedCreate", "SuccessfulCreate"].contains(&&*it.reason);
+        let attempt = self.events.iter().rfind(is_attempt)?;
+        let has_terminating_pod = self.pods.iter().flatten().any(|pod| pod.is_terminating);
+        (has_terminating_pod && attempt.message.contains(replacements::CAUSE)).then_some(attempt)
+    }
+
+    /// Returns whether the job is a pod that runs on after its Workload.
+    pub fn is_lingering_pod(&self) -> bool {
+        self.kind == PODS.kind && self.lingering_pods.iter().any(|pod| pod.job.name == self.name)
+    }
+
     /// Whether this is a reference to the job while the job itself cannot be read. Its uid is then
     /// unknown, so the kind and the name have to identify it.
     fn is_unreadable_job(&self, kind: &str, name: &str) -> bool {
@@ -158,7 +176,7 @@ impl JobContext {
         let mut workloads = objects::list_converted(reader, WORKLOADS, namespace, parse).await?;
         if let Some((admitted, workloads)) = admitted.zip(workloads.as_ref()) {
             let admitted = admitted.iter().flatten();
-            self.held_by_pods = admitted.filter_map(|pod| pod.if_lingering(workloads)).collect();
+            self.lingering_pods = admitted.filter_map(|pod| pod.if_lingering(workloads)).collect();
         }
         let mut intermediates: Vec<MetadataOnly> = Vec::new();
         for plural in intermediate_kinds(self.kind) {

@@ -119,6 +119,10 @@ fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis
     };
     let workload = workloads.first().map(|workload| workload.parsed);
     let mut status = stages.most_urgent().clone();
+    if let Some(event) = context.refused_replacement().filter(|_| status.state == JobState::Running)
+    {
+        status = StageStatus::new(JobState::Held, Layer::Policy, Some(describe_event(event)));
+    }
     if status.state == JobState::NoPods {
         // The job's controller says in a Warning why it cannot create pods.
         let is_warning = |event: &&CoreEvent| event.kind == "Warning" && !event.is_from_gpugate();

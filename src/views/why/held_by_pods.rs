@@ -24,8 +24,9 @@ pub async fn find(
     now: Time,
 ) -> Vec<HeldByPods> {
     let mut all = match HeldByPods::read(cluster, settings, now).await {
-        Ok(Some(all)) => all,
-        _ => context.held_by_pods.clone(),
+        // The journal has a lingering pod under the name of its job.
+        Ok(Some(all)) if !context.is_lingering_pod() => all,
+        _ => context.lingering_pods.clone(),
     };
     let held = context.workloads.iter().flatten().find(|workload| workload.model.is_held());
     let team = held.and_then(|held| DecisionAnnotation::on(&held.model)?.team);

@@ -154,10 +154,16 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
         let events =
             tenant.api.list("/api/v1/namespaces/grace/events?fieldSelector=reason=FailedCreate")?;
         let message = events.first().context("no Event")?.text("/message");
-        assert_contains(message, "over_namespace_quota: spec adds 8 GPUs while terminating");
+        assert_contains(
+            message,
+            "over_namespace_quota: spec asks for 8 GPUs, but the pod that it replaces",
+        );
         Ok(())
     })?;
     assert_eq!(tenant.pods()?.len(), 1);
+    let why = env.run_as("alice-grace", &["why", "job/first", "-n=grace", "-o=json"]).json();
+    assert_eq!(why["state"], "held");
+    assert_contains(why.text("/summary"), "no room for a new pod");
     let (path, force) =
         (format!("/api/v1/namespaces/grace/pods/{}", pod.name()), json!({"gracePeriodSeconds": 0}));
     assert_refused(&alice.send("DELETE", &path, &force)?, "shortened_grace_period");
@@ -177,6 +183,9 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
         ensure!(held["name"] == "first" && held["source"] == "lingering", "{held}");
         Ok(())
     })?;
+    assert_eq!(env.run(&why).json()["next"], format!("kubectl get pods {} -n grace", pod.name()));
+    let of_pod = env.run(&["why", &format!("pod/{}", pod.name()), "-n=grace", "-o=json"]).json();
+    assert_contains(of_pod.text("/summary"), "runs on although its job has ended");
     // A tenant may not read the journal, and is shown the pod.
     assert_eq!(env.run_as("alice-grace", &why).json()["heldByPods"][0]["name"], pod.name());
     assert!(gpu_seconds(env, "grace", "lingering") > 0.0);

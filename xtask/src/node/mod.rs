@@ -146,11 +146,12 @@ impl Node {
     pub fn entry_command(&self) -> Result<String> {
         let folder = |program: &Path| program.parent().unwrap_or(program).display().to_string();
         Ok(format!(
-            "nsenter --net --target {} env KUBECONFIG={} PATH={}:{}:\"$PATH\"",
+            "nsenter --net --target {} env KUBECONFIG={} PATH={}:{}:{}:\"$PATH\"",
             self.cluster.control_plane.api_server.id(),
             self.cluster.kubeconfig().display(),
             folder(&self.binary),
             folder(&KUBERNETES.program("kubectl")?),
+            folder(&crate::tools::HELM.program("helm")?),
         ))
     }
 }

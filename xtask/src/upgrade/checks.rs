@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::reports::{Cli, Reports};
 use super::scenario::RESIZED_AT;
@@ -149,6 +149,17 @@ pub fn past_usage_is_unchanged(before: &Reports, after: &Reports) -> Result<Stri
     ensure_same("usage", &before.usage, &after.usage)?;
     let hours = before.usage.text("/total/gpuHours");
     Ok(format!("usage up to the change is still {hours} GPU-hours, row for row"))
+}
+
+/// Like [`past_usage_is_unchanged`], for a time after which some of the jobs that ran have ended.
+pub fn past_charges_are_unchanged(before: &Reports, after: &Reports) -> Result<String> {
+    let [before, after] = [before, after].map(|reports| {
+        let charges = |row: &Value| crate::merged(row.clone(), &json!({"runningGPUHours": null}));
+        let rows: Vec<Value> = reports.usage.items("/rows").iter().map(charges).collect();
+        let usage = json!({"rows": rows, "total": charges(reports.usage.at("/total"))});
+        Reports { usage, ..reports.clone() }
+    });
+    past_usage_is_unchanged(&before, &after)
 }
 
 fn ensure_same(command: &str, expected: &Value, found: &Value) -> Result<()> {

@@ -67,7 +67,7 @@ fn go_back(
     settle();
     let cli = Cli::new(&release.binary, &installation.cluster);
     passed(checks::running_work_runs_on(&before, &ClusterState::read(api)?)?);
-    passed(checks::past_usage_is_unchanged(reports, &cli.reports(reports.until)?)?);
+    passed(checks::past_charges_are_unchanged(reports, &cli.reports(reports.until)?)?);
     passed(charges_match(api, &cli)?);
     passed(checks::chain_continues(reports, &cli)?);
     Ok(())
