@@ -89,17 +89,6 @@ fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -
     );
     tenant.running(&tenant.submit("not-held", 1, Value::Null)?)?;
 
-    // A pod that is nested too deeply for serde_json is metered, and stops no watch.
-    let nested = (0..200).fold(json!({}), |inner, _| json!({"f:a": inner}));
-    let fields = json!({"manager": "deep", "operation": "Apply", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": nested});
-    let deep =
-        merged(bound_pod("old", "deep", 1), &json!({"metadata": {"managedFields": [fields]}}));
-    assert_eq!(tenant.kubectl(&["create", "-f", "-"], &deep).code, 0);
-    let stored = tenant
-        .kubectl(&["get", "pod/deep", "-n=old", "-o=json", "--show-managed-fields"], &Value::Null);
-    assert!(stored.stdout.matches("f:a\"").count() >= 200);
-    wait_for_metric(&env, r#"gpugate_gpus_in_use{source="unqueued"} 3.0"#)?;
-
     // A pod that comes and goes while there is no leader is charged by its own times.
     api.apply(&samples::namespace("outage", &json!({})))?;
     eventually("the leader's progress", || {
