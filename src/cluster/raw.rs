@@ -94,3 +94,22 @@ impl kube::Resource for RawObject {
         &mut self.meta
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use kube::api::WatchEvent;
+
+    use super::*;
+
+    #[test]
+    fn an_object_that_is_too_deep_for_serde_json_stops_no_watch() {
+        let nested = format!("{}{{}}{}", r#"{"f:a":"#.repeat(200), "}".repeat(200));
+        let metadata = format!(r#"{{"managedFields":[{nested}],"name":"deep"}}"#);
+        let line = format!(r#"{{"type":"ADDED","object":{{"metadata":{metadata}}}}}"#);
+        assert!(serde_json::from_str::<Value>(&line).is_err());
+        let Ok(WatchEvent::<RawObject>::Added(object)) = serde_json::from_str(&line) else {
+            panic!("the event was not decoded")
+        };
+        assert_eq!(name_of(&object.value), Some("deep"));
+    }
+}
