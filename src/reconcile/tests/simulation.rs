@@ -156,7 +156,7 @@ impl Simulation {
 
 #[test]
 fn no_budget_is_passed_and_every_second_is_charged_once() {
-    simulate("2027-02-01T00:07:11Z", 840);
+    simulate("2027-01-01T00:07:11Z", 840);
 }
 
 /// Both zones change their clocks in March.
