@@ -18,7 +18,7 @@ const ROLE_LABEL: &str = "gpugate.dev/journal";
 const PART_ROLE: &str = "part";
 const SIGNED_HEAD_KEY: &str = "head.json";
 const IN_USE_KEY: &str = "in-use.json.gz";
-const FULL_JOBS_KEY: &str = "full-jobs.json.gz";
+const REPLACEMENT_LIMITS_KEY: &str = "replacement-limits.json.gz";
 const PART_KEY: &str = "gz";
 
 impl HeadStore for NamespacedClient {
@@ -66,7 +66,8 @@ impl BlobStore for NamespacedClient {
 
 pub fn encode_head(head: HeadContent, version: Option<&str>) -> ConfigMap {
     let PublishedContent { in_use, replacement_limits } = head.published;
-    let published = [(IN_USE_KEY, in_use), (FULL_JOBS_KEY, replacement_limits)].into_iter();
+    let published =
+        [(IN_USE_KEY, in_use), (REPLACEMENT_LIMITS_KEY, replacement_limits)].into_iter();
     let published: BTreeMap<String, ByteString> =
         published.filter_map(|(key, bytes)| Some((key.to_owned(), ByteString(bytes?)))).collect();
     ConfigMap {
@@ -81,7 +82,7 @@ pub fn decode_head(config_map: ConfigMap) -> Versioned<HeadContent> {
     let signed = config_map.data.and_then(|mut data| data.remove(SIGNED_HEAD_KEY));
     let mut binary = config_map.binary_data.unwrap_or_default();
     let [in_use, replacement_limits] =
-        [IN_USE_KEY, FULL_JOBS_KEY].map(|key| Some(binary.remove(key)?.0));
+        [IN_USE_KEY, REPLACEMENT_LIMITS_KEY].map(|key| Some(binary.remove(key)?.0));
     let published = PublishedContent { in_use, replacement_limits };
     Versioned {
         value: HeadContent { signed: signed.unwrap_or_default(), published },

@@ -103,14 +103,15 @@ pub struct PodMeter {
     /// The keys of jobs that change by themselves, with when.
     wakeups: BTreeSet<(Time, String)>,
     unseen: Vec<Window>,
-    /// When the watch last came back after a gap. No settlement stops short of this time, so the
+    /// When the watch last came back after a gap. Settlements wait until one can reach this time, so the
     /// watch has caught up by then, and a span with estimated use is settled in one piece.
     resumed_at: Time,
     /// Nothing before this time is worked out again.
     final_before: Time,
     /// The latest time at which a pod is known to have started or ended.
     latest_pod_time: Time,
-    /// The time, by the leader's clock, up to which everything has been settled.
+    /// How far the last attempt at a settlement got, by the leader's clock. The ledger's `settled_until`
+    /// moves only when a settlement has something to record, so it can be much older.
     checked_until: Option<Time>,
     settlements: Interval,
     cleanups: Interval,

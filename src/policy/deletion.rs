@@ -15,13 +15,13 @@ use crate::model::time::Time;
 const MIN_GRACE_PERIOD: Seconds = Seconds(2);
 
 /// A request to delete or evict a pod that names a grace period.
-pub struct Deletion {
+pub struct DeleteRequest {
     pub pod: GpuPod,
     pub possible_stop: Option<PossibleStop>,
     pub grace_period: Seconds,
 }
 
-impl Deletion {
+impl DeleteRequest {
     /// Returns why the pod's process might outlive the pod, as the rest of a sentence, and the fix.
     fn problem(&self, now: Time) -> Option<(String, &'static str)> {
         if self.pod.binding.is_none() || self.pod.has_finished {
@@ -47,7 +47,7 @@ impl Deletion {
     }
 }
 
-pub fn validate(snapshot: &Snapshot, deletion: &Deletion, now: Time) -> Verdict {
+pub fn validate(snapshot: &Snapshot, deletion: &DeleteRequest, now: Time) -> Verdict {
     let mut verdict = Verdict::default();
     let Some((problem, fix)) = deletion.problem(now) else { return verdict };
     let field = FieldPath::of("gracePeriodSeconds");
@@ -87,7 +87,7 @@ mod tests {
 
     fn codes(pod: &GpuPod, object: &Value, grace_period: u64, now: i64) -> Vec<Code> {
         let snapshot = snapshot(&Value::Null, &[samples::policy("p", &json!({}))]);
-        let deletion = Deletion {
+        let deletion = DeleteRequest {
             pod: pod.clone(),
             possible_stop: PossibleStop::read(&Field::root(&Json::of(object))).unwrap(),
             grace_period: Seconds(grace_period),

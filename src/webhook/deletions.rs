@@ -16,7 +16,7 @@ use crate::model::gpu_pod::GpuPod;
 use crate::model::json::Json;
 use crate::model::shutdown::PossibleStop;
 use crate::model::workload::Workload;
-use crate::policy::deletion::{self, Deletion};
+use crate::policy::deletion::{self, DeleteRequest};
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::trace::Span;
 
@@ -54,7 +54,7 @@ pub async fn review(
 
     // The API server takes a negative grace period for one second.
     let grace_period = Seconds(seconds.try_into().unwrap_or(1));
-    let deletion = Deletion { pod, possible_stop, grace_period };
+    let deletion = DeleteRequest { pod, possible_stop, grace_period };
     let verdict = deletion::validate(snapshot, &deletion, now());
     let GpuPod { namespace, name, .. } = deletion.pod;
     let workload = Workload { kind: PODS.kind.to_owned(), namespace, name, ..Workload::default() };
