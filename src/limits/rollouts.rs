@@ -48,11 +48,12 @@ impl<'a> Rollout<'a> {
     pub fn scale_up_refusal(&self) -> Option<Finding> {
         let budget = self.spent_budget()?;
         let text = format!(
-            "is raised during a rollout, and budget {} has no room to keep the rollout's extra pods.",
+            "is raised during a rollout, and budget {} has no room for more pods.",
             quoted(&budget)
         );
-        let (policy, fix) =
-            (format!("{BUDGET_PREFIX}{budget}"), "Wait until the rollout has ended.");
+        let policy = format!("{BUDGET_PREFIX}{budget}");
+        let fix =
+            "Raise it once the rollout has ended. If that is stuck, `gpugate why` has the fix.";
         let finding =
             warning(Code::BudgetExhausted, policy, "spec.replicas", &text, fix.to_owned());
         Some(Finding { action: Action::Deny, ..finding })

@@ -62,8 +62,11 @@ impl PossibleStop {
             (any_container(&STOPPING_PROBES)?, "has a liveness or startup probe"),
             (any_container(&["lifecycle.postStart"])?, "has a postStart hook"),
             (any_container(&["restartPolicy"])?, "has a sidecar"),
-            // A new image or a resize restarts a container.
-            (pod.count("metadata.generation")? > Some(1), "has had its spec changed"),
+            // A new image or a resize restarts a container. The pod does not say which change it had.
+            (
+                pod.count("metadata.generation")? > Some(1),
+                "has had its spec changed, if only by Kueue when it was admitted",
+            ),
         ];
         let cause = causes.into_iter().find(|(applies, _)| *applies && !grace_period.is_zero());
         Ok(cause.map(|(_, cause)| Self { cause, grace_period }))

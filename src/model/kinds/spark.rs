@@ -122,7 +122,8 @@ fn read_role(
     set.claims.extend(template.claims);
     set.images.extend(template.images);
     set.long_grace_period = set.long_grace_period.max(template.long_grace_period);
-    set.longer_probe_grace_period = template.longer_probe_grace_period;
+    set.longer_probe_grace_period =
+        set.longer_probe_grace_period.or(template.longer_probe_grace_period);
     set.placement.selector.extend(template.placement.selector);
     set.labels = template.labels.into_iter().chain(set.labels).collect();
     set.update_gpus().map_err(|_| pod::too_many(&role))?;

@@ -48,12 +48,15 @@ pub fn advise(
         (Some(pod), None) => kubectl(context, &["describe", "pod", pod]),
         (None, _) => kubectl(context, &["describe", &job]),
     };
+    let is_workload_held = workload.is_some_and(|workload| workload.model.is_held());
     match (status.state, status.layer) {
-        (JobState::Held, _) if context.refused_replacement().is_some() => advice(
-            "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
-            "The new pod starts by itself when the old one has ended, or the cap has room.",
-            &kubectl(context, &["get", "pods"]),
-        ),
+        (JobState::Held, _) if !is_workload_held && context.refused_replacement().is_some() => {
+            advice(
+                "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
+                "The new pod starts by itself when the old one has ended, or the cap has room.",
+                &kubectl(context, &["get", "pods"]),
+            )
+        }
         (JobState::Running, _) if context.is_lingering_pod() => advice(
             "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
             "When it ends, or is deleted and its grace period is over.",
@@ -220,11 +223,17 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
         }
         Some(code) if is_of_cap(code) && has_lingering_pods => {
             let names = context.lingering_pods.iter().map(|pod| &*pod.job.name).take(MAX_POD_NAMES);
+            // With no lingering pod here, the pods are unqueued or in the team's other namespaces.
+            let next = if context.lingering_pods.is_empty() {
+                "gpugate audit".to_owned()
+            } else {
+                kubectl(context, &["get", "pods"].into_iter().chain(names).collect::<Vec<_>>())
+            };
             advice(
                 "gpugate holds it until a cap on GPUs has room. Pods of jobs that have ended, or were \
                  never queued, hold GPUs too.",
                 "It starts by itself when those pods, or other work under that cap, have ended.",
-                &kubectl(context, &["get", "pods"].into_iter().chain(names).collect::<Vec<_>>()),
+                &next,
             )
         }
         Some(code) if is_of_cap(code) => advice(

@@ -161,6 +161,12 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
         &alice.send("POST", &format!("{path}/eviction"), &eviction)?,
         "shortened_grace_period",
     );
+    let rights = [("nodes", "update"), ("pods/eviction", "create")].map(
+        |(resource, verb)| json!({"apiGroups": [""], "resources": [resource], "verbs": [verb]}),
+    );
+    env.cluster.grant("autoscaler", &json!(rights))?;
+    let dry_run = format!("{path}/eviction?dryRun=All");
+    tenant.api.as_user("autoscaler").send("POST", &dry_run, &eviction)?.ok()?;
 
     alice.delete(&job)?;
     let second =
