@@ -55,7 +55,7 @@ pub fn add_finding(
                 pod.gpus().counted()
             ),
             field,
-            fix: "It can be created once that pod has ended, or the cap has room.".to_owned(),
+            fix: "It can be created once that pod has ended, or the cap has room for every replacement.".to_owned(),
             exception: None,
         };
         verdict.add(finding, policy.spec.help_url.as_ref());

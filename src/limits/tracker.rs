@@ -224,7 +224,8 @@ impl Limits {
 
     /// Returns the cap that has no room for a job's replacement pods, if there is one.
     pub fn replacement_limit(&self, replacements: &Replacements) -> Option<ReplacementLimit> {
-        let Replacements { consumer, links, wanted, unused_admitted, reserved } = replacements;
+        let Replacements { consumer, links, wanted, wanted_together, unused_admitted, reserved } =
+            replacements;
         let caps = self.caps_for(&present_consumer(&self.snapshot, consumer)).into_iter();
         let (room, cap) = caps
             .filter(|cap| cap.on_exhausted != OnExhausted::Warn)
@@ -235,7 +236,7 @@ impl Limits {
         (room < *wanted).then(|| ReplacementLimit {
             namespace: consumer.namespace.clone(),
             links: links.clone(),
-            room,
+            room: if room < *wanted_together { Gpus::ZERO } else { room },
             cap: cap.id,
             limit: cap.limit,
         })

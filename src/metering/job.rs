@@ -203,6 +203,8 @@ impl MeteredJob {
             consumer: self.pods.account.consumer.clone(),
             links: self.pods.links.clone(),
             wanted,
+            wanted_together: wanted
+                .min(unused + self.gpus_where(|span| is_present(span) && span.is_being_replaced())),
             unused_admitted: unused,
             reserved: self.gpus_where(awaits_replacement).min(wanted - unused),
         })
@@ -381,7 +383,8 @@ impl MeteredJob {
 }
 
 fn replacement_due(span: &PodSpan) -> Option<Time> {
-    span.termination.map(|it| it.requested_at().plus(REPLACEMENT_TIME))
+    let termination = span.termination.filter(|_| span.is_being_replaced())?;
+    Some(termination.requested_at().plus(REPLACEMENT_TIME))
 }
 
 /// Returns whether the pod holds its GPUs, and was terminating when the open run was allowed.

@@ -23,7 +23,10 @@ pub struct Replacements {
     pub links: BTreeSet<String>,
     /// The GPUs that the controller's new pods would ask for.
     pub wanted: Gpus,
-    /// The part of those that the job's runs still have room for.
+    /// The part of `wanted` that it may ask for in one batch. The webhook reviews a batch's pods side
+    /// by side, so each would be given the same room.
+    pub wanted_together: Gpus,
+    /// The part of `wanted` that the job's runs still have room for.
     pub unused_admitted: Gpus,
     /// The part of the rest for which [`PresentUse::gpus`] keeps room.
     pub reserved: Gpus,

@@ -6,6 +6,9 @@ use crate::model::gpu_pod::{GpuPod, Termination};
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 
+/// The controllers that replace a pod under a new name, and so need not wait until it is gone.
+const EARLY_REPLACERS: [&str; 2] = ["Job", "RayCluster"];
+
 /// All that the leader keeps of a pod.
 #[derive(Clone, Debug, Default)]
 pub struct PodSpan {
@@ -20,13 +23,18 @@ pub struct PodSpan {
     pub has_uncounted_claim: bool,
     /// Whether the pod has lost a label or its controller, so that the controller may replace it.
     pub is_detached: bool,
+    /// Whether the pod's first controller is one of [`EARLY_REPLACERS`].
+    is_replaced_early: bool,
+    has_controller: bool,
     /// The hashes of the labels and links that the pod had when it was first seen.
     first_hashes: Box<[u64]>,
 }
 
 impl PodSpan {
     pub fn new(pod: &GpuPod) -> Self {
-        Self { first_hashes: metadata_hashes(pod).collect(), ..Self::default() }
+        let is_replaced_early =
+            pod.controller.as_ref().is_some_and(|it| EARLY_REPLACERS.contains(&&*it.kind));
+        Self { is_replaced_early, first_hashes: metadata_hashes(pod).collect(), ..Self::default() }
     }
 
     /// Takes the times from a version of the pod. `end_if_unknown` is the end of a pod that does not say.
@@ -39,6 +47,7 @@ impl PodSpan {
             Some(at) => self.end(at),
             None => self.termination = pod.termination,
         }
+        self.has_controller = pod.controller.is_some();
         let present: Vec<u64> = metadata_hashes(pod).collect();
         self.is_detached |= !self.first_hashes.iter().all(|hash| present.contains(hash));
     }
@@ -57,6 +66,11 @@ impl PodSpan {
     /// Returns whether the pod holds its GPUs now.
     pub fn is_holding(&self, now: Time) -> bool {
         self.from.is_some() && self.ended_at.is_none() && now < self.to()
+    }
+
+    /// Returns whether the pod's controller is replacing it without waiting for it to end.
+    pub fn is_being_replaced(&self) -> bool {
+        self.is_replaced_early && (self.termination.is_some() || !self.has_controller)
     }
 
     /// Returns whether the pod has no node yet, and could get one.

@@ -13,7 +13,8 @@ use super::workload::Owner;
 pub const WORKLOAD_NAME_KEYS: [&str; 3] =
     ["kueue.x-k8s.io/workload", "kueue.x-k8s.io/prebuilt-workload-name", keys::POD_GROUP];
 /// The label with a Job's uid, which stays on a pod that has been orphaned.
-const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+pub const JOB_UID: &str = "batch.kubernetes.io/controller-uid";
+pub const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 /// While a pod has one of these scheduling gates, Kueue has not admitted it.
 const ADMISSION_GATES: [&str; 2] = [keys::POD_GATE, keys::ELASTIC];
 

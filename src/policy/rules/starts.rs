@@ -5,6 +5,7 @@
 
 use super::queue::is_queue_required;
 use super::results::RuleResults;
+use crate::model::gpu_pod::{JOB_NAME, JOB_UID};
 use crate::model::kinds::Role;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
@@ -14,8 +15,10 @@ use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
 
 /// The labels by which a controller finds its pods, for the kinds that give a replacement a new name.
-const SELECTOR_LABELS: [&str; 5] = [
-    "batch.kubernetes.io/controller-uid",
+const SELECTOR_LABELS: [&str; 6] = [
+    JOB_UID,
+    // The webhook finds the pods of a recreated Job by this one.
+    JOB_NAME,
     "controller-uid",
     "ray.io/cluster",
     "ray.io/group",
@@ -71,6 +74,7 @@ fn detached_field(context: &EvalContext<'_>, old: &Workload) -> Option<FieldPath
     }
     let changed = keys.find(|key| pod.labels.get(*key) != old.labels.get(*key));
     let is_of_job = |pod: &Workload| parent_job(context, pod).is_some();
+    // A job may adopt a pod that has none, since that takes the pod from no other job.
     let has_new_owner = pod.controller.is_some()
         && pod.controller != old.controller
         && (is_of_job(old) || !is_of_job(pod));

@@ -149,7 +149,7 @@ fn replacements_for_pods_that_still_hold_their_gpus_must_fit_the_cap() {
         let [full] = &cluster.published.replacement_limits[..] else {
             panic!("{:?}", cluster.published)
         };
-        assert_eq!((full.room, full.links.contains("ml/first")), (Gpus::whole(4), true));
+        assert_eq!((full.room, full.links.contains("ml/first")), (Gpus::ZERO, true));
         cluster.apply(cap(16));
         cluster.settle();
         assert_eq!(cluster.published.replacement_limits, []);
@@ -407,6 +407,42 @@ fn a_cap_keeps_room_for_a_deleted_pods_replacement_for_a_moment() {
     cluster.wait(15);
     assert_eq!(cluster.state("second"), "ALLOW");
     assert_eq!(cluster.published.replacement_limits[0].room, Gpus::ZERO);
+}
+
+#[test]
+fn a_cap_keeps_no_room_for_a_pod_whose_replacement_waits_or_is_queued_by_itself() {
+    for kind in ["ReplicaSet", "StatefulSet"] {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[cap(16)]);
+        assert_eq!(cluster.ask(&job("first", 8)), "ALLOW");
+        cluster.start_pod(merged(pod_of("first", "p", 8), &controlled_by(kind, "c")));
+        cluster.wait(100);
+        cluster.terminate_pod("p", 3600);
+        assert_eq!(cluster.ask(&job("second", 8)), "ALLOW", "{kind}");
+    }
+}
+
+#[test]
+fn pods_that_are_replaced_in_one_batch_get_room_for_all_or_for_none() {
+    // Returns the room after one of four pods has ended, and two have been changed.
+    let room = |kind: &str, change: &dyn Fn(&mut FakeCluster, &str)| {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[cap(10)]);
+        assert_eq!(cluster.ask(&job("first", 8)), "ALLOW");
+        for name in ["a", "b", "c", "d"] {
+            cluster.start_pod(merged(pod_of("first", name, 2), &controlled_by(kind, "j")));
+        }
+        cluster.finish_pod("a");
+        change(&mut cluster, "b");
+        change(&mut cluster, "c");
+        cluster.published.replacement_limits[0].room
+    };
+    let delete = |cluster: &mut FakeCluster, name: &str| cluster.terminate_pod(name, 3600);
+    let edit = |cluster: &mut FakeCluster, name: &str| {
+        cluster.patch_pod(name, &json!({"metadata": {"annotations": null}}));
+    };
+    assert_eq!(room("Job", &delete), Gpus::ZERO);
+    // These controllers ask only for the pod that has ended, and that one must not wait.
+    assert_eq!(room("StatefulSet", &delete), Gpus::whole(4));
+    assert_eq!(room("Job", &edit), Gpus::whole(4));
 }
 
 #[test]

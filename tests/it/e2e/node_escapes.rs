@@ -28,6 +28,8 @@ pub const LONG: [&[Scenario]; 4] = [
     ],
     &[
         ("relabel", take_pods_from_their_job),
+        ("own-selector", take_pods_from_a_job_with_its_own_selector),
+        ("delete-pods", delete_every_pod_under_a_cap_with_some_room),
         ("suspend", suspend_a_running_job),
         ("resume", resume_a_held_job),
         ("ungate", ungate_a_held_pod),
@@ -159,6 +161,34 @@ fn take_pods_from_their_job(tenant: &CappedTenant<'_>) -> Result<()> {
     let labels = json!({"batch.kubernetes.io/controller-uid": null, "controller-uid": null});
     tenant.attempt(&pod, json!({"metadata": {"labels": labels}}))?;
     tenant.wait_until_complete(&job)
+}
+
+/// No rule protects a label that the tenant has chosen as the selector.
+fn take_pods_from_a_job_with_its_own_selector(tenant: &CappedTenant<'_>) -> Result<()> {
+    let labels = json!({"mine": "yes"});
+    let spec = json!({"manualSelector": true, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+    let (job, pod) = fill_cap(tenant, json!({"spec": spec}))?;
+    tenant.attempt(&pod, json!({"metadata": {"labels": {"mine": null}}}))?;
+    tenant.wait_until_complete(&job)
+}
+
+/// The cap has room for two of the six replacements, and the Job creates one and then two at once.
+fn delete_every_pod_under_a_cap_with_some_room(tenant: &CappedTenant<'_>) -> Result<()> {
+    let spec = json!({"spec": {"parallelism": 6, "completions": 6, "backoffLimit": 20}});
+    let job =
+        tenant.submit("Job", "first", 1, Program::lasting(30).ignoring_sigterm(3600), spec)?;
+    eventually("all six pods", || {
+        let ready = tenant.pods(&job)?.iter().filter(|pod| pod.is("Ready")).count();
+        ensure!(ready == 6, "{ready} are ready");
+        Ok(())
+    })?;
+    // The Job controller backs off for a deleted pod, but not for those of a suspension.
+    tenant.attempt(&job, json!({"spec": {"suspend": true}}))?;
+    for pod in tenant.pods(&job)? {
+        tenant.api.delete(&pod)?;
+    }
+    std::thread::sleep(Duration::from_secs(20));
+    tenant.api.delete(&job).map(drop)
 }
 
 /// Kueue resumes the job at once, and its new pod comes while the old one terminates.
