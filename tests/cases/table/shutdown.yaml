@@ -109,3 +109,7 @@
   says: [livenessProbe.terminationGracePeriodSeconds is longer than the pod's own]
 - name: it may be as long
   object: {pod: {terminationGracePeriodSeconds: 3600, initContainers: *probed}}
+- name: the probes of a Spark role's template are checked too
+  kinds: [SparkApplication]
+  object: {spec: {executor: {template: {spec: {initContainers: *probed}}}}}
+  findings: [Deny shortened_grace_period]
