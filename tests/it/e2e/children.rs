@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::{Reply, collection_of};
 use xtask::kueue::Kueue;
-use xtask::samples::{self, QUEUE};
+use xtask::samples::{self, Program, QUEUE};
 use xtask::{ValueExt, eventually, merged};
 
 use super::workloads::{assigned_gpus, decision, is_held};
@@ -240,6 +240,43 @@ fn an_older_jobs_pods_pass_and_those_of_an_orphaned_child_do_not() -> Result<()>
     tenant.api.patch(&child, &json!({"metadata": {"ownerReferences": null}}))?;
     tenant.api.patch(&child, &json!({"metadata": {"annotations": null}}))?;
     assert_refused(&try_pod(&tenant, &child, foreign, 1)?, "disallowed_image_registry");
+    Ok(())
+}
+
+/// A JobSet's operator does this when the tenant deletes a child, or when the JobSet restarts.
+#[test]
+fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -> Result<()> {
+    let cluster = &TestEnv::with_pods().cluster;
+    let tenant = Tenant::with_quota(cluster, "recreated", 64, capped())?;
+    let operator = "system:serviceaccount:operators:recreated";
+    let rights =
+        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
+    cluster.grant(operator, &json!([rights]))?;
+    let template = Program::default().ignoring_sigterm(600).template(4);
+    let parent = tenant.api.create(&tenant.workload_of("JobSet", "parent", &template))?;
+    tenant.running(&parent)?;
+    let admitted = eventually("Kueue to start the JobSet", || {
+        let parent = tenant.api.reread(&parent)?;
+        ensure!(parent["spec"]["suspend"] == false);
+        Ok(parent.at("/spec/replicatedJobs/0/template/spec/template").clone())
+    })?;
+    let child = labelled(tenant.workload_of("Job", "child", &admitted), Value::Null);
+    let child = owned_by(child, &parent);
+
+    let first = tenant.api.as_user(operator).create(&child)?;
+    eventually("the pod to run", || {
+        ensure!(pods_in(&tenant)?.iter().any(|pod| pod["status"]["phase"] == "Running"));
+        Ok(())
+    })?;
+    tenant.api.delete(&first)?;
+    tenant.api.as_user(operator).create(&child)?;
+    eventually("the new pod to be refused", || {
+        let events = tenant.api.list("/api/v1/namespaces/recreated/events")?;
+        let refusal = "over_namespace_quota: spec asks for 4 GPUs, but the pod that it replaces";
+        ensure!(events.iter().any(|event| event.text("/message").contains(refusal)));
+        Ok(())
+    })?;
+    assert_eq!(pods_in(&tenant)?.len(), 1);
     Ok(())
 }
 
