@@ -1254,6 +1254,9 @@ webhooks:
         object.?deleteOptions.?gracePeriodSeconds.hasValue()) &&
         !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed() &&
         !authorizer.group('').resource('nodes').check('patch').allowed()
+    # An expression may ask the authorizer only twice. The Cluster Autoscaler updates Nodes, and evicts.
+    - name: is-not-a-node-autoscaler
+      expression: request.operation == 'DELETE' || !authorizer.group('').resource('nodes').check('update').allowed()
 - name: own-kinds.gpugate.dev
   admissionReviewVersions: [v1]
   sideEffects: None
