@@ -8,7 +8,7 @@ use super::store::{BlobStore, HeadStore, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::head::HeadError;
 use crate::evidence::stored::{
-    Blob, Checkpoint, EntrySummary, GpusInUse, Head, PublicKey, ReplacementLimit, StoredAs,
+    Blob, Checkpoint, EntrySummary, GpusInUse, Head, PublicKey, ReplacementLimits, StoredAs,
     UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;
@@ -92,12 +92,12 @@ pub async fn in_use(store: &impl HeadStore) -> Result<Vec<(Consumer, Gpus)>, Jou
 /// The jobs whose replacement pods would pass a cap, which the leader also keeps beside the head.
 pub async fn replacement_limits(
     store: &impl HeadStore,
-) -> Result<Vec<published::ReplacementLimit>, JournalError> {
+) -> Result<published::ReplacementLimits, JournalError> {
     match store.read_head().await?.and_then(|head| head.value.published.replacement_limits) {
         Some(compressed) => {
-            Ok(StoredAs::from_stored(codec::decode::<Vec<ReplacementLimit>>(&compressed)?))
+            Ok(StoredAs::from_stored(codec::decode::<ReplacementLimits>(&compressed)?))
         }
-        None => Ok(Vec::new()),
+        None => Ok(published::ReplacementLimits::default()),
     }
 }
 

@@ -15,7 +15,7 @@ use super::{blobs, codec, keys};
 use crate::evidence::chain;
 use crate::evidence::head::FORMAT_WITH_PODS;
 use crate::evidence::signing::Signer;
-use crate::evidence::stored::{Checkpoint, GpusInUse, Head, ReplacementLimit, StoredAs};
+use crate::evidence::stored::{Checkpoint, GpusInUse, Head, ReplacementLimits, StoredAs};
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::state::LedgerState;
 use crate::limits::published::Published;
@@ -224,10 +224,10 @@ impl<S: Store> Writer<S> {
 
 fn encode_published(published: &Published) -> Result<PublishedContent, JournalError> {
     let in_use: GpusInUse = published.in_use.to_stored();
-    let replacement_limits: Vec<ReplacementLimit> = published.replacement_limits.to_stored();
+    let replacement_limits: ReplacementLimits = published.replacement_limits.to_stored();
     Ok(PublishedContent {
         in_use: (!in_use.is_empty()).then(|| codec::encode(&in_use)).transpose()?,
-        replacement_limits: (!replacement_limits.is_empty())
+        replacement_limits: (published.replacement_limits != Default::default())
             .then(|| codec::encode(&replacement_limits))
             .transpose()?,
     })

@@ -4,13 +4,22 @@ use std::collections::BTreeSet;
 
 use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
+use crate::model::time::Time;
 use crate::policy::caps::CapId;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Published {
     /// The GPUs in use by each consumer that a cap covers.
     pub in_use: Vec<(Consumer, Gpus)>,
-    pub replacement_limits: Vec<ReplacementLimit>,
+    pub replacement_limits: ReplacementLimits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplacementLimits {
+    pub jobs: Vec<ReplacementLimit>,
+    /// The latest deletion of a Job's running pod that `jobs` allows for, by the API server's clock.
+    /// A watch is in order, so the leader has seen the earlier ones too.
+    pub last_deletion: Time,
 }
 
 /// What a cap leaves for the new pods of a running job. It is published only if the job's controller

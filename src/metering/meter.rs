@@ -110,6 +110,8 @@ pub struct PodMeter {
     final_before: Time,
     /// The latest time at which a pod is known to have started or ended.
     latest_pod_time: Time,
+    /// The latest [`GpuPod::job_pod_deleted_at`] that has been seen.
+    last_job_pod_deletion: Time,
     /// How far the last attempt at a settlement got, by the leader's clock. The ledger's `settled_until`
     /// moves only when a settlement has something to record, so it can be much older.
     checked_until: Option<Time>,
@@ -154,6 +156,10 @@ impl PodMeter {
 
     pub fn replacements(&self) -> impl Iterator<Item = &Replacements> {
         self.replacements.values()
+    }
+
+    pub fn last_job_pod_deletion(&self) -> Time {
+        self.last_job_pod_deletion
     }
 
     pub fn take_lookups(&mut self) -> Vec<Lookup> {
@@ -337,6 +343,8 @@ impl PodMeter {
 
     fn observe(&mut self, update: PodUpdate, context: MeterContext<'_>) {
         let PodUpdate { pod, end_if_unknown, deleted_at } = &update;
+        self.last_job_pod_deletion =
+            self.last_job_pod_deletion.max(pod.job_pod_deleted_at().unwrap_or_default());
         let known = self.jobs.find_pod(&pod.uid);
         let end = pod.ended_at(*end_if_unknown).or(pod.termination.map(|it| it.deadline));
         if known.is_none() && end.is_some_and(|end| end <= self.final_before) {

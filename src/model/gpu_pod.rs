@@ -106,6 +106,12 @@ impl GpuPod {
         }))
     }
 
+    /// Returns when the pod's deletion was asked for, if it is a Job's pod and has not finished.
+    pub fn job_pod_deleted_at(&self) -> Option<Time> {
+        let is_running_for_job = !self.has_finished && self.labels.contains_key(JOB_NAME);
+        self.termination.filter(|_| is_running_for_job).map(Termination::requested_at)
+    }
+
     /// Returns when the pod let go of its GPUs, if it has finished or been deleted with no grace
     /// period. `end_if_unknown` is for a pod whose own times do not say.
     pub fn ended_at(&self, end_if_unknown: Time) -> Option<Time> {

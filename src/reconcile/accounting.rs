@@ -10,7 +10,7 @@ use crate::ledger::pod_use::Settlement;
 use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
-use crate::limits::published::{Published, ReplacementLimit};
+use crate::limits::published::{Published, ReplacementLimits};
 use crate::metering::meter::{MeterContext, PodEvent, PodMeter};
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
@@ -28,7 +28,7 @@ pub struct Accounting {
     /// The uids of the runs whose Workload was deleted at an unknown time while there was no leader.
     pub deleted_in_outage: BTreeSet<String>,
     /// The replacement limits that were last published. None until this term has published.
-    replacement_limits: Option<Vec<ReplacementLimit>>,
+    replacement_limits: Option<ReplacementLimits>,
     publications: Interval,
 }
 
@@ -155,8 +155,10 @@ impl Accounting {
     /// causes a write only now and then.
     pub fn take_published(&mut self, is_writing: bool, now: Time) -> Option<Published> {
         let replacements = self.pods.replacements();
-        let replacement_limits: Vec<ReplacementLimit> =
-            replacements.filter_map(|it| self.limits.replacement_limit(it)).collect();
+        let replacement_limits = ReplacementLimits {
+            jobs: replacements.filter_map(|it| self.limits.replacement_limit(it)).collect(),
+            last_deletion: self.pods.last_job_pod_deletion(),
+        };
         let is_due = self.replacement_limits.as_ref() != Some(&replacement_limits)
             || (self.limits.cap_usage().has_changed()
                 && (is_writing || self.publications.is_due(PUBLISH_INTERVAL, now)));

@@ -294,13 +294,12 @@ impl AdmissionHandler {
             && replacements::applies(&snapshot, submission)
         {
             let limits = super::replacements::limits_for(cluster, submission.workload, &snapshot);
-            let Some(replacement_limits) = limits.await else {
-                return unavailable(
-                    "gpugate could not read whether the cap has room for this pod",
-                    span,
-                );
-            };
-            replacements::add_finding(&snapshot, submission, &replacement_limits, &mut verdict);
+            match limits.await {
+                Ok(limits) => {
+                    replacements::add_finding(&snapshot, submission, &limits, &mut verdict)
+                }
+                Err(cause) => return unavailable(cause, span),
+            }
         }
         let findings =
             rollouts::findings(cluster, &snapshot, submission, change.object, change.old);

@@ -10,15 +10,29 @@ use crate::cluster::client::{ApiError, Client, NamespacedClient};
 use crate::cluster::{owners, pod_watch};
 use crate::journal::reader;
 use crate::limits::published::ReplacementLimit;
-use crate::model::gpu_pod::{JOB_NAME, JOB_UID};
+use crate::model::field::Field;
+use crate::model::gpu_pod::{GpuPod, JOB_NAME, JOB_UID};
 use crate::model::json::Json;
+use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::policy::snapshot::Snapshot;
 
 /// The time that the leader is given to see that a pod is terminating, and to publish a limit.
 const LEADER_DELAY: Duration = Duration::from_millis(1500);
 
-/// Returns the limits that hold for a new pod, or None if they cannot be read in time.
+const UNREADABLE: &str = "gpugate could not read whether the cap has room for this pod";
+const LEADER_BEHIND: &str = "gpugate's leader has not yet counted the pod that this one replaces";
+
+/// What is known of the pods that a new pod may replace.
+#[derive(Default)]
+struct EarlierPods {
+    /// Whether any may still hold its GPUs.
+    may_run: bool,
+    /// When the last one that is terminating was deleted.
+    last_deletion: Option<Time>,
+}
+
+/// Returns the limits that hold for a new pod, or else why they are not known.
 ///
 /// The Job controller can replace a pod within milliseconds of deleting it, as when a job is suspended
 /// and resumed. So the review of such a pod waits for the leader.
@@ -26,30 +40,43 @@ pub async fn limits_for(
     cluster: &NamespacedClient,
     pod: &Workload,
     snapshot: &Snapshot,
-) -> Option<Vec<ReplacementLimit>> {
-    let is_replacement = may_replace_a_running_pod(&cluster.client, pod, snapshot);
-    // The limits hold without the wait too, so a read that fails is no reason to refuse the pod.
-    if let Ok(Ok(true)) = timeout(LIVE_READ_TIMEOUT, is_replacement).await {
+) -> Result<Vec<ReplacementLimit>, &'static str> {
+    let earlier =
+        match timeout(LIVE_READ_TIMEOUT, earlier_pods(&cluster.client, pod, snapshot)).await {
+            Ok(Ok(earlier)) => earlier,
+            // The first release's chart gives no right to list pods, and then none are metered.
+            Ok(Err(error)) if error.has_code(403) => EarlierPods::default(),
+            _ => return Err(UNREADABLE),
+        };
+    if earlier.may_run {
         sleep(LEADER_DELAY).await;
     }
-    timeout(LIVE_READ_TIMEOUT, reader::replacement_limits(cluster)).await.ok()?.ok()
+    let Ok(Ok(limits)) = timeout(LIVE_READ_TIMEOUT, reader::replacement_limits(cluster)).await
+    else {
+        return Err(UNREADABLE);
+    };
+    if earlier.last_deletion > Some(limits.last_deletion) {
+        return Err(LEADER_BEHIND);
+    }
+    Ok(limits.jobs)
 }
 
-async fn may_replace_a_running_pod(
+async fn earlier_pods(
     client: &Client,
     pod: &Workload,
     snapshot: &Snapshot,
-) -> Result<bool, ApiError> {
+) -> Result<EarlierPods, ApiError> {
+    let mut earlier = EarlierPods::default();
     let Some(owner) = pod.controller.as_ref().filter(|owner| owner.kind == "Job") else {
-        return Ok(false);
+        return Ok(earlier);
     };
     let Some((object, job)) = owners::read(client, owner, snapshot.context(&pod.namespace)).await?
     else {
-        return Ok(false);
+        return Ok(earlier);
     };
     // Such a Job lets go of a pod when any label of the tenant's choice changes.
     if object.pointer("/spec/manualSelector") == Some(&Value::Bool(true)) {
-        return Ok(true);
+        return Ok(EarlierPods { may_run: true, ..earlier });
     }
     // The status is written after the pods are created, so a Job's first pods replace none of its own.
     let has_any = |field| object.pointer(field).and_then(Value::as_u64) > Some(0);
@@ -58,19 +85,20 @@ async fn may_replace_a_running_pod(
     let labels = match (has_pods, &job.controller) {
         (true, _) => format!("{JOB_NAME}={}", job.name),
         (false, Some(_)) => format!("{JOB_NAME}={},{JOB_UID}!={}", job.name, job.uid),
-        (false, None) => return Ok(false),
+        (false, None) => return Ok(earlier),
     };
     let selection = pod_watch::Selection {
         namespace: Some(&pod.namespace),
         fields: "status.phase!=Succeeded,status.phase!=Failed",
         labels: &labels,
     };
-    let mut is_found = false;
     let check = |other: &Json<'_>| {
-        let is_deleted =
-            other.get("metadata").is_some_and(|it| it.get("deletionTimestamp").is_some());
-        is_found |= is_deleted || !has_pods;
+        // The leader meters no pod that cannot be read.
+        if let Ok(Some(other)) = GpuPod::read(&Field::root(other), &snapshot.settings.catalogue) {
+            earlier.may_run |= other.termination.is_some() || !has_pods;
+            earlier.last_deletion = earlier.last_deletion.max(other.job_pod_deleted_at());
+        }
     };
     pod_watch::list_pods(client, selection, check).await?;
-    Ok(is_found)
+    Ok(earlier)
 }

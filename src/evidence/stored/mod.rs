@@ -30,5 +30,5 @@ pub use self::convert::StoredAs;
 pub use self::decision::{CapLoad, Decision, Inputs};
 pub use self::entry::{Body, Entry, EntrySummary, Evidence};
 pub use self::head::{Blob, Head, PublicKey, Signature, Tip};
-pub use self::published::{GpusInUse, ReplacementLimit};
+pub use self::published::{GpusInUse, ReplacementLimits};
 pub use self::usage::UsageBlock;

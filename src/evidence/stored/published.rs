@@ -9,8 +9,21 @@ use super::decision::CapId;
 use super::ledger::Consumer;
 use crate::limits::published;
 use crate::model::gpus::Gpus;
+use crate::model::time::Time;
 
 pub type GpusInUse = Vec<(Consumer, Gpus)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplacementLimits {
+    jobs: Vec<ReplacementLimit>,
+    last_deletion: Time,
+}
+
+map_struct!(
+    ReplacementLimits,
+    published::ReplacementLimits { jobs: jobs, last_deletion: last_deletion }
+);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReplacementLimit {

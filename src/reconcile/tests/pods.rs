@@ -144,22 +144,22 @@ fn replacements_for_pods_that_still_hold_their_gpus_must_fit_the_cap() {
         [&|it| it.terminate_pod("p", 3600), &|it| it.patch_pod("p", &relabel)];
     for depart in departures {
         let mut cluster = with_first_job(&[cap(12)]);
-        assert_eq!(cluster.published.replacement_limits, []);
+        assert_eq!(cluster.published.replacement_limits.jobs, []);
         depart(&mut cluster);
-        let [full] = &cluster.published.replacement_limits[..] else {
+        let [full] = &cluster.published.replacement_limits.jobs[..] else {
             panic!("{:?}", cluster.published)
         };
         assert_eq!((full.room, full.links.contains("ml/first")), (Gpus::ZERO, true));
         cluster.apply(cap(16));
         cluster.settle();
-        assert_eq!(cluster.published.replacement_limits, []);
+        assert_eq!(cluster.published.replacement_limits.jobs, []);
         cluster.apply(cap(8));
         cluster.wait(10);
         cluster.restart();
         cluster.settle();
-        assert_eq!(cluster.published.replacement_limits.len(), 1);
+        assert_eq!(cluster.published.replacement_limits.jobs.len(), 1);
         cluster.remove_pod("p");
-        assert_eq!(cluster.published.replacement_limits, []);
+        assert_eq!(cluster.published.replacement_limits.jobs, []);
     }
 }
 
@@ -403,10 +403,26 @@ fn a_cap_keeps_room_for_a_deleted_pods_replacement_for_a_moment() {
     let mut cluster = with_first_job(&[cap(16)]);
     cluster.terminate_pod("p", 3600);
     assert_eq!(cluster.ask(&job("second", 8)), OVER_CAP);
-    assert_eq!(cluster.published.replacement_limits, []);
+    assert_eq!(cluster.published.replacement_limits.jobs, []);
     cluster.wait(15);
     assert_eq!(cluster.state("second"), "ALLOW");
-    assert_eq!(cluster.published.replacement_limits[0].room, Gpus::ZERO);
+    assert_eq!(cluster.published.replacement_limits.jobs[0].room, Gpus::ZERO);
+}
+
+#[test]
+fn each_leader_publishes_the_last_deletion_of_a_jobs_running_pod() {
+    let mut cluster = with_first_job(&[cap(16)]);
+    let of_job = json!({"metadata": {"labels": {"batch.kubernetes.io/job-name": "first"}}});
+    cluster.patch_pod("p", &of_job);
+    let deleted_at = cluster.now;
+    cluster.terminate_pod("p", 3600);
+    assert_eq!(cluster.published.replacement_limits.last_deletion, deleted_at);
+    cluster.wait(10);
+    cluster.start_pod(pod_of("first", "of-no-job", 1));
+    cluster.terminate_pod("of-no-job", 3600);
+    cluster.restart();
+    cluster.settle();
+    assert_eq!(cluster.published.replacement_limits.last_deletion, deleted_at);
 }
 
 #[test]
@@ -430,10 +446,11 @@ fn pods_that_are_replaced_in_one_batch_get_room_for_all_or_for_none() {
         for name in ["a", "b", "c", "d"] {
             cluster.start_pod(merged(pod_of("first", name, 2), &controlled_by(kind, "j")));
         }
+        cluster.wait(100);
         cluster.finish_pod("a");
         change(&mut cluster, "b");
         change(&mut cluster, "c");
-        cluster.published.replacement_limits[0].room
+        cluster.published.replacement_limits.jobs[0].room
     };
     let delete = |cluster: &mut FakeCluster, name: &str| cluster.terminate_pod(name, 3600);
     let edit = |cluster: &mut FakeCluster, name: &str| {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use xtask::cluster::{Cluster, SERVICE_ACCOUNT};
 use xtask::samples::{self, Program};
+use xtask::simulator::Simulator;
 use xtask::upgrade::stored;
 use xtask::{ValueExt, eventually, kubelet, merged, read_yaml, repo};
 
@@ -25,6 +26,25 @@ fn bound_pod(namespace: &str, name: &str, gpus: u64) -> Value {
     let metadata = json!({"name": name, "namespace": namespace});
     let pod = samples::workload("Pod", &metadata, &samples::template(samples::IMAGE, gpus));
     merged(pod, &json!({"spec": {"nodeName": "gpu-1"}}))
+}
+
+fn running_pod(tenant: &Tenant<'_>) -> Result<Value> {
+    eventually("a pod to run", || {
+        let pods = tenant.pods()?;
+        pods.into_iter().find(|pod| pod["status"]["phase"] == "Running").context("none runs")
+    })
+}
+
+/// Waits until a controller reports that its pod was refused with these words.
+fn wait_for_refusal(tenant: &Tenant<'_>, words: &str) -> Result<()> {
+    let path =
+        format!("/api/v1/namespaces/{}/events?fieldSelector=reason=FailedCreate", tenant.name);
+    eventually(words, || {
+        let events = tenant.api.list(&path)?;
+        let messages: Vec<&str> = events.iter().map(|event| event.text("/message")).collect();
+        ensure!(messages.iter().any(|message| message.contains(words)), "{messages:?}");
+        Ok(())
+    })
 }
 
 fn wait_for_metric(env: &TestEnv, line: &str) -> Result<()> {
@@ -126,6 +146,32 @@ fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -
 }
 
 #[test]
+fn a_replacement_pod_waits_while_the_leader_is_frozen() -> Result<()> {
+    let settings = json!({"leaseDuration": "5m"});
+    let mut env = TestEnv::start(&settings)?;
+    env.gpugate.wait_until_deciding()?;
+    let follower = env.cluster.start_gpugate(binary(), &settings)?;
+    env.cluster.register(&follower)?;
+    let _simulator = Simulator::start(&env.cluster)?;
+    let tenant =
+        Tenant::with_quota(&env.cluster, "frozen", 64, json!({"namespaceGPUQuota": {"*": 8}}))?;
+    let template = Program::default().ignoring_sigterm(600).template(4);
+    tenant.api.create(&tenant.workload_of("Job", "first", &template))?;
+    let pod = running_pod(&tenant)?;
+
+    env.gpugate.process.signal("STOP")?;
+    tenant.api.delete(&pod)?;
+    let refusal =
+        wait_for_refusal(&tenant, "undecidable: gpugate's leader has not yet counted the pod");
+    env.gpugate.process.signal("CONT")?;
+    refusal?;
+    eventually("the replacement, for which the cap has room", || {
+        ensure!(tenant.pods()?.len() == 2);
+        Ok(())
+    })
+}
+
+#[test]
 fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_it() -> Result<()> {
     let env = TestEnv::with_pods();
     let tenant =
@@ -133,22 +179,13 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
     let alice = tenant.editor("alice-grace")?;
     let template = Program::default().ignoring_sigterm(600).template(8);
     let job = alice.create(&tenant.workload_of("Job", "first", &template))?;
-    let pod = eventually("the pod to run", || {
-        let pods = tenant.pods()?;
-        pods.into_iter().find(|pod| pod["status"]["phase"] == "Running").context("none runs")
-    })?;
+    let pod = running_pod(&tenant)?;
 
     alice.delete(&pod)?;
-    eventually("the replacement to be refused", || {
-        let events =
-            tenant.api.list("/api/v1/namespaces/grace/events?fieldSelector=reason=FailedCreate")?;
-        let message = events.first().context("no Event")?.text("/message");
-        assert_contains(
-            message,
-            "over_namespace_quota: spec asks for 8 GPUs, but the pod that it replaces",
-        );
-        Ok(())
-    })?;
+    wait_for_refusal(
+        &tenant,
+        "over_namespace_quota: spec asks for 8 GPUs, but the pod that it replaces",
+    )?;
     assert_eq!(tenant.pods()?.len(), 1);
     let why = env.run_as("alice-grace", &["why", "job/first", "-n=grace", "-o=json"]).json();
     assert_eq!(why["state"], "held");
