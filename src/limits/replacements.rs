@@ -13,6 +13,9 @@ use crate::policy::snapshot::Snapshot;
 
 /// The words by which `why` finds this refusal in the job's Events.
 pub const CAUSE: &str = "the pod that it replaces still holds its own";
+/// The cause of the webhook's refusal while the published limits are older than the deletion.
+pub const LEADER_BEHIND: &str =
+    "gpugate's leader has not yet counted the pod that this one replaces";
 
 /// Returns whether the request creates a pod that may belong to a running job under a cap.
 pub fn applies(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {

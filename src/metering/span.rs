@@ -2,11 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::model::gpu_pod::{GpuPod, Termination};
+use crate::model::gpu_pod::{GpuPod, JOB_UID, Termination};
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 
-/// The controllers that replace a pod under a new name, and so need not wait until it is gone.
+/// The controllers that replace a pod under a new name, and so need not wait until it is gone. A
+/// ReplicaSet does too, but each of its pods has a Workload of its own, and so meets the check.
 const EARLY_REPLACERS: [&str; 2] = ["Job", "RayCluster"];
 
 /// All that the leader keeps of a pod.
@@ -32,8 +33,9 @@ pub struct PodSpan {
 
 impl PodSpan {
     pub fn new(pod: &GpuPod) -> Self {
-        let is_replaced_early =
-            pod.controller.as_ref().is_some_and(|it| EARLY_REPLACERS.contains(&&*it.kind));
+        // The label shows whose pod it was, if it was orphaned before this leader saw it.
+        let is_replaced_early = pod.labels.contains_key(JOB_UID)
+            || pod.controller.as_ref().is_some_and(|it| EARLY_REPLACERS.contains(&&*it.kind));
         Self { is_replaced_early, first_hashes: metadata_hashes(pod).collect(), ..Self::default() }
     }
 
@@ -68,7 +70,8 @@ impl PodSpan {
         self.from.is_some() && self.ended_at.is_none() && now < self.to()
     }
 
-    /// Returns whether the pod's controller is replacing it without waiting for it to end.
+    /// Returns whether the pod's controller is replacing it without waiting for it to end. A
+    /// controller that lets go of a pod takes its ownerReference off.
     pub fn is_being_replaced(&self) -> bool {
         self.is_replaced_early && (self.termination.is_some() || !self.has_controller)
     }

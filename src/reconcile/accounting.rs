@@ -155,9 +155,14 @@ impl Accounting {
     /// causes a write only now and then.
     pub fn take_published(&mut self, is_writing: bool, now: Time) -> Option<Published> {
         let replacements = self.pods.replacements();
+        let published_deletion = self.replacement_limits.as_ref().map(|it| it.last_deletion);
         let replacement_limits = ReplacementLimits {
             jobs: replacements.filter_map(|it| self.limits.replacement_limit(it)).collect(),
-            last_deletion: self.pods.last_job_pod_deletion(),
+            last_deletion: self
+                .pods
+                .last_job_pod_deletion()
+                .or(published_deletion)
+                .unwrap_or_default(),
         };
         let is_due = self.replacement_limits.as_ref() != Some(&replacement_limits)
             || (self.limits.cap_usage().has_changed()

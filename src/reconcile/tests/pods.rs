@@ -415,7 +415,12 @@ fn each_leader_publishes_the_last_deletion_of_a_jobs_running_pod() {
     let of_job = json!({"metadata": {"labels": {"batch.kubernetes.io/job-name": "first"}}});
     cluster.patch_pod("p", &of_job);
     let deleted_at = cluster.now;
+    // A list is in the order of names, so one deletion says nothing of the others until it has ended.
+    cluster.reconciler.take_pod_event(PodEvent::Interrupted, cluster.now);
     cluster.terminate_pod("p", 3600);
+    assert_eq!(cluster.published.replacement_limits.last_deletion, Time::default());
+    cluster.reconciler.take_pod_event(PodEvent::Resumed, cluster.now);
+    cluster.settle();
     assert_eq!(cluster.published.replacement_limits.last_deletion, deleted_at);
     cluster.wait(10);
     cluster.start_pod(pod_of("first", "of-no-job", 1));

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::context::JobContext;
 use super::rollout::StuckRollout;
+use crate::limits::replacements::LEADER_BEHIND;
 use crate::model::prose::shell_word;
 use crate::model::time::Time;
 use crate::model::{keys, rollout};
@@ -49,14 +50,20 @@ pub fn advise(
         (None, _) => kubectl(context, &["describe", &job]),
     };
     let is_workload_held = workload.is_some_and(|workload| workload.model.is_held());
+    let refusal = context.refused_replacement().filter(|_| !is_workload_held);
     match (status.state, status.layer) {
-        (JobState::Held, _) if !is_workload_held && context.refused_replacement().is_some() => {
+        (JobState::Held, _) if refusal.is_some_and(|it| it.message.contains(LEADER_BEHIND)) => {
             advice(
-                "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
-                "The new pod starts by itself when the old one has ended, or the cap has room.",
-                &kubectl(context, &["get", "pods"]),
+                "One of its pods is terminating, and gpugate's leader has not counted that yet.",
+                "The new pod starts by itself when the leader has caught up, or the old pod has ended.",
+                DOCTOR,
             )
         }
+        (JobState::Held, _) if refusal.is_some() => advice(
+            "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
+            "The new pod starts by itself when the old one has ended, or the cap has room.",
+            &kubectl(context, &["get", "pods"]),
+        ),
         (JobState::Running, _) if context.is_lingering_pod() => advice(
             "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
             "When it ends, or is deleted and its grace period is over.",
@@ -199,7 +206,7 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
     if let Some(advice) = code.and_then(|code| stuck_rollout(context, code)) {
         return advice;
     }
-    let has_lingering_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
+    let is_held_by_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
     match code {
         Some(Code::BudgetExhausted) => {
             let changes = match annotation
@@ -221,7 +228,7 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
             }
             advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
         }
-        Some(code) if is_of_cap(code) && has_lingering_pods => {
+        Some(code) if is_of_cap(code) && is_held_by_pods => {
             let names = context.lingering_pods.iter().map(|pod| &*pod.job.name).take(MAX_POD_NAMES);
             // With no lingering pod here, the pods are unqueued or in the team's other namespaces.
             let next = if context.lingering_pods.is_empty() {

@@ -136,14 +136,16 @@ impl JobContext {
         local.chain(cluster).chain(flavors).chain(checks)
     }
 
-    /// Returns the Event with which the job's controller last tried to create a pod, if a cap refused
-    /// that pod and the job still has a pod that is terminating.
+    /// Returns the Event with which the job's controller last tried to create a pod, if that pod was
+    /// refused as a replacement and the job still has a pod that is terminating.
     pub fn refused_replacement(&self) -> Option<&CoreEvent> {
         let is_attempt =
             |it: &&CoreEvent| ["FailedCreate", "SuccessfulCreate"].contains(&&*it.reason);
         let attempt = self.events.iter().rfind(is_attempt)?;
         let has_terminating_pod = self.pods.iter().flatten().any(|pod| pod.is_terminating);
-        (has_terminating_pod && attempt.message.contains(replacements::CAUSE)).then_some(attempt)
+        let causes = [replacements::CAUSE, replacements::LEADER_BEHIND];
+        let is_refused = causes.iter().any(|cause| attempt.message.contains(cause));
+        (has_terminating_pod && is_refused).then_some(attempt)
     }
 
     /// Returns whether the job is a pod that runs on after its Workload.

@@ -163,8 +163,10 @@ fn a_replacement_pod_waits_while_the_leader_is_frozen() -> Result<()> {
     tenant.api.delete(&pod)?;
     let refusal =
         wait_for_refusal(&tenant, "undecidable: gpugate's leader has not yet counted the pod");
+    let why = env.run(&["why", "job/first", "-n=frozen", "-o=json"]);
     env.gpugate.process.signal("CONT")?;
     refusal?;
+    assert_contains(why.json().text("/summary"), "leader has not counted that yet");
     eventually("the replacement, for which the cap has room", || {
         ensure!(tenant.pods()?.len() == 2);
         Ok(())
