@@ -126,8 +126,12 @@ impl Count {
                 let holdings =
                     self.holdings(|span| span.job == job, |span| self.earliest_end(span));
                 let used = gpu_seconds(&holdings);
+                let spans: Vec<&Span> = holdings.iter().map(|holding| holding.span).collect();
+                let rows = usage.items("/rows").iter().filter(|row| row.text("/workload") == job);
+                let rows: Value = rows.cloned().collect();
                 violations.push(format!(
-                    "wrong charge: {job} used {used} GPU-seconds, and was charged {charged}"
+                    "wrong charge: {job} used {used} GPU-seconds, and was charged {charged}. \
+                     The count has {spans:?}, and usage has {rows}"
                 ));
             }
         }
