@@ -19,6 +19,8 @@ use crate::ValueExt;
 
 /// By how many seconds the charge for a pod may differ from the pod's own times.
 const SECONDS_PER_POD: u64 = 2;
+/// How many seconds gpugate may take to record that a pod has gone.
+const RECORDING_DELAY: i64 = 10;
 
 /// A time in which a pod held GPUs, or a Workload was admitted for them.
 #[derive(Clone, Debug)]
@@ -40,7 +42,7 @@ struct Span {
 /// The faults of a run that limit what gpugate can know.
 #[derive(Clone, Default)]
 pub struct Disruptions {
-    /// The times in which gpugate may have been unable to watch or to write.
+    /// The times in which gpugate may have been unable to watch or to write, earliest first.
     pub outages: Vec<RangeInclusive<i64>>,
     /// The times in which its clock was wrong.
     pub clock_steps: Vec<RangeInclusive<i64>>,
@@ -58,6 +60,26 @@ pub struct Count {
 struct Holding<'a> {
     span: &'a Span,
     seconds: Range<i64>,
+}
+
+/// What `usage` has for one job.
+#[derive(Default)]
+struct Charge {
+    gpu_hours: f64,
+    /// The part of it that is marked as estimated.
+    estimated_gpu_hours: f64,
+}
+
+impl Disruptions {
+    /// When gpugate was back for good, if an outage may have kept it from recording this second.
+    fn back_after(&self, second: i64) -> Option<i64> {
+        let extend = |back: Option<i64>, outage: &RangeInclusive<i64>| {
+            let reach = back.unwrap_or(second).max(second + RECORDING_DELAY);
+            let applies = *outage.start() <= reach && second <= *outage.end();
+            back.max(applies.then_some(*outage.end()))
+        };
+        self.outages.iter().fold(None, extend)
+    }
 }
 
 impl Count {
@@ -111,18 +133,27 @@ impl Count {
 
     /// Compares the JSON of `usage --by=workload` with each job's use, once every job has ended.
     pub fn check_charges(&self, usage: &Value) -> Vec<String> {
-        let (mut charges, mut violations) = (BTreeMap::<&str, f64>::new(), Vec::new());
+        let (mut charges, mut violations) = (BTreeMap::<&str, Charge>::new(), Vec::new());
         for row in usage.items("/rows") {
             let job = row.text("/workload");
             match row.text("/gpuHours").parse::<f64>() {
                 _ if job.split_once('/').is_some_and(|(of, _)| of != self.namespace) => {}
-                Ok(hours) => *charges.entry(job).or_default() += hours,
+                Ok(hours) => {
+                    let charge = charges.entry(job).or_default();
+                    charge.gpu_hours += hours;
+                    charge.estimated_gpu_hours +=
+                        row.text("/estimatedGPUHours").parse().unwrap_or(0.0);
+                }
                 Err(_) => violations.push(format!("unreadable charge: {row}")),
             }
         }
         for job in self.jobs() {
-            let charged = (charges.remove(job).unwrap_or(0.0) * 3600.0).round() as u64;
-            if self.right_charge(job).is_some_and(|right| !right.contains(&charged)) {
+            let Charge { gpu_hours, estimated_gpu_hours } = charges.remove(job).unwrap_or_default();
+            let [charged, estimated] =
+                [gpu_hours, estimated_gpu_hours].map(|hours| (hours * 3600.0).round() as u64);
+            let Some(right) = self.right_charge(job) else { continue };
+            let most = right.end() + estimated.min(self.largest_overestimate(job));
+            if !(*right.start()..=most).contains(&charged) {
                 let holdings =
                     self.holdings(|span| span.job == job, |span| self.earliest_end(span));
                 let used = gpu_seconds(&holdings);
@@ -158,20 +189,8 @@ impl Count {
             return None;
         }
 
-        // What goes away in an outage may have ended at any moment of it, for all that gpugate can tell.
-        let outages = |span: &Span| {
-            let gone = span.gone;
-            self.disruptions
-                .outages
-                .iter()
-                .filter(move |outage| gone.is_some_and(|at| outage.contains(&at)))
-        };
-        let earliest =
-            |span: &Span| outages(span).map(|o| *o.start()).fold(self.earliest_end(span), i64::min);
-        let latest =
-            |span: &Span| outages(span).map(|o| *o.end()).fold(self.latest_end(span), i64::max);
-        let least = gpu_seconds(&self.holdings(is_own, earliest));
-        let most = gpu_seconds(&self.holdings(is_own, latest));
+        let least = gpu_seconds(&self.holdings(is_own, |span| self.earliest_end_in_outage(span)));
+        let most = gpu_seconds(&self.holdings(is_own, |span| self.latest_end_in_outage(span)));
 
         // A job whose pods stayed within its admission is charged by the Workload's own times, exactly.
         let gpus =
@@ -182,6 +201,33 @@ impl Count {
             (most / 100).max(SECONDS_PER_POD * gpus(true).max(gpus(false)))
         };
         Some(least.saturating_sub(tolerance)..=most + tolerance)
+    }
+
+    /// The GPU-seconds that an estimate may add to [`Self::right_charge`]. If the API server forgets a
+    /// deletion, gpugate charges the object until it is back, and one outage can run into the next.
+    fn largest_overestimate(&self, job: &str) -> u64 {
+        let is_own = |span: &Span| span.job == job;
+        let until_back = |span: &Span| {
+            let back = span.gone.and_then(|gone| self.disruptions.back_after(gone));
+            back.into_iter().fold(self.latest_end(span), i64::max)
+        };
+        gpu_seconds(&self.holdings(is_own, until_back))
+            - gpu_seconds(&self.holdings(is_own, |span| self.latest_end_in_outage(span)))
+    }
+
+    /// The outages in which the span's object went away. It may have ended at any moment of them, for
+    /// all that gpugate can tell.
+    fn outages_of(&self, span: &Span) -> impl Iterator<Item = &RangeInclusive<i64>> {
+        let (gone, outages) = (span.gone, self.disruptions.outages.iter());
+        outages.filter(move |outage| gone.is_some_and(|at| outage.contains(&at)))
+    }
+
+    fn earliest_end_in_outage(&self, span: &Span) -> i64 {
+        self.outages_of(span).map(|outage| *outage.start()).fold(self.earliest_end(span), i64::min)
+    }
+
+    fn latest_end_in_outage(&self, span: &Span) -> i64 {
+        self.outages_of(span).map(|outage| *outage.end()).fold(self.latest_end(span), i64::max)
     }
 
     fn earliest_end(&self, span: &Span) -> i64 {

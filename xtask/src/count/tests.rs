@@ -139,6 +139,29 @@ fn one_second_over_a_cap_is_a_violation() {
 }
 
 #[test]
+fn only_an_estimate_may_last_until_the_end_of_successive_outages() {
+    let is_accepted = |outages: &[(i64, i64)], seconds: f64, estimated: f64| {
+        let mut history = history(&[deleted(pod("x", 0), 10, 3600)]);
+        history.remove("x-0", 30, 30);
+        let outages = outages.iter().map(|&(start, end)| start..=end).collect();
+        let count =
+            history.count("ns", 1000).despite(Disruptions { outages, ..Disruptions::default() });
+        let mut usage = usage(&[("ns/Job/x", 8.0 * seconds)]);
+        usage["rows"][0]["estimatedGPUHours"] = (8.0 * estimated / 3600.0).to_string().into();
+        count.check_charges(&usage).is_empty()
+    };
+    let successive = [(5, 15), (20, 40), (38, 60), (70, 90)];
+    assert!(is_accepted(&successive, 60.0, 40.0));
+    assert!(!is_accepted(&successive, 60.0, 0.0));
+    assert!(!is_accepted(&successive, 60.0, 10.0));
+    assert!(!is_accepted(&successive, 63.0, 43.0));
+    // The pod went just before the outage, so its end may not have been recorded.
+    assert!(is_accepted(&[(40, 60)], 60.0, 40.0));
+    assert!(!is_accepted(&[(41, 60)], 60.0, 40.0));
+    assert!(!is_accepted(&[], 60.0, 40.0));
+}
+
+#[test]
 fn a_fault_excuses_only_what_gpugate_cannot_know() {
     let mut history = history(&[ended(pod("kept", 0), 30), deleted(pod("gone", 0), 10, 20)]);
     history.remove("gone-0", 30, 30);
