@@ -81,10 +81,7 @@ impl Gpugate {
 
     /// Waits until it holds the lease, has read the journal and answers the check.
     pub fn wait_until_deciding(&self) -> Result<()> {
-        eventually("gpugate to decide", || {
-            ensure!(self.metrics()?.contains("gpugate_deciding 1"), "{}", self.process.tail());
-            Ok(())
-        })
+        self.wait_for_metric("gpugate_deciding 1").with_context(|| self.process.tail())
     }
 
     pub fn url(&self) -> String {
@@ -103,6 +100,16 @@ impl Gpugate {
 
     pub fn metrics(&self) -> Result<String> {
         Ok(self.admin("/metrics")?.ok()?.text("").to_owned())
+    }
+
+    /// Fails unless the metrics have this whole line. A part of a line could be in a metric's help text.
+    pub fn ensure_metric(&self, line: &str) -> Result<()> {
+        ensure!(self.metrics()?.lines().any(|served| served == line), "{line:?} is not served");
+        Ok(())
+    }
+
+    pub fn wait_for_metric(&self, line: &str) -> Result<()> {
+        eventually(line, || self.ensure_metric(line))
     }
 
     /// Posts to a webhook as the API server would.

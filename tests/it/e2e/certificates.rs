@@ -144,11 +144,7 @@ fn a_mounted_secret_is_reloaded_and_a_broken_one_is_ignored() -> Result<()> {
     })?];
     cluster.register(&replica[0])?;
     let wait_for_failing_metric = |value: &str| {
-        eventually("the metric", || {
-            let series = format!("gpugate_certificate_renewal_failing {value}");
-            ensure!(replica[0].metrics()?.contains(&series));
-            Ok(())
-        })
+        replica[0].wait_for_metric(&format!("gpugate_certificate_renewal_failing {value}"))
     };
     under_load(&cluster, || {
         let key = fs::read(second.file("tls.key"))?;

@@ -47,13 +47,6 @@ fn wait_for_refusal(tenant: &Tenant<'_>, words: &str) -> Result<()> {
     })
 }
 
-fn wait_for_metric(env: &TestEnv, line: &str) -> Result<()> {
-    eventually(line, || {
-        ensure!(env.gpugate.metrics()?.lines().any(|served| served == line));
-        Ok(())
-    })
-}
-
 #[test]
 fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -> Result<()> {
     let cluster = Cluster::start()?;
@@ -80,7 +73,7 @@ fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -
     assert_contains(&env.run(&["usage"]).stdout, "Pods have not been metered yet");
 
     api.patch(&role, &json!({"rules": rules}))?;
-    wait_for_metric(&env, r#"gpugate_gpus_in_use{source="unqueued"} 2.0"#)?;
+    env.gpugate.wait_for_metric(r#"gpugate_gpus_in_use{source="unqueued"} 2.0"#)?;
     assert_eq!(stored::head(api)?["format"], 2);
     let by = "--by=workload,source,flavor";
     let usage = env.run(&["usage", by, "--from=2020-01", "-o=json"]).json();

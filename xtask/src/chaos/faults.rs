@@ -60,8 +60,7 @@ pub const FAULTS: [(&str, Effect, Fault); 17] = [
 ];
 
 fn ensure_leads(replica: &Gpugate) -> Result<()> {
-    ensure!(replica.metrics()?.contains("gpugate_leader 1"), "it does not lead");
-    Ok(())
+    replica.ensure_metric("gpugate_leader 1")
 }
 
 fn leader_and_follower(harness: &mut Harness) -> Result<(&mut Gpugate, &mut Gpugate)> {
