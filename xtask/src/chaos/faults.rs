@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::Effect::{ClockStep, Nothing, Outage};
+use self::Effect::{ClockStep, NoPolicy, Nothing, Outage};
 use super::harness::Harness;
 use super::injector::ApiFault;
 use super::scenario::policy;
@@ -25,6 +25,8 @@ pub enum Effect {
     Outage,
     /// It cannot tell the time.
     ClockStep,
+    /// It does not know the caps.
+    NoPolicy,
     Nothing,
 }
 
@@ -55,7 +57,7 @@ pub const FAULTS: [(&str, Effect, Fault); 17] = [
     ("a deleted role binding", Outage, revoke_permissions),
     ("a deleted signing key", Nothing, |harness| delete_secret(harness, "gpugate-signing-key")),
     ("a deleted certificate authority", Nothing, |harness| delete_secret(harness, "gpugate-ca")),
-    ("a deleted policy", Nothing, |harness| while_deleted(harness, &policy(), |_| Ok(()))),
+    ("a deleted policy", NoPolicy, |harness| while_deleted(harness, &policy(), |_| Ok(()))),
     ("a deleted journal segment", Outage, delete_segment),
 ];
 

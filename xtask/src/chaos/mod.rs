@@ -108,6 +108,7 @@ fn run_faults(harness: &mut Harness, rounds: u32) -> Result<()> {
             match effect {
                 Effect::Outage => harness.disruptions.outages.push(start..=end + RECOVERY),
                 Effect::ClockStep => harness.disruptions.clock_steps.push(start..=end),
+                Effect::NoPolicy => harness.disruptions.without_policy.push(start..=end + RECOVERY),
                 Effect::Nothing => {}
             }
             harness.pause();

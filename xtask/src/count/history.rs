@@ -80,7 +80,8 @@ impl History {
                 // A deletionTimestamp ends a span only once it has passed.
                 let end = span.end.clone().filter(|end| *end.start() <= now);
                 let (job, team) = (format!("{namespace}/{job}"), origin.team.clone());
-                spans.push(Span { job, team, end, ..span.clone() });
+                let object = format!("{namespace}/{}", origin.object);
+                spans.push(Span { job, object, team, end, ..span.clone() });
             }
         }
         Count { namespace: namespace.to_owned(), spans, now, disruptions: Disruptions::default() }
@@ -167,10 +168,9 @@ impl Record {
 }
 
 impl Span {
-    /// A span whose job and team are filled in when it is counted.
+    /// A span whose names and team are filled in when it is counted.
     fn open(is_pod: bool, gpus: u64, start: i64) -> Self {
-        let (job, team) = (String::new(), String::new());
-        Self { job, team, is_pod, gpus, start, end: None, deleted: None, gone: None }
+        Self { is_pod, gpus, start, ..Self::default() }
     }
 
     /// Ends the span between these seconds, unless it is known to have ended before.

@@ -4,6 +4,7 @@
 //! A job uses, in each second, the larger of the GPUs that Kueue has admitted for it and the GPUs
 //! that its pods hold. Times are whole seconds, as Kubernetes stores them.
 
+mod disruptions;
 mod history;
 mod recorder;
 #[cfg(test)]
@@ -14,19 +15,20 @@ use std::ops::{Range, RangeInclusive};
 
 use serde_json::Value;
 
+pub use self::disruptions::Disruptions;
 pub use self::recorder::Recorder;
 use crate::ValueExt;
 
 /// By how many seconds the charge for a pod may differ from the pod's own times.
 const SECONDS_PER_POD: u64 = 2;
-/// How many seconds gpugate may take to record that a pod has gone.
-const RECORDING_DELAY: i64 = 10;
 
 /// A time in which a pod held GPUs, or a Workload was admitted for them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Span {
     /// As `usage` names it: `NAMESPACE/KIND/NAME`.
     job: String,
+    /// The pod or Workload itself, in the same form.
+    object: String,
     team: String,
     is_pod: bool,
     gpus: u64,
@@ -37,15 +39,6 @@ struct Span {
     deleted: Option<i64>,
     /// When its times could last be read from the API server, if they no longer can.
     gone: Option<i64>,
-}
-
-/// The faults of a run that limit what gpugate can know.
-#[derive(Clone, Default)]
-pub struct Disruptions {
-    /// The times in which gpugate may have been unable to watch or to write, earliest first.
-    pub outages: Vec<RangeInclusive<i64>>,
-    /// The times in which its clock was wrong.
-    pub clock_steps: Vec<RangeInclusive<i64>>,
 }
 
 /// All the use in one namespace, up to a moment.
@@ -68,18 +61,6 @@ struct Charge {
     gpu_hours: f64,
     /// The part of it that is marked as estimated.
     estimated_gpu_hours: f64,
-}
-
-impl Disruptions {
-    /// When gpugate was back for good, if an outage may have kept it from recording this second.
-    fn back_after(&self, second: i64) -> Option<i64> {
-        let extend = |back: Option<i64>, outage: &RangeInclusive<i64>| {
-            let reach = back.unwrap_or(second).max(second + RECORDING_DELAY);
-            let applies = *outage.start() <= reach && second <= *outage.end();
-            back.max(applies.then_some(*outage.end()))
-        };
-        self.outages.iter().fold(None, extend)
-    }
 }
 
 impl Count {
@@ -116,9 +97,13 @@ impl Count {
             });
             cuts.fold(self.earliest_end(span), i64::min)
         };
+        // Without a policy, the webhook has no cap to hold a replacement pod to.
+        let had_no_cap = |span: &Span| {
+            span.is_pod && self.disruptions.without_policy.iter().any(|it| it.contains(&span.start))
+        };
         let teams: BTreeSet<&str> = self.spans.iter().map(|span| span.team.as_str()).collect();
         let check = |team: &str| {
-            let holdings = self.holdings(|span| span.team == team, end);
+            let holdings = self.holdings(|span| span.team == team && !had_no_cap(span), end);
             let moments = holdings.iter().map(|holding| holding.seconds.start);
             let (second, jobs) = moments
                 .map(|second| (second, use_by_job(&holdings, second)))
@@ -135,7 +120,7 @@ impl Count {
     pub fn check_charges(&self, usage: &Value) -> Vec<String> {
         let (mut charges, mut violations) = (BTreeMap::<&str, Charge>::new(), Vec::new());
         for row in usage.items("/rows") {
-            let job = row.text("/workload");
+            let job = self.job_charged_as(row.text("/workload"));
             match row.text("/gpuHours").parse::<f64>() {
                 _ if job.split_once('/').is_some_and(|(of, _)| of != self.namespace) => {}
                 Ok(hours) => {
@@ -169,6 +154,15 @@ impl Count {
         violations
             .extend(charges.keys().map(|job| format!("charge for a job that never ran: {job}")));
         violations
+    }
+
+    /// The job that `usage` calls by this name. A service's pod that waited through an outage may have
+    /// lost its Deployment meanwhile, and then goes by its own name.
+    fn job_charged_as<'a>(&'a self, name: &'a str) -> &'a str {
+        let began_in_outage =
+            |span: &Span| self.disruptions.outages.iter().any(|it| it.contains(&span.start));
+        let own = self.spans.iter().find(|span| span.object == name && began_in_outage(span));
+        own.filter(|span| span.job.contains("/Deployment/")).map_or(name, |span| &span.job)
     }
 
     /// The GPU-seconds that a job may be charged. Returns None if its charge depends on gpugate's

@@ -162,6 +162,29 @@ fn only_an_estimate_may_last_until_the_end_of_successive_outages() {
 }
 
 #[test]
+fn a_missing_policy_excuses_only_the_pods_that_began_meanwhile() {
+    let states = [ran("x", 0, 30), deleted(pod("x", 1), 5, 20), ended(pod("x", 10), 30)];
+    let violations = |seconds| {
+        let disruptions = Disruptions { without_policy: vec![seconds], ..Disruptions::default() };
+        count(&states).despite(disruptions).check_caps(8).len()
+    };
+    assert_eq!((violations(8..=12), violations(11..=20)), (0, 1));
+}
+
+#[test]
+fn only_a_service_pod_that_began_in_an_outage_may_be_charged_by_its_own_name() {
+    let owners = json!([{"kind": "ReplicaSet", "name": "s-1"}]);
+    let metadata =
+        json!({"name": "s-1-a", "labels": {"pod-template-hash": "1"}, "ownerReferences": owners});
+    let states = [merged(ended(pod("s", 10), 20), &json!({"metadata": metadata}))];
+    let violations = |seconds| {
+        let disruptions = Disruptions { outages: vec![seconds], ..Disruptions::default() };
+        count(&states).despite(disruptions).check_charges(&usage(&[("ns/Pod/s-1-a", 80.0)])).len()
+    };
+    assert_eq!((violations(5..=12), violations(11..=20)), (0, 2));
+}
+
+#[test]
 fn a_fault_excuses_only_what_gpugate_cannot_know() {
     let mut history = history(&[ended(pod("kept", 0), 30), deleted(pod("gone", 0), 10, 20)]);
     history.remove("gone-0", 30, 30);
