@@ -168,10 +168,6 @@ fn without_resources(image: &str) -> Value {
     json!({"spec": {"containers": [{"name": "main", "image": image}]}})
 }
 
-fn pods_in(tenant: &Tenant<'_>) -> Result<Vec<Value>> {
-    tenant.api.list(&format!("/api/v1/namespaces/{}/pods", tenant.name))
-}
-
 #[test]
 fn a_pod_that_gains_a_gpu_from_a_limit_range_is_judged_and_doctor_names_the_range() -> Result<()> {
     let env = TestEnv::with_all_kinds();
@@ -183,7 +179,7 @@ fn a_pod_that_gains_a_gpu_from_a_limit_range_is_judged_and_doctor_names_the_rang
         ensure!(events.iter().any(|e| e.text("/message").contains("disallowed_image_registry: ")));
         Ok(())
     })?;
-    assert_eq!(pods_in(&tenant)?, [] as [Value; 0]);
+    assert_eq!(tenant.pods()?, [] as [Value; 0]);
 
     let finding = |output: CommandOutput| {
         let checks = output.json()["checks"].clone();
@@ -264,19 +260,13 @@ fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -
     let child = owned_by(child, &parent);
 
     let first = tenant.api.as_user(operator).create(&child)?;
-    eventually("the pod to run", || {
-        ensure!(pods_in(&tenant)?.iter().any(|pod| pod["status"]["phase"] == "Running"));
-        Ok(())
-    })?;
+    tenant.running_pod()?;
     tenant.api.delete(&first)?;
     tenant.api.as_user(operator).create(&child)?;
-    eventually("the new pod to be refused", || {
-        let events = tenant.api.list("/api/v1/namespaces/recreated/events")?;
-        let refusal = "over_namespace_quota: spec asks for 4 GPUs, but the pod that it replaces";
-        ensure!(events.iter().any(|event| event.text("/message").contains(refusal)));
-        Ok(())
-    })?;
-    assert_eq!(pods_in(&tenant)?.len(), 1);
+    tenant.wait_for_refused_pod(
+        "over_namespace_quota: spec asks for 4 GPUs, but the pod that it replaces",
+    )?;
+    assert_eq!(tenant.pods()?.len(), 1);
     Ok(())
 }
 
@@ -314,7 +304,7 @@ mod needs_real_kueue {
         let queued = tenant.api.create(&labelled(job("queued"), json!({QUEUE: "gpu"})))?;
         assert_eq!(assigned_gpus(&tenant.running(&queued)?), 2);
         eventually("the queued Job's pod", || {
-            ensure!(pods_in(&tenant)?.len() == 1);
+            ensure!(tenant.pods()?.len() == 1);
             Ok(())
         })?;
 
@@ -326,7 +316,7 @@ mod needs_real_kueue {
             let held = workloads.iter().filter(|workload| is_held(workload));
             let codes: Vec<Value> = held.map(|held| decision(held)["code"].clone()).collect();
             ensure!(codes == ["over_namespace_quota"; 2], "{codes:?}");
-            let mut pods = pods_in(&tenant)?;
+            let mut pods = tenant.pods()?;
             pods.retain(|pod| pod.items("/spec/schedulingGates").is_empty());
             ensure!((workloads.len(), pods.len()) == (4, 2));
             Ok(())

@@ -28,25 +28,6 @@ fn bound_pod(namespace: &str, name: &str, gpus: u64) -> Value {
     merged(pod, &json!({"spec": {"nodeName": "gpu-1"}}))
 }
 
-fn running_pod(tenant: &Tenant<'_>) -> Result<Value> {
-    eventually("a pod to run", || {
-        let pods = tenant.pods()?;
-        pods.into_iter().find(|pod| pod["status"]["phase"] == "Running").context("none runs")
-    })
-}
-
-/// Waits until a controller reports that its pod was refused with these words.
-fn wait_for_refusal(tenant: &Tenant<'_>, words: &str) -> Result<()> {
-    let path =
-        format!("/api/v1/namespaces/{}/events?fieldSelector=reason=FailedCreate", tenant.name);
-    eventually(words, || {
-        let events = tenant.api.list(&path)?;
-        let messages: Vec<&str> = events.iter().map(|event| event.text("/message")).collect();
-        ensure!(messages.iter().any(|message| message.contains(words)), "{messages:?}");
-        Ok(())
-    })
-}
-
 #[test]
 fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -> Result<()> {
     let cluster = Cluster::start()?;
@@ -150,12 +131,12 @@ fn a_replacement_pod_waits_while_the_leader_is_frozen() -> Result<()> {
         Tenant::with_quota(&env.cluster, "frozen", 64, json!({"namespaceGPUQuota": {"*": 8}}))?;
     let template = Program::default().ignoring_sigterm(600).template(4);
     tenant.api.create(&tenant.workload_of("Job", "first", &template))?;
-    let pod = running_pod(&tenant)?;
+    let pod = tenant.running_pod()?;
 
     env.gpugate.process.signal("STOP")?;
     tenant.api.delete(&pod)?;
     let refusal =
-        wait_for_refusal(&tenant, "undecidable: gpugate's leader has not yet counted the pod");
+        tenant.wait_for_refused_pod("undecidable: gpugate's leader has not yet counted the pod");
     let why = env.run(&["why", "job/first", "-n=frozen", "-o=json"]);
     env.gpugate.process.signal("CONT")?;
     refusal?;
@@ -174,11 +155,10 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
     let alice = tenant.editor("alice-grace")?;
     let template = Program::default().ignoring_sigterm(600).template(8);
     let job = alice.create(&tenant.workload_of("Job", "first", &template))?;
-    let pod = running_pod(&tenant)?;
+    let pod = tenant.running_pod()?;
 
     alice.delete(&pod)?;
-    wait_for_refusal(
-        &tenant,
+    tenant.wait_for_refused_pod(
         "over_namespace_quota: spec asks for 8 GPUs, but the pod that it replaces",
     )?;
     assert_eq!(tenant.pods()?.len(), 1);

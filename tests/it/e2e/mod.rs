@@ -22,6 +22,7 @@ mod node_escapes;
 mod node_pods;
 mod node_tenant;
 mod pod_groups;
+mod pods;
 mod policies;
 mod rollout;
 mod scenarios;
