@@ -160,9 +160,9 @@ impl PodMeter {
 
     /// Returns None while an earlier deletion may be missing from [`Self::replacements`], as during a list.
     pub fn last_job_pod_deletion(&self) -> Option<Time> {
-        let is_attributed =
-            self.unattributed.values().all(|it| it.pod.job_pod_deleted_at().is_none());
-        (self.is_metering() && is_attributed).then_some(self.last_job_pod_deletion)
+        let is_complete = self.is_metering()
+            && self.unattributed.values().all(|it| it.pod.job_pod_deleted_at().is_none());
+        is_complete.then_some(self.last_job_pod_deletion)
     }
 
     pub fn take_lookups(&mut self) -> Vec<Lookup> {
