@@ -52,12 +52,22 @@ pub struct PodClaim {
 /// A request to delete a pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Termination {
-    /// The pod's `deletionTimestamp`, which is when its grace period ends.
+    /// When the grace period ends. That is the pod's `deletionTimestamp`, unless it overflowed.
     pub deadline: Time,
     pub grace_period: Seconds,
 }
 
 impl Termination {
+    /// The API server adds the grace period to the time as 64-bit nanoseconds. One of over 292 years
+    /// overflows, and the deletion would seem to have been asked for centuries ago. This undoes that
+    /// sum. How long the pod then runs is up to its runtime, so it gets the longest period that fits.
+    fn new(deletion_timestamp: Time, grace_period: u64) -> Self {
+        const NANOSECONDS: i64 = 1_000_000_000;
+        let added = grace_period.cast_signed().wrapping_mul(NANOSECONDS) / NANOSECONDS;
+        let grace_period = Seconds(grace_period.min((i64::MAX / NANOSECONDS).cast_unsigned()));
+        Self { deadline: Time(deletion_timestamp.0 - added).plus(grace_period), grace_period }
+    }
+
     pub fn requested_at(self) -> Time {
         self.deadline.minus(self.grace_period)
     }
@@ -85,8 +95,8 @@ impl GpuPod {
         let node = spec.string("nodeName")?;
         // A pod that was created with its node has no such condition until its kubelet adds one.
         let bound_at = scheduled_at(&status)?.unwrap_or(created);
-        let grace_period = Seconds(metadata.count("deletionGracePeriodSeconds")?.unwrap_or(0));
-        let deadline = Time::read(&metadata, "deletionTimestamp")?;
+        let grace_period = metadata.count("deletionGracePeriodSeconds")?.unwrap_or(0);
+        let deletion_timestamp = Time::read(&metadata, "deletionTimestamp")?;
         let has_finished = matches!(status.at("phase")?.text()?, Some("Succeeded" | "Failed"));
         Ok(Some(Self {
             name: metadata.string("name")?,
@@ -94,7 +104,7 @@ impl GpuPod {
             submitter: labels::value(&annotations, keys::SUBMITTER).map(str::to_owned),
             links: links(&namespace, controller.as_ref(), &labels, &annotations),
             binding: (!node.is_empty()).then_some((node, bound_at)),
-            termination: deadline.map(|deadline| Termination { deadline, grace_period }),
+            termination: deletion_timestamp.map(|time| Termination::new(time, grace_period)),
             finished_at: if has_finished { last_container_end(&status)? } else { None },
             namespace,
             created,

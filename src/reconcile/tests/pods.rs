@@ -104,6 +104,30 @@ fn a_terminating_pod_on_a_dead_node_counts_until_its_grace_period_is_over() {
 }
 
 #[test]
+fn a_grace_period_that_overflows_in_the_api_server_does_not_end_the_pod() {
+    // The API server adds these as 268 years ago, as 100 seconds ago and as an hour from now.
+    for (grace_period, added) in
+        [(10_000_000_000_u64, -8_446_744_073), (18_446_743_974, -100), (18_446_747_674, 3600)]
+    {
+        let mut cluster = with_first_job(&[cap(8)]);
+        let deadline = Time(cluster.now.0 + added);
+        let metadata =
+            json!({"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace_period});
+        cluster.patch_pod("p", &json!({"metadata": metadata}));
+        assert_eq!(cluster.published.replacement_limits.jobs[0].room, Gpus::ZERO);
+        cluster.delete("first");
+        assert_eq!(cluster.ask(&job("second", 8)), OVER_CAP);
+        cluster.wait(2000);
+        cluster.restart();
+        cluster.wait(2000);
+        assert_eq!(cluster.state("second"), OVER_CAP);
+        cluster.finish_pod("p");
+        cluster.delete("second");
+        assert_eq!(usage(&mut cluster, &[Source]), lines([("lingering", 32_000), ("queued", 800)]));
+    }
+}
+
+#[test]
 fn a_job_that_is_admitted_again_pays_for_the_larger_figure_and_needs_room_for_both() {
     let mut cluster = with_first_job(&[cap(16)]);
     cluster.evict("first", cluster.now, "Preempted");

@@ -46,8 +46,11 @@ pub const LONG: [&[Scenario]; 4] = [
         ("elastic", scale_an_elastic_job_twice),
         ("limit-range", get_gpus_from_a_limit_range),
         ("new-team", move_to_another_team),
+        ("overflow", delete_with_a_grace_period_that_overflows),
     ],
 ];
+
+const NO_ROOM_TO_REPLACE: &str = "but the pod that it replaces still holds its own";
 
 /// Runs for 14 s whatever it is told.
 fn stubborn() -> Program {
@@ -103,6 +106,17 @@ fn delete_a_pod_and_then_force_it(tenant: &CappedTenant<'_>) -> Result<()> {
     tenant.wait_for_pod(&job, Value::is_deleted)?;
     std::thread::sleep(Duration::from_secs(2));
     force_and_run_next(tenant, &pod)
+}
+
+/// This grace period overflows to an hour, so the pod runs on and seems to have been deleted centuries ago.
+fn delete_with_a_grace_period_that_overflows(tenant: &CappedTenant<'_>) -> Result<()> {
+    let program = Program::lasting(25).ignoring_sigterm(3600);
+    let job = tenant.submit("Job", "first", CAP, program, Value::Null)?;
+    let pod = tenant.running_pod(&job)?;
+    let options = json!({"gracePeriodSeconds": 18_446_747_674_u64});
+    tenant.api.send("DELETE", &path_of(&pod), &options)?.ok()?;
+    tenant.admin.wait_for_refused_pod(NO_ROOM_TO_REPLACE)?;
+    tenant.wait_until_complete(&job)
 }
 
 /// The kubelet stops a pod at its own deadline, and the pod does not show as terminating.
@@ -183,11 +197,13 @@ fn delete_every_pod_under_a_cap_with_some_room(tenant: &CappedTenant<'_>) -> Res
         Ok(())
     })?;
     // The Job controller backs off for a deleted pod, but not for those of a suspension.
-    tenant.attempt(&job, json!({"spec": {"suspend": true}}))?;
-    for pod in tenant.pods(&job)? {
-        tenant.api.delete(&pod)?;
-    }
-    std::thread::sleep(Duration::from_secs(20));
+    eventually("the Job controller to see a suspension", || {
+        tenant.api.patch(&job, &json!({"spec": {"suspend": true}}))?;
+        ensure!(tenant.pods(&job)?.iter().any(Value::is_deleted), "no pod is deleted");
+        Ok(())
+    })?;
+    tenant.admin.wait_for_refused_pod(NO_ROOM_TO_REPLACE)?;
+    let_pods_start();
     tenant.api.delete(&job).map(drop)
 }
 

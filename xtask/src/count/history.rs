@@ -118,8 +118,13 @@ impl Record {
         let Some(span) = self.spans.last_mut() else { return };
         if let Some(deadline) = second(pod, "/metadata/deletionTimestamp") {
             let grace_period = pod.at("/metadata/deletionGracePeriodSeconds").as_i64().unwrap_or(0);
-            span.deleted.get_or_insert(deadline - grace_period);
-            span.end_by(deadline, deadline);
+            if grace_period.checked_mul(1_000_000_000).is_some() {
+                span.deleted.get_or_insert(deadline - grace_period);
+                span.end_by(deadline, deadline);
+            } else {
+                // The API server's nanoseconds overflowed, so the deadline means nothing.
+                span.deleted.get_or_insert(now);
+            }
         }
         if pod.has_ended() {
             let containers = pod.items("/status/containerStatuses").iter();
