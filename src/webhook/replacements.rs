@@ -15,19 +15,24 @@ use crate::model::field::Field;
 use crate::model::gpu_pod::{GpuPod, JOB_NAME, JOB_UID};
 use crate::model::json::Json;
 use crate::model::time::Time;
-use crate::model::workload::Workload;
+use crate::model::workload::{Owner, Workload};
 use crate::policy::snapshot::Snapshot;
 
 /// The time that the leader is given to see that a pod is terminating, and to publish a limit.
 const LEADER_DELAY: Duration = Duration::from_millis(1500);
 
 const UNREADABLE: &str = "gpugate could not read whether the cap has room for this pod";
+const NOT_COLLECTED: &str =
+    "an earlier Job of the same name has a GPU pod that the garbage collector has not yet deleted";
 
 /// What is known of the pods that a new pod may replace.
 #[derive(Default)]
 struct EarlierPods {
-    /// Whether any may still hold its GPUs.
-    may_run: bool,
+    /// Whether any may have been deleted or orphaned too recently for the leader to have seen it.
+    needs_leader_delay: bool,
+    /// Whether any still belongs to a deleted Job of the same name. The leader takes such a pod for a
+    /// wanted one, and so publishes no limit.
+    awaits_garbage_collection: bool,
     /// When the last one that is terminating was deleted.
     last_deletion: Option<Time>,
 }
@@ -42,7 +47,10 @@ pub async fn limits_for(
     snapshot: &Snapshot,
 ) -> Result<Vec<ReplacementLimit>, &'static str> {
     let earlier = earlier_pods(&cluster.client, pod, snapshot).await.ok_or(UNREADABLE)?;
-    if earlier.may_run {
+    if earlier.awaits_garbage_collection {
+        return Err(NOT_COLLECTED);
+    }
+    if earlier.needs_leader_delay {
         sleep(LEADER_DELAY).await;
     }
     let Ok(Ok(limits)) = timeout(LIVE_READ_TIMEOUT, reader::replacement_limits(cluster)).await
@@ -65,9 +73,9 @@ async fn earlier_pods(client: &Client, pod: &Workload, snapshot: &Snapshot) -> O
     let Some((object, job)) = timeout_at(deadline, read).await.ok()?.ok()? else {
         return Some(earlier);
     };
-    // Such a Job lets go of a pod when any label of the tenant's choice changes.
+    // Such a Job replaces a pod that loses a selector label, and no rule protects those labels.
     if object.pointer("/spec/manualSelector") == Some(&Value::Bool(true)) {
-        return Some(EarlierPods { may_run: true, ..earlier });
+        return Some(EarlierPods { needs_leader_delay: true, ..earlier });
     }
     // The status is written after the pods are created, so a Job's first pods replace none of its own.
     let has_any = |field| object.pointer(field).and_then(Value::as_u64) > Some(0);
@@ -90,7 +98,11 @@ async fn earlier_pods(client: &Client, pod: &Workload, snapshot: &Snapshot) -> O
         if let Ok(Some(other)) = GpuPod::read(&Field::root(other), &snapshot.settings.catalogue)
             && other.termination.is_none_or(|it| now() < it.deadline)
         {
-            earlier.may_run |= other.termination.is_some() || !has_pods;
+            let is_earlier_job =
+                |it: &Owner| it.kind == "Job" && it.name == job.name && it.uid != job.uid;
+            earlier.awaits_garbage_collection |= other.termination.is_none()
+                && other.controller.as_ref().is_some_and(is_earlier_job);
+            earlier.needs_leader_delay |= other.termination.is_some() || !has_pods;
             earlier.last_deletion = earlier.last_deletion.max(other.job_pod_deleted_at());
         }
     };

@@ -270,6 +270,32 @@ fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -
     Ok(())
 }
 
+/// This cluster has no garbage collector, so it stands for one that is slow.
+#[test]
+fn a_recreated_child_gets_no_pod_until_its_old_pod_has_been_deleted() -> Result<()> {
+    let cluster = &TestEnv::shared().cluster;
+    let tenant = Tenant::with_quota(cluster, "uncollected", 64, capped())?;
+    let operator = "system:serviceaccount:operators:uncollected";
+    let rights =
+        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
+    cluster.grant(operator, &json!([rights]))?;
+    let parent = tenant.api.create(&tenant.workload("JobSet", "parent", 1))?;
+    tenant.running(&parent)?;
+    let child = child_of(&tenant, &parent, "child");
+
+    let first = tenant.api.as_user(operator).create(&child)?;
+    let pod = tenant.workload_of("Pod", "old", first.at("/spec/template"));
+    let labels = json!({"metadata": {"labels": first.at("/spec/template/metadata/labels")}});
+    let pod = owned_by(merged(pod, &labels), &first);
+    let pod = tenant.api.as_user(JOB_CONTROLLER).create(&pod)?;
+    tenant.api.delete(&first)?;
+    let second = tenant.api.as_user(operator).create(&child)?;
+    let early = try_pod(&tenant, &second, samples::IMAGE, 1)?;
+    assert_contains(early.body.text("/message"), "undecidable: an earlier Job of the same name");
+    tenant.api.delete(&pod)?;
+    try_pod(&tenant, &second, samples::IMAGE, 1)?.ok().map(drop)
+}
+
 #[test]
 fn a_tenant_cannot_start_held_work() -> Result<()> {
     let tenant = Tenant::with_quota(&TestEnv::with_all_kinds().cluster, "early", 64, capped())?;
