@@ -17,8 +17,8 @@ pub struct Published {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplacementLimits {
     pub jobs: Vec<ReplacementLimit>,
-    /// The latest deletion of a Job's running pod that `jobs` allows for, by the API server's clock.
-    /// A watch is in order, so the leader has seen the earlier ones too.
+    /// When the latest deletion of a Job's running pod that the leader has seen was asked for, by the
+    /// API server's clock. A watch is in order, so `jobs` reflects that one and all before it.
     pub last_deletion: Time,
 }
 

@@ -20,7 +20,7 @@ pub const LEADER_BEHIND: &str =
 /// Returns whether the request creates a pod that may belong to a running job under a cap.
 pub fn applies(snapshot: &Snapshot, submission: &Submission<'_>) -> bool {
     let pod = submission.workload;
-    // Each pod of a Deployment has a Workload of its own, and so meets the check.
+    // Each pod of a Deployment has a Workload of its own, which goes through the AdmissionCheck.
     let may_share_workload = match &pod.controller {
         Some(controller) => controller.kind != "ReplicaSet",
         None => pod.queueing.is_group_member,

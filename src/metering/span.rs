@@ -7,7 +7,8 @@ use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 
 /// The controllers that replace a pod under a new name, and so need not wait until it is gone. A
-/// ReplicaSet does too, but each of its pods has a Workload of its own, and so meets the check.
+/// ReplicaSet does too, but each of its pods has a Workload of its own, which goes through the
+/// AdmissionCheck. A Spark driver counts a terminating executor as running until it has ended.
 const EARLY_REPLACERS: [&str; 2] = ["Job", "RayCluster"];
 
 /// All that the leader keeps of a pod.

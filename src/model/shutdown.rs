@@ -65,7 +65,7 @@ impl PossibleStop {
             // A new image or a resize restarts a container. The pod does not say which change it had.
             (
                 pod.count("metadata.generation")? > Some(1),
-                "has had its spec changed, if only by Kueue when it was admitted",
+                "has had its spec changed (Kueue's removal of a scheduling gate counts)",
             ),
         ];
         let cause = causes.into_iter().find(|(applies, _)| *applies && !grace_period.is_zero());

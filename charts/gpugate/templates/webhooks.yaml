@@ -61,7 +61,8 @@ webhooks:
         object.?deleteOptions.?gracePeriodSeconds.hasValue()) &&
         !authorizer.group('').resource('pods').subresource('status').namespace(request.namespace).name(request.name).check('patch').allowed() &&
         !authorizer.group('').resource('nodes').check('patch').allowed()
-    # An expression may ask the authorizer only twice. The Cluster Autoscaler updates Nodes, and evicts.
+    # The Cluster Autoscaler may update Nodes but not patch them, and its evictions are exempt too. This
+    # is a condition of its own because an expression may ask the authorizer only twice.
     - name: is-not-a-node-autoscaler
       expression: request.operation == 'DELETE' || !authorizer.group('').resource('nodes').check('update').allowed()
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
