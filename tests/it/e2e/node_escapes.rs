@@ -69,6 +69,17 @@ fn fill_cap(tenant: &CappedTenant<'_>, patch: Value) -> Result<(Value, Value)> {
     Ok((job, pod))
 }
 
+/// The limit that [`outlast`] is given. It leaves a busy machine the time to start the pod.
+const LIMIT_SECONDS: u64 = 18;
+
+/// Starts a Job that fills the cap, and whose pod runs on after the limit that the patch sets.
+fn outlast(tenant: &CappedTenant<'_>, patch: Value) -> Result<Value> {
+    let program = Program::lasting(LIMIT_SECONDS + 10).ignoring_sigterm(3600);
+    let job = tenant.submit("Job", "first", CAP, program, patch)?;
+    tenant.running_pod(&job)?;
+    Ok(job)
+}
+
 /// Shows that the next job does start, and that the first one's pods were in its way.
 fn run_next_after(tenant: &CappedTenant<'_>, first: &Value) -> Result<()> {
     tenant.wait_until_complete(&tenant.submit_next()?)?;
@@ -82,7 +93,8 @@ fn orphan_a_job(tenant: &CappedTenant<'_>) -> Result<()> {
 }
 
 fn outlast_a_time_limit(tenant: &CappedTenant<'_>) -> Result<()> {
-    let (job, _) = fill_cap(tenant, json!({"metadata": {"labels": {TIME_LIMIT: "7"}}}))?;
+    let labels = json!({TIME_LIMIT: LIMIT_SECONDS.to_string()});
+    let job = outlast(tenant, json!({"metadata": {"labels": labels}}))?;
     run_next_after(tenant, &job)
 }
 
@@ -139,7 +151,7 @@ fn force_and_run_next(tenant: &CappedTenant<'_>, pod: &Value) -> Result<()> {
 }
 
 fn outlast_a_deadline(tenant: &CappedTenant<'_>) -> Result<()> {
-    let (job, _) = fill_cap(tenant, json!({"spec": {"activeDeadlineSeconds": 7}}))?;
+    let job = outlast(tenant, json!({"spec": {"activeDeadlineSeconds": LIMIT_SECONDS}}))?;
     tenant.wait_until_complete(&tenant.submit_next()?)?;
     ensure!(tenant.api.reread(&job)?.is("Failed"), "the deadline did not pass");
     Ok(())

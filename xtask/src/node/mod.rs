@@ -11,6 +11,7 @@ mod runtime;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -53,6 +54,9 @@ pub fn check_machine() -> Result<()> {
 /// Starts a node that has an image of this gpugate binary, calls `body`, and removes the node.
 /// Only `body`, and the threads and processes that it starts, can reach the cluster.
 pub fn run<T: Send>(binary: &Path, body: impl FnOnce(&Node) -> Result<T> + Send) -> Result<T> {
+    // Nodes that share a small machine report pods' starts and ends many seconds late.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     check_machine()?;
     // Nothing can be downloaded from inside the node's network.
     for bundle in [KUBERNETES, NODE, HELM] {
