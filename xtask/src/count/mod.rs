@@ -156,13 +156,21 @@ impl Count {
         violations
     }
 
-    /// The job that `usage` calls by this name. A service's pod that waited through an outage may have
-    /// lost its Deployment meanwhile, and then goes by its own name.
+    /// The job that `usage` calls by this name. A service's pod goes by its own name if its Deployment
+    /// was gone when gpugate judged it: after an outage, or before the garbage collector had come.
     fn job_charged_as<'a>(&'a self, name: &'a str) -> &'a str {
+        const GARBAGE_COLLECTION_DELAY: i64 = 20;
         let began_in_outage =
             |span: &Span| self.disruptions.outages.iter().any(|it| it.contains(&span.start));
-        let own = self.spans.iter().find(|span| span.object == name && began_in_outage(span));
-        own.filter(|span| span.job.contains("/Deployment/")).map_or(name, |span| &span.job)
+        let began_as_service_went = |span: &Span| {
+            let mut pods = self.spans.iter().filter(|it| it.is_pod && it.job == span.job);
+            let latest = span.start + GARBAGE_COLLECTION_DELAY;
+            pods.all(|pod| pod.deleted.or(pod.gone).is_some_and(|at| at <= latest))
+        };
+        let mut own = self.spans.iter().filter(|span| span.object == name);
+        own.find(|span| began_in_outage(span) || began_as_service_went(span))
+            .filter(|span| span.job.contains("/Deployment/"))
+            .map_or(name, |span| &span.job)
     }
 
     /// The GPU-seconds that a job may be charged. Returns None if its charge depends on gpugate's

@@ -172,7 +172,7 @@ fn a_missing_policy_excuses_only_the_pods_that_began_meanwhile() {
 }
 
 #[test]
-fn only_a_service_pod_that_began_in_an_outage_may_be_charged_by_its_own_name() {
+fn only_a_service_pod_that_may_have_lost_its_deployment_may_be_charged_by_its_own_name() {
     let owners = json!([{"kind": "ReplicaSet", "name": "s-1"}]);
     let metadata =
         json!({"name": "s-1-a", "labels": {"pod-template-hash": "1"}, "ownerReferences": owners});
@@ -182,6 +182,12 @@ fn only_a_service_pod_that_began_in_an_outage_may_be_charged_by_its_own_name() {
         count(&states).despite(disruptions).check_charges(&usage(&[("ns/Pod/s-1-a", 80.0)])).len()
     };
     assert_eq!((violations(5..=12), violations(11..=20)), (0, 2));
+
+    let violations = |deleted_at, charged| {
+        let count = count(&[deleted(states[0].clone(), deleted_at, 5)]);
+        count.check_charges(&usage(&[("ns/Pod/s-1-a", charged)])).len()
+    };
+    assert_eq!([violations(30, 80.0), violations(31, 80.0), violations(30, 160.0)], [0, 2, 1]);
 }
 
 #[test]
