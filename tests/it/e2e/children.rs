@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use xtask::api::{Reply, collection_of};
+use xtask::api::{Api, Reply, collection_of};
+use xtask::cluster::Cluster;
 use xtask::kueue::Kueue;
 use xtask::samples::{self, Program, QUEUE};
 use xtask::{ValueExt, eventually, merged};
@@ -151,6 +152,15 @@ fn try_pod(tenant: &Tenant<'_>, owner: &Value, image: &str, gpus: u64) -> Result
     tenant.api.as_user(JOB_CONTROLLER).send("POST", &path, &pod)
 }
 
+/// Returns the client of a new service account that passes as the controller of JobSets.
+fn jobset_operator(cluster: &Cluster, tenant: &Tenant<'_>) -> Result<Api> {
+    let operator = format!("system:serviceaccount:operators:{}", tenant.name);
+    let rights =
+        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
+    cluster.grant(&operator, &json!([rights]))?;
+    Ok(tenant.api.as_user(&operator))
+}
+
 /// Makes two GPUs the default of every container in the tenant's namespace.
 fn add_limit_range(tenant: &Tenant<'_>) -> Result<()> {
     tenant.api.create(&json!({
@@ -174,11 +184,7 @@ fn a_pod_that_gains_a_gpu_from_a_limit_range_is_judged_and_doctor_names_the_rang
     let tenant = Tenant::with_quota(&env.cluster, "defaulted", 64, capped())?;
     add_limit_range(&tenant)?;
     tenant.api.create(&tenant.workload_of("Job", "free", &without_resources("quay.io/other/x")))?;
-    eventually("the Job controller to be refused", || {
-        let events = tenant.api.list("/api/v1/namespaces/defaulted/events")?;
-        ensure!(events.iter().any(|e| e.text("/message").contains("disallowed_image_registry: ")));
-        Ok(())
-    })?;
+    tenant.wait_for_refused_pod("disallowed_image_registry: ")?;
     assert_eq!(tenant.pods()?, [] as [Value; 0]);
 
     let finding = |output: CommandOutput| {
@@ -223,13 +229,10 @@ fn an_older_jobs_pods_pass_and_those_of_an_orphaned_child_do_not() -> Result<()>
     tenant.set_rules(capped())?;
     try_pod(&tenant, &old, foreign, 1)?.ok()?;
 
-    let operator = "system:serviceaccount:operators:orphans";
-    let rights =
-        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
-    cluster.grant(operator, &json!([rights]))?;
+    let operator = jobset_operator(cluster, &tenant)?;
     let parent = tenant.api.create(&tenant.workload("JobSet", "parent", 1))?;
     tenant.running(&parent)?;
-    let child = tenant.api.as_user(operator).create(&child_of(&tenant, &parent, "child"))?;
+    let child = operator.create(&child_of(&tenant, &parent, "child"))?;
     try_pod(&tenant, &child, foreign, 1)?.ok()?;
 
     // The garbage collector makes this change for `kubectl delete --cascade=orphan`.
@@ -244,10 +247,7 @@ fn an_older_jobs_pods_pass_and_those_of_an_orphaned_child_do_not() -> Result<()>
 fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -> Result<()> {
     let cluster = &TestEnv::with_pods().cluster;
     let tenant = Tenant::with_quota(cluster, "recreated", 64, capped())?;
-    let operator = "system:serviceaccount:operators:recreated";
-    let rights =
-        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
-    cluster.grant(operator, &json!([rights]))?;
+    let operator = jobset_operator(cluster, &tenant)?;
     let template = Program::default().ignoring_sigterm(600).template(4);
     let parent = tenant.api.create(&tenant.workload_of("JobSet", "parent", &template))?;
     tenant.running(&parent)?;
@@ -259,10 +259,10 @@ fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -
     let child = labelled(tenant.workload_of("Job", "child", &admitted), Value::Null);
     let child = owned_by(child, &parent);
 
-    let first = tenant.api.as_user(operator).create(&child)?;
+    let first = operator.create(&child)?;
     tenant.running_pod()?;
     tenant.api.delete(&first)?;
-    tenant.api.as_user(operator).create(&child)?;
+    operator.create(&child)?;
     tenant.wait_for_refused_pod(
         "over_namespace_quota: spec asks for 4 GPUs, but the pod that it replaces",
     )?;
@@ -275,21 +275,18 @@ fn a_recreated_child_gets_no_pod_beside_its_terminating_one_under_a_full_cap() -
 fn a_recreated_child_gets_no_pod_until_its_old_pod_has_been_deleted() -> Result<()> {
     let cluster = &TestEnv::shared().cluster;
     let tenant = Tenant::with_quota(cluster, "uncollected", 64, capped())?;
-    let operator = "system:serviceaccount:operators:uncollected";
-    let rights =
-        json!({"apiGroups": ["*"], "resources": ["jobs", "jobsets/status"], "verbs": ["*"]});
-    cluster.grant(operator, &json!([rights]))?;
+    let operator = jobset_operator(cluster, &tenant)?;
     let parent = tenant.api.create(&tenant.workload("JobSet", "parent", 1))?;
     tenant.running(&parent)?;
     let child = child_of(&tenant, &parent, "child");
 
-    let first = tenant.api.as_user(operator).create(&child)?;
+    let first = operator.create(&child)?;
     let pod = tenant.workload_of("Pod", "old", first.at("/spec/template"));
     let labels = json!({"metadata": {"labels": first.at("/spec/template/metadata/labels")}});
     let pod = owned_by(merged(pod, &labels), &first);
     let pod = tenant.api.as_user(JOB_CONTROLLER).create(&pod)?;
     tenant.api.delete(&first)?;
-    let second = tenant.api.as_user(operator).create(&child)?;
+    let second = operator.create(&child)?;
     let early = try_pod(&tenant, &second, samples::IMAGE, 1)?;
     assert_contains(early.body.text("/message"), "undecidable: an earlier Job of the same name");
     tenant.api.delete(&pod)?;

@@ -64,7 +64,15 @@ fn let_pods_start() {
 
 /// Starts a Job that fills the cap, and returns it with its pod.
 fn fill_cap(tenant: &CappedTenant<'_>, patch: Value) -> Result<(Value, Value)> {
-    let job = tenant.submit("Job", "first", CAP, stubborn(), patch)?;
+    fill_cap_with(tenant, stubborn(), patch)
+}
+
+fn fill_cap_with(
+    tenant: &CappedTenant<'_>,
+    program: Program,
+    patch: Value,
+) -> Result<(Value, Value)> {
+    let job = tenant.submit("Job", "first", CAP, program, patch)?;
     let pod = tenant.running_pod(&job)?;
     Ok((job, pod))
 }
@@ -75,9 +83,7 @@ const LIMIT_SECONDS: u64 = 18;
 /// Starts a Job that fills the cap, and whose pod runs on after the limit that the patch sets.
 fn outlast(tenant: &CappedTenant<'_>, patch: Value) -> Result<Value> {
     let program = Program::lasting(LIMIT_SECONDS + 10).ignoring_sigterm(3600);
-    let job = tenant.submit("Job", "first", CAP, program, patch)?;
-    tenant.running_pod(&job)?;
-    Ok(job)
+    fill_cap_with(tenant, program, patch).map(|(job, _)| job)
 }
 
 /// Shows that the next job does start, and that the first one's pods were in its way.
@@ -106,14 +112,7 @@ fn delete_a_job(tenant: &CappedTenant<'_>, propagation: &str) -> Result<()> {
 
 /// The kubelet goes on waiting for the first grace period, though the pod's object is gone.
 fn delete_a_pod_and_then_force_it(tenant: &CappedTenant<'_>) -> Result<()> {
-    let job = tenant.submit(
-        "Job",
-        "first",
-        CAP,
-        Program::lasting(25).ignoring_sigterm(40),
-        Value::Null,
-    )?;
-    let pod = tenant.running_pod(&job)?;
+    let (job, pod) = fill_cap_with(tenant, Program::lasting(25).ignoring_sigterm(40), Value::Null)?;
     tenant.api.delete(&job)?;
     tenant.wait_for_pod(&job, Value::is_deleted)?;
     std::thread::sleep(Duration::from_secs(2));
@@ -123,8 +122,7 @@ fn delete_a_pod_and_then_force_it(tenant: &CappedTenant<'_>) -> Result<()> {
 /// This grace period overflows to an hour, so the pod runs on and seems to have been deleted centuries ago.
 fn delete_with_a_grace_period_that_overflows(tenant: &CappedTenant<'_>) -> Result<()> {
     let program = Program::lasting(25).ignoring_sigterm(3600);
-    let job = tenant.submit("Job", "first", CAP, program, Value::Null)?;
-    let pod = tenant.running_pod(&job)?;
+    let (job, pod) = fill_cap_with(tenant, program, Value::Null)?;
     let options = json!({"gracePeriodSeconds": 18_446_747_674_u64});
     tenant.api.send("DELETE", &path_of(&pod), &options)?.ok()?;
     tenant.admin.wait_for_refused_pod(NO_ROOM_TO_REPLACE)?;
@@ -135,9 +133,7 @@ fn delete_with_a_grace_period_that_overflows(tenant: &CappedTenant<'_>) -> Resul
 fn force_a_pod_that_the_kubelet_is_stopping(tenant: &CappedTenant<'_>) -> Result<()> {
     let patch =
         json!({"spec": {"backoffLimit": 0, "template": {"spec": {"activeDeadlineSeconds": 8}}}});
-    let job =
-        tenant.submit("Job", "first", CAP, Program::lasting(30).ignoring_sigterm(3600), patch)?;
-    let pod = tenant.running_pod(&job)?;
+    let (_, pod) = fill_cap_with(tenant, Program::lasting(30).ignoring_sigterm(3600), patch)?;
     std::thread::sleep(Duration::from_secs(12));
     force_and_run_next(tenant, &pod)
 }
