@@ -86,6 +86,13 @@ impl From<FactKind> for Resource {
             FactKind::ClusterTrainingRuntime => {
                 Self::new(TRAINER, "ClusterTrainingRuntime", "clustertrainingruntimes")
             }
+            FactKind::Cohort => COHORTS,
+            FactKind::WorkloadPriorityClass => {
+                Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
+            }
+            FactKind::PriorityClass => {
+                Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+            }
         }
     }
 }

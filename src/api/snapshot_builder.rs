@@ -15,6 +15,7 @@ use crate::model::devices::Devices;
 use crate::model::facts::{FactKind, Facts, MissingFact, Namespace, Runtime};
 use crate::model::field::{Field, Malformed, Read};
 use crate::model::json::Json;
+use crate::model::priority::PriorityClass;
 use crate::policy::budget::Budget;
 use crate::policy::budget::status::PrintedBalance;
 use crate::policy::compile::Policy;
@@ -109,6 +110,11 @@ impl SnapshotBuilder {
         self.snapshot.facts.table(need.kind).set_absent(&need.key);
     }
 
+    /// Records whether gpugate lacks the right to read a kind. Returns whether that has changed.
+    pub fn set_forbidden(&mut self, kind: FactKind, is_forbidden: bool) -> bool {
+        self.snapshot.facts.table(kind).set_forbidden(is_forbidden)
+    }
+
     /// Records a ResourceClaimTemplate that asks for no accelerator.
     pub fn put_empty_claim_template(&mut self, key: &str) {
         self.snapshot.facts.claim_templates.set(key, Some(Devices::default()));
@@ -188,6 +194,13 @@ fn put_fact(facts: &mut Facts, kind: FactKind, key: &str, object: &Value) -> Rea
         FactKind::TrainingRuntime => facts.runtimes.set(key, read(object, Runtime::read)?),
         FactKind::ClusterTrainingRuntime => {
             facts.cluster_runtimes.set(key, read(object, Runtime::read)?)
+        }
+        FactKind::Cohort => facts.cohorts.set(key, translate(object, kueue::Cohort::to_model)?),
+        FactKind::WorkloadPriorityClass => {
+            facts.workload_priority_classes.set(key, read(object, PriorityClass::read)?)
+        }
+        FactKind::PriorityClass => {
+            facts.priority_classes.set(key, read(object, PriorityClass::read)?)
         }
     })
 }

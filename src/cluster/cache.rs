@@ -106,7 +106,19 @@ impl Updater {
             Change::Listed(keys) => {
                 self.builder.retain(kind, |key| keys.contains(key));
                 self.unlisted.remove(&kind);
+                if let InputKind::Fact(kind) = kind {
+                    self.builder.set_forbidden(kind, false);
+                }
             }
+            Change::Forbidden => match kind {
+                InputKind::Fact(fact) if fact.is_optional() => {
+                    self.unlisted.remove(&kind);
+                    if !self.builder.set_forbidden(fact, true) {
+                        return Changed::Nothing;
+                    }
+                }
+                _ => return Changed::Nothing,
+            },
             Change::Absent => {
                 self.builder.retain(kind, |_| false);
                 // Kueue and the other sources of facts are optional. Our own CRDs are not: without

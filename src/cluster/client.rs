@@ -134,6 +134,18 @@ impl Client {
         Ok(stored.value)
     }
 
+    /// Sends a JSON merge patch to the object's status, and returns the object as stored.
+    pub async fn patch_status(
+        &self,
+        resource: Resource,
+        key: &str,
+        patch: &Value,
+    ) -> Result<Value, ApiError> {
+        let (namespace, name) = split_key(key);
+        let (api, params) = (self.raw(resource, namespace), PatchParams::default());
+        Ok(with_deadline(api.patch_status(name, &params, &Patch::Merge(patch))).await?.value)
+    }
+
     /// Writes a status by server-side apply, which leaves other writers' entries in a keyed list
     /// alone. The apply is forced, because Kueue takes ownership of every entry with each of its own
     /// writes.

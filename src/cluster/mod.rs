@@ -8,6 +8,7 @@ mod clock;
 mod depth;
 mod error;
 pub mod owners;
+pub mod planned_starts;
 pub mod pod_watch;
 pub mod progress;
 mod raw;

@@ -32,6 +32,8 @@ pub enum Change {
     Listed(HashSet<String>),
     /// The resource's CRD is not installed.
     Absent,
+    /// gpugate may not list the resource. The watch goes on trying.
+    Forbidden,
 }
 
 /// Calls `on_change` for every change to the resource, in all namespaces. Never returns.
@@ -64,8 +66,11 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
                 Ok(Event::Delete(RawObject { value, .. })) => {
                     on_change(Change::Gone(key_of(&value), value))
                 }
-                Err(error) if is_not_found(&error) => break,
+                Err(error) if has_code(&error, 404) => break,
                 Err(error) => {
+                    if has_code(&error, 403) {
+                        on_change(Change::Forbidden);
+                    }
                     tracing::warn!(resource = resource.plural, %error, "watch failed; trying again");
                     failures.inc();
                     tokio::time::sleep(backoff.next()).await;
@@ -86,8 +91,8 @@ pub async fn follow(client: Client, resource: Resource, mut on_change: impl FnMu
     }
 }
 
-fn is_not_found(error: &watcher::Error) -> bool {
+fn has_code(error: &watcher::Error, code: u16) -> bool {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     matches!(error, InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause)
-        if matches!(cause, kube::Error::Api(status) if status.code == 404))
+        if matches!(cause, kube::Error::Api(status) if status.code == code))
 }

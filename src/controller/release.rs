@@ -171,6 +171,7 @@ async fn release_workload(client: &Client, catalogue: &Catalogue, key: &str) -> 
             let change = WorkloadChange::Release {
                 checks: checks_to_reset(client, &workload).await?,
                 is_held: workload.is_held(),
+                was_preempted: workload.was_preempted(),
                 gates: our_gates(&object).map(str::to_owned),
             };
             match writes::apply(client, catalogue, &WorkloadWrite::to(&workload, change)).await {

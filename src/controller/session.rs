@@ -22,19 +22,22 @@ use super::workloads::WorkloadFollower;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::{ApiError, NamespacedClient};
-use crate::cluster::now;
 use crate::cluster::progress::{MeteringProgress, RecentVersions};
+use crate::cluster::{now, planned_starts};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
 use crate::limits::budget::all::Refresh;
+use crate::model::duration::Seconds;
 use crate::model::facts::MissingFact;
-use crate::model::time::Time;
+use crate::model::time::{Interval, Time};
+use crate::reconcile::planned_start::PlannedStarts;
 use crate::reconcile::reconciler::Reconciler;
 use crate::telemetry::metrics::METRICS;
 
 const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the balances that have changed only with the passing of time are written.
 const BALANCE_REFRESH_SECONDS: i64 = 60;
+const PLAN_PUBLICATION_INTERVAL: Seconds = Seconds(3);
 
 /// What a term needs, and where it reports.
 #[derive(Clone, Copy)]
@@ -52,6 +55,9 @@ struct Session {
     writer: Writer<NamespacedClient>,
     calls: Calls,
     pod_versions: RecentVersions,
+    /// The plans that are to be published. None until this term has worked them out.
+    planned_starts: watch::Sender<Option<PlannedStarts>>,
+    plan_publications: Interval,
     /// When the balances and the metrics were last reported.
     reported: Time,
 }
@@ -70,11 +76,15 @@ pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
     loop {
         tokio::select! {
             _ = events.recv_many(&mut batch, 10_000) => {}
-            _ = changes.changed() => session.reconciler.set_snapshot(cache.listed().await),
+            _ = changes.changed() => changes.mark_changed(),
             _ = tick.tick() => {}
             _ = key_check.tick() => rotate_key(cluster, &mut session.writer).await,
         }
         let now = now();
+        // A change of the configuration comes first, so that no Workload after it seems to be older.
+        if changes.borrow_and_update().has_changed() {
+            session.reconciler.set_snapshot(cache.listed().await, now);
+        }
         session.deliver(batch.drain(..), now);
         if let Some(since) = session.plan_and_act(now).await? {
             let Session { writer, reconciler, .. } = &mut session;
@@ -127,8 +137,18 @@ impl Session {
         let pods =
             PodFollower::new(client.clone(), settings, excluded_namespaces, progress, events);
         calls.start_watch(pods.run());
-        let pod_versions = RecentVersions::default();
-        Ok(Self { reconciler, writer, calls, pod_versions, reported: Time::default() })
+        let (planned_starts, to_publish) = watch::channel(None);
+        calls.start_watch(planned_starts::publish(cluster.clone(), to_publish));
+        let (pod_versions, plan_publications) = (RecentVersions::default(), Interval::default());
+        Ok(Self {
+            reconciler,
+            writer,
+            calls,
+            pod_versions,
+            planned_starts,
+            plan_publications,
+            reported: Time::default(),
+        })
     }
 
     fn deliver(&mut self, events: impl Iterator<Item = Event>, now: Time) {
@@ -157,12 +177,12 @@ impl Session {
             }
         }
         if !facts.is_empty() {
-            self.add_facts(facts);
+            self.add_facts(facts, now);
         }
     }
 
     /// Adds the objects that have been read to the snapshot, unless a watch has brought them since.
-    fn add_facts(&mut self, reads: Vec<(MissingFact, Result<Option<Value>, ApiError>)>) {
+    fn add_facts(&mut self, reads: Vec<(MissingFact, Result<Option<Value>, ApiError>)>, now: Time) {
         let mut known = self.reconciler.snapshot().facts.clone();
         let mut builder = SnapshotBuilder::new((**self.reconciler.snapshot()).clone());
         let mut has_added = false;
@@ -189,7 +209,7 @@ impl Session {
             }
         }
         if has_added {
-            self.reconciler.set_snapshot(Arc::new(builder.build()));
+            self.reconciler.set_snapshot(Arc::new(builder.build()), now);
         }
     }
 
@@ -217,6 +237,14 @@ impl Session {
         let refresh = if is_refresh_due { Refresh::All } else { Refresh::Changed };
         let balances = reconciler.take_balances(refresh, now);
         term.leader_status.send_if_modified(|status| status.update(balances));
+
+        if reconciler.is_ready(now) && self.plan_publications.is_due(PLAN_PUBLICATION_INTERVAL, now)
+        {
+            let has_changed = reconciler.take_plans_changed();
+            if has_changed || self.planned_starts.borrow().is_none() {
+                self.planned_starts.send_replace(Some(reconciler.planned_starts(now)));
+            }
+        }
 
         let meter = reconciler.pod_meter();
         if let Some(until) = meter.checked_until()

@@ -156,6 +156,7 @@ impl StatusWriter {
                 self.objects.retain(|(other, name), _| *other != kind || names.contains(name));
             }
             Change::Absent => self.objects.retain(|(other, _), _| *other != kind),
+            Change::Forbidden => {}
         }
     }
 

@@ -52,6 +52,7 @@ impl WorkloadFollower {
                     is_absent = true;
                     self.events.send(Event::ListEnded(HashSet::new()));
                 }
+                Change::Forbidden => {}
             }
         });
         // The watch is not polled during the replay, so the list's end still comes before later changes.

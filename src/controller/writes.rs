@@ -4,7 +4,7 @@
 //! arrives late therefore fails, and cannot start a job on an outdated decision.
 
 use k8s_openapi::api::core::v1::ObjectReference;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::events::{self, EventType, Notice};
 use super::gates::{ungate_owner, without_our_gate};
@@ -26,17 +26,37 @@ pub async fn apply(
 ) -> Result<String, ApiError> {
     let mut writer = WorkloadWriter { client, write, version: write.version.clone() };
     match &write.change {
-        WorkloadChange::Answer { annotation, annotates, checks } => {
+        WorkloadChange::Answer { annotation, annotates, checks, requeue_count } => {
+            if let Some(count) = requeue_count {
+                writer.patch_status(&json!({"requeueState": {"count": count}})).await?;
+            }
             if *annotates {
                 writer.annotate(annotation, &json!({})).await?;
             }
             writer.set_checks(checks, annotation.check_state(), &annotation.message()).await?;
         }
-        WorkloadChange::Deactivate { annotation } => {
-            writer.annotate(annotation, &json!({"active": false})).await?
+        WorkloadChange::Deactivate { annotation, requeue_count } => {
+            let saved = (*requeue_count > 0).then(|| requeue_count.to_string());
+            let metadata = json!({"annotations": {keys::REQUEUE_COUNT: saved}});
+            writer
+                .annotate(annotation, &json!({"metadata": metadata, "spec": {"active": false}}))
+                .await?
+        }
+        WorkloadChange::Renew { annotation, annotates, at } => {
+            let id = format!("{}.{}", annotation.id, at.0);
+            writer
+                .send_event(&id, EventType::Warning, "Held", &annotation.message_with_plan())
+                .await;
+            if *annotates {
+                let annotations = json!({keys::DECISION: json!(annotation).to_string()});
+                writer.patch(json!({"metadata": {"annotations": annotations}})).await?;
+            }
         }
         WorkloadChange::StopAtRunTime { run_time } => writer.stop_at_run_time(*run_time).await?,
-        WorkloadChange::Release { checks, is_held, gates } => {
+        WorkloadChange::Release { checks, is_held, was_preempted, gates } => {
+            if *was_preempted {
+                writer.patch_status(&json!({"accumulatedPastExecutionTimeSeconds": 0})).await?;
+            }
             writer.set_checks(checks, "Pending", "").await?;
             if *is_held {
                 writer.lift_hold().await?;
@@ -68,31 +88,52 @@ impl WorkloadWriter<'_> {
         Ok(())
     }
 
-    /// Records a decision on the Workload, and patches `spec` in the same write.
+    /// A merge patch, because our server-side apply of the checks would remove any other field of ours.
+    async fn patch_status(&mut self, status: &Value) -> Result<(), ApiError> {
+        let patch = json!({"metadata": {"resourceVersion": self.version}, "status": status});
+        let stored = self.client.patch_status(WORKLOADS, &self.write.key, &patch).await?;
+        self.version = version_of(&stored).unwrap_or_default().to_owned();
+        Ok(())
+    }
+
+    /// Records a decision on the Workload, and makes the patch `more` in the same write.
     ///
     /// The Event is sent first. If the patch then fails, the retry sends an Event of the same name,
     /// which is harmless. In the other order, a crash after the patch would lose the Event.
     async fn annotate(
         &mut self,
         annotation: &DecisionAnnotation,
-        spec: &Value,
+        more: &Value,
     ) -> Result<(), ApiError> {
         let reason = match annotation.decision.outcome {
             Outcome::Allow if annotation.decision.figures.is_some() => Some("OverLimit"),
             Outcome::Allow => None,
+            Outcome::Hold if annotation.preempted => Some("Preempted"),
             Outcome::Hold => Some("Held"),
             Outcome::Deny => Some("Rejected"),
         };
         if let Some(reason) = reason {
-            self.send_event(&annotation.id, EventType::Warning, reason, &annotation.message())
-                .await;
+            self.send_event(
+                &annotation.id,
+                EventType::Warning,
+                reason,
+                &annotation.message_with_plan(),
+            )
+            .await;
         }
         let labels = json!({keys::HELD: annotation.is(Outcome::Hold).then_some("true")});
-        let annotations = json!({keys::DECISION: json!(annotation).to_string()});
-        self.patch(
-            json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}),
-        )
-        .await
+        let mut annotations =
+            Map::from_iter([(keys::DECISION.to_owned(), json!(annotation).to_string().into())]);
+        if annotation.is(Outcome::Allow) {
+            annotations.extend(
+                [keys::REQUEUE_COUNT, keys::PREEMPTED].map(|key| (key.to_owned(), Value::Null)),
+            );
+        } else if annotation.preempted {
+            annotations.insert(keys::PREEMPTED.to_owned(), "true".into());
+        }
+        let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+        json_patch::merge(&mut patch, more);
+        self.patch(patch).await
     }
 
     async fn stop_at_run_time(&mut self, run_time: Seconds) -> Result<(), ApiError> {
@@ -107,7 +148,7 @@ impl WorkloadWriter<'_> {
 
     /// Removes the record of the hold, and reactivates the Workload so that Kueue queues it again.
     async fn lift_hold(&mut self) -> Result<(), ApiError> {
-        let metadata = json!({"labels": {keys::HELD: null}, "annotations": {keys::DECISION: null}});
+        let metadata = json!({"labels": {keys::HELD: null}, "annotations": {keys::DECISION: null, keys::PREEMPTED: null}});
         self.patch(json!({"metadata": metadata, "spec": {"active": true}})).await?;
         let id = format!("resumed-{}", self.version);
         let message = "gpugate no longer holds this job. It is back in its queue.";

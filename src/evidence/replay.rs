@@ -68,15 +68,22 @@ impl Replayer {
             })
             .collect();
         snapshot.facts.namespaces.set(&inputs.workload.namespace, inputs.namespace);
+        if let Some(class) = &inputs.workload.assigned_class {
+            snapshot.facts.set_class(class, None);
+        }
+        for (class, object) in inputs.priority_classes {
+            snapshot.facts.set_class(&class, Some(object));
+        }
 
         let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
         // A spent budget stops running work without asking the caps.
         if inputs.state.history != RunHistory::Overdrawn {
             let caps = CapResolver::of(&snapshot).caps_for(&snapshot, &demand.account.consumer);
-            let fit_of = |cap| cap_fit(cap, demand.gpus(), &stored.loads, inputs.gpus_by_scope);
+            let fit_of =
+                |cap| cap_fit(cap, demand.capped_gpus(), &stored.loads, inputs.gpus_by_scope);
             inputs.state.fit.caps = caps.into_iter().map(fit_of).collect();
         }
-        Ok(decision::decide(&inputs.state, &verdict))
+        Ok(decision::decide(&inputs.state, &verdict, &inputs.workload.namespace))
     }
 
     fn policies_for(
@@ -110,7 +117,15 @@ fn cap_fit(cap: Cap, asked: Gpus, loads: &[CapLoad], gpus_by_scope: [Gpus; 3]) -
             // Under a trial policy with a higher cap, the work ahead may not have had to wait.
             let has_work_ahead = load.is_blocked && cap.limit <= load.limit;
             let (cap, used_by_pods) = (Cap { id, ..cap }, load.used_by_pods.unwrap_or_default());
-            return CapFit { cap, used: load.used, used_by_pods, asked, has_work_ahead };
+            let planned_peak = load.planned_peak;
+            return CapFit {
+                cap,
+                used: load.used,
+                used_by_pods,
+                asked,
+                has_work_ahead,
+                planned_peak,
+            };
         }
     }
     let in_scope =
@@ -121,5 +136,6 @@ fn cap_fit(cap: Cap, asked: Gpus, loads: &[CapLoad], gpus_by_scope: [Gpus; 3]) -
         used_by_pods: Gpus::ZERO,
         asked,
         has_work_ahead: false,
+        planned_peak: None,
     }
 }

@@ -10,7 +10,9 @@ use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
+use crate::model::priority::ClassTerms;
 use crate::model::time::Time;
+use crate::policy::settings::Settings;
 
 /// How long after its end a run is remembered, so that a pod which is seen late can be set against it.
 pub const ENDED_RUN_MEMORY: Seconds = Seconds(120);
@@ -52,6 +54,8 @@ pub struct PodUse {
     pub account: Account,
     /// The price of each flavor, which stays as it was when the job first had that flavor.
     pub prices: Vec<(String, Option<Money>)>,
+    /// The terms of the job's priority class, which those prices include.
+    pub class: Option<ClassTerms>,
     pub allocations: Vec<Allocation>,
     /// Since when the pods have held just these allocations.
     pub since: Time,
@@ -127,6 +131,15 @@ impl PodLedger {
 }
 
 impl PodUse {
+    pub fn is_best_effort(&self) -> bool {
+        self.class.as_ref().is_some_and(|class| class.is_best_effort)
+    }
+
+    /// Returns whether the pods fill caps and budgets.
+    pub fn fills_limits(&self, settings: &Settings) -> bool {
+        self.source.fills_limits(settings) && !self.is_best_effort()
+    }
+
     /// Returns the flavor's price, which is None if it has none or the job has not had the flavor.
     pub fn price_of(&self, flavor: &str) -> Option<Money> {
         self.prices.iter().find(|(known, _)| known == flavor)?.1

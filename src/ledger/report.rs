@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::pod_use::PodUse;
 use super::run::{Run, Source, UsageInterval, UsageRecord};
 use crate::model::amount::Amount;
 use crate::model::calendar::{Period, Window, Zone};
 use crate::model::labels;
+use crate::model::priority::PriceFactor;
 use crate::model::time::Time;
+use crate::policy::budget::Budget;
 
 /// One column of a report's key, as `usage --by` names it.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,13 +24,16 @@ pub enum GroupBy {
     Day,
     Workload,
     Price,
+    PriorityClass,
+    PriceFactor,
+    BestEffort,
     Source,
     Label(String),
     /// All recorded labels, as one JSON object.
     Labels,
 }
 
-const NAMED: [(&str, GroupBy); 9] = [
+const NAMED: [(&str, GroupBy); 12] = [
     ("team", GroupBy::Team),
     ("namespace", GroupBy::Namespace),
     ("user", GroupBy::User),
@@ -35,6 +41,9 @@ const NAMED: [(&str, GroupBy); 9] = [
     ("day", GroupBy::Day),
     ("workload", GroupBy::Workload),
     ("price", GroupBy::Price),
+    ("priority-class", GroupBy::PriorityClass),
+    ("price-factor", GroupBy::PriceFactor),
+    ("best-effort", GroupBy::BestEffort),
     ("source", GroupBy::Source),
     ("labels", GroupBy::Labels),
 ];
@@ -50,7 +59,8 @@ impl FromStr for GroupBy {
         match text.strip_prefix("label:").unwrap_or(text) {
             key if labels::is_key(key) => Ok(Self::Label(key.to_owned())),
             _ => Err(
-                "use team, namespace, user, flavor, day, workload, price, source or a label's key",
+                "use team, namespace, user, flavor, day, workload, price, priority-class, price-factor, \
+                 best-effort, source or a label's key",
             ),
         }
     }
@@ -89,8 +99,8 @@ pub struct UsageReport {
     pub window: Window,
     /// The zone whose midnights end the days.
     pub zone: Zone,
-    /// If not empty, only these flavors count.
-    pub flavors: Vec<String>,
+    /// If there is one, only the GPUs that this budget charges for count.
+    pub budget: Option<Arc<Budget>>,
     pub lines: BTreeMap<GroupKey, Totals>,
     pub total: Totals,
     runs_added: u64,
@@ -110,7 +120,7 @@ impl UsageReport {
             by,
             window,
             zone,
-            flavors: Vec::new(),
+            budget: None,
             lines: BTreeMap::new(),
             total: Totals::default(),
             runs_added: 0,
@@ -137,7 +147,7 @@ impl UsageReport {
         let period = if self.by.contains(&GroupBy::Day) { Period::Daily } else { Period::Once };
         for interval in &record.intervals {
             let allocation = &interval.allocation;
-            if !self.flavors.is_empty() && !self.flavors.contains(&allocation.flavor) {
+            if self.budget.as_ref().is_some_and(|budget| !budget.charges(allocation)) {
                 continue;
             }
             let mut rest = Window { start: interval.from, end: interval.to }.intersect(self.window);
@@ -199,6 +209,15 @@ impl UsageReport {
             GroupBy::Day => Some(self.zone.date(part.start).to_string()),
             GroupBy::Workload => Some(format!("{}/{}", consumer.namespace, record.owner)),
             GroupBy::Price => allocation.price.map(|price| price.to_string()),
+            GroupBy::PriorityClass => allocation.class.as_ref().map(|class| class.name.clone()),
+            GroupBy::PriceFactor => Some(
+                allocation
+                    .class
+                    .as_ref()
+                    .map_or(PriceFactor::ONE, |it| it.price_factor)
+                    .to_string(),
+            ),
+            GroupBy::BestEffort => Some(allocation.is_best_effort().to_string()),
             GroupBy::Source => Some(record.source.name().to_owned()),
             GroupBy::Label(key) => labels.get(key).cloned(),
             GroupBy::Labels => (!labels.is_empty()).then(|| serde_json::json!(labels).to_string()),

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::unknown::UnknownKeys;
-use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::account::{Account, Allocation, capped_gpus, total_gpus};
 use crate::model::amount::Amount;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
+use crate::model::priority::ClassTerms;
 use crate::model::time::Time;
 use crate::policy::settings::Settings;
 
@@ -33,6 +34,8 @@ pub struct Run {
     pub is_time_limited: bool,
     /// How long its pods may keep their GPUs after it has ended.
     pub shutdown_time: Seconds,
+    /// A grace period that is too short to be part of `shutdown_time`.
+    pub short_grace_period: Seconds,
     pub is_service: bool,
     /// For a service, the rate of all its replicas without a rollout's surge, with this one.
     pub steady_rate: Option<Amount>,
@@ -118,6 +121,16 @@ impl Run {
 
     pub fn gpus(&self) -> Gpus {
         total_gpus(&self.allocations)
+    }
+
+    /// Returns the GPUs that count against caps, which a best-effort run's do not.
+    pub fn capped_gpus(&self) -> Gpus {
+        capped_gpus(&self.allocations)
+    }
+
+    /// Returns the terms of the priority class that the run is metered under now.
+    pub fn class(&self) -> Option<&ClassTerms> {
+        self.allocations.first()?.class.as_ref()
     }
 
     /// Returns the GPU time and the cost of one second at the present size.

@@ -160,11 +160,11 @@ impl LedgerState {
         self.charged_until.retain(|_, at| *at >= oldest);
     }
 
-    /// Returns the GPUs of the open runs.
+    /// Returns the GPUs of the open runs that count against caps.
     pub fn admitted_gpus(&self) -> HashMap<&Consumer, Gpus> {
         let mut admitted: HashMap<&Consumer, Gpus> = HashMap::new();
         for run in self.runs().filter(|run| !run.allocations.is_empty()) {
-            *admitted.entry(&run.account.consumer).or_default() += run.gpus();
+            *admitted.entry(&run.account.consumer).or_default() += run.capped_gpus();
         }
         admitted
     }
@@ -186,7 +186,7 @@ impl LedgerState {
     /// pods held beyond them at the last settlement.
     pub fn gpus_in_use(&self, settings: &Settings, now: Time) -> HashMap<&Consumer, Gpus> {
         let mut in_use = self.admitted_gpus();
-        for pods in self.pod_uses().filter(|pods| pods.source.fills_limits(settings)) {
+        for pods in self.pod_uses().filter(|pods| pods.fills_limits(settings)) {
             *in_use.entry(&pods.account.consumer).or_default() +=
                 pods.gpus_at(now) + pods.pending_gpus;
         }

@@ -28,7 +28,12 @@ pub fn run(uid: &str, gpus: u32, allowed_at: Time) -> Run {
 }
 
 pub fn a100s(gpus: u32) -> Allocation {
-    Allocation { flavor: "a100".into(), price: Money::parse("2.50"), gpus: Gpus::whole(gpus) }
+    Allocation {
+        flavor: "a100".into(),
+        price: Money::parse("2.50"),
+        gpus: Gpus::whole(gpus),
+        class: None,
+    }
 }
 
 fn reserved() -> LedgerState {

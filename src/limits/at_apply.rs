@@ -7,8 +7,8 @@
 use super::Limits;
 use super::budget::fit::BudgetFit;
 use super::caps::CapFit;
-use super::fit::{FitRequest, Provisional, WorkAhead};
-use super::limit::{FitStatus, LimitId};
+use super::fit::FitRequest;
+use super::limit::FitStatus;
 use crate::model::amount::{Amount, Measure};
 use crate::model::balance::Balance;
 use crate::model::duration::Seconds;
@@ -66,13 +66,6 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
             caps = limits.caps_for(&demand.account.consumer);
         }
     }
-    // A status says how much work a budget holds, but not its order, so all of it counts as ahead.
-    let waits_for = |limit: &LimitId| match limit {
-        LimitId::Budget(name) => {
-            snapshot.balances.get(name).is_some_and(|balance| balance.held > 0)
-        }
-        LimitId::Cap(_) => false,
-    };
     // The job's run is reserved already, so a longer shutdown asks only for the added time.
     let extension = match submission.added_shutdown_time() {
         Some(added) if !is_growth => {
@@ -86,8 +79,7 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
         running_on,
         start: now,
     };
-    let fit = limits
-        .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &waits_for });
+    let fit = limits.fit(request);
 
     for cap in &fit.caps {
         // The quota rule has already refused a workload that is larger than the whole cap.
@@ -110,7 +102,7 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
         let budget_fit = fit.budgets.iter().find(|fit| fit.budget == budget.name);
         let problem = match (budget_fit, snapshot.current_balance(budget, now)) {
             (None, _) => budget.errors.first().map(invalid_budget),
-            (Some(fit), _) if fit.status == FitStatus::Unpriced => Some(unpriced(fit)),
+            (Some(fit), _) if fit.status == FitStatus::Unpriced => Some(unpriced(fit, &demand)),
             (Some(fit), _) if fit.status == FitStatus::Never => Some(never_fits(fit, &demand)),
             (Some(_), None) => None,
             (Some(fit), Some(balance)) if fit.status == FitStatus::Fits => {
@@ -153,7 +145,7 @@ fn cap_is_full(fit: &CapFit) -> Problem {
             cap.id,
             cap.limit
         ),
-        fix: "Scale up when there is room.".to_owned(),
+        fix: "Make this change when there is room.".to_owned(),
         refuses: true,
     }
 }
@@ -167,14 +159,14 @@ fn invalid_budget(error: &impl std::fmt::Display) -> Problem {
     }
 }
 
-fn unpriced(fit: &BudgetFit) -> Problem {
+fn unpriced(fit: &BudgetFit, demand: &Demand) -> Problem {
     Problem {
         code: Code::Undecidable,
         text: format!(
             "cannot be charged to budget {}: its GPUs have no valid price.",
             quoted(&fit.budget)
         ),
-        fix: pricing::how_to_set_a_price(),
+        fix: pricing::how_to_set_a_price(&demand.estimate),
         refuses: true,
     }
 }
@@ -217,7 +209,6 @@ fn exhausted(fit: &BudgetFit, balance: &Balance, submission: &Submission<'_>) ->
         _ if refuses => "Make this change when the budget has room.",
         _ if is_growth => "It will overdraw the budget if it runs that long.",
         OnExhausted::Deny => "It will be rejected unless the budget has room by then.",
-        _ if balance.held > 0 => "It will wait behind other work that the budget holds.",
         _ => "It will wait until the budget has room.",
     };
     Problem { code: Code::BudgetExhausted, text, fix: fix.to_owned(), refuses }

@@ -19,14 +19,23 @@ pub struct CapFit {
     pub used_by_pods: Gpus,
     /// The GPUs that the request adds.
     pub asked: Gpus,
-    /// Whether work ahead of the request waits for the same cap.
+    /// Whether work ahead of the request keeps strict order on the cap.
     pub has_work_ahead: bool,
+    /// The most GPUs that running and planned work will have while the request could be running. It is
+    /// None if no work ahead has a place on the cap.
+    pub planned_peak: Option<Gpus>,
 }
 
 impl CapFit {
     /// Returns how many more GPUs the cap has room for.
     pub fn room(&self) -> Gpus {
         self.cap.limit - self.used
+    }
+
+    /// Returns whether a start now could delay work that waits ahead.
+    pub fn could_delay_others(&self) -> bool {
+        self.has_work_ahead
+            || self.planned_peak.is_some_and(|peak| peak + self.asked > self.cap.limit)
     }
 
     pub fn status(&self) -> FitStatus {
@@ -36,7 +45,7 @@ impl CapFit {
             FitStatus::Never
         } else if self.asked > self.room() {
             FitStatus::Short
-        } else if self.has_work_ahead {
+        } else if self.could_delay_others() {
             FitStatus::Behind
         } else {
             FitStatus::Fits

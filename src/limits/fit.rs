@@ -24,20 +24,9 @@ pub struct FitRequest<'a> {
     pub start: Time,
 }
 
-/// The work that comes before a request in the order of admission, and that has no run yet.
-#[derive(Clone, Copy)]
-pub struct WorkAhead<'a> {
-    /// The room that is set aside for the part of that work which has been let through.
-    pub provisional: &'a Provisional,
-    /// Tells whether any of that work is held on a limit.
-    pub waits_for: &'a dyn Fn(&LimitId) -> bool,
-}
-
-/// Room that is set aside for work on its way to Kueue's quota. It is not in the ledger. Each
-/// pass of the reconciler starts with none, and sets it aside again for every Workload that it has released
-/// lately. It keeps the room only from work that comes later in the order.
+/// Room that is set aside for earlier work on its way to Kueue's quota. It is not in the ledger.
 #[derive(Default)]
-pub struct Provisional {
+pub(super) struct Provisional {
     pub(super) caps: HashMap<CapId, Gpus>,
     /// By budget name.
     pub(super) budgets: HashMap<String, UsageBySpan>,

@@ -1,5 +1,8 @@
 //! What every kind of limit has in common.
 
+use std::fmt;
+
+use crate::model::prose::quoted;
 use crate::policy::caps::CapId;
 
 /// Names one limit. Held Workloads wait in one queue for each.
@@ -9,13 +12,22 @@ pub enum LimitId {
     Budget(String),
 }
 
+impl fmt::Display for LimitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cap(cap) => write!(f, "the cap of {cap}"),
+            Self::Budget(name) => write!(f, "GPU budget {}", quoted(name)),
+        }
+    }
+}
+
 /// How a workload stands with one limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FitStatus {
     Fits,
     /// The limit has too little left now.
     Short,
-    /// The workload would fit, but work ahead of it waits for the same limit.
+    /// The workload would fit, but that could delay work which waits ahead of it.
     Behind,
     /// The workload needs more than a budget has for the whole period. Only a carry-over could make
     /// room.
@@ -26,11 +38,4 @@ pub enum FitStatus {
     Unpriced,
     /// The workload is running, and a budget that stops running work has nothing left.
     Spent,
-}
-
-impl FitStatus {
-    /// Returns whether the workload is sure to fit once earlier work is out of the way.
-    pub fn is_waiting_for_turn(self) -> bool {
-        matches!(self, Self::Short | Self::Behind)
-    }
 }

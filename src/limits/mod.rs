@@ -2,6 +2,7 @@
 //!
 //! [`Limits::fit`] is the one answer to "does it fit?". The leader asks it with figures from the
 //! ledger. The webhook and the views ask it with the figures that the leader has published.
+//! The [`planner`] adds the work that waits ahead of a job, and answers "when will it fit?".
 //! Which caps and budgets exist is the snapshot's business, and what to do about a misfit is the
 //! caller's. Nothing here does I/O.
 
@@ -9,7 +10,9 @@ pub mod at_apply;
 pub mod budget;
 pub mod caps;
 pub mod fit;
+pub mod holdings;
 pub mod limit;
+pub mod planner;
 pub mod published;
 pub mod replacements;
 pub mod rollouts;

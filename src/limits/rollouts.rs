@@ -1,7 +1,7 @@
 //! What a cap or a spent budget means for an update of a Deployment.
 
 use super::Limits;
-use super::fit::{FitRequest, Provisional, WorkAhead};
+use super::fit::FitRequest;
 use super::limit::FitStatus;
 use crate::model::path::FieldPath;
 use crate::model::prose::{counted, quoted};
@@ -94,8 +94,7 @@ impl<'a> Rollout<'a> {
         let now = self.submission.now;
         let limits = Limits::from_published(self.snapshot, &self.new.account, now);
         let request = FitRequest { demand: &self.new, caps: &[], running_on: &[], start: now };
-        let ahead = WorkAhead { provisional: &Provisional::default(), waits_for: &|_| false };
-        let mut budgets = limits.fit(request, ahead).budgets.into_iter();
+        let mut budgets = limits.fit(request).budgets.into_iter();
         let spent = budgets.find(|fit| {
             fit.status == FitStatus::Short
                 && matches!(fit.on_exhausted, OnExhausted::Hold | OnExhausted::Deny)

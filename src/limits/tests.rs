@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use xtask::{merged, samples};
 
 use super::budget::all::Refresh;
-use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
+use super::fit::{Fit, FitRequest};
 use super::limit::{FitStatus, LimitId};
 use super::{Limits, at_apply};
 use crate::ledger::event::LedgerEvent;
@@ -53,39 +53,28 @@ fn demand(gpus: u32, hours: u64) -> Demand {
         estimate: Estimate { allocations: vec![a100s(gpus)], ..Estimate::default() },
         run_time: Some(Seconds(hours * 3600)),
         shutdown_time: Seconds(0),
+        short_grace_period: Seconds(0),
         is_run_time_enforced: true,
     }
 }
 
-fn fit(limits: &Limits, demand: &Demand, provisional: &Provisional, is_behind: bool) -> Fit {
+fn fit(limits: &Limits, demand: &Demand) -> Fit {
     let caps = limits.caps_for(&demand.account.consumer);
-    let request = FitRequest { demand, caps: &caps, running_on: &[], start: now() };
-    limits.fit(request, WorkAhead { provisional, waits_for: &|_| is_behind })
+    limits.fit(FitRequest { demand, caps: &caps, running_on: &[], start: now() })
 }
 
 fn statuses(limits: &Limits, demand: &Demand) -> Vec<FitStatus> {
-    fit(limits, demand, &Provisional::default(), false)
-        .statuses()
-        .map(|(.., status)| status)
-        .collect()
+    fit(limits, demand).statuses().map(|(.., status)| status).collect()
 }
 
 #[test]
-fn a_cap_counts_runs_and_room_that_is_set_aside() {
+fn a_cap_counts_runs_and_says_when_it_gains_room() {
     let snapshot = with(&[samples::policy("p", &json!({"namespaceGPUQuota": {"ml": 8}}))]);
     let (ledger, mut limits) = with_run(&snapshot, 5);
     let by_size = [3, 4, 9].map(|gpus| statuses(&limits, &demand(gpus, 1)));
     assert_eq!(by_size, [[FitStatus::Fits], [FitStatus::Short], [FitStatus::Never]]);
 
-    let (two, mut provisional) = (demand(2, 1), Provisional::default());
-    assert_eq!(fit(&limits, &two, &provisional, true).caps[0].status(), FitStatus::Behind);
-    let caps = limits.caps_for(&two.account.consumer);
-    limits.set_aside(
-        FitRequest { demand: &two, caps: &caps, running_on: &[], start: now() },
-        &mut provisional,
-    );
-    assert_eq!(fit(&limits, &two, &provisional, false).caps[0].status(), FitStatus::Short);
-
+    let caps = limits.caps_for(&demand(1, 1).account.consumer);
     let freed = limits.update_run(ledger.run("a"), None, now());
     assert_eq!(freed, [LimitId::Cap(caps[0].id.clone())]);
     assert_eq!(statuses(&limits, &demand(8, 1)), [FitStatus::Fits]);
@@ -106,8 +95,7 @@ fn the_published_balance_gives_the_same_fit_as_the_ledger() {
         (demand(11, 1), FitStatus::Never),
     ];
     for (demand, status) in cases {
-        let [by_leader, by_others] = [&leader, &published]
-            .map(|limits| fit(limits, &demand, &Provisional::default(), false));
+        let [by_leader, by_others] = [&leader, &published].map(|limits| fit(limits, &demand));
         assert_eq!(by_leader.budgets[0].status, status);
         assert_eq!(by_others.budgets[0].status, status);
         assert_eq!(

@@ -5,21 +5,23 @@ use std::sync::Arc;
 
 use super::budget::all::{AllBudgets, Refresh};
 use super::budget::fit::BudgetFit;
+use super::budget::usage::BudgetUsage;
 use super::caps::{CapFit, CapUsage, present_consumer};
-use super::fit::{Fit, FitRequest, Provisional, WorkAhead};
-use super::limit::{FitStatus, LimitId};
+use super::fit::{Fit, FitRequest, Provisional};
+use super::holdings::{Holding, Holdings};
+use super::limit::LimitId;
 use super::published::ReplacementLimit;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::run::{Run, UsageRecord};
 use crate::ledger::state::LedgerState;
 use crate::metering::present::{PresentUse, Replacements};
-use crate::model::account::{Account, Consumer, total_gpus};
+use crate::model::account::{Account, Consumer, capped_gpus};
 use crate::model::balance::Balance;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
 use crate::policy::budget::spec::OnExhausted;
-use crate::policy::caps::{Cap, CapResolver};
+use crate::policy::caps::{Cap, CapId, CapResolver};
 use crate::policy::demand::Demand;
 use crate::policy::snapshot::Snapshot;
 
@@ -32,7 +34,8 @@ pub struct Limits {
     /// The part of `cap_usage` that pods hold beyond the open runs.
     pod_usage: CapUsage,
     /// What that part is made of, by job key.
-    pod_gpus: HashMap<String, (Consumer, Gpus)>,
+    pod_gpus: HashMap<String, (Consumer, Holding)>,
+    holdings: Holdings,
     budgets: AllBudgets,
 }
 
@@ -46,7 +49,7 @@ impl Limits {
     /// Returns the leader's limits. The budgets are taken up by the first [`Self::advance`].
     pub fn from_ledger(snapshot: &Snapshot, ledger: &LedgerState) -> Self {
         let mut limits = Self::unused(snapshot, AllBudgets::default());
-        limits.count_gpus(ledger.admitted_gpus());
+        limits.count_runs(ledger);
         limits
     }
 
@@ -67,6 +70,7 @@ impl Limits {
             cap_usage: CapUsage::default(),
             pod_usage: CapUsage::default(),
             pod_gpus: HashMap::new(),
+            holdings: Holdings::default(),
             budgets,
         }
     }
@@ -78,10 +82,26 @@ impl Limits {
         }
     }
 
+    fn count_runs(&mut self, ledger: &LedgerState) {
+        self.count_gpus(ledger.admitted_gpus());
+        self.holdings = Holdings::default();
+        let mut caps_by_consumer: HashMap<&Consumer, Vec<CapId>> = HashMap::new();
+        for run in ledger.runs() {
+            let consumer = &run.account.consumer;
+            let caps = caps_by_consumer.entry(consumer).or_insert_with(|| {
+                ids_of(&self.caps_for(&present_consumer(&self.snapshot, consumer)))
+            });
+            self.holdings.set(&run.uid, Some(Holding::of_run(run, caps.clone())));
+        }
+    }
+
     /// Notes that a consumer's GPUs have gone from one amount to another, and returns its caps.
     fn resize(&mut self, consumer: &Consumer, held_by: HeldBy, from: Gpus, to: Gpus) -> Vec<Cap> {
         let consumer = present_consumer(&self.snapshot, consumer);
         let caps = self.caps_for(&consumer);
+        if from == to {
+            return caps;
+        }
         self.cap_usage.resize(&consumer, &caps, from, to);
         if held_by == HeldBy::Pods {
             self.pod_usage.resize(&consumer, &caps, from, to);
@@ -98,49 +118,48 @@ impl Limits {
         self.resolver.caps_for(&self.snapshot, consumer)
     }
 
+    /// Returns whether an administrator has named the team, so that tenants cannot have invented it.
+    pub fn is_named_team(&self, team: &str) -> bool {
+        self.resolver.is_named_team(team)
+    }
+
     pub fn cap_usage(&self) -> &CapUsage {
         &self.cap_usage
     }
 
-    /// Returns how the request stands with each cap and budget that covers it.
-    pub fn fit(&self, request: FitRequest<'_>, ahead: WorkAhead<'_>) -> Fit {
-        let asked = request.demand.gpus() - total_gpus(request.running_on);
-        let mut fit = Fit::default();
-        for cap in request.caps {
-            let set_aside = ahead.provisional.caps.get(&cap.id).copied().unwrap_or_default();
-            fit.caps.push(CapFit {
-                cap: cap.clone(),
-                used: self.cap_usage.under(&cap.id) + set_aside,
-                used_by_pods: self.pod_usage.under(&cap.id),
-                asked,
-                has_work_ahead: (ahead.waits_for)(&LimitId::Cap(cap.id.clone())),
-            });
-        }
-        for usage in self.budgets.charging(request.demand) {
-            let name = &usage.budget.name;
-            if !usage.budget.errors.is_empty() {
-                continue;
-            }
-            let set_aside = ahead.provisional.budgets.get(name);
-            let mut budget = usage.fit(request, set_aside, &self.snapshot.settings.currency);
-            if budget.status == FitStatus::Fits && (ahead.waits_for)(&LimitId::Budget(name.clone()))
-            {
-                budget.status = FitStatus::Behind;
-            }
-            fit.budgets.push(budget);
-        }
-        fit
+    pub fn holdings(&self) -> &Holdings {
+        &self.holdings
     }
 
-    /// Sets room aside for a request that fits, so that the requests behind it do not get that room.
-    pub fn set_aside(&self, request: FitRequest<'_>, provisional: &mut Provisional) {
-        for cap in request.caps {
-            *provisional.caps.entry(cap.id.clone()).or_default() += request.demand.gpus();
-        }
-        for usage in self.budgets.charging(request.demand) {
-            let spans = provisional.budgets.entry(usage.budget.name.clone()).or_default();
-            spans.add(usage.planned_use(request));
-        }
+    pub(super) fn budgets_charging<'a>(
+        &'a self,
+        demand: &'a Demand,
+    ) -> impl Iterator<Item = &'a BudgetUsage> {
+        self.budgets.charging(demand)
+    }
+
+    /// Returns how the request stands with each cap and budget that covers it, whoever else waits.
+    pub fn fit(&self, request: FitRequest<'_>) -> Fit {
+        self.fit_beside(request, &Provisional::default())
+    }
+
+    pub(super) fn fit_beside(&self, request: FitRequest<'_>, provisional: &Provisional) -> Fit {
+        let asked = request.demand.capped_gpus() - capped_gpus(request.running_on);
+        let caps = request.caps.iter().map(|cap| CapFit {
+            cap: cap.clone(),
+            used: self.cap_usage.under(&cap.id)
+                + provisional.caps.get(&cap.id).copied().unwrap_or_default(),
+            used_by_pods: self.pod_usage.under(&cap.id),
+            asked,
+            has_work_ahead: false,
+            planned_peak: None,
+        });
+        let valid = self.budgets.charging(request.demand).filter(|it| it.budget.errors.is_empty());
+        let budgets = valid.map(|usage| {
+            let set_aside = provisional.budgets.get(&usage.budget.name);
+            usage.fit(request, set_aside, &self.snapshot.settings.currency)
+        });
+        Fit { caps: caps.collect(), budgets: budgets.collect() }
     }
 
     /// Returns what is wrong with a budget that would charge the demand and can hold it.
@@ -153,10 +172,11 @@ impl Limits {
     /// Takes up new policies. New budgets are taken up by the next [`Self::advance`].
     pub fn set_snapshot(&mut self, snapshot: &Snapshot, ledger: &LedgerState) {
         self.snapshot = snapshot.clone();
-        self.count_gpus(ledger.admitted_gpus());
+        self.count_runs(ledger);
         self.pod_usage = CapUsage::default();
-        for (consumer, gpus) in self.pod_gpus.values().cloned().collect::<Vec<_>>() {
-            self.resize(&consumer, HeldBy::Pods, Gpus::ZERO, gpus);
+        for (key, (consumer, holding)) in self.pod_gpus.clone() {
+            let caps = self.resize(&consumer, HeldBy::Pods, Gpus::ZERO, holding.gpus);
+            self.holdings.set(&key, Some(Holding { caps: ids_of(&caps), ..holding }));
         }
     }
 
@@ -172,7 +192,7 @@ impl Limits {
     }
 
     /// Follows one run from `before` to `after`, where None is a run that is not open. Returns the
-    /// limits that have gained room.
+    /// limits on which that may change a planned start. The caller has planned around a new run.
     pub fn update_run(
         &mut self,
         before: Option<&Run>,
@@ -181,16 +201,20 @@ impl Limits {
     ) -> Vec<LimitId> {
         let Some(run) = after.or(before) else { return Vec::new() };
         self.budgets.update_run(&run.uid, after, now);
-        let [from, to] = [before, after].map(|run| run.map_or(Gpus::ZERO, Run::gpus));
-        if from == to {
-            return Vec::new();
-        }
+        let [from, to] = [before, after].map(|run| run.map_or(Gpus::ZERO, Run::capped_gpus));
         let caps = self.resize(&run.account.consumer, HeldBy::Run, from, to);
-        if to > from { Vec::new() } else { self.limit_ids(caps, &run.account) }
+        let has_moved =
+            self.holdings.set(&run.uid, after.map(|run| Holding::of_run(run, ids_of(&caps))));
+        let is_resized = before.map(|run| &run.allocations) != after.map(|run| &run.allocations);
+        if before.is_some() && (has_moved || is_resized) {
+            self.limit_ids(caps, &run.account)
+        } else {
+            Vec::new()
+        }
     }
 
-    /// Follows what the pods of the job with this key hold beyond its runs. Returns the limits that
-    /// have gained room.
+    /// Follows what the pods of the job with this key hold beyond its runs. Returns the limits on which
+    /// that may change a planned start.
     pub fn update_pods(
         &mut self,
         key: String,
@@ -198,22 +222,28 @@ impl Limits {
         now: Time,
     ) -> Vec<LimitId> {
         let before = self.pod_gpus.remove(&key);
-        let (from, to) = (before.as_ref().map(|(_, gpus)| *gpus), pods.as_ref().map(|it| it.gpus));
-        let mut freed = Vec::new();
-        if let Some((consumer, gpus)) = before {
-            let caps = self.resize(&consumer, HeldBy::Pods, gpus, Gpus::ZERO);
-            if to < from
-                && let Some(run) = self.budgets.pod_run(&key)
-            {
-                freed = self.limit_ids(caps, &run.account);
-            }
+        let mut caps = Vec::new();
+        if let Some((consumer, holding)) = &before {
+            caps = self.resize(consumer, HeldBy::Pods, holding.gpus, Gpus::ZERO);
         }
-        if let Some(PresentUse { gpus, run }) = &pods {
-            self.resize(&run.account.consumer, HeldBy::Pods, Gpus::ZERO, *gpus);
-            self.pod_gpus.insert(key.clone(), (run.account.consumer.clone(), *gpus));
+        let mut holding = None;
+        if let Some(pods) = &pods {
+            let consumer = &pods.run.account.consumer;
+            caps = self.resize(consumer, HeldBy::Pods, Gpus::ZERO, pods.gpus);
+            holding = Some(Holding::of_pods(pods, ids_of(&caps)));
+            self.pod_gpus
+                .insert(key.clone(), (consumer.clone(), Holding::of_pods(pods, Vec::new())));
         }
+        let summary = |it: &Holding| (it.gpus, it.expected_end(now));
+        let has_changed = before.map(|(_, it)| summary(&it)) != holding.as_ref().map(summary);
+        let run = pods.as_ref().map(|pods| &pods.run).or(self.budgets.pod_run(&key));
+        let changed = match run {
+            Some(run) if has_changed => self.limit_ids(caps, &run.account),
+            _ => Vec::new(),
+        };
+        self.holdings.set(&key, holding);
         self.budgets.update_pods(key, pods.map(|pods| pods.run), now);
-        freed
+        changed
     }
 
     fn limit_ids(&self, caps: Vec<Cap>, account: &Account) -> Vec<LimitId> {
@@ -289,4 +319,8 @@ impl Limits {
     ) -> Vec<(Arc<Budget>, Balance)> {
         self.budgets.take_balances(refresh, ledger, &self.snapshot.settings.currency, now)
     }
+}
+
+fn ids_of(caps: &[Cap]) -> Vec<CapId> {
+    caps.iter().map(|cap| cap.id.clone()).collect()
 }

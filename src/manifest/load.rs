@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::document::Document;
 use super::error::ManifestError;
 use super::read::read_one;
-use crate::api::Resource;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
+use crate::api::{Resource, WORKLOADS};
 use crate::model::facts::FactKind;
 use crate::model::field::Malformed;
 use crate::model::keys;
@@ -105,9 +105,7 @@ fn is_compute_domain(document: &Document) -> bool {
 
 /// Whether the document is a fact that a job's owner writes and applies together with the job.
 pub fn comes_with_jobs(document: &Document) -> bool {
-    use FactKind::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor};
-    let is_kueues =
-        |kind| matches!(kind, AdmissionCheck | ClusterQueue | LocalQueue | ResourceFlavor);
+    let is_kueues = |kind| Resource::from(kind).group() == WORKLOADS.group();
     is_compute_domain(document) || fact_kind(document).is_some_and(|kind| !is_kueues(kind))
 }
 

@@ -126,6 +126,7 @@ impl MeteredJob {
         if pods.allocations.is_empty() {
             pods.owner.clone_from(&run.owner);
             pods.account.clone_from(&run.account);
+            pods.class = run.class().cloned();
             pods.prices.retain(|(flavor, _)| run.allocations.iter().all(|it| it.flavor != *flavor));
         }
         let earlier = run.earlier_usage.iter().map(|interval| &interval.allocation);
@@ -160,6 +161,9 @@ impl MeteredJob {
             gpus = gpus.max(total_gpus(&self.pods.allocations) + self.pods.pending_gpus);
             allocations = self.at_least_settled(allocations);
         }
+        if self.pods.is_best_effort() {
+            gpus = Gpus::ZERO;
+        }
 
         let mut earlier_usage = Vec::new();
         let (mut since, mut level) = (self.pods.since, self.pods.allocations.clone());
@@ -184,7 +188,10 @@ impl MeteredJob {
             earlier_usage,
             ..Run::default()
         };
-        Some(PresentUse { gpus, run })
+        // Pods are deleted a moment after their run has been evicted.
+        let last_end = context.runs.last().and_then(|known| known.ended_at);
+        let has_just_ended = last_end.is_some_and(|at| now < at.plus(SHORT_GRACE_PERIOD));
+        Some(PresentUse { gpus, is_stopping: ends_by.is_some() || has_just_ended, run })
     }
 
     /// Returns what the job's controller wants to replace, if that would take the job past its runs.
@@ -199,7 +206,7 @@ impl MeteredJob {
         let awaits_replacement = |span: &PodSpan| {
             is_present(span) && replacement_due(span).is_some_and(|due| context.now < due)
         };
-        (wanted > unused).then(|| Replacements {
+        (wanted > unused && !self.pods.is_best_effort()).then(|| Replacements {
             consumer: self.pods.account.consumer.clone(),
             links: self.pods.links.clone(),
             wanted,
@@ -352,7 +359,7 @@ impl MeteredJob {
         let (run, to) = (known.run, known.ended_at.unwrap_or(Time::NEVER));
         if self.is_charged_elsewhere {
             let gpus = self.gpus_where(|_| true);
-            let all = [Allocation { flavor: String::new(), price: None, gpus }];
+            let all = [Allocation { flavor: String::new(), price: None, gpus, class: None }];
             UsageInterval::all(&all, run.allowed_at, to)
         } else if run.began_at.is_none() && known.ended_at.is_none() {
             // The pods of a run can be seen before its start is.
@@ -367,6 +374,7 @@ impl MeteredJob {
             flavor: (*flavor).to_owned(),
             price: self.pods.price_of(flavor),
             gpus: self.shared_gpus.unwrap_or(*gpus),
+            class: self.pods.class.clone(),
         };
         let flavors = if self.shared_gpus.is_some() { 1 } else { level.len() };
         level.iter().take(flavors).map(allocation).collect()

@@ -11,6 +11,8 @@ use crate::model::gpus::Gpus;
 pub struct PresentUse {
     /// The GPUs that count against caps.
     pub gpus: Gpus,
+    /// Whether the pods are being stopped, and so will release their GPUs by themselves.
+    pub is_stopping: bool,
     /// The use that has not been charged yet, as a run, so that budgets can reserve for it as for any.
     pub run: Run,
 }

@@ -5,6 +5,7 @@ use super::duration::Seconds;
 use super::gpus::Gpus;
 use super::labels::Labels;
 use super::money::Money;
+use super::priority::ClassTerms;
 
 /// The namespace, team and user whose caps a workload's GPUs count against.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,8 +29,11 @@ pub struct Account {
 pub struct Allocation {
     /// The flavor's name, which is empty while Kueue could still assign any of several flavors.
     pub flavor: String,
+    /// The flavor's price times the class's factor.
     pub price: Option<Money>,
     pub gpus: Gpus,
+    /// The terms of the workload's priority class, if it has one.
+    pub class: Option<ClassTerms>,
 }
 
 impl Allocation {
@@ -38,8 +42,17 @@ impl Allocation {
     pub fn rate(&self) -> Amount {
         Amount::of(self.gpus, self.price, Seconds(1))
     }
+
+    pub fn is_best_effort(&self) -> bool {
+        self.class.as_ref().is_some_and(|class| class.is_best_effort)
+    }
 }
 
 pub fn total_gpus(allocations: &[Allocation]) -> Gpus {
     allocations.iter().map(|allocation| allocation.gpus).sum()
+}
+
+/// Returns the GPUs that count against caps.
+pub fn capped_gpus(allocations: &[Allocation]) -> Gpus {
+    allocations.iter().filter(|it| !it.is_best_effort()).map(|allocation| allocation.gpus).sum()
 }

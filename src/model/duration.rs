@@ -29,6 +29,10 @@ impl Seconds {
         (1..=Self::MAX).contains(&total).then_some(Self(total))
     }
 
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn is_zero(&self) -> bool {
         self.0 == 0
     }

@@ -8,6 +8,8 @@ use super::devices::Devices;
 use super::field::{Field, Read};
 use super::labels::Labels;
 use super::placement::Flavor;
+use super::priority::{ClassKind, ClassRef, PriorityClass};
+use super::queues::{ClusterQueue, Cohort, LocalQueue};
 
 /// The kinds of object that facts come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,10 +23,13 @@ pub enum FactKind {
     ResourceClaim,
     TrainingRuntime,
     ClusterTrainingRuntime,
+    Cohort,
+    WorkloadPriorityClass,
+    PriorityClass,
 }
 
 impl FactKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Namespace,
         Self::LocalQueue,
         Self::ClusterQueue,
@@ -34,6 +39,9 @@ impl FactKind {
         Self::ResourceClaim,
         Self::TrainingRuntime,
         Self::ClusterTrainingRuntime,
+        Self::Cohort,
+        Self::WorkloadPriorityClass,
+        Self::PriorityClass,
     ];
 
     pub fn is_namespaced(self) -> bool {
@@ -50,6 +58,12 @@ impl FactKind {
     /// There is a ResourceClaim for every pod with a device, and a workload seldom names one.
     pub fn is_read_on_demand(self) -> bool {
         self == Self::ResourceClaim
+    }
+
+    /// Returns whether gpugate runs without the right to read this kind, as it must under the first
+    /// release's chart.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Cohort | Self::WorkloadPriorityClass | Self::PriorityClass)
     }
 }
 
@@ -76,16 +90,22 @@ pub type Lookup<'a, T> = Result<Option<&'a T>, MissingFact>;
 pub struct Table<T> {
     kind: FactKind,
     known: Arc<HashMap<String, Option<Arc<T>>>>,
+    /// Whether gpugate may not read the kind. An unknown object then counts as absent.
+    pub is_forbidden: bool,
 }
 
 impl<T: Clone + PartialEq> Table<T> {
     fn new(kind: FactKind) -> Self {
-        Self { kind, known: Arc::default() }
+        Self { kind, known: Arc::default(), is_forbidden: false }
     }
 
     pub fn get(&self, key: &str) -> Lookup<'_, T> {
         let known = self.known.get(key).map(Option::as_deref);
-        known.ok_or_else(|| MissingFact { kind: self.kind, key: key.to_owned() })
+        match known {
+            Some(known) => Ok(known),
+            None if self.is_forbidden => Ok(None),
+            None => Err(MissingFact { kind: self.kind, key: key.to_owned() }),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
@@ -113,6 +133,9 @@ pub trait AnyTable {
 
     /// Makes every object whose key fails `keep` unknown again.
     fn retain(&mut self, keep: &dyn Fn(&str) -> bool);
+
+    /// Records whether gpugate lacks the right to read the kind. Returns whether that has changed.
+    fn set_forbidden(&mut self, is_forbidden: bool) -> bool;
 }
 
 impl<T: Clone + PartialEq> AnyTable for Table<T> {
@@ -127,6 +150,10 @@ impl<T: Clone + PartialEq> AnyTable for Table<T> {
     fn retain(&mut self, keep: &dyn Fn(&str) -> bool) {
         Arc::make_mut(&mut self.known).retain(|key, _| keep(key));
     }
+
+    fn set_forbidden(&mut self, is_forbidden: bool) -> bool {
+        std::mem::replace(&mut self.is_forbidden, is_forbidden) != is_forbidden
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -140,6 +167,9 @@ pub struct Facts {
     pub claims: Table<Devices>,
     pub runtimes: Table<Runtime>,
     pub cluster_runtimes: Table<Runtime>,
+    pub cohorts: Table<Cohort>,
+    pub workload_priority_classes: Table<PriorityClass>,
+    pub priority_classes: Table<PriorityClass>,
 }
 
 impl Default for Facts {
@@ -154,6 +184,9 @@ impl Default for Facts {
             claims: Table::new(FactKind::ResourceClaim),
             runtimes: Table::new(FactKind::TrainingRuntime),
             cluster_runtimes: Table::new(FactKind::ClusterTrainingRuntime),
+            cohorts: Table::new(FactKind::Cohort),
+            workload_priority_classes: Table::new(FactKind::WorkloadPriorityClass),
+            priority_classes: Table::new(FactKind::PriorityClass),
         }
     }
 }
@@ -170,7 +203,51 @@ impl Facts {
             FactKind::ResourceClaim => &mut self.claims,
             FactKind::TrainingRuntime => &mut self.runtimes,
             FactKind::ClusterTrainingRuntime => &mut self.cluster_runtimes,
+            FactKind::Cohort => &mut self.cohorts,
+            FactKind::WorkloadPriorityClass => &mut self.workload_priority_classes,
+            FactKind::PriorityClass => &mut self.priority_classes,
         }
+    }
+
+    pub fn classes(&self, kind: ClassKind) -> &Table<PriorityClass> {
+        match kind {
+            ClassKind::WorkloadPriorityClass => &self.workload_priority_classes,
+            ClassKind::PriorityClass => &self.priority_classes,
+        }
+    }
+
+    pub fn set_class(&mut self, class: &ClassRef, fact: Option<PriorityClass>) {
+        match class.kind {
+            ClassKind::WorkloadPriorityClass => {
+                self.workload_priority_classes.set(&class.name, fact)
+            }
+            ClassKind::PriorityClass => self.priority_classes.set(&class.name, fact),
+        };
+    }
+
+    /// Returns the known classes of both kinds.
+    pub fn all_classes(&self) -> impl Iterator<Item = (ClassRef, &PriorityClass)> {
+        [ClassKind::WorkloadPriorityClass, ClassKind::PriorityClass].into_iter().flat_map(|kind| {
+            let classes = self.classes(kind).iter();
+            classes.map(move |(name, class)| (ClassRef { kind, name: name.to_owned() }, class))
+        })
+    }
+
+    /// Returns the PriorityClass of the pods that name none.
+    pub fn default_class(&self) -> Option<ClassRef> {
+        let defaults = self.priority_classes.iter().filter(|(_, class)| class.is_default);
+        let name = defaults.map(|(name, _)| name).min()?.to_owned();
+        Some(ClassRef { kind: ClassKind::PriorityClass, name })
+    }
+
+    /// Returns a LocalQueue and its ClusterQueue, if both are known.
+    pub fn queues_behind(
+        &self,
+        namespace: &str,
+        queue: &str,
+    ) -> Option<(&LocalQueue, &ClusterQueue)> {
+        let local = self.local_queues.get(&[namespace, "/", queue].concat()).ok()??;
+        Some((local, self.cluster_queues.get(&local.cluster_queue).ok()??))
     }
 
     /// Returns the names of a namespace's LocalQueues, sorted.
@@ -194,30 +271,6 @@ impl Namespace {
     pub fn read(object: &Field<'_>) -> Read<Self> {
         Ok(Self { labels: object.labels("metadata.labels")? })
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct LocalQueue {
-    pub cluster_queue: String,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ClusterQueue {
-    pub groups: Vec<ResourceGroup>,
-    pub checks: Vec<AttachedCheck>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ResourceGroup {
-    pub resources: Vec<String>,
-    pub flavors: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct AttachedCheck {
-    pub name: String,
-    /// The flavors that the check applies to. An empty list means every flavor.
-    pub on_flavors: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,11 +20,20 @@ pub const SUBMITTER: &str = "gpugate.dev/submitter";
 pub const TRACEPARENT: &str = "gpugate.dev/traceparent";
 pub const GPU_MODEL: &str = "gpugate.dev/gpu-model";
 pub const GPU_HOUR_PRICE: &str = "gpugate.dev/gpu-hour-price";
+pub const PRICE_FACTOR: &str = "gpugate.dev/price-factor";
+pub const BEST_EFFORT: &str = "gpugate.dev/best-effort";
+/// Kueue's `requeueState.count` of a held Workload, which Kueue clears when the Workload is deactivated.
+pub const REQUEUE_COUNT: &str = "gpugate.dev/requeue-count";
+/// Marks a held Workload that was stopped for more urgent work, and so gets its whole run time again.
+pub const PREEMPTED: &str = "gpugate.dev/preempted";
 pub const ESTIMATED_HOURS: [&str; 2] =
     ["gpugate.dev/estimated-hours", "gpu-admission.justrunme.com/estimated-hours"];
 
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
+/// The fewest pods with which a Job may be admitted.
+pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// The scheduling gate that Kueue puts on a queued Pod.
 pub const POD_GATE: &str = "kueue.x-k8s.io/admission";
@@ -43,6 +52,8 @@ pub const MULTIKUEUE_ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const REPLACES_SLICE: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
 /// Marks the parent under Kueue's concurrent admission, which copies the status of its admitted child.
 pub const VARIANT_PARENT: &str = "kueue.x-k8s.io/concurrent-admission-parent";
+/// Names the one flavor of a child under Kueue's concurrent admission.
+pub const VARIANT_FLAVOR: &str = "kueue.x-k8s.io/workload-allowed-resource-flavors";
 
 pub const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 

@@ -11,6 +11,7 @@ use super::keys;
 use super::labels::{self, Labels};
 use super::path::FieldPath;
 use super::pod::{self, Accelerators, PodSet};
+use super::priority::ClassRef;
 use super::time::Time;
 use super::workload::{Owner, Workload};
 
@@ -30,6 +31,7 @@ pub struct KueueWorkload {
 
     pub queue: String,
     pub priority: i64,
+    pub priority_class: Option<ClassRef>,
     pub is_active: bool,
     pub time_limit: Option<Seconds>,
     pub pod_sets: Vec<PodSet>,
@@ -39,6 +41,11 @@ pub struct KueueWorkload {
     /// The quota assignment. It is present while the Workload has quota, and stays once the
     /// Workload has finished.
     pub admission: Option<Admission>,
+    /// Whether Kueue has tried to reserve quota for this version of the spec, has found none, and is
+    /// preempting nobody for it.
+    pub is_short_of_quota: bool,
+    /// How often Kueue has requeued the Workload because its pods did not get ready.
+    pub requeue_count: u64,
     pub admitted: Option<Time>,
     /// The time and reason of the last eviction. Both stay until the next quota reservation.
     pub evicted: Option<(Time, String)>,
@@ -102,6 +109,24 @@ impl KueueWorkload {
 
     pub fn is_gated(&self) -> bool {
         has_our_gate(&self.annotations)
+    }
+
+    /// Returns whether this is one of the children that Kueue's concurrent admission makes, one for
+    /// each flavor. Kueue decides whether such a Workload is active.
+    pub fn is_variant(&self) -> bool {
+        self.annotations.contains_key(keys::VARIANT_FLAVOR)
+            && self.owner.as_ref().is_some_and(|owner| owner.kind == "Workload")
+    }
+
+    /// Returns whether the leader has stopped the Workload for more urgent work, and still holds it.
+    pub fn was_preempted(&self) -> bool {
+        self.annotations.contains_key(keys::PREEMPTED)
+    }
+
+    /// Returns the requeue count that Kueue had when the Workload was last held, if it has not been
+    /// given back.
+    pub fn saved_requeue_count(&self) -> u64 {
+        self.annotations.get(keys::REQUEUE_COUNT).and_then(|it| it.parse().ok()).unwrap_or(0)
     }
 
     /// Returns whether the Workload is admitted, and neither evicted nor finished. `Admitted` alone
@@ -184,6 +209,8 @@ impl KueueWorkload {
                 set.long_grace_period = set.long_grace_period.max(written.long_grace_period);
             }
         }
+        workload.assigned_class.clone_from(&self.priority_class);
+        workload.scheduling_policy_class = None;
         workload.groups = 1;
         workload.shared_gpus = Gpus::ZERO;
         workload.uncountable = Vec::new();

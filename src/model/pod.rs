@@ -20,6 +20,8 @@ pub struct PodSet {
     /// Kueue's name for the pod set, which stays the same when a list is reordered.
     pub name: String,
     pub count: u64,
+    /// The fewest pods with which Kueue may admit the set, if the job allows partial admission.
+    pub min_count: Option<u64>,
     pub template: FieldPath,
     pub layout: Layout,
     pub labels: Labels,
@@ -31,6 +33,10 @@ pub struct PodSet {
     pub placement: Placement,
     /// The pods' `terminationGracePeriodSeconds` if that is more than a minute, and otherwise zero.
     pub long_grace_period: Seconds,
+    /// Their grace period if that is a minute or less, and otherwise zero.
+    pub short_grace_period: Seconds,
+    /// It is empty if the pods name no class.
+    pub priority_class_name: String,
     /// See [`shutdown::longer_probe_grace_period`].
     pub longer_probe_grace_period: Option<FieldPath>,
     /// The total GPUs of all the pods in the set.
@@ -122,6 +128,7 @@ impl PodSet {
         Ok(Self {
             name: name.to_owned(),
             count,
+            min_count: None,
             template: FieldPath::default(),
             layout: Layout::Template,
             labels: Labels::new(),
@@ -130,6 +137,8 @@ impl PodSet {
             images: images(spec, containers)?,
             placement: Placement::read(spec)?,
             long_grace_period: shutdown::long_grace_period(spec)?,
+            short_grace_period: shutdown::short_grace_period(spec)?,
+            priority_class_name: spec.string("priorityClassName")?,
             longer_probe_grace_period: shutdown::longer_probe_grace_period(spec, containers)?,
             gpus: Gpus::ZERO,
         })
@@ -140,6 +149,11 @@ impl PodSet {
         let per_pod: Gpus = self.accelerators.values().copied().sum();
         self.gpus = per_pod.times(self.count).ok_or(TooManyGpus)?;
         Ok(())
+    }
+
+    /// Returns the fewest pods with which Kueue may admit the set.
+    pub fn least_count(&self) -> u64 {
+        self.min_count.map_or(self.count, |least| least.min(self.count))
     }
 
     /// Returns whether the pods ask for accelerators or have claims. A set with a count of zero is

@@ -5,9 +5,10 @@ use super::field::{Field, Read};
 use super::path::FieldPath;
 use super::workload::Workload;
 
-/// A grace period up to this length is left out of estimates. Kubernetes' default is 30 seconds. The
+/// A grace period up to this length is left out of estimates. The
 /// chart's `deletions` webhook has the same figure in its match condition.
 pub const SHORT_GRACE_PERIOD: Seconds = Seconds(60);
+const DEFAULT_GRACE_PERIOD: Seconds = Seconds(30);
 
 pub const GRACE_PERIOD_FIELD: &str = "terminationGracePeriodSeconds";
 /// The probes whose failure makes the kubelet stop a container.
@@ -17,6 +18,13 @@ const STOPPING_PROBES: [&str; 2] = ["livenessProbe", "startupProbe"];
 pub fn long_grace_period(spec: &Field<'_>) -> Read<Seconds> {
     let seconds = read_seconds(&spec.at(GRACE_PERIOD_FIELD)?)?;
     Ok(if seconds > SHORT_GRACE_PERIOD { seconds } else { Seconds(0) })
+}
+
+/// Reads the grace period of a pod spec. Returns zero for one of more than a minute.
+pub fn short_grace_period(spec: &Field<'_>) -> Read<Seconds> {
+    let field = spec.at(GRACE_PERIOD_FIELD)?;
+    let seconds = if field.is_present() { read_seconds(&field)? } else { DEFAULT_GRACE_PERIOD };
+    Ok(if seconds > SHORT_GRACE_PERIOD { Seconds(0) } else { seconds })
 }
 
 /// Returns the field of a probe's own grace period, if that is long and is longer than the pod's.
@@ -96,5 +104,15 @@ impl Workload {
     /// Returns the total of [`Self::shutdown_delays`].
     pub fn shutdown_time(&self) -> Seconds {
         Seconds(self.shutdown_delays().map(|(_, delay)| delay.0).sum())
+    }
+
+    /// Returns the longest grace period of a GPU pod, if it is too short for [`Self::shutdown_time`].
+    /// It is charged to no estimate, but the next job has to wait for it.
+    pub fn short_grace_period(&self) -> Seconds {
+        let sets = || self.pod_sets.iter().filter(|set| set.is_accelerated());
+        if sets().any(|set| !set.long_grace_period.is_zero()) {
+            return Seconds(0);
+        }
+        sets().map(|set| set.short_grace_period).max().unwrap_or_default()
     }
 }

@@ -10,6 +10,7 @@ use super::keys;
 use super::labels::{self, Labels};
 use super::path::FieldPath;
 use super::pod::{ImageUse, PodSet};
+use super::priority::ClassRef;
 use super::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,6 +37,10 @@ pub struct Workload {
     pub deadline: Option<(FieldPath, Seconds)>,
     /// How long the job's operator keeps its pods running after the job has finished.
     pub cluster_ttl: Option<(FieldPath, Seconds)>,
+    /// The PriorityClass that a Kubeflow job names for all of its pods.
+    pub scheduling_policy_class: Option<(FieldPath, String)>,
+    /// The class that Kueue has given the job's Workload. Only the AdmissionCheck knows it.
+    pub assigned_class: Option<ClassRef>,
     pub controller: Option<Owner>,
     pub is_deleting: bool,
     /// The object's UID, which is empty until the API server has assigned one.
@@ -262,6 +267,7 @@ impl Workload {
             || (&self.labels, &self.other_images) != (&old.labels, &old.other_images)
             || (&self.deadline, estimates(self)) != (&old.deadline, estimates(old))
             || self.shutdown_time() > old.shutdown_time()
+            || self.named_classes().ne(old.named_classes())
             || self.resumes(old)
             || self.removed_pod_gate(old).is_some()
     }

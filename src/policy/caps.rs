@@ -185,6 +185,10 @@ impl CapResolver {
         Self { named_teams }
     }
 
+    pub fn is_named_team(&self, team: &str) -> bool {
+        self.named_teams.contains(team)
+    }
+
     /// Returns the caps that this consumer's GPUs count against.
     pub fn caps_for(&self, snapshot: &Snapshot, consumer: &Consumer) -> Vec<Cap> {
         let mut caps = Vec::new();

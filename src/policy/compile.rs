@@ -105,6 +105,10 @@ impl Policy {
         self.spec.allowed_gpu_models.as_deref().unwrap_or_default()
     }
 
+    pub fn priority_classes(&self) -> &[String] {
+        self.spec.allowed_priority_classes.as_deref().unwrap_or_default()
+    }
+
     pub fn enforces_run_time(&self) -> bool {
         self.spec.run_time.as_ref().is_some_and(|run_time| run_time.enforce == Some(true))
     }
@@ -176,6 +180,9 @@ fn check_names(spec: &PolicySpec, errors: &mut ValidationErrors) {
     }
     if let Some(key) = spec.team_label_key.as_ref().filter(|key| !key.is_empty()) {
         errors.check_label_key(in_spec("teamLabelKey"), key);
+    }
+    for (index, name) in spec.allowed_priority_classes.iter().flatten().enumerate() {
+        errors.check_object_name(in_spec("allowedPriorityClasses").key(index), name);
     }
     let selector = spec.scope.namespace_selector.iter();
     for (index, requirement) in selector.flat_map(|s| &s.match_expressions).enumerate() {

@@ -122,6 +122,11 @@ impl<'a> EvalContext<'a> {
         matches!(self.route, Route::Offered(_))
     }
 
+    /// Returns whether this is the first of the policies. It reports what concerns all of them alike.
+    pub fn is_first(&self, policy: &Policy) -> bool {
+        self.policies.first().is_some_and(|first| first.name == policy.name)
+    }
+
     /// Returns the exception that waives `code` for this value or, given None, for every value.
     pub fn exception_for(&self, code: Code, value: Option<&str>) -> Option<&'a Exception> {
         self.exceptions.iter().copied().find(|exception| exception.waives(code, value))

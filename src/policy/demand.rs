@@ -5,7 +5,7 @@ use super::compile::Policy;
 use super::context::{EvalContext, Subject, WorkloadView};
 use super::pricing::{self, Estimate};
 use super::snapshot::Snapshot;
-use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::account::{Account, Allocation, capped_gpus, total_gpus};
 use crate::model::duration::Seconds;
 use crate::model::facts::MissingFact;
 use crate::model::gpus::Gpus;
@@ -24,6 +24,8 @@ pub struct Demand {
     /// How long the pods may keep their GPUs after the Workload has ended. It is reserved, but is
     /// no part of the run time.
     pub shutdown_time: Seconds,
+    /// A grace period that is too short to be part of `shutdown_time`. Only the planner counts it.
+    pub short_grace_period: Seconds,
     /// Whether an enforcing policy says that the job is stopped at its run time.
     pub is_run_time_enforced: bool,
 }
@@ -39,6 +41,7 @@ impl Demand {
             estimate: pricing::estimate(&context, None),
             run_time: context.run_time().ok().flatten().map(|run_time| run_time.seconds),
             shutdown_time: workload.shutdown_time(),
+            short_grace_period: workload.short_grace_period(),
             is_run_time_enforced: enforcing.any(|policy| policy.enforces_run_time()),
         }
     }
@@ -49,6 +52,11 @@ impl Demand {
 
     pub fn gpus(&self) -> Gpus {
         total_gpus(self.allocations())
+    }
+
+    /// Returns the GPUs that count against caps, which best-effort work's do not.
+    pub fn capped_gpus(&self) -> Gpus {
+        capped_gpus(self.allocations())
     }
 
     /// Returns how much time a budget reserves for the workload.

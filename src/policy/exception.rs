@@ -29,7 +29,7 @@ pub struct ExceptionSpec {
     /// undecidable workloads cannot be waived.
     #[schemars(schema_with = "waivable_codes_schema")]
     pub codes: Vec<Code>,
-    /// Waive only these registries, flavors, models, label keys or queues.
+    /// Waive only these registries, flavors, models, label keys, queues or priority classes.
     pub values: Option<Vec<String>>,
     /// Why the exception was granted.
     #[schemars(length(min = 1))]
@@ -40,7 +40,7 @@ pub struct ExceptionSpec {
     pub expires: Time,
 }
 
-const WAIVABLE: [Code; 16] = [
+const WAIVABLE: [Code; 17] = [
     Code::MissingRequiredLabel,
     Code::InvalidLabelValue,
     Code::LabelMismatch,
@@ -57,6 +57,7 @@ const WAIVABLE: [Code; 16] = [
     Code::OverWorkloadGpus,
     Code::OverRunTime,
     Code::OverGpuHours,
+    Code::DisallowedPriorityClass,
 ];
 
 fn waivable_codes_schema(_: &mut SchemaGenerator) -> Schema {

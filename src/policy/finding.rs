@@ -46,6 +46,8 @@ pub enum Code {
     MalformedPolicy,
     Undecidable,
     ShortenedGracePeriod,
+    DisallowedPriorityClass,
+    QueueTooSmall,
 }
 
 impl Code {

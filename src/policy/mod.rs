@@ -30,6 +30,8 @@ mod grouping;
 mod index;
 pub mod pod_group;
 pub mod pricing;
+pub mod priority;
+pub mod queue_size;
 pub mod route;
 mod rules;
 mod run_time;

@@ -2,15 +2,21 @@
 //!
 //! Cost ceilings, budgets, the ledger, `check` and the views all get their prices from here.
 
+use std::fmt;
+
 use super::compile::Policy;
 use super::context::EvalContext;
+use super::priority::AppliedClass;
 use super::route::ResourceSupply;
 use crate::model::account::Allocation;
 use crate::model::amount::Amount;
+use crate::model::facts::Facts;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::money::Money;
 use crate::model::placement::Flavor;
+use crate::model::priority::{ClassRef, PriorityClass};
+use crate::model::prose::quoted;
 
 /// One Kueue Workload's GPUs with their prices.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +30,57 @@ pub struct Estimate {
     pub has_flavors: bool,
     /// The candidate flavors of each resource for which no candidate has a valid price.
     pub unpriced_flavors: Vec<String>,
+    /// The annotation that leaves some of the GPUs without a price, because it cannot be read.
+    pub unreadable_price: Option<UnreadablePrice>,
+}
+
+/// An annotation of a flavor or a priority class whose value makes no sense.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UnreadablePrice {
+    /// The object's kind and name.
+    pub object: String,
+    key: &'static str,
+    written: String,
+}
+
+impl fmt::Display for UnreadablePrice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { object, key, written } = self;
+        let wanted = match *key {
+            keys::BEST_EFFORT => "\"true\" or \"false\"",
+            _ => "a plain decimal such as \"2.50\"",
+        };
+        write!(f, "{object} has {key} {}, which is not {wanted}", quoted(written))
+    }
+}
+
+impl UnreadablePrice {
+    fn of_flavor(flavor: &Flavor) -> Option<Self> {
+        let (key, object) = (keys::GPU_HOUR_PRICE, || format!("ResourceFlavor {}", flavor.name));
+        let written = flavor.annotations.get(key).filter(|it| Money::parse(it).is_none())?;
+        Some(Self { object: object(), key, written: written.clone() })
+    }
+
+    fn of_class(name: &ClassRef, class: &PriorityClass) -> Option<Self> {
+        let is_flag = |written: &String| ["true", "false"].contains(&written.trim());
+        let key = if class.price_factor().is_none() {
+            keys::PRICE_FACTOR
+        } else if !class.annotations.get(keys::BEST_EFFORT).is_none_or(is_flag) {
+            keys::BEST_EFFORT
+        } else {
+            return None;
+        };
+        Some(Self { object: name.to_string(), key, written: class.annotations.get(key)?.clone() })
+    }
+
+    /// Returns those of all known flavors and classes, sorted.
+    pub fn all_in(facts: &Facts) -> Vec<Self> {
+        let of_flavors = facts.flavors.iter().filter_map(|(_, flavor)| Self::of_flavor(flavor));
+        let of_classes = facts.all_classes().filter_map(|(name, it)| Self::of_class(&name, it));
+        let mut all: Vec<Self> = of_flavors.chain(of_classes).collect();
+        all.sort();
+        all
+    }
 }
 
 impl Estimate {
@@ -56,7 +113,10 @@ pub fn price(flavor: &Flavor, policies: &[&Policy]) -> Option<Money> {
 }
 
 /// Returns the fix for a finding about GPUs that have no valid price.
-pub fn how_to_set_a_price() -> String {
+pub fn how_to_set_a_price(estimate: &Estimate) -> String {
+    if let Some(unreadable) = &estimate.unreadable_price {
+        return format!("Ask an administrator to correct it: {unreadable}.");
+    }
     format!(
         "Ask an administrator to set defaultGPUHourPrice, or {} on the flavor.",
         keys::GPU_HOUR_PRICE
@@ -72,25 +132,45 @@ fn default_price(policies: &[&Policy]) -> Option<Money> {
 pub(super) fn estimate(context: &EvalContext<'_>, as_if_enforced: Option<&Policy>) -> Estimate {
     let (policies, supplies) = (&context.policies, context.route.supplies());
     let mut estimate = Estimate { has_flavors: !supplies.is_empty(), ..Estimate::default() };
+    let applied = context.applied_class();
+    let with_factor = |price: Option<Money>| match &applied {
+        Some(applied) if applied.has_unreadable_factor => None,
+        Some(applied) => applied.terms.price_factor.times(price),
+        None => price,
+    };
+    let allocation = |flavor, price, gpus| Allocation {
+        flavor,
+        price,
+        gpus,
+        class: applied.as_ref().map(|applied| applied.terms.clone()),
+    };
     if supplies.is_empty() {
-        let (price, gpus) = (default_price(policies), context.workload.gpus_per_group());
-        estimate.add(Allocation { flavor: String::new(), price, gpus }, price);
+        let price = with_factor(default_price(policies));
+        estimate.add(allocation(String::new(), price, context.workload.gpus_per_group()), price);
     }
     for supply in supplies {
         let flavors = candidate_flavors(context, supply, as_if_enforced);
-        let mut prices: Vec<Money> = flavors.iter().filter_map(|f| price(f, policies)).collect();
+        let mut prices: Vec<Money> =
+            flavors.iter().filter_map(|flavor| with_factor(price(flavor, policies))).collect();
         if flavors.is_empty() {
-            prices.extend(default_price(policies));
+            prices.extend(with_factor(default_price(policies)));
         }
         if prices.is_empty() {
             estimate.unpriced_flavors.extend(flavors.iter().map(|flavor| flavor.name.clone()));
+            let of_flavor = || flavors.iter().copied().find_map(UnreadablePrice::of_flavor);
+            estimate.unreadable_price = estimate.unreadable_price.or_else(of_flavor);
         }
         let flavor = match flavors.as_slice() {
             [only] => only.name.clone(),
             _ => String::new(),
         };
         let (lowest, highest) = (prices.iter().min().copied(), prices.iter().max().copied());
-        estimate.add(Allocation { flavor, price: lowest, gpus: supply.gpus }, highest);
+        estimate.add(allocation(flavor, lowest, supply.gpus), highest);
+    }
+    if let Some(AppliedClass { class, has_unreadable_factor: true, .. }) = &applied
+        && let Ok(Some(object)) = context.snapshot.facts.classes(class.kind).get(&class.name)
+    {
+        estimate.unreadable_price = UnreadablePrice::of_class(class, object);
     }
     estimate.unpriced_flavors.sort();
     estimate.unpriced_flavors.dedup();

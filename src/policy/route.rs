@@ -2,10 +2,11 @@
 //! accelerators.
 
 use super::snapshot::{FactSource, Snapshot};
-use crate::model::facts::{ClusterQueue, Facts, MissingFact};
+use crate::model::facts::{Facts, MissingFact};
 use crate::model::gpus::Gpus;
 use crate::model::placement::Flavor;
 use crate::model::pod::PodSet;
+use crate::model::queues::ClusterQueue;
 use crate::model::workload::Workload;
 
 #[derive(Debug)]
@@ -49,6 +50,14 @@ pub struct ResourceSupply<'a> {
     pub offered: Vec<&'a Flavor>,
     /// The offered flavors that Kueue could assign, given the pods' selectors and tolerations.
     pub eligible: Vec<&'a Flavor>,
+}
+
+impl ResourceSupply<'_> {
+    /// Returns the GPUs of the fewest pods with which Kueue may admit the set.
+    pub fn least_gpus(&self) -> Gpus {
+        let per_pod = self.set.accelerators.get(self.resource);
+        per_pod.and_then(|gpus| gpus.times(self.set.least_count())).unwrap_or(self.gpus)
+    }
 }
 
 impl<'a> Route<'a> {

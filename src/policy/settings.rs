@@ -31,9 +31,15 @@ pub struct Settings {
     kinds: Vec<Declaration>,
     #[serde(deserialize_with = "currency")]
     pub currency: String,
-    /// How long work that had quota waits for a malformed policy to be fixed.
+    /// How long waiting work is held before a change of the configuration may reject it.
     #[serde(deserialize_with = "duration")]
     pub policy_grace_period: Seconds,
+    /// How many of the held Workloads that wait for each limit get a planned start. The rest keep
+    /// strict order.
+    pub backfill_depth: u16,
+    /// How often a hold's Event is sent again. It must be less than the API server's `--event-ttl`.
+    #[serde(deserialize_with = "duration")]
+    pub event_renewal_period: Seconds,
     /// Whether pods that never passed the AdmissionCheck fill caps and budgets.
     pub count_unqueued: bool,
     /// How long the other replicas wait for a leader that has stopped renewing its Lease.
@@ -97,6 +103,8 @@ impl Default for Settings {
             kinds: Vec::new(),
             currency: "USD".into(),
             policy_grace_period: Seconds(15 * 60),
+            backfill_depth: 100,
+            event_renewal_period: Seconds(20 * 60),
             count_unqueued: false,
             lease_duration: Seconds(15),
             retention: Retention::default(),

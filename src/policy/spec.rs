@@ -68,6 +68,11 @@ pub struct PolicySpec {
     #[schemars(extend("default" = true))]
     pub steer_flavors: Option<bool>,
 
+    /// The priority classes that a workload may name, in Kueue's label or in a pod's
+    /// priorityClassName. Naming none is always allowed. Only a class that is listed can make work
+    /// best-effort or lower its price.
+    pub allowed_priority_classes: Option<Vec<String>>,
+
     /// Which LocalQueue a workload goes to, and whether it must have one.
     pub queue: Option<QueueSpec>,
 
@@ -111,6 +116,9 @@ pub struct PolicySpec {
     /// Whether work that is over a cap waits for room. If false, the work is rejected.
     #[schemars(extend("default" = true))]
     pub hold_on_quota_exhausted: Option<bool>,
+    /// Whether work that only this policy's caps hold may stop lower-priority jobs of its own team or
+    /// namespace. They are held, and start again from the beginning.
+    pub preempt_within_caps: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budget::Budget;
 use super::caps::has_caps;
 use super::compile::Policy;
-use super::pricing;
+use super::pricing::{self, UnreadablePrice};
 use super::route::carries_check;
 use super::snapshot::Snapshot;
 use crate::model::prose::quoted;
@@ -21,6 +21,16 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
         warnings.insert(format!(
             "allowedFlavors names {}, which is not a ResourceFlavor",
             quoted(flavor)
+        ));
+    }
+    for unreadable in UnreadablePrice::all_in(facts) {
+        warnings.insert(unreadable.to_string());
+    }
+    let is_class = |name: &String| facts.all_classes().any(|(class, _)| class.name == *name);
+    for name in policy.priority_classes().iter().filter(|name| !is_class(name)) {
+        warnings.insert(format!(
+            "allowedPriorityClasses names {}, which is not a priority class",
+            quoted(name)
         ));
     }
     let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());

@@ -45,7 +45,7 @@ impl Accounting {
     }
 
     /// Applies the events to the ledger and the limits, and adds them to the plan. Wakes the work
-    /// that waits for any room which they free.
+    /// whose plan they may change.
     pub fn record(
         &mut self,
         events: impl IntoIterator<Item = LedgerEvent>,
@@ -57,7 +57,7 @@ impl Accounting {
             let before = event.uid().and_then(|uid| self.ledger.run(uid)).cloned();
             let usage = self.ledger.apply(&event);
             let after = event.uid().and_then(|uid| self.ledger.run(uid));
-            queue.wake_first_for(&self.limits.update_run(before.as_ref(), after, now));
+            queue.wake_for(&self.limits.update_run(before.as_ref(), after, now));
             if let Some(run) = after.or(before.as_ref()) {
                 self.pods.run_changed(run);
             }
@@ -74,7 +74,7 @@ impl Accounting {
     pub fn count_pods(&mut self, queue: &mut WorkQueue, now: Time) {
         let context = MeterContext { snapshot: self.limits.snapshot(), ledger: &self.ledger, now };
         for (key, present) in self.pods.take_changes(context) {
-            queue.wake_first_for(&self.limits.update_pods(key, present, now));
+            queue.wake_for(&self.limits.update_pods(key, present, now));
         }
     }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::decision::{Decision, Outcome};
+use super::planned_start::PlannedStart;
 use crate::ledger::run::Run;
 use crate::model::keys;
 use crate::model::kueue::{Assignment, KueueWorkload};
@@ -23,9 +24,18 @@ pub struct DecisionAnnotation {
     /// again, so the hold is tested against it. Otherwise it would be resumed only to be held again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub assigned: Vec<Assignment>,
-    /// When a hold for a malformed policy becomes a rejection.
+    /// The ClusterQueue that assigned that, and its generation. A changed queue may assign otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assigned_in: Option<String>,
+    /// When the hold becomes a rejection, unless the configuration is mended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejects_at: Option<Time>,
+    /// The plan for a job that a limit holds. It is brought up to date only when the Event is renewed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<PlannedStart>,
+    /// Whether this hold stopped the job for more urgent work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub preempted: bool,
 }
 
 impl DecisionAnnotation {
@@ -47,7 +57,10 @@ impl DecisionAnnotation {
             },
             team: run.account.consumer.team.clone(),
             assigned: Vec::new(),
+            assigned_in: None,
             rejects_at: None,
+            plan: None,
+            preempted: false,
         }
     }
 
@@ -64,8 +77,25 @@ impl DecisionAnnotation {
         self.decision.outcome == outcome
     }
 
-    /// Returns the text for the Workload's admission check and the job's Event.
+    /// Returns when the annotation was last written.
+    pub fn written_at(&self) -> Time {
+        self.plan.as_ref().map_or(self.time, |plan| plan.as_of)
+    }
+
+    /// Returns the text for the Workload's admission check.
     pub fn message(&self) -> String {
-        format!("{} (decision {})", self.decision.message, self.id)
+        self.message_with(None)
+    }
+
+    /// Returns the text for the job's Event.
+    pub fn message_with_plan(&self) -> String {
+        self.message_with(self.plan.as_ref())
+    }
+
+    fn message_with(&self, plan: Option<&PlannedStart>) -> String {
+        let deadline = self.rejects_at.map(|time| format!(" Otherwise it is rejected at {time}."));
+        let plan = plan.map(|plan| format!(" {plan}"));
+        let (deadline, plan) = (deadline.unwrap_or_default(), plan.unwrap_or_default());
+        format!("{}{deadline}{plan} (decision {})", self.decision.message, self.id)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::model::facts::{AdmissionCheck, ClusterQueue, Facts};
+use crate::model::facts::{AdmissionCheck, Facts};
 use crate::model::keys;
 use crate::model::kueue::{CheckEntry, KueueWorkload};
 use crate::model::prose::quoted;
@@ -30,14 +30,7 @@ pub fn asks_us(workload: &KueueWorkload, facts: &Facts) -> bool {
 /// Returns whether the Workload's ClusterQueue has a check of ours on any flavor. Kueue lists such a
 /// check on a Workload only while the Workload has that flavor.
 pub fn queue_has_our_check(workload: &KueueWorkload, facts: &Facts) -> bool {
-    let cluster_queue = || -> Option<&ClusterQueue> {
-        let local = facts
-            .local_queues
-            .get(&format!("{}/{}", workload.namespace, workload.queue))
-            .ok()??;
-        facts.cluster_queues.get(&local.cluster_queue).ok()?
-    };
-    cluster_queue().is_some_and(|queue| {
+    facts.queues_behind(&workload.namespace, &workload.queue).is_some_and(|(_, queue)| {
         queue.checks.iter().any(|check| our_check(&check.name, facts).is_some())
     })
 }

@@ -12,18 +12,20 @@ use crate::limits::budget::fit::BudgetFit;
 use crate::limits::caps::CapFit;
 use crate::limits::fit::Fit;
 use crate::limits::limit::FitStatus;
+use crate::limits::planner::{JobName, Passed};
 use crate::model::facts::Namespace;
 use crate::model::gpus::Gpus;
+use crate::model::priority::{ClassRef, PriorityClass};
 use crate::model::prose::{joined, printable, quoted};
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::policy::budget::spec::OnExhausted;
-use crate::policy::caps::Scope;
+use crate::policy::caps::{CapId, Scope};
 use crate::policy::finding::{Action, Code, Finding, Verdict};
 use crate::policy::route::FlavorOffer;
 
-/// Kubernetes cuts an Event's message at 1,024 bytes, and the decision's id must still follow.
-const MAX_MESSAGE_BYTES: usize = 950;
+/// Kubernetes cuts an Event's message at 1,024 bytes, and a deadline and the decision's id may follow.
+const MAX_MESSAGE_BYTES: usize = 920;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -73,6 +75,8 @@ pub struct DecisionInputs {
     pub workload: Workload,
     pub offers: Vec<FlavorOffer>,
     pub namespace: Option<Namespace>,
+    /// The workload's priority class, and the cluster's default one.
+    pub priority_classes: Vec<(ClassRef, PriorityClass)>,
     /// The specs of the exceptions that covered the workload, by name.
     pub exceptions: BTreeMap<String, Value>,
     /// The node labels for GPU models that the settings add to the built-in ones.
@@ -97,6 +101,25 @@ pub struct LimitState {
     pub is_past_grace: bool,
     /// Why the Workload's pods could not be read.
     pub unreadable: Option<String>,
+    /// The price that cannot be read, if a cost budget or a cost ceiling needs it.
+    pub price_error: Option<String>,
+    /// The end of the grace period in which waiting work is held where it would be rejected.
+    pub held_until: Option<Time>,
+    /// The first held job on each limit that an ALLOW lets the Workload start before.
+    pub passed: Vec<Passed>,
+    /// When such a Workload is sure to have released its GPUs, if its run time is enforced.
+    pub ends_by: Option<Time>,
+    pub preemption: Option<Preemption>,
+}
+
+/// Why a running job is stopped for another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Preemption {
+    pub by: JobName,
+    pub priority: i64,
+    pub victim_priority: i64,
+    /// A cap that the two share, and that has no room for both.
+    pub cap: CapId,
 }
 
 /// Whether the job has run, which limits what a decision may do to it.
@@ -123,7 +146,11 @@ struct Shortage {
     outcome: Outcome,
 }
 
-pub fn decide(state: &LimitState, verdict: &Verdict) -> Decision {
+/// The message names no job outside `namespace`, which is the Workload's.
+pub fn decide(state: &LimitState, verdict: &Verdict, namespace: &str) -> Decision {
+    if let Some(preemption) = &state.preemption {
+        return for_preemption(state, preemption, namespace);
+    }
     // Budgets come first, because their wait is the longer one and has a date.
     let of_budgets = state.fit.budgets.iter().filter_map(|fit| budget_shortage(fit, state));
     let shortages: Vec<Shortage> =
@@ -141,14 +168,67 @@ pub fn decide(state: &LimitState, verdict: &Verdict) -> Decision {
     };
     for_config_error(state, &denials)
         .or_else(|| for_unreadable_workload(state))
+        .or_else(|| for_unreadable_price(state, &denials))
         .or_else(|| for_broken_rules(state, denials, &shortages, &verdict.help))
         .or_else(|| binding.map(|shortage| for_shortage(state, shortage)))
-        .unwrap_or_else(|| allowed("Allowed.", first_with(Outcome::Allow), verdict))
+        .unwrap_or_else(|| {
+            allowed(&how_it_starts(state, namespace), first_with(Outcome::Allow), verdict)
+        })
 }
 
 /// A job that has run is held where a new one would be rejected, so that its work is not lost.
 fn refusal_outcome(state: &LimitState) -> Outcome {
-    if state.history == RunHistory::New { Outcome::Deny } else { Outcome::Hold }
+    if state.history == RunHistory::New && state.held_until.is_none() {
+        Outcome::Deny
+    } else {
+        Outcome::Hold
+    }
+}
+
+/// What a hold in the grace period says. The deadline follows it.
+const IN_GRACE_PERIOD: &str =
+    "It was accepted earlier, so it is held, and starts if an administrator lets it.";
+
+fn for_preemption(state: &LimitState, preemption: &Preemption, namespace: &str) -> Decision {
+    let Preemption { by, priority, victim_priority, cap } = preemption;
+    let code = cap.scope.over_quota_code();
+    let urgent = if by.namespace == namespace { &by.name } else { "a job of its team" };
+    let message = format!(
+        "{code}: it was stopped for {urgent}, which has priority {priority} to its {victim_priority}, because the \
+         cap of {cap} has no room for both (GPU policy {}, preemptWithinCaps). It starts again by itself, from \
+         the beginning.",
+        quoted(&cap.policy)
+    );
+    let fit = state.fit.caps.iter().find(|fit| fit.cap.id == *cap);
+    Decision::new(Outcome::Hold, Some(code), &message, fit.map(LimitFigures::of_cap))
+}
+
+/// Holds the Workload with no deadline, unless it breaks a rule that has nothing to do with prices.
+fn for_unreadable_price(state: &LimitState, denials: &[&Finding]) -> Option<Decision> {
+    let (code, error) = (Code::Undecidable, state.price_error.as_ref()?);
+    let message =
+        format!("{code}: {error}. The job waits, and starts by itself once that is corrected.");
+    let is_only_cause = denials.iter().all(|finding| finding.code == code);
+    is_only_cause.then(|| Decision::new(Outcome::Hold, Some(code), &message, None))
+}
+
+/// Returns the first sentences of an ALLOW, which say why it could pass any held work.
+fn how_it_starts(state: &LimitState, namespace: &str) -> String {
+    let Some(Passed { limit, job, planned_start }) = state.passed.first() else {
+        return "Allowed.".to_owned();
+    };
+    let passed = if job.namespace == namespace {
+        job.name.clone()
+    } else {
+        format!("earlier work under {limit}")
+    };
+    let cause = match (state.ends_by, planned_start) {
+        (Some(end), Some(start)) if end <= *start => {
+            format!("it ends by {end}, and that is planned for {start}")
+        }
+        _ => "there is room for both".to_owned(),
+    };
+    format!("Allowed before {passed}, because {cause}.")
 }
 
 fn for_config_error(state: &LimitState, denials: &[&Finding]) -> Option<Decision> {
@@ -176,7 +256,9 @@ fn for_broken_rules(
     shortages: &[Shortage],
     help_urls: &[String],
 ) -> Option<Decision> {
-    let next = if state.history == RunHistory::New {
+    let next = if state.held_until.is_some() {
+        IN_GRACE_PERIOD
+    } else if state.history == RunHistory::New {
         "Fix the job and submit it again."
     } else {
         denials.retain(|finding| applies_after_first_run(finding.code));
@@ -197,8 +279,10 @@ fn for_broken_rules(
 fn applies_after_first_run(code: Code) -> bool {
     let is_of_cap =
         |scope: &Scope| code == scope.over_quota_code() || code == scope.not_listed_code();
-    matches!(code, Code::DisallowedFlavor | Code::DisallowedGpuModel)
-        || Scope::ALL.iter().any(is_of_cap)
+    matches!(
+        code,
+        Code::DisallowedFlavor | Code::DisallowedGpuModel | Code::DisallowedPriorityClass
+    ) || Scope::ALL.iter().any(is_of_cap)
 }
 
 fn for_shortage(state: &LimitState, shortage: &Shortage) -> Decision {
@@ -206,6 +290,7 @@ fn for_shortage(state: &LimitState, shortage: &Shortage) -> Decision {
     let outcome =
         if shortage.outcome == Outcome::Deny { refusal_outcome(state) } else { Outcome::Hold };
     let next = match (outcome, code) {
+        _ if state.held_until.is_some() => IN_GRACE_PERIOD,
         (_, Code::Undecidable) => "Ask an administrator to set one.",
         (Outcome::Deny, Code::OverBudget) => {
             "Use fewer GPUs or a shorter run time, or ask for a grant."
@@ -245,7 +330,10 @@ fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
         FitStatus::Behind => format!("work ahead of this waits for the cap of {id}"),
         _ => format!("{id} has no room for {}", fit.asked.counted()),
     };
-    let [used, asked, limit] = [fit.used, fit.asked, fit.cap.limit].map(|gpus| gpus.to_string());
+    let figures = LimitFigures::of_cap(fit);
+    let LimitFigures { used, asked, limit, .. } = &figures;
+    // Release 0.1.0 recorded no planned peak, and rejected such work too.
+    let waits_for_turn = fit.status() == FitStatus::Behind && fit.planned_peak.is_some();
     let of_pods = if fit.used_by_pods == Gpus::ZERO {
         String::new()
     } else {
@@ -257,11 +345,11 @@ fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
             "{cause}: used {used}, asked {asked}, limit {limit} (GPU policy {}).{of_pods}",
             quoted(&id.policy)
         ),
-        figures: LimitFigures { used, asked, limit, unit: "GPUs".to_owned(), resets_at: None },
+        figures,
         outcome: match fit.cap.on_exhausted {
             OnExhausted::Warn => Outcome::Allow,
-            OnExhausted::Deny => Outcome::Deny,
-            OnExhausted::Hold | OnExhausted::Stop => Outcome::Hold,
+            OnExhausted::Deny if !waits_for_turn => Outcome::Deny,
+            OnExhausted::Deny | OnExhausted::Hold | OnExhausted::Stop => Outcome::Hold,
         },
     })
 }
@@ -305,6 +393,12 @@ fn budget_shortage(fit: &BudgetFit, state: &LimitState) -> Option<Shortage> {
 }
 
 impl LimitFigures {
+    fn of_cap(fit: &CapFit) -> Self {
+        let [used, asked, limit] =
+            [fit.used, fit.asked, fit.cap.limit].map(|gpus| gpus.to_string());
+        Self { used, asked, limit, unit: "GPUs".to_owned(), resets_at: None }
+    }
+
     pub fn of_budget(fit: &BudgetFit) -> Self {
         let [used, asked, limit] =
             [fit.used, fit.asked, fit.limit].map(|amount| fit.measure.show(amount));

@@ -6,7 +6,7 @@
 use super::accounting::Accounting;
 use super::evaluation::Evaluation;
 use crate::ledger::run::Run;
-use crate::limits::fit::{FitRequest, Provisional, WorkAhead};
+use crate::limits::fit::FitRequest;
 use crate::limits::limit::LimitId;
 use crate::model::time::Time;
 
@@ -20,7 +20,6 @@ pub fn fits_caps(
 ) -> bool {
     let running_on = running.map_or(&[][..], |run| &run.allocations);
     let request = FitRequest { running_on, ..slice.request(now) };
-    let ahead = WorkAhead { provisional: &Provisional::default(), waits_for: &|_| false };
-    let fit = accounting.limits.fit(request, ahead);
+    let fit = accounting.limits.fit(request);
     !fit.misfits().any(|(limit, _)| matches!(limit, LimitId::Cap(_)))
 }

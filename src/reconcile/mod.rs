@@ -3,7 +3,8 @@
 //! Read it in this order:
 //!
 //! - [`state`]: the states that a Workload can be in.
-//! - [`pass`]: one round of work, which acts on each state and lets work through in order.
+//! - [`pass`]: one round of work, which acts on each state.
+//! - [`turns`]: the part of a pass that lets work through in order, with the planner's help.
 //! - [`decision`]: ALLOW, HOLD or DENY, from the rules' verdict and the fit to the limits.
 //! - [`protocol`]: the writes that make Kueue do what was decided.
 //! - [`reconciler`]: the type that owns it all, and that the controller drives.
@@ -15,11 +16,16 @@
 mod accounting;
 pub mod annotation;
 pub mod checks;
+mod class_swap;
+mod config_changes;
 pub mod decision;
 mod evaluation;
 mod growth;
+mod kueue_queue;
 mod pass;
 pub mod plan;
+pub mod planned_start;
+mod preemption;
 mod protocol;
 mod queue_key;
 pub mod reconciler;
@@ -28,7 +34,10 @@ mod state;
 mod stray_gates;
 #[cfg(test)]
 pub mod tests;
+mod timers;
 mod tracked;
+mod turns;
+mod victims;
 mod wait_queue;
 mod work_queue;
 mod workloads;

@@ -1,8 +1,8 @@
 //! One pass over the Workloads that are due, in three steps.
 //!
 //! 1. Act on each Workload whose state needs no room from the limits.
-//! 2. Open a run in the ledger for each Workload whose pods are running already.
-//! 3. Give each Workload that wants room its turn, in order of priority and age.
+//! 2. Bring the ledger up to date with each Workload whose pods are running already.
+//! 3. Give each Workload that wants room its turn, in order of priority and age. That is `turns.rs`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -10,27 +10,27 @@ use std::sync::Arc;
 use super::accounting::Accounting;
 use super::annotation::DecisionAnnotation;
 use super::checks::{self, CheckedQueues};
-use super::decision::{self, LimitState, Outcome, RunHistory};
+use super::config_changes::ConfigChanges;
+use super::decision::{LimitState, Outcome, RunHistory};
 use super::evaluation::Evaluation;
 use super::growth;
 use super::plan::{JournalRecord, Plan};
 use super::protocol;
 use super::queue_key::QueueKey;
 use super::records::{self, NewDecision};
-use super::state::{PROVISIONAL_TIME, StateContext, WorkloadState, deadline_for_leader};
+use super::state::{StateContext, WorkloadState, deadline_for_leader};
 use super::tracked::TrackedWorkload;
-use super::wait_queue::Wait;
 use super::work_queue::WorkQueue;
 use super::workloads::Workloads;
 use super::write::WorkloadChange;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::services::ServiceSize;
 use crate::limits::budget::fit::BudgetFit;
-use crate::limits::fit::{Fit, Provisional, WorkAhead};
-use crate::limits::limit::{FitStatus, LimitId};
+use crate::limits::fit::Fit;
+use crate::limits::limit::FitStatus;
 use crate::model::duration::Seconds;
-use crate::model::kinds::Role;
 use crate::model::time::Time;
+use crate::policy::finding::Code;
 use crate::policy::snapshot::Snapshot;
 
 /// A pass decides nothing more once it has this many records, so that a burst is journalled in parts
@@ -44,6 +44,7 @@ pub struct Pass<'a> {
     pub workloads: &'a mut Workloads,
     pub queue: &'a mut WorkQueue,
     pub checked_queues: &'a CheckedQueues,
+    pub config_changes: &'a ConfigChanges,
     pub plan: &'a mut Plan,
     /// The runs that a spent budget stops, by Workload uid.
     pub overdrawn: HashMap<String, BudgetFit>,
@@ -64,8 +65,8 @@ impl Pass<'_> {
             } else {
                 self.queue.remove(&key);
             }
-            if state == WorkloadState::Uncounted {
-                uncounted.push(key.clone());
+            if matches!(state, WorkloadState::Uncounted | WorkloadState::ClassSwapped) {
+                uncounted.push((key.clone(), state));
             }
             match self.act_on(&key.name, state) {
                 NextPass::Due => still_due.push(key),
@@ -76,9 +77,12 @@ impl Pass<'_> {
 
         // Nothing new is allowed while running work is uncounted, since the room would be unknown.
         let mut is_all_counted = true;
-        for key in &uncounted {
-            is_all_counted &=
-                !self.is_full() && (self.delay_growth(key) || self.count_running(key));
+        for (key, state) in &uncounted {
+            is_all_counted &= !self.is_full()
+                && match state {
+                    WorkloadState::ClassSwapped => self.swap_class(&key.name),
+                    _ => self.delay_growth(key) || self.count_running(key),
+                };
         }
         // Ask for all the jobs now, because the turns stop at the first job that has not been read.
         let now = self.now;
@@ -107,6 +111,8 @@ impl Pass<'_> {
     fn note_if_unanswered(&mut self, name: &str, state: WorkloadState) {
         let Some(tracked) = self.workloads.get_mut(name) else { return };
         let is_unanswered = match state {
+            // A held variant keeps its quota, and its check stays Pending.
+            _ if tracked.workload.is_variant() && tracked.written_decision.is_some() => false,
             WorkloadState::Gated | WorkloadState::AwaitingDecision | WorkloadState::Uncounted => {
                 true
             }
@@ -155,6 +161,13 @@ impl Pass<'_> {
                 self.hold_overdrawn(name);
                 NextPass::Due
             }
+            (WorkloadState::Stopping, _) => {
+                let hold = tracked.unwritten_decision.as_deref().cloned();
+                let change = hold.and_then(|hold| {
+                    protocol::hold_or_reject(tracked, hold, true, facts, self.now)
+                });
+                self.write_if_any(name, change)
+            }
             // Metering ends the run if no new slice has taken it over in time.
             (WorkloadState::Replaced, _) => {
                 self.meter(name);
@@ -163,6 +176,7 @@ impl Pass<'_> {
             // Steps 2 and 3 deal with these.
             (
                 WorkloadState::Uncounted
+                | WorkloadState::ClassSwapped
                 | WorkloadState::Gated
                 | WorkloadState::Released
                 | WorkloadState::AwaitingDecision
@@ -189,7 +203,7 @@ impl Pass<'_> {
         {
             let fit = Fit { budgets: vec![budget.clone()], caps: Vec::new() };
             let state = LimitState { fit, history: RunHistory::Overdrawn, ..LimitState::default() };
-            self.hold_or_reject(name, decide(&evaluation, state));
+            self.hold_or_reject(name, NewDecision::of(&evaluation, state));
         }
     }
 
@@ -216,11 +230,9 @@ impl Pass<'_> {
                 may_return: true,
             }]);
         }
-        let state = self.limit_state(key, &evaluation, &Provisional::default());
-        self.allow(
-            &key.name,
-            decide(&evaluation, LimitState { history: RunHistory::Running, ..state }),
-        );
+        if let Some(new) = self.decide_out_of_turn(key, &evaluation, RunHistory::Running) {
+            self.allow(&key.name, new);
+        }
         true
     }
 
@@ -246,122 +258,55 @@ impl Pass<'_> {
         });
         // The slice waits for room, and not for gpugate, so the alert on missing answers ignores it.
         self.edit(&key.name, |tracked, _| tracked.unanswered_since = None);
-        if must_stop {
-            let state = self.limit_state(key, &evaluation, &Provisional::default());
-            let state = LimitState { history: RunHistory::HasRun, ..state };
-            self.hold_or_reject(&key.name, decide(&evaluation, state));
+        if must_stop
+            && let Some(new) = self.decide_out_of_turn(key, &evaluation, RunHistory::HasRun)
+        {
+            self.hold_or_reject(&key.name, new);
         }
         true
     }
 
-    /// Step 3: decides about each competing Workload in order, and updates the wait queue.
-    fn give_turns(&mut self, mut competing: BTreeMap<QueueKey, WorkloadState>) {
-        let mut provisional = Provisional::default();
-        while !self.is_full()
-            && let Some((key, state)) = competing.pop_first()
-        {
-            let Some(evaluation) = self.evaluate(&key.name) else {
-                // This Workload's limits are unknown, so any work behind it might take its room.
-                if self
-                    .workloads
-                    .get(&key.name)
-                    .is_some_and(|it| !it.is_evaluation_overdue(self.now))
-                {
-                    return;
-                }
-                continue;
-            };
-            let wait = self.take_turn(&key, state, &evaluation, &mut provisional);
-            if state == WorkloadState::Held && !wait.keeps_place_on.is_empty() {
-                self.park_if_settled(&key);
-            }
-            // The next in line joins this pass. If it was not due, it was parked, and so is held.
-            for next in self.queue.waiting.set(&key, wait) {
-                if self.queue.mark_due(next.clone()) {
-                    competing.insert(next, WorkloadState::Held);
-                }
-            }
-        }
-    }
-
-    /// Decides about one Workload, and returns what it waits for.
-    fn take_turn(
-        &mut self,
-        key: &QueueKey,
-        state: WorkloadState,
-        evaluation: &Evaluation,
-        provisional: &mut Provisional,
-    ) -> Wait {
-        let is_kept_from_kueue = matches!(state, WorkloadState::Gated | WorkloadState::Held);
-        if is_kept_from_kueue && evaluation.is_out_of_scope {
-            self.release(&key.name);
-            return Wait::default();
-        }
-        let Some(tracked) = self.workloads.get(&key.name) else { return Wait::default() };
-        let new = decide(evaluation, self.limit_state(key, evaluation, provisional));
-        let (outcome, fit) = (new.decision.outcome, &new.state.fit);
-        let wait = match outcome {
-            Outcome::Hold if new.decision.figures.is_some() => Wait::for_limits(fit),
-            Outcome::Hold => Wait::without_place(fit),
-            Outcome::Allow | Outcome::Deny => Wait::default(),
-        };
-
-        if outcome == Outcome::Allow && needs_room_set_aside(tracked, state, self.now) {
-            self.accounting.limits.set_aside(evaluation.request(self.now), provisional);
-            self.queue.note_provisional_use(fit.statuses().map(|(limit, ..)| limit));
-        }
-        if tracked.has_pending_write(self.now) {
-            return wait;
-        }
-        match outcome {
-            Outcome::Allow if state == WorkloadState::AwaitingDecision => {
-                self.allow(&key.name, new)
-            }
-            Outcome::Allow if is_kept_from_kueue => self.release(&key.name),
-            Outcome::Allow => {}
-            Outcome::Hold | Outcome::Deny => self.hold_or_reject(&key.name, new),
-        }
-        wait
-    }
-
-    /// Asks the limits about the Workload, and gathers the other inputs of its decision.
-    fn limit_state(
+    /// Decides about a job that is running, and so takes no turn.
+    fn decide_out_of_turn<'e>(
         &self,
         key: &QueueKey,
+        evaluation: &'e Evaluation,
+        history: RunHistory,
+    ) -> Option<NewDecision<'e>> {
+        let fit = self.accounting.limits.fit(evaluation.request(self.now));
+        let state = self.limit_state(self.workloads.get(&key.name)?, evaluation, fit);
+        Some(NewDecision::of(evaluation, LimitState { history, ..state }))
+    }
+
+    /// Gathers the inputs of a decision beside the rules' verdict.
+    pub(super) fn limit_state(
+        &self,
+        tracked: &TrackedWorkload,
         evaluation: &Evaluation,
-        provisional: &Provisional,
+        fit: Fit,
     ) -> LimitState {
         let Accounting { ledger, limits, .. } = &*self.accounting;
         let Evaluation { job, demand, .. } = evaluation;
-        let waits_for = |limit: &LimitId| self.queue.waiting.has_work_ahead(limit, key);
-        let fit = limits
-            .fit(evaluation.request(self.now), WorkAhead { provisional, waits_for: &waits_for });
-
-        let tracked = self.workloads.get(&key.name);
-        // A CronJob's template was judged when it last changed, so its Job counts as having run.
-        let controller = job
-            .controller
-            .as_ref()
-            .and_then(|owner| self.snapshot.settings.catalogue.kind_of(owner));
-        let has_run = tracked.is_some_and(|tracked| tracked.workload.ran_before.is_some())
-            || ledger.has_started(&job.uid)
-            || controller.is_some_and(|kind| matches!(kind.role, Role::Schedule(_)));
-        let rejects_at = tracked.and_then(|tracked| tracked.last_decision()?.rejects_at);
+        let is_replacement = job.is_service
+            && fit.budgets.iter().any(|budget| budget.status != FitStatus::Fits)
+            && ServiceSize::of(ledger, &job.uid, self.now)
+                .is_replaced_by(demand.estimate.lowest_rate(), evaluation.replicas);
+        let state = evaluation.limit_state(&tracked.workload, limits, fit);
+        let last = tracked
+            .last_decision()
+            .filter(|last| last.decision.code == Some(Code::MalformedPolicy));
         LimitState {
-            history: if has_run { RunHistory::HasRun } else { RunHistory::New },
-            is_replacement: job.is_service
-                && fit.budgets.iter().any(|budget| budget.status != FitStatus::Fits)
-                && ServiceSize::of(ledger, &job.uid, self.now)
-                    .is_replaced_by(demand.estimate.lowest_rate(), evaluation.replicas),
-            config_error: evaluation.check_error.clone().or_else(|| limits.budget_error(demand)),
-            is_past_grace: rejects_at.is_some_and(|time| self.now >= time),
-            unreadable: tracked.and_then(|tracked| tracked.workload.unreadable.clone()),
-            fit,
+            history: if ledger.has_started(&job.uid) { RunHistory::HasRun } else { state.history },
+            is_replacement,
+            is_past_grace: last
+                .and_then(|last| last.rejects_at)
+                .is_some_and(|time| self.now >= time),
+            ..state
         }
     }
 
     /// Records the ALLOW, opens the Workload's run, and tells Kueue.
-    fn allow(&mut self, name: &str, new: NewDecision<'_>) {
+    pub(super) fn allow(&mut self, name: &str, new: NewDecision<'_>) {
         let evaluation = new.evaluation;
         let steady_rate = evaluation.job.is_service.then(|| {
             let size = ServiceSize::of(&self.accounting.ledger, &evaluation.job.uid, self.now);
@@ -382,50 +327,59 @@ impl Pass<'_> {
     }
 
     /// Records the HOLD or the DENY, unless its reason is the same as before, and tells Kueue.
-    fn hold_or_reject(&mut self, name: &str, new: NewDecision<'_>) {
-        let last = self.workloads.get(name).and_then(TrackedWorkload::last_decision);
-        let annotation = last.filter(|last| new.repeats(last)).cloned();
-        let Some(annotation) = annotation.or_else(|| self.record_decision(name, new)) else {
-            return;
-        };
+    pub(super) fn hold_or_reject(&mut self, name: &str, mut new: NewDecision<'_>) {
         let (facts, now) = (&self.snapshot.facts, self.now);
-        self.edit(name, |tracked, plan| {
-            tracked.released_at = None;
-            if let Some(change) = protocol::hold_or_reject(tracked, annotation, facts, now) {
-                tracked.write(change, plan, now);
-            }
-        });
+        let renewal_period = self.snapshot.settings.event_renewal_period;
+        let last = self.workloads.get(name).and_then(TrackedWorkload::last_decision);
+        new.plan = new.plan.map(|plan| plan.for_namespace(&new.evaluation.job.namespace));
+        let plan = new.plan.clone();
+        let repeated = last.filter(|last| new.repeats(last)).cloned();
+        if repeated.is_none() {
+            self.queue.renewals.clear(name);
+        }
+        let Some(annotation) = repeated.or_else(|| self.record_decision(name, new)) else { return };
+        let Some(tracked) = self.workloads.get_mut(name) else { return };
+        tracked.released_at = None;
+        let has_run = self.accounting.ledger.run(&tracked.workload.uid).is_some();
+        if annotation.is(Outcome::Hold) && !tracked.is_renewal_due {
+            let last_event = annotation.written_at().max(tracked.renewed_at);
+            self.queue.renewals.set(name, last_event.plus(renewal_period));
+        }
+        if let Some(change) =
+            protocol::hold_or_reject(tracked, annotation.clone(), has_run, facts, now)
+        {
+            tracked.write(change, self.plan, now);
+        } else if std::mem::take(&mut tracked.is_renewal_due) && annotation.is(Outcome::Hold) {
+            tracked.renewed_at = now;
+            tracked.write(protocol::renew(annotation, plan, now), self.plan, now);
+        }
     }
 
     /// Lets a gated or held Workload go on to Kueue. That is no decision: Kueue asks for one next.
-    fn release(&mut self, name: &str) {
+    pub(super) fn release(&mut self, name: &str, keeps_room: bool) {
         let (facts, now) = (&self.snapshot.facts, self.now);
         self.edit(name, |tracked, plan| {
             if !tracked.has_pending_write(now)
                 && let Some(change) = protocol::release(tracked, facts, now)
             {
-                tracked.released_at = Some(now);
-                tracked.unwritten_decision = None;
+                tracked.note_release(keeps_room, now);
                 tracked.write(change, plan, now);
             }
         });
     }
 
-    /// Parks a held Workload once its hold is fully written.
-    fn park_if_settled(&mut self, key: &QueueKey) {
-        if let Some(tracked) = self.workloads.get_mut(&key.name)
-            && !tracked.has_pending_write(self.now)
-            && tracked.unwritten_decision.is_none()
-            && !tracked.workload.is_active
-            && protocol::has_kueue_deactivated(tracked, self.now)
-        {
-            tracked.forget_evaluation();
-            self.queue.park(key);
+    pub(super) fn mark_due(&mut self, name: &str) {
+        if let Some(tracked) = self.workloads.get(name) {
+            self.queue.mark_due(tracked.queue_key());
         }
     }
 
     /// Adds the decision to the plan, and returns its annotation.
-    fn record_decision(&mut self, name: &str, new: NewDecision<'_>) -> Option<DecisionAnnotation> {
+    pub(super) fn record_decision(
+        &mut self,
+        name: &str,
+        new: NewDecision<'_>,
+    ) -> Option<DecisionAnnotation> {
         let tracked = self.workloads.get_mut(name)?;
         let id = (self.new_id)();
         let record = new.into_record(
@@ -441,7 +395,7 @@ impl Pass<'_> {
         Some(annotation)
     }
 
-    fn evaluate(&mut self, name: &str) -> Option<Arc<Evaluation>> {
+    pub(super) fn evaluate(&mut self, name: &str) -> Option<Arc<Evaluation>> {
         self.workloads.get_mut(name)?.evaluate(
             self.snapshot,
             &self.accounting.limits,
@@ -460,7 +414,7 @@ impl Pass<'_> {
         }
     }
 
-    fn record(&mut self, events: impl IntoIterator<Item = LedgerEvent>) {
+    pub(super) fn record(&mut self, events: impl IntoIterator<Item = LedgerEvent>) {
         self.accounting.record(events, self.plan, self.queue, self.now);
         self.accounting.count_pods(self.queue, self.now);
     }
@@ -472,13 +426,13 @@ impl Pass<'_> {
         NextPass::Due
     }
 
-    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut TrackedWorkload, &mut Plan)) {
+    pub(super) fn edit(&mut self, name: &str, edit: impl FnOnce(&mut TrackedWorkload, &mut Plan)) {
         if let Some(tracked) = self.workloads.get_mut(name) {
             edit(tracked, self.plan);
         }
     }
 
-    fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.plan.records.len() >= MAX_RECORDS
     }
 }
@@ -489,19 +443,4 @@ enum NextPass {
     Due,
     /// It needs nothing until it changes.
     Idle,
-}
-
-fn decide(evaluation: &Evaluation, state: LimitState) -> NewDecision<'_> {
-    NewDecision { decision: decision::decide(&state, &evaluation.verdict), evaluation, state }
-}
-
-/// Returns whether a Workload that fits has to keep its room without having a run.
-fn needs_room_set_aside(tracked: &TrackedWorkload, state: WorkloadState, now: Time) -> bool {
-    if state == WorkloadState::AwaitingDecision {
-        // It gets its run in this pass, unless an earlier write holds up the answer.
-        return tracked.has_pending_write(now);
-    }
-    // A held Workload cannot be resumed while it shows quota. Kueue never clears `QuotaReserved` on an
-    // LWS or StatefulSet with no pods, so such a Workload keeps its room for only `PROVISIONAL_TIME`.
-    tracked.workload.admission.is_none() || now.since(tracked.changed_at) < PROVISIONAL_TIME
 }

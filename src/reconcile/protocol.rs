@@ -7,11 +7,15 @@
 //! - **A release** sets the check back to `Pending`, and lifts the hold or the gate. Kueue then reserves
 //!   quota and asks us again.
 //!
+//! Kueue clears its count of requeues when a Workload is deactivated. A hold therefore saves the count
+//! in an annotation, and the next ALLOW puts it back.
+//!
 //! Each function returns None if there is nothing to write now.
 
 use super::annotation::DecisionAnnotation;
 use super::checks::our_entries;
 use super::decision::Outcome;
+use super::planned_start::PlannedStart;
 use super::tracked::TrackedWorkload;
 use super::write::WorkloadChange;
 use crate::model::duration::Seconds;
@@ -39,34 +43,72 @@ pub fn answer(
         Some(written) => written.id != annotation.id,
         None => !is_annotated_after_admission(&tracked.workload, &annotation, facts),
     };
+    let saved = tracked.workload.saved_requeue_count();
+    let restores = annotation.is(Outcome::Allow) && saved > tracked.workload.requeue_count;
     (annotates || !checks.is_empty()).then_some(WorkloadChange::Answer {
         annotation,
         annotates,
         checks,
+        requeue_count: restores.then_some(saved),
     })
 }
 
-/// Returns the next write for a HOLD or a DENY.
+/// Returns the next write for a HOLD or a DENY. `has_run` says that the Workload has an open run.
 pub fn hold_or_reject(
     tracked: &TrackedWorkload,
     annotation: DecisionAnnotation,
+    has_run: bool,
     facts: &Facts,
     now: Time,
 ) -> Option<WorkloadChange> {
     let workload = &tracked.workload;
     let is_written =
         tracked.written_decision.as_ref().is_some_and(|written| written.id == annotation.id);
-    if annotation.is(Outcome::Deny) && workload.has_active_quota() {
+    if workload.is_variant() && !has_run {
+        // Kueue would activate a variant again at once, so it waits with its check unanswered.
+        let (checks, requeue_count) = (Vec::new(), None);
+        (!is_written).then_some(WorkloadChange::Answer {
+            annotation,
+            annotates: true,
+            checks,
+            requeue_count,
+        })
+    } else if annotation.is(Outcome::Deny) && workload.has_active_quota() {
         answer(tracked, annotation, facts)
     } else if workload.is_active || !is_written {
         // A DENY without quota is deactivated here too, because Kueue acts on `Rejected` only while the
         // Workload has quota.
-        Some(WorkloadChange::Deactivate { annotation })
+        let requeue_count = workload.requeue_count.max(workload.saved_requeue_count());
+        let may_write = has_run || !workload.is_active || tracked.may_be_held(now);
+        may_write.then_some(WorkloadChange::Deactivate { annotation, requeue_count })
     } else if has_kueue_deactivated(tracked, now) {
         answer(tracked, annotation, facts)
     } else {
         None
     }
+}
+
+/// Returns the write that sends a hold's Event again, with the present plan. The annotation is
+/// rewritten only if that plan says something new.
+pub fn renew(
+    annotation: DecisionAnnotation,
+    plan: Option<PlannedStart>,
+    now: Time,
+) -> WorkloadChange {
+    let annotates = !PlannedStart::are_alike(annotation.plan.as_ref(), plan.as_ref());
+    WorkloadChange::Renew {
+        annotation: DecisionAnnotation { plan, ..annotation },
+        annotates,
+        at: now,
+    }
+}
+
+/// Returns whether a hold needs no further write.
+pub fn is_hold_settled(tracked: &TrackedWorkload, now: Time) -> bool {
+    let is_stopped = !tracked.workload.is_active && has_kueue_deactivated(tracked, now);
+    !tracked.has_pending_write(now)
+        && tracked.unwritten_decision.is_none()
+        && (is_stopped || tracked.workload.is_variant())
 }
 
 /// Returns the write that lets a gated or held Workload go on to Kueue.
@@ -81,6 +123,7 @@ pub fn release(tracked: &TrackedWorkload, facts: &Facts, now: Time) -> Option<Wo
     Some(WorkloadChange::Release {
         checks: checks_not_in(workload, "Pending", facts),
         is_held: workload.is_held(),
+        was_preempted: workload.was_preempted(),
         gates: if workload.is_gated() {
             workload.annotations.get(keys::GATED_BY).cloned()
         } else {
@@ -93,7 +136,12 @@ pub fn release(tracked: &TrackedWorkload, facts: &Facts, now: Time) -> Option<Wo
 /// A `Retry` would block the queue, and a `Ready` would let Kueue admit on any flavor without asking.
 pub fn clear_old_answer(workload: &KueueWorkload, facts: &Facts) -> Option<WorkloadChange> {
     let checks = checks_not_in(workload, "Pending", facts);
-    (!checks.is_empty()).then_some(WorkloadChange::Release { checks, is_held: false, gates: None })
+    (!checks.is_empty()).then_some(WorkloadChange::Release {
+        checks,
+        is_held: false,
+        was_preempted: false,
+        gates: None,
+    })
 }
 
 /// Returns whether Kueue has dealt with a deactivation. It resets our check as it does, so a reason

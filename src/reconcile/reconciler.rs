@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::accounting::Accounting;
 use super::checks::CheckedQueues;
+use super::config_changes::{ConfigChanges, Moment};
 use super::pass::Pass;
 use super::plan::{OwnerRead, Plan};
+use super::planned_start::{PlannedStart, PlannedStarts};
 use super::stray_gates::StrayGates;
 use super::tracked::TrackedWorkload;
 use super::work_queue::WorkQueue;
@@ -26,6 +28,9 @@ use crate::model::time::Time;
 use crate::policy::budget::Budget;
 use crate::policy::snapshot::Snapshot;
 
+/// The most plans that are published, so that they fit one ConfigMap.
+const MAX_PUBLISHED_PLANS: usize = 1000;
+
 /// The leader's state for one term.
 pub struct Reconciler {
     snapshot: Arc<Snapshot>,
@@ -35,6 +40,7 @@ pub struct Reconciler {
     unreadable: HashMap<String, Time>,
     queue: WorkQueue,
     checked_queues: CheckedQueues,
+    config_changes: ConfigChanges,
     stray_gates: StrayGates,
     /// The uids of the services that have lost a Workload or a run since the last pass.
     shrunk_services: HashSet<String>,
@@ -54,6 +60,7 @@ impl Reconciler {
             unreadable: HashMap::new(),
             queue: WorkQueue::default(),
             checked_queues: CheckedQueues::default(),
+            config_changes: ConfigChanges::default(),
             stray_gates: StrayGates::default(),
             shrunk_services: HashSet::new(),
             has_listed: false,
@@ -64,6 +71,7 @@ impl Reconciler {
     /// Makes one pass, and returns all that has to be done. `new_id` names each decision.
     pub fn plan(&mut self, now: Time, new_id: &mut dyn FnMut() -> String) -> Plan {
         self.queue.wake_by_time(now);
+        self.fire_timers(now);
         self.wake_held_replicas();
         if self.accounting.limits.have_budgets_changed(now) {
             self.queue.wake_all_waiting();
@@ -81,13 +89,23 @@ impl Reconciler {
             if self.observe_checked_queues() {
                 self.mark_due_where(KueueWorkload::is_running);
             }
-            let Self { snapshot, accounting, workloads, queue, checked_queues, plan, .. } = self;
+            let Self {
+                snapshot,
+                accounting,
+                workloads,
+                queue,
+                checked_queues,
+                config_changes,
+                plan,
+                ..
+            } = self;
             Pass {
                 snapshot,
                 accounting,
                 workloads,
                 queue,
                 checked_queues,
+                config_changes,
                 plan,
                 overdrawn,
                 now,
@@ -110,7 +128,9 @@ impl Reconciler {
     }
 
     /// Takes new policies and facts. Every unfinished Workload is evaluated again.
-    pub fn set_snapshot(&mut self, snapshot: Arc<Snapshot>) {
+    pub fn set_snapshot(&mut self, snapshot: Arc<Snapshot>, now: Time) {
+        let moment = Moment { time: now, arrivals: self.workloads.arrivals() };
+        self.config_changes.note(&self.snapshot, &snapshot, moment);
         self.accounting.limits.set_snapshot(&snapshot, &self.accounting.ledger);
         self.snapshot = snapshot;
         self.checked_queues = CheckedQueues::default();
@@ -222,6 +242,7 @@ impl Reconciler {
         self.record(events, now);
         self.unreadable.retain(|name, _| names.contains(name));
         self.has_listed = true;
+        self.config_changes.workloads_listed(self.workloads.arrivals());
         self.accounting.workloads_listed(now);
     }
 
@@ -279,6 +300,21 @@ impl Reconciler {
         balances
     }
 
+    /// Returns whether any planned start has changed since this was last called.
+    pub fn take_plans_changed(&mut self) -> bool {
+        self.queue.waiting.take_plans_changed()
+    }
+
+    /// Returns the plans of the first held Workloads. They hold until one changes, so all are as of `now`.
+    pub fn planned_starts(&self, now: Time) -> PlannedStarts {
+        let mut plans: Vec<_> = self.queue.waiting.plans().collect();
+        plans.sort_unstable_by_key(|(key, plan)| (plan.start.is_none(), *key));
+        let first = plans.into_iter().take(MAX_PUBLISHED_PLANS);
+        first
+            .map(|(key, plan)| (key.name.clone(), PlannedStart { as_of: now, ..plan.clone() }))
+            .collect()
+    }
+
     /// Drops from the ledger what is too old to matter. It is called before a checkpoint.
     pub fn forget_old(&mut self, now: Time) {
         self.accounting.ledger.forget_old(now);
@@ -331,6 +367,17 @@ impl Reconciler {
             has_new_queue |= self.checked_queues.observe(&tracked.workload, &self.snapshot.facts);
         }
         has_new_queue
+    }
+
+    fn fire_timers(&mut self, now: Time) {
+        let renewals = self.queue.renewals.take_due(now).into_iter().map(|name| (name, true));
+        let rechecks = self.queue.rechecks.take_due(now).into_iter().map(|name| (name, false));
+        for (name, is_renewal) in renewals.chain(rechecks) {
+            if let Some(tracked) = self.workloads.get_mut(&name) {
+                tracked.is_renewal_due |= is_renewal && tracked.workload.is_held();
+                self.queue.mark_due(tracked.queue_key());
+            }
+        }
     }
 
     fn mark_due_where(&mut self, is_wanted: impl Fn(&KueueWorkload) -> bool) {

@@ -1,15 +1,18 @@
 //! What a decision leaves behind: its annotation, its entry in the journal, and for an ALLOW a run.
 
 use super::annotation::DecisionAnnotation;
-use super::decision::{Decision, DecisionInputs, LimitState, Outcome};
+use super::decision::{self, Decision, DecisionInputs, LimitState, Outcome, RunHistory};
 use super::evaluation::Evaluation;
+use super::kueue_queue;
 use super::plan::DecisionRecord;
+use super::planned_start::PlannedStart;
 use crate::ledger::run::Run;
 use crate::ledger::unknown::UnknownKeys;
 use crate::limits::Limits;
 use crate::model::amount::Amount;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
+use crate::model::priority::ClassRef;
 use crate::model::time::Time;
 use crate::policy::finding::Code;
 use crate::policy::snapshot::Snapshot;
@@ -19,12 +22,27 @@ pub struct NewDecision<'a> {
     pub evaluation: &'a Evaluation,
     pub state: LimitState,
     pub decision: Decision,
+    /// The plan for a Workload that the limits hold.
+    pub plan: Option<PlannedStart>,
 }
 
-impl NewDecision<'_> {
+impl<'a> NewDecision<'a> {
+    pub fn of(evaluation: &'a Evaluation, state: LimitState) -> Self {
+        let decision = decision::decide(&state, &evaluation.verdict, &evaluation.job.namespace);
+        Self { evaluation, state, decision, plan: None }
+    }
+
+    /// Returns whether a held Workload would start if its caps and budgets had room.
+    pub fn is_held_only_by_limits(&self) -> bool {
+        self.decision.figures.is_some() && self.state.held_until.is_none()
+    }
+
     /// Returns whether the last decision gave the same reason. It is then not recorded again.
     pub fn repeats(&self, last: &DecisionAnnotation) -> bool {
+        let has_same_deadline = self.decision.code == Some(Code::MalformedPolicy)
+            || last.rejects_at == self.state.held_until;
         last.decision.has_same_reason(&self.decision)
+            && has_same_deadline
             && (last.is(Outcome::Deny) || last.assigned == self.evaluation.assigned)
     }
 
@@ -36,26 +54,44 @@ impl NewDecision<'_> {
         limits: &Limits,
         now: Time,
     ) -> DecisionRecord {
-        let Self { evaluation, state, decision } = self;
+        let Self { evaluation, state, decision, plan } = self;
         let Evaluation { job, demand, verdict, .. } = evaluation;
         let consumer = &demand.account.consumer;
 
         let is_hold = decision.outcome == Outcome::Hold;
-        // Only work that had quota is rejected after the grace period. The rest waits with its queue.
-        let has_grace_period =
-            is_hold && decision.code == Some(Code::MalformedPolicy) && workload.has_active_quota();
+        // A malformed policy rejects only work that had quota. The rest waits with its queue.
+        let has_grace_period = is_hold
+            && decision.code == Some(Code::MalformedPolicy)
+            && workload.has_active_quota()
+            && state.history == RunHistory::New;
+        let grace_period_end = now.plus(snapshot.settings.policy_grace_period);
+        let assigned = if is_hold { evaluation.assigned.clone() } else { Vec::new() };
         let annotation = DecisionAnnotation {
             id,
             time: now,
             decision,
             team: consumer.team.clone(),
-            assigned: if is_hold { evaluation.assigned.clone() } else { Vec::new() },
-            rejects_at: has_grace_period.then(|| now.plus(snapshot.settings.policy_grace_period)),
+            assigned_in: if assigned.is_empty() {
+                None
+            } else {
+                kueue_queue::version(workload, snapshot)
+            },
+            assigned,
+            rejects_at: state.held_until.or(has_grace_period.then_some(grace_period_end)),
+            plan,
+            preempted: state.preemption.is_some(),
         };
 
         let exceptions =
             snapshot.exceptions.iter().filter(|exception| exception.covers(job, job.created));
+        let facts = &snapshot.facts;
+        let classes = job.assigned_class.clone().into_iter().chain(facts.default_class());
+        let with_object = |class: ClassRef| {
+            let object = facts.classes(class.kind).get(&class.name).ok()??.clone();
+            Some((class, object))
+        };
         let inputs = DecisionInputs {
+            priority_classes: classes.filter_map(with_object).collect(),
             workload: job.clone(),
             offers: evaluation.offers.clone(),
             namespace: snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten().cloned(),
@@ -100,6 +136,7 @@ pub fn new_run(
         run_time: demand.run_time,
         is_time_limited: evaluation.is_time_limited,
         shutdown_time: demand.shutdown_time,
+        short_grace_period: demand.short_grace_period,
         is_service: job.is_service,
         steady_rate,
         is_elastic: workload.annotations.contains_key(keys::ELASTIC) || job.is_elastic(),

@@ -13,10 +13,11 @@ use crate::limits::budget::fit::BudgetFit;
 use crate::model::duration::Seconds;
 use crate::model::facts::Facts;
 use crate::model::keys;
+use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 
-/// For this long, work that fits keeps its room while Kueue has yet to give it quota. After that,
-/// later work gets its turn, because that work's queue may have quota when this one's does not.
+/// For this long at most, work that fits keeps its room while Kueue has yet to give it quota. After
+/// that, later work gets its turn, because that work's queue may have quota when this one's does not.
 pub const PROVISIONAL_TIME: Seconds = Seconds(60);
 
 /// A state is never stored. It is worked out from the tracked Workload and the ledger when it is needed.
@@ -39,6 +40,10 @@ pub enum WorkloadState {
     /// Its pods are running, but it has no run. The check was attached after it started, or it is an
     /// elastic slice that takes over from a running one.
     Uncounted,
+    /// It has an open run under another priority class than it has now.
+    ClassSwapped,
+    /// It has an open run, and a decision to hold it that has yet to be written, as after a preemption.
+    Stopping,
     /// It has an open run, and a spent budget says that it must stop.
     Overdrawn,
     /// It is a pod group that has reached the end of its run time.
@@ -105,18 +110,24 @@ impl WorkloadState {
     fn with_run(tracked: &TrackedWorkload, run: &Run, context: StateContext<'_>) -> Self {
         if !tracked.workload.is_active {
             Self::Evicting
+        } else if tracked.is_being_stopped() {
+            Self::Stopping
         } else if context.overdrawn.contains_key(&run.uid) {
             Self::Overdrawn
         } else if deadline_for_leader(tracked, run).is_some_and(|deadline| context.now >= deadline)
         {
             Self::OutOfTime
+        } else if has_other_class(&tracked.workload, run, context.facts) {
+            Self::ClassSwapped
         } else {
             Self::Allowed
         }
     }
 
     fn deactivated(tracked: &TrackedWorkload) -> Self {
-        if tracked.workload.is_held() {
+        if tracked.workload.is_variant() {
+            Self::Inactive
+        } else if tracked.workload.is_held() {
             Self::Held
         } else if tracked.written_decision.as_ref().is_some_and(|written| written.is(Outcome::Deny))
         {
@@ -143,8 +154,9 @@ impl WorkloadState {
 
     fn without_quota(tracked: &TrackedWorkload, context: StateContext<'_>) -> Self {
         let workload = &tracked.workload;
-        let is_just_released =
-            tracked.released_at.is_some_and(|time| context.now < time.plus(PROVISIONAL_TIME));
+        let is_just_released = tracked.keeps_room
+            && !workload.is_short_of_quota
+            && tracked.released_at.is_some_and(|time| context.now < time.plus(PROVISIONAL_TIME));
         if workload.is_held() {
             Self::Held
         } else if workload.is_gated() {
@@ -156,6 +168,12 @@ impl WorkloadState {
             Self::Queued
         }
     }
+}
+
+/// Kueue lets a Workload with quota swap its class, but neither gain nor lose one.
+fn has_other_class(workload: &KueueWorkload, run: &Run, facts: &Facts) -> bool {
+    let classes = workload.priority_class.as_ref().zip(run.class());
+    classes.is_some_and(|(now, was)| now.name != was.name && !facts.classes(now.kind).is_forbidden)
 }
 
 /// Returns when the leader has to stop the run. Kueue stops any Workload that has its own time limit.

@@ -6,8 +6,7 @@
 //!
 //! Only the job shows whether it has a gate, so the job of every ungated GPU Workload is read once.
 
-use std::collections::{BTreeSet, HashMap};
-
+use super::timers::Timers;
 use crate::model::duration::Seconds;
 use crate::model::time::Time;
 
@@ -19,54 +18,32 @@ const RETRY_DELAY: Seconds = Seconds(30);
 
 /// The Workloads, by `namespace/name`, whose job has yet to be read for a stray gate.
 #[derive(Default)]
-pub struct StrayGates {
-    by_time: BTreeSet<(Time, String)>,
-    due_at: HashMap<String, Time>,
-    /// The second in which the last reads were handed out, and how many there were.
-    handed_out: (Time, usize),
-}
+pub struct StrayGates(Timers<MAX_READS_PER_SECOND>);
 
 impl StrayGates {
     /// Notes a Workload that has been seen without the gate.
     pub fn suspect(&mut self, key: &str, now: Time) {
-        self.schedule(key, now.plus(FIRST_DELAY));
+        self.0.set(key, now.plus(FIRST_DELAY));
     }
 
     /// Notes that the Workload's job is known to have the gate, and puts it first.
     pub fn confirm(&mut self, key: &str) {
-        self.schedule(key, Time::default());
+        self.0.set(key, Time::default());
     }
 
     /// Notes that reading or patching the job failed.
     pub fn retry(&mut self, key: &str, now: Time) {
-        self.schedule(key, now.plus(RETRY_DELAY));
+        self.0.set(key, now.plus(RETRY_DELAY));
     }
 
     /// Notes that the Workload's job need not be read.
     pub fn clear(&mut self, key: &str) {
-        if let Some((key, time)) = self.due_at.remove_entry(key) {
-            self.by_time.remove(&(time, key));
-        }
+        self.0.clear(key);
     }
 
     /// Removes and returns the Workloads whose jobs are to be read now.
     pub fn take_due(&mut self, now: Time) -> Vec<String> {
-        let (second, count) = self.handed_out;
-        let earlier = if second == now { count } else { 0 };
-        let due = self.by_time.iter().take_while(|(time, _)| *time <= now);
-        let keys: Vec<String> =
-            due.take(MAX_READS_PER_SECOND - earlier).map(|(_, key)| key.clone()).collect();
-        for key in &keys {
-            self.clear(key);
-        }
-        self.handed_out = (now, earlier + keys.len());
-        keys
-    }
-
-    fn schedule(&mut self, key: &str, time: Time) {
-        self.clear(key);
-        self.due_at.insert(key.to_owned(), time);
-        self.by_time.insert((time, key.to_owned()));
+        self.0.take_due(now)
     }
 }
 

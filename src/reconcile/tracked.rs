@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::annotation::DecisionAnnotation;
+use super::decision::Outcome;
 use super::evaluation::Evaluation;
 use super::plan::{OwnerRead, Plan};
 use super::queue_key::QueueKey;
@@ -20,6 +21,9 @@ const MAX_BACKOFF: Seconds = Seconds(15);
 const MAX_WAIT_FOR_EVALUATION: Seconds = Seconds(10);
 /// After this many failures in a row, a write that lost a race waits like any other failed write.
 const MAX_IMMEDIATE_RETRIES: u32 = 3;
+/// After this many holds in quick succession, something is undoing them, and each further one is delayed.
+const MAX_QUICK_HOLDS: u32 = 4;
+const MAX_HOLD_DELAY: Seconds = Seconds(60);
 
 /// None of this is stored. A new leader starts from the Workload alone. It sees a `Released` Workload as
 /// `Queued`, so that one loses the room that was set aside for it.
@@ -34,6 +38,17 @@ pub struct TrackedWorkload {
     pub unwritten_decision: Option<Box<DecisionAnnotation>>,
     /// When we lifted its gate or its hold.
     pub released_at: Option<Time>,
+    /// Whether Kueue was then expected to give it quota soon.
+    pub keeps_room: bool,
+    /// Whether jobs have been stopped for it since it was last released.
+    pub has_preempted: bool,
+    /// Whether it would stop other jobs in this pass, had they all been read.
+    pub awaits_victims: bool,
+    /// When this leader last sent the Event of its hold again.
+    pub renewed_at: Time,
+    pub is_renewal_due: bool,
+    /// How many holds have followed each other quickly, and when the last one was.
+    quick_holds: (u32, Time),
     /// Since when it has waited for an answer from us.
     pub unanswered_since: Option<Time>,
     /// Since when it could not be evaluated, for lack of its job or a fact.
@@ -74,6 +89,12 @@ impl TrackedWorkload {
             changed_at: now,
             unwritten_decision: None,
             released_at: None,
+            keeps_room: false,
+            has_preempted: false,
+            awaits_victims: false,
+            renewed_at: Time::default(),
+            is_renewal_due: false,
+            quick_holds: (0, Time::default()),
             unanswered_since: None,
             unevaluated_since: None,
             arrival,
@@ -96,6 +117,11 @@ impl TrackedWorkload {
         if matches!(self.last_write, LastWrite::RetryAt(_)) {
             self.last_write = LastWrite::None;
         }
+        if self.workload.is_active && !workload.is_active {
+            let (count, last) = self.quick_holds;
+            let is_quick = now.since(last).0 <= 2 * MAX_HOLD_DELAY.0;
+            self.quick_holds = (if is_quick { count + 1 } else { 1 }, now);
+        }
         self.written_decision = take_annotation(&mut workload);
         if let Some(written) = &self.written_decision {
             self.unwritten_decision.take_if(|unwritten| unwritten.id == written.id);
@@ -107,6 +133,31 @@ impl TrackedWorkload {
 
     pub fn queue_key(&self) -> QueueKey {
         QueueKey::of(&self.workload, self.arrival)
+    }
+
+    /// Returns the Workload's number in the order in which this leader first saw them.
+    pub fn arrival(&self) -> u64 {
+        self.arrival
+    }
+
+    /// Returns whether another hold may be written now. Meanwhile our check is unanswered, so the
+    /// Workload cannot start.
+    pub fn may_be_held(&self, now: Time) -> bool {
+        let (count, last) = self.quick_holds;
+        let delay =
+            count.checked_sub(MAX_QUICK_HOLDS).map_or(0, |excess| 2_u64.saturating_pow(excess));
+        now.since(last) >= Seconds(delay).min(MAX_HOLD_DELAY)
+    }
+
+    /// Returns whether a Workload with an open run has been told to stop, or is about to be.
+    pub fn is_being_stopped(&self) -> bool {
+        !self.workload.is_active
+            || self.unwritten_decision.as_ref().is_some_and(|it| it.is(Outcome::Hold))
+    }
+
+    pub fn note_release(&mut self, keeps_room: bool, now: Time) {
+        (self.released_at, self.keeps_room) = (Some(now), keeps_room);
+        (self.unwritten_decision, self.has_preempted, self.is_renewal_due) = (None, false, false);
     }
 
     pub fn last_decision(&self) -> Option<&DecisionAnnotation> {

@@ -1,108 +1,184 @@
-//! Which held Workload waits for which limit, in order.
+//! Which Workload keeps a place on which limit, in order.
 //!
-//! When a limit gains room, only the first Workload that waits for it is looked at. The next is
-//! looked at only once that one has stopped waiting. So a decision costs the same however many
-//! Workloads are held.
+//! The places stay from one pass to the next. When something changes on a limit, only the planned
+//! Workloads that wait for it are planned again, with the first one past the backfill depth. So a
+//! decision costs the same however many Workloads are held.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
 
+use super::planned_start::PlannedStart;
 use super::queue_key::QueueKey;
 use crate::limits::fit::Fit;
 use crate::limits::limit::LimitId;
+use crate::limits::planner::{Place, Start};
 
-/// What one held Workload waits for. The default is a Workload that waits for nothing.
+/// More room on a limit wakes this many of the Workloads that keep no place on it. Their timers wake
+/// the rest.
+const MAX_WOKEN_WITHOUT_PLACE: usize = 100;
+
+/// What one Workload waits for. The default is a Workload that waits for nothing.
 #[derive(Default, PartialEq)]
 pub struct Wait {
-    /// The limits on which it keeps its place. Later work waits behind it on these, so that small
-    /// jobs cannot starve a large one.
-    pub keeps_place_on: Vec<LimitId>,
-    /// The names of the budgets that hold it, including those that it may never fit.
-    pub held_by_budgets: Vec<String>,
+    pub place: Option<Arc<Place>>,
+    /// The limits that hold it now.
+    pub held_by: Vec<LimitId>,
+    pub plan: Option<PlannedStart>,
 }
 
 impl Wait {
-    /// Returns the wait of a Workload that is held by the limits which it does not fit.
-    pub fn for_limits(fit: &Fit) -> Self {
-        // Work that may never fit keeps no place, or it could stop everything behind it for ever.
-        if !fit.misfits().all(|(_, status)| status.is_waiting_for_turn()) {
-            return Self::without_place(fit);
-        }
-        let keeps_place_on = fit.misfits().map(|(limit, _)| limit).collect();
-        Self { keeps_place_on, ..Self::without_place(fit) }
+    /// Returns the wait of a held Workload that keeps nobody waiting.
+    pub fn without_place(fit: &Fit) -> Self {
+        Self { held_by: fit.misfits().map(|(limit, _)| limit).collect(), ..Self::default() }
     }
 
-    /// Returns the wait of a Workload that would still be held if the limits had room.
-    pub fn without_place(fit: &Fit) -> Self {
-        let budgets = fit.misfits().filter_map(|(limit, _)| match limit {
-            LimitId::Budget(name) => Some(name),
-            LimitId::Cap(_) => None,
-        });
-        Self { keeps_place_on: Vec::new(), held_by_budgets: budgets.collect() }
+    /// Returns whether a change on one of its limits has it planned again.
+    pub fn is_planned(&self) -> bool {
+        self.place.as_ref().is_some_and(|place| place.start != Start::Unplanned)
+    }
+
+    /// Returns the limits on which it is in some queue.
+    fn limits(&self) -> Vec<LimitId> {
+        self.place.as_ref().map_or_else(|| self.held_by.clone(), |place| place.limits())
+    }
+}
+
+/// The Workloads on one limit.
+#[derive(Default)]
+struct LimitQueue {
+    /// The planned places, including those of work that waits only for other limits.
+    places: BTreeMap<QueueKey, Arc<Place>>,
+    /// The part of `places` that waits for this limit. The backfill depth bounds it.
+    waiting: BTreeSet<QueueKey>,
+    unplanned: BTreeMap<QueueKey, Arc<Place>>,
+    without_place: BTreeSet<QueueKey>,
+}
+
+impl LimitQueue {
+    fn is_empty(&self) -> bool {
+        self.places.is_empty() && self.unplanned.is_empty() && self.without_place.is_empty()
     }
 }
 
 #[derive(Default)]
 pub struct WaitQueue {
     waits: HashMap<QueueKey, Wait>,
-    by_limit: HashMap<LimitId, BTreeSet<QueueKey>>,
+    by_limit: HashMap<LimitId, LimitQueue>,
     held_by_budget: HashMap<String, u32>,
     have_counts_changed: bool,
+    have_plans_changed: bool,
 }
 
 impl WaitQueue {
-    /// Replaces what the Workload waits for. Returns the Workloads that are now first for a limit
-    /// because it has left.
-    pub fn set(&mut self, key: &QueueKey, wait: Wait) -> Vec<QueueKey> {
+    /// Replaces what the Workload waits for. Returns the limits on which that concerns later work.
+    pub fn set(&mut self, key: &QueueKey, wait: Wait) -> Vec<LimitId> {
         let before = self.waits.remove(key).unwrap_or_default();
-        let mut now_first = Vec::new();
-        for limit in
-            before.keeps_place_on.iter().filter(|limit| !wait.keeps_place_on.contains(limit))
-        {
-            let Some(queue) = self.by_limit.get_mut(limit) else { continue };
-            queue.remove(key);
-            match queue.first() {
-                Some(first) if first > key => now_first.push(first.clone()),
-                Some(_) => {}
-                None => {
-                    self.by_limit.remove(limit);
-                }
+        let mut changed = Vec::new();
+        if before.place != wait.place || (wait.place.is_none() && before.held_by != wait.held_by) {
+            let (left, joined) = (before.limits(), wait.limits());
+            for limit in &left {
+                self.leave(limit, key);
+            }
+            for limit in &joined {
+                self.join(limit, key, wait.place.as_ref());
+            }
+            changed = left;
+            if wait.place.is_some() {
+                changed.extend(joined);
             }
         }
-        for limit in
-            wait.keeps_place_on.iter().filter(|limit| !before.keeps_place_on.contains(limit))
-        {
-            self.by_limit.entry(limit.clone()).or_default().insert(key.clone());
-        }
-        if before.held_by_budgets != wait.held_by_budgets {
+        if budgets(&before).ne(budgets(&wait)) {
             self.have_counts_changed = true;
-            for budget in before.held_by_budgets {
-                self.held_by_budget.entry(budget).and_modify(|count| *count -= 1);
+            for budget in budgets(&before) {
+                self.held_by_budget.entry(budget.clone()).and_modify(|count| *count -= 1);
             }
-            for budget in &wait.held_by_budgets {
+            for budget in budgets(&wait) {
                 *self.held_by_budget.entry(budget.clone()).or_default() += 1;
             }
         }
+        self.have_plans_changed |=
+            !PlannedStart::are_alike(before.plan.as_ref(), wait.plan.as_ref());
         if wait != Wait::default() {
             self.waits.insert(key.clone(), wait);
         }
-        now_first
+        changed
     }
 
-    pub fn first_for(&self, limit: &LimitId) -> Option<&QueueKey> {
-        self.by_limit.get(limit)?.first()
+    fn join(&mut self, limit: &LimitId, key: &QueueKey, place: Option<&Arc<Place>>) {
+        let queue = self.by_limit.entry(limit.clone()).or_default();
+        let Some(place) = place else {
+            queue.without_place.insert(key.clone());
+            return;
+        };
+        if place.start == Start::Unplanned {
+            queue.unplanned.insert(key.clone(), Arc::clone(place));
+            return;
+        }
+        queue.places.insert(key.clone(), Arc::clone(place));
+        if place.waits_for.contains(limit) {
+            queue.waiting.insert(key.clone());
+        }
+    }
+
+    fn leave(&mut self, limit: &LimitId, key: &QueueKey) {
+        let Some(queue) = self.by_limit.get_mut(limit) else { return };
+        queue.places.remove(key);
+        queue.waiting.remove(key);
+        queue.unplanned.remove(key);
+        queue.without_place.remove(key);
+        if queue.is_empty() {
+            self.by_limit.remove(limit);
+        }
+    }
+
+    /// Returns the places on the limit from the Workload `from` up to, but without, the Workload `to`.
+    /// Of those past the backfill depth, only the very first matters.
+    pub fn places_between<'a>(
+        &'a self,
+        limit: &LimitId,
+        from: Option<&'a QueueKey>,
+        to: &'a QueueKey,
+    ) -> impl Iterator<Item = &'a Arc<Place>> {
+        let range = (from.map_or(Bound::Unbounded, Bound::Included), Bound::Excluded(to));
+        self.by_limit.get(limit).into_iter().flat_map(move |queue| {
+            let unplanned = queue.unplanned.first_key_value();
+            let unplanned = unplanned.filter(|(key, _)| from <= Some(*key) && *key < to);
+            queue.places.range::<QueueKey, _>(range).chain(unplanned).map(|(_, place)| place)
+        })
+    }
+
+    /// Returns the Workloads within the backfill depth that a change on the limit concerns. A change
+    /// that one Workload makes concerns only those `after` it.
+    pub fn concerned_by<'a>(
+        &'a self,
+        limit: &LimitId,
+        after: Option<&'a QueueKey>,
+    ) -> impl Iterator<Item = &'a QueueKey> {
+        let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        self.by_limit.get(limit).into_iter().flat_map(move |queue| {
+            let without_place = queue.without_place.range::<QueueKey, _>(range);
+            queue
+                .waiting
+                .range::<QueueKey, _>(range)
+                .chain(without_place.take(MAX_WOKEN_WITHOUT_PLACE))
+        })
+    }
+
+    /// Returns the first Workload past the backfill depth, if it comes `after` that one.
+    pub fn first_unplanned(&self, limit: &LimitId, after: Option<&QueueKey>) -> Option<&QueueKey> {
+        self.by_limit.get(limit)?.unplanned.keys().next().filter(|first| after < Some(first))
     }
 
     pub fn first_for_each_limit(&self) -> impl Iterator<Item = &QueueKey> {
-        self.by_limit.values().filter_map(BTreeSet::first)
+        let firsts = self.by_limit.values();
+        firsts.flat_map(|queue| {
+            queue.waiting.first().into_iter().chain(queue.unplanned.keys().next())
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &QueueKey> {
         self.waits.keys()
-    }
-
-    /// Returns whether a Workload that comes before `key` keeps its place on the limit.
-    pub fn has_work_ahead(&self, limit: &LimitId, key: &QueueKey) -> bool {
-        self.first_for(limit).is_some_and(|first| first < key)
     }
 
     pub fn held_by(&self, budget: &str) -> u32 {
@@ -113,32 +189,20 @@ impl WaitQueue {
     pub fn take_counts_changed(&mut self) -> bool {
         std::mem::take(&mut self.have_counts_changed)
     }
+
+    /// Returns whether any of [`Self::plans`] has changed since this was last called.
+    pub fn take_plans_changed(&mut self) -> bool {
+        std::mem::take(&mut self.have_plans_changed)
+    }
+
+    pub fn plans(&self) -> impl Iterator<Item = (&QueueKey, &PlannedStart)> {
+        self.waits.iter().filter_map(|(key, wait)| Some((key, wait.plan.as_ref()?)))
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::kueue::KueueWorkload;
-
-    #[test]
-    fn only_the_first_to_leave_a_limit_wakes_the_next() {
-        let key = |priority, arrival| {
-            QueueKey::of(&KueueWorkload { priority, ..Default::default() }, arrival)
-        };
-        let (urgent, old, new) = (key(9, 3), key(0, 1), key(0, 2));
-        let limit = LimitId::Budget("b".to_owned());
-        let mut queue = WaitQueue::default();
-        for key in [&old, &new, &urgent] {
-            queue.set(
-                key,
-                Wait { keeps_place_on: vec![limit.clone()], held_by_budgets: vec!["b".to_owned()] },
-            );
-        }
-        let is_behind = [&urgent, &old, &new].map(|key| queue.has_work_ahead(&limit, key));
-        assert_eq!((is_behind, queue.held_by("b")), ([false, true, true], 3));
-
-        assert_eq!(queue.set(&old, Wait::default()), []);
-        assert_eq!(queue.set(&urgent, Wait::default()), [new]);
-        assert_eq!(queue.held_by("b"), 1);
-    }
+fn budgets(wait: &Wait) -> impl Iterator<Item = &String> {
+    wait.held_by.iter().filter_map(|limit| match limit {
+        LimitId::Budget(name) => Some(name),
+        LimitId::Cap(_) => None,
+    })
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::queue_key::QueueKey;
+use super::timers::Timers;
 use super::wait_queue::{Wait, WaitQueue};
 use crate::limits::limit::LimitId;
 use crate::model::duration::Seconds;
 use crate::model::time::{Interval, Time};
 
 /// How often the first Workload that waits for each limit is looked at with no other cause. Time
-/// alone can make room, as when a grant starts to count or a reservation moves on.
+/// alone can change a plan, as when a job outruns its estimate or a reservation moves on.
 const RECHECK_INTERVAL: Seconds = Seconds(10);
 
 /// Most Workloads are in neither queue, because they need nothing until they change. One that is held
@@ -18,15 +19,16 @@ const RECHECK_INTERVAL: Seconds = Seconds(10);
 pub struct WorkQueue {
     due: BTreeSet<QueueKey>,
     pub waiting: WaitQueue,
-    rechecks: Interval,
-    /// The limits in which the last pass set room aside. That room may be free again by the next.
-    provisionally_used: Vec<LimitId>,
+    /// When each parked Workload is looked at again, if nothing wakes it before.
+    pub rechecks: Timers<100>,
+    /// When the Event of each hold is sent again.
+    pub renewals: Timers<20>,
+    rechecks_of_first: Interval,
 }
 
 impl WorkQueue {
-    /// Makes the Workload due. Returns whether it was not due before.
-    pub fn mark_due(&mut self, key: QueueKey) -> bool {
-        self.due.insert(key)
+    pub fn mark_due(&mut self, key: QueueKey) {
+        self.due.insert(key);
     }
 
     pub fn mark_all_due(&mut self, keys: impl IntoIterator<Item = QueueKey>) {
@@ -41,37 +43,44 @@ impl WorkQueue {
         self.due.pop_first()
     }
 
-    /// Leaves a held Workload in the wait queue alone, until one of its limits wakes it.
+    /// Leaves a held Workload in the wait queue alone, until one of its limits or timers wakes it.
     pub fn park(&mut self, key: &QueueKey) {
         self.due.remove(key);
     }
 
-    /// Takes the Workload out of both queues, and wakes those that waited right behind it.
+    /// Takes the Workload out of both queues, and wakes those whose plan that may change.
     pub fn remove(&mut self, key: &QueueKey) {
         self.due.remove(key);
-        self.due.extend(self.waiting.set(key, Wait::default()));
+        self.rechecks.clear(&key.name);
+        self.renewals.clear(&key.name);
+        let limits = self.waiting.set(key, Wait::default());
+        self.wake(&limits, Some(key));
     }
 
-    /// Wakes the first Workload that waits for each of these limits.
-    pub fn wake_first_for(&mut self, limits: &[LimitId]) {
-        self.due.extend(limits.iter().filter_map(|limit| self.waiting.first_for(limit)).cloned());
+    /// Wakes the Workloads whose plan a change in the use of these limits may change.
+    pub fn wake_for(&mut self, limits: &[LimitId]) {
+        self.wake(limits, None);
+    }
+
+    fn wake(&mut self, limits: &[LimitId], after: Option<&QueueKey>) {
+        for limit in limits {
+            let first_unplanned = self.waiting.first_unplanned(limit, after);
+            for key in self.waiting.concerned_by(limit, after).chain(first_unplanned) {
+                if !self.due.contains(key) {
+                    self.due.insert(key.clone());
+                }
+            }
+        }
     }
 
     pub fn wake_all_waiting(&mut self) {
         self.due.extend(self.waiting.all().cloned());
     }
 
-    /// Notes that a pass has set room aside in these limits.
-    pub fn note_provisional_use(&mut self, limits: impl IntoIterator<Item = LimitId>) {
-        self.provisionally_used.extend(limits);
-    }
-
-    /// Wakes the Workloads for which the passing of time may have made room.
+    /// Wakes the first Workload that waits for each limit, if that is due.
     pub fn wake_by_time(&mut self, now: Time) {
-        if self.rechecks.is_due(RECHECK_INTERVAL, now) {
+        if self.rechecks_of_first.is_due(RECHECK_INTERVAL, now) {
             self.due.extend(self.waiting.first_for_each_limit().cloned());
         }
-        let limits = std::mem::take(&mut self.provisionally_used);
-        self.wake_first_for(&limits);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use super::kueue_queue::ReservedQuota;
 use super::tracked::TrackedWorkload;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
@@ -14,16 +15,19 @@ pub struct Workloads {
     by_name: HashMap<String, Box<TrackedWorkload>>,
     held_count: usize,
     arrivals: u64,
+    reserved_quota: ReservedQuota,
 }
 
 impl Workloads {
     /// Adds the Workload, or takes it as a new version of the one with its name.
     pub fn put(&mut self, workload: KueueWorkload, now: Time) -> &mut TrackedWorkload {
         self.held_count += usize::from(workload.is_held());
+        self.reserved_quota.add(&workload);
         match self.by_name.entry(workload.key()) {
             Entry::Occupied(entry) => {
                 let tracked = entry.into_mut();
                 self.held_count -= usize::from(tracked.workload.is_held());
+                self.reserved_quota.remove(&tracked.workload);
                 tracked.update(workload, now);
                 tracked
             }
@@ -37,6 +41,7 @@ impl Workloads {
     pub fn remove(&mut self, name: &str) -> Option<Box<TrackedWorkload>> {
         let tracked = self.by_name.remove(name)?;
         self.held_count -= usize::from(tracked.workload.is_held());
+        self.reserved_quota.remove(&tracked.workload);
         Some(tracked)
     }
 
@@ -58,6 +63,15 @@ impl Workloads {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut TrackedWorkload> {
         self.by_name.values_mut().map(Box::as_mut)
+    }
+
+    /// Returns how many Workloads have been added so far.
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    pub fn reserved_quota(&self) -> &ReservedQuota {
+        &self.reserved_quota
     }
 
     pub fn held_count(&self) -> usize {

@@ -1,6 +1,7 @@
 //! The budgets, how fast the selected one is spent, and who spends it.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -179,19 +180,19 @@ pub async fn read_detailed_usage(
 }
 
 /// Selects the budget that the filter names, or else its team's, or else the first valid one.
-fn select<'a>(overview: &'a Overview, filter: &ViewFilter) -> Option<&'a Budget> {
+fn select<'a>(overview: &'a Overview, filter: &ViewFilter) -> Option<&'a Arc<Budget>> {
     let valid = || overview.snapshot.budgets().iter().filter(|budget| budget.errors.is_empty());
     let named = valid().find(|budget| filter.budget.as_ref() == Some(&budget.name));
     let of_team =
         valid().find(|budget| filter.team.is_some() && budget.spec.scope.team == filter.team);
-    named.or(of_team).or(valid().next()).map(|budget| &**budget)
+    named.or(of_team).or(valid().next())
 }
 
 /// Reads the budget's usage, or everyone's if there is no budget. It covers the filter's time
 /// range, or else the current period.
 async fn read_usage(
     cluster: &NamespacedClient,
-    budget: Option<(&Budget, &Settings)>,
+    budget: Option<(&Arc<Budget>, &Settings)>,
     filter: &ViewFilter,
     by: &[GroupBy],
 ) -> Result<UsageView, Unavailable> {

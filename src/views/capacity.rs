@@ -19,7 +19,7 @@ use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
 use crate::limits::Limits;
 use crate::limits::caps::CapFit;
-use crate::limits::fit::{FitRequest, Provisional, WorkAhead};
+use crate::limits::fit::FitRequest;
 use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
 use crate::model::facts::FactKind;
@@ -292,8 +292,7 @@ fn caps(
     // The fit of a request for nothing shows the room under each cap.
     let request =
         FitRequest { demand: &Demand::default(), caps: &caps, running_on: &[], start: now };
-    let fit = limits
-        .fit(request, WorkAhead { provisional: &Provisional::default(), waits_for: &|_| false });
+    let fit = limits.fit(request);
     let describe = |fit: CapFit| {
         // An unused `*` entry stands for many caps, and so has no use of its own.
         let has_use =

@@ -63,7 +63,7 @@ impl HeldByPods {
             gpus: pods.gpus_at(now).number(),
             pending_gpus: pods.pending_gpus.number(),
             until: pods.ends_by,
-            fills_limits: pods.source.fills_limits(settings),
+            fills_limits: pods.fills_limits(settings),
             has_uncounted_claim: pods.has_uncounted_claim,
         };
         Some(all.into_iter().map(describe).collect())

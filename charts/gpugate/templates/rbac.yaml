@@ -20,7 +20,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors, admissionchecks], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}

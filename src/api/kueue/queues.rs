@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::meta::{Conditions, Metadata, Quantity};
 use crate::model::keys;
-use crate::model::labels::Labels;
+use crate::model::labels::{Labels, Selector};
 
 /// A status of which only the conditions are read.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -25,6 +25,7 @@ pub struct LocalQueue {
 #[serde(default, rename_all = "camelCase")]
 pub struct LocalQueueSpec {
     pub cluster_queue: String,
+    pub stop_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -63,6 +64,17 @@ pub struct ClusterQueueSpec {
     pub cohort_name: String,
     pub resource_groups: Vec<ResourceGroup>,
     pub admission_checks_strategy: AdmissionChecksStrategy,
+    pub namespace_selector: Option<Selector>,
+    pub stop_policy: String,
+    pub queueing_strategy: String,
+    pub preemption: ClusterQueuePreemption,
+    pub concurrent_admission_policy: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterQueuePreemption {
+    pub within_cluster_queue: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -140,6 +152,7 @@ pub struct Cohort {
 #[serde(default, rename_all = "camelCase")]
 pub struct CohortSpec {
     pub parent_name: String,
+    pub resource_groups: Vec<ResourceGroup>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

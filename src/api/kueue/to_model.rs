@@ -1,9 +1,12 @@
 //! Translating Kueue's objects into the model's types, which keep only what decisions read.
 
-use super::{AdmissionCheck, ClusterQueue, LocalQueue, PodSetAssignment, ResourceFlavor, Workload};
-use crate::api::meta::{Metadata, OwnerReference};
+use super::{
+    AdmissionCheck, ClusterQueue, Cohort, LocalQueue, PodSetAssignment, PriorityClassRef,
+    ResourceFlavor, ResourceGroup, ResourceQuota, Workload,
+};
+use crate::api::meta::{Metadata, OwnerReference, Quantity};
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::{self, AttachedCheck, Parameters, ResourceGroup};
+use crate::model::facts::{self, Parameters};
 use crate::model::field::{Field, Malformed, Read};
 use crate::model::json::Json;
 use crate::model::keys;
@@ -12,6 +15,8 @@ use crate::model::labels::Labels;
 use crate::model::path::FieldPath;
 use crate::model::placement::{Flavor, Taint, Toleration};
 use crate::model::pod::{self, Accelerators, PodSet};
+use crate::model::priority::{ClassKind, ClassRef};
+use crate::model::queues::{self, AttachedCheck, Preemption, Quota, Quotas};
 use crate::model::workload::Owner;
 
 impl Workload {
@@ -56,6 +61,7 @@ impl Workload {
             annotations: read_annotations(metadata),
             queue: spec.queue_name.clone(),
             priority: spec.priority,
+            priority_class: spec.priority_class_ref.as_ref().map(PriorityClassRef::to_model),
             is_active: self.is_active(),
             time_limit: spec.maximum_execution_time_seconds,
             pod_sets: Vec::with_capacity(spec.pod_sets.len()),
@@ -64,6 +70,8 @@ impl Workload {
                 cluster_queue: admission.cluster_queue.clone(),
                 assignments: Vec::new(),
             }),
+            is_short_of_quota: self.is_short_of_quota(),
+            requeue_count: status.requeue_state.count,
             admitted: condition("Admitted").map(|(time, _)| time),
             evicted: condition("Evicted"),
             finished: condition("Finished"),
@@ -82,6 +90,16 @@ impl Workload {
         workload
     }
 
+    /// Without a feature gate, Kueue gives one reason for every wait, so only the message tells them apart.
+    fn is_short_of_quota(&self) -> bool {
+        self.status.conditions.get("QuotaReserved").is_some_and(|reserved| {
+            reserved.is_false()
+                && reserved.observed_generation.is_none_or(|seen| seen == self.metadata.generation)
+                && reserved.message.contains("couldn't assign flavors")
+                && !reserved.message.contains("Pending the preemption")
+        })
+    }
+
     /// Reads the pod sets, and what Kueue has assigned to each.
     fn add_pods_to(&self, workload: &mut KueueWorkload, catalogue: &Catalogue) -> Read<()> {
         for (index, set) in self.spec.pod_sets.iter().enumerate() {
@@ -89,7 +107,8 @@ impl Workload {
                 (Json::of(&set.template), FieldPath::of("spec.podSets").key(index).at("template"));
             let template = Field::located(&json, &path);
             workload.restarts_always |= template.string("spec.restartPolicy")? == "Always";
-            workload.pod_sets.push(PodSet::read(&set.name, set.count(), &template, catalogue)?);
+            let pods = PodSet::read(&set.name, set.count(), &template, catalogue)?;
+            workload.pod_sets.push(PodSet { min_count: set.min_count, ..pods });
         }
         if let (Some(admission), Some(written)) = (&mut workload.admission, &self.status.admission)
         {
@@ -149,15 +168,29 @@ fn read_annotations(metadata: &Metadata) -> Labels {
     read.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
+impl PriorityClassRef {
+    fn to_model(&self) -> ClassRef {
+        let kind = match self.kind.as_str() {
+            "PriorityClass" => ClassKind::PriorityClass,
+            _ => ClassKind::WorkloadPriorityClass,
+        };
+        ClassRef { kind, name: self.name.clone() }
+    }
+}
+
 impl LocalQueue {
-    pub fn to_model(&self) -> facts::LocalQueue {
-        facts::LocalQueue { cluster_queue: self.spec.cluster_queue.clone() }
+    pub fn to_model(&self) -> queues::LocalQueue {
+        queues::LocalQueue {
+            cluster_queue: self.spec.cluster_queue.clone(),
+            is_stopped: is_stopped(&self.spec.stop_policy),
+        }
     }
 }
 
 impl ClusterQueue {
-    pub fn to_model(&self) -> facts::ClusterQueue {
-        let groups = self.spec.resource_groups.iter().map(|group| ResourceGroup {
+    pub fn to_model(&self) -> queues::ClusterQueue {
+        let spec = &self.spec;
+        let groups = spec.resource_groups.iter().map(|group| queues::ResourceGroup {
             resources: group.covered_resources.clone(),
             flavors: group.flavors.iter().map(|flavor| flavor.name.clone()).collect(),
         });
@@ -165,8 +198,47 @@ impl ClusterQueue {
             name: rule.name.clone(),
             on_flavors: rule.on_flavors.clone(),
         });
-        facts::ClusterQueue { groups: groups.collect(), checks: checks.collect() }
+        queues::ClusterQueue {
+            generation: self.metadata.generation,
+            groups: groups.collect(),
+            checks: checks.collect(),
+            quotas: to_quotas(&spec.resource_groups),
+            cohort: self.cohort().map(str::to_owned),
+            namespace_selector: spec.namespace_selector.clone(),
+            is_stopped: is_stopped(&spec.stop_policy),
+            is_inactive: self.status.conditions.message_if_false("Active").is_some(),
+            is_strict_fifo: spec.queueing_strategy == "StrictFIFO",
+            preemption: match spec.preemption.within_cluster_queue.as_str() {
+                "LowerPriority" => Preemption::LowerPriority,
+                "LowerOrNewerEqualPriority" => Preemption::LowerOrNewerEqualPriority,
+                _ => Preemption::Never,
+            },
+        }
     }
+}
+
+impl Cohort {
+    pub fn to_model(&self) -> queues::Cohort {
+        let parent = &self.spec.parent_name;
+        queues::Cohort {
+            parent: (!parent.is_empty()).then(|| parent.clone()),
+            quotas: to_quotas(&self.spec.resource_groups),
+        }
+    }
+}
+
+fn is_stopped(stop_policy: &str) -> bool {
+    matches!(stop_policy, "Hold" | "HoldAndDrain")
+}
+
+fn to_quotas(groups: &[ResourceGroup]) -> Quotas {
+    let whole = |quantity: &Quantity| quantity.milli().div_ceil(1000);
+    let to_quota = |it: &ResourceQuota| {
+        let borrowing_limit = it.borrowing_limit.as_ref().map(whole);
+        (it.name.clone(), Quota { nominal: whole(&it.nominal_quota), borrowing_limit })
+    };
+    let flavors = groups.iter().flat_map(|group| &group.flavors);
+    flavors.map(|it| (it.name.clone(), it.resources.iter().map(to_quota).collect())).collect()
 }
 
 impl ResourceFlavor {

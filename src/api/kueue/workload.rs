@@ -33,6 +33,7 @@ impl Workload {
 pub struct WorkloadSpec {
     pub queue_name: String,
     pub priority: i64,
+    pub priority_class_ref: Option<PriorityClassRef>,
     pub active: Option<bool>,
     pub maximum_execution_time_seconds: Option<Seconds>,
     pub pod_sets: Vec<PodSet>,
@@ -40,9 +41,17 @@ pub struct WorkloadSpec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
+pub struct PriorityClassRef {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct PodSet {
     pub name: String,
     count: Option<u64>,
+    pub min_count: Option<u64>,
     /// A PodTemplateSpec, which the model's pod reader takes as JSON.
     pub template: Value,
 }
@@ -64,6 +73,13 @@ pub struct WorkloadStatus {
     /// What each pod set asks for, as Kueue counts it while the Workload waits.
     pub resource_requests: Vec<PodSetRequest>,
     pub accumulated_past_execution_time_seconds: Option<Seconds>,
+    pub requeue_state: RequeueState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RequeueState {
+    pub count: u64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

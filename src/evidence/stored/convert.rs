@@ -8,6 +8,7 @@ use crate::model::gpus::Gpus;
 use crate::model::labels::Operator;
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
+use crate::model::priority::PriceFactor;
 use crate::model::time::Time;
 
 /// A working type that the journal stores as `S`.
@@ -75,8 +76,8 @@ macro_rules! stored_as_itself {
     )+};
 }
 
-stored_as_itself!(bool, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Operator);
-stored_as_itself!(BTreeSet<String>, UnknownKeys);
+stored_as_itself!(bool, i64, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Operator);
+stored_as_itself!(BTreeSet<String>, PriceFactor, UnknownKeys);
 
 impl<S, W: StoredAs<S>> StoredAs<Option<S>> for Option<W> {
     fn to_stored(&self) -> Option<S> {

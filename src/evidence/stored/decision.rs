@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::convert::{StoredAs, map_enum, map_struct};
-use super::workload::{Namespace, Offer, Workload};
+use super::workload::{ClassRef, Namespace, Offer, PriorityClass, Workload};
 use crate::limits::budget::fit;
 use crate::limits::caps::CapFit;
 use crate::limits::fit::Fit;
-use crate::limits::limit;
+use crate::limits::{limit, planner};
 use crate::model::amount::{Amount, Measure};
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
@@ -121,7 +121,52 @@ pub struct Inputs {
     is_replacement: bool,
     #[serde(default)]
     in_use: [Gpus; 3],
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    priority_classes: Vec<(ClassRef, PriorityClass)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    price_error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    held_until: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    passed: Vec<Passed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ends_by: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    preemption: Option<Preemption>,
 }
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct JobName {
+    namespace: String,
+    name: String,
+}
+
+map_struct!(JobName, planner::JobName { namespace: namespace, name: name });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Passed {
+    limit: String,
+    job: JobName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    planned_start: Option<Time>,
+}
+
+map_struct!(Passed, planner::Passed { limit: limit, job: job, planned_start: planned_start });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preemption {
+    by: JobName,
+    priority: i64,
+    victim_priority: i64,
+    cap: CapId,
+}
+
+map_struct!(
+    Preemption,
+    decision::Preemption { by: by, priority: priority, victim_priority: victim_priority, cap: cap }
+);
 
 impl Inputs {
     pub fn of(inputs: &DecisionInputs, policies: BTreeMap<String, String>, currency: &str) -> Self {
@@ -129,13 +174,25 @@ impl Inputs {
             workload,
             offers,
             namespace,
+            priority_classes,
             exceptions,
             model_labels,
             state,
             gpus_by_scope,
         } = inputs;
-        let LimitState { fit, history, is_replacement, config_error, is_past_grace, unreadable } =
-            state;
+        let LimitState {
+            fit,
+            history,
+            is_replacement,
+            config_error,
+            is_past_grace,
+            unreadable,
+            price_error,
+            held_until,
+            passed,
+            ends_by,
+            preemption,
+        } = state;
         let Fit { caps, budgets } = fit;
         Self {
             policies,
@@ -153,6 +210,12 @@ impl Inputs {
             budgets: budgets.to_stored(),
             is_replacement: *is_replacement,
             in_use: *gpus_by_scope,
+            priority_classes: priority_classes.to_stored(),
+            price_error: price_error.clone(),
+            held_until: *held_until,
+            passed: passed.to_stored(),
+            ends_by: *ends_by,
+            preemption: preemption.to_stored(),
         }
     }
 
@@ -163,6 +226,7 @@ impl Inputs {
             workload: StoredAs::from_stored(self.workload),
             offers: StoredAs::from_stored(self.offers),
             namespace: StoredAs::from_stored(self.namespace),
+            priority_classes: StoredAs::from_stored(self.priority_classes),
             exceptions: self.exceptions,
             model_labels: self.model_labels,
             state: LimitState {
@@ -172,6 +236,11 @@ impl Inputs {
                 config_error: self.check_fault,
                 is_past_grace: self.is_past_grace,
                 unreadable: self.unreadable,
+                price_error: self.price_error,
+                held_until: self.held_until,
+                passed: StoredAs::from_stored(self.passed),
+                ends_by: self.ends_by,
+                preemption: StoredAs::from_stored(self.preemption),
             },
             gpus_by_scope: self.in_use,
         }
@@ -203,8 +272,10 @@ pub struct CapLoad {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used_by_pods: Option<Gpus>,
     pub limit: Gpus,
-    /// Whether work ahead of the workload waited for the same cap.
+    /// Whether a start could have delayed work that waited ahead.
     pub is_blocked: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned_peak: Option<Gpus>,
 }
 
 impl CapLoad {
@@ -214,7 +285,8 @@ impl CapLoad {
             used: fit.used,
             used_by_pods: (fit.used_by_pods > Gpus::ZERO).then_some(fit.used_by_pods),
             limit: fit.cap.limit,
-            is_blocked: fit.has_work_ahead,
+            is_blocked: fit.could_delay_others(),
+            planned_peak: fit.planned_peak,
         }
     }
 

@@ -12,8 +12,9 @@ use crate::ledger::{event, grants, run, services, state};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
+use crate::model::priority::PriceFactor;
 use crate::model::time::Time;
-use crate::model::{account, amount};
+use crate::model::{account, amount, priority};
 use crate::policy::budget;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -211,6 +212,8 @@ pub struct Run {
     past: Vec<UsageInterval>,
     #[serde(default, skip_serializing_if = "Seconds::is_zero")]
     shutdown_time: Seconds,
+    #[serde(default, skip_serializing_if = "Seconds::is_zero")]
+    short_grace_period: Seconds,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     steady_rate: Option<Amount>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -238,6 +241,7 @@ map_struct!(
         began: began_at,
         past: earlier_usage,
         shutdown_time: shutdown_time,
+        short_grace_period: short_grace_period,
         steady_rate: steady_rate,
         charged_from: charged_from,
         unknown_keys: unknown_keys,
@@ -260,9 +264,28 @@ pub struct Allocation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     price: Option<Money>,
     gpus: Gpus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    class: Option<ClassTerms>,
 }
 
-map_struct!(Allocation, account::Allocation { flavor: flavor, price: price, gpus: gpus });
+map_struct!(
+    Allocation,
+    account::Allocation { flavor: flavor, price: price, gpus: gpus, class: class }
+);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassTerms {
+    name: String,
+    price_factor: PriceFactor,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    is_best_effort: bool,
+}
+
+map_struct!(
+    ClassTerms,
+    priority::ClassTerms { name: name, price_factor: price_factor, is_best_effort: is_best_effort }
+);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Account {

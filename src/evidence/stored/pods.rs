@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::convert::{StoredAs, map_enum, map_struct};
-use super::ledger::{Account, Allocation, Run};
+use super::ledger::{Account, Allocation, ClassTerms, Run};
 use super::usage::UsageBlock;
 use crate::ledger::unknown::UnknownKeys;
 use crate::ledger::{pod_use, run};
@@ -65,6 +65,8 @@ struct PodUse {
     owner: String,
     account: Account,
     prices: Vec<(String, Option<Money>)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    class: Option<ClassTerms>,
     allocations: Vec<Allocation>,
     since: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -90,6 +92,7 @@ map_struct!(
         owner: owner,
         account: account,
         prices: prices,
+        class: class,
         allocations: allocations,
         since: since,
         ends_by: ends_by,

@@ -1,13 +1,13 @@
 //! A block of usage records. Each account and each priced flavor is written once for the whole block.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::convert::StoredAs;
-use super::ledger::Account;
+use super::ledger::{Account, ClassTerms};
 use crate::ledger::run::{Source, UsageInterval, UsageRecord};
 use crate::ledger::unknown::UnknownKeys;
 use crate::model::account::{self, Allocation};
@@ -22,6 +22,9 @@ pub struct UsageBlock {
     accounts: Vec<Account>,
     /// Each flavor with its price.
     rates: Vec<(String, Option<Money>)>,
+    /// The priority class of each rate that has one, by the rate's index.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    classes: BTreeMap<String, ClassTerms>,
     /// The records of runs. Format 2 added a list for each other source.
     rows: Vec<PackedRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -59,11 +62,18 @@ impl UsageBlock {
     }
 
     pub fn extend(&mut self, records: &[UsageRecord]) {
-        let (mut accounts, mut rates) = (Table::of(&mut self.accounts), Table::of(&mut self.rates));
+        let mut all_rates: Vec<_> = self
+            .rates
+            .drain(..)
+            .enumerate()
+            .map(|(index, rate)| (rate, self.classes.remove(&index.to_string())))
+            .collect();
+        let (mut accounts, mut rates) = (Table::of(&mut self.accounts), Table::of(&mut all_rates));
         for record in records {
             let mut intervals = Vec::new();
             for UsageInterval { allocation, from, to } in &record.intervals {
-                let rate = rates.index_of((allocation.flavor.clone(), allocation.price));
+                let priced = (allocation.flavor.clone(), allocation.price);
+                let rate = rates.index_of((priced, allocation.class.to_stored()));
                 intervals.push((rate, allocation.gpus, from.0, to.since(*from)));
             }
             let account = accounts.index_of(record.account.to_stored());
@@ -74,6 +84,10 @@ impl UsageBlock {
                 Source::Excepted => &mut self.excepted,
             };
             rows.push((account, record.owner.clone(), record.is_estimated, intervals));
+        }
+        for (index, (rate, class)) in all_rates.into_iter().enumerate() {
+            self.rates.push(rate);
+            self.classes.extend(class.map(|class| (index.to_string(), class)));
         }
     }
 
@@ -94,7 +108,8 @@ impl UsageBlock {
         rows.filter_map(move |(source, (account, owner, is_estimated, packed))| {
             let intervals = packed.iter().filter_map(|&(rate, gpus, from, length)| {
                 let (flavor, price) = self.rates.get(rate)?.clone();
-                let allocation = Allocation { flavor, price, gpus };
+                let class = StoredAs::from_stored(self.classes.get(&rate.to_string()).cloned());
+                let allocation = Allocation { flavor, price, gpus, class };
                 Some(UsageInterval { allocation, from: Time(from), to: Time(from).plus(length) })
             });
             Some(UsageRecord {

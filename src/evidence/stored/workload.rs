@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::convert::{StoredAs, map_struct};
+use super::convert::{StoredAs, map_enum, map_struct};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::labels::{self, Operator};
 use crate::model::path::FieldPath;
-use crate::model::{facts, placement, pod, workload};
+use crate::model::{facts, placement, pod, priority, workload};
 use crate::policy::route;
 
 type Labels = BTreeMap<String, String>;
@@ -38,6 +38,8 @@ pub struct Workload {
     unknowns: Vec<Unknown>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_outside_team_caps: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority_class: Option<ClassRef>,
 }
 
 map_struct!(Workload, workload::Workload {
@@ -56,7 +58,43 @@ map_struct!(Workload, workload::Workload {
     shared: shared_gpus,
     unknowns: uncountable,
     is_outside_team_caps: is_outside_team_caps,
-} not_stored { controller, is_deleting, uid, created, queueing });
+    priority_class: assigned_class,
+} not_stored { scheduling_policy_class, controller, is_deleting, uid, created, queueing });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClassRef {
+    kind: ClassKind,
+    name: String,
+}
+
+map_struct!(ClassRef, priority::ClassRef { kind: kind, name: name });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum ClassKind {
+    WorkloadPriorityClass,
+    PriorityClass,
+}
+
+map_enum!(
+    ClassKind,
+    priority::ClassKind {
+        WorkloadPriorityClass: WorkloadPriorityClass,
+        PriorityClass: PriorityClass
+    }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PriorityClass {
+    annotations: Labels,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_default: bool,
+}
+
+map_struct!(
+    PriorityClass,
+    priority::PriorityClass { annotations: annotations, is_default: is_default }
+);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Unknown {
@@ -84,6 +122,8 @@ struct PodSet {
     placement: Placement,
     #[serde(default, rename = "gracePeriod", skip_serializing_if = "Seconds::is_zero")]
     grace_period: Seconds,
+    #[serde(default, rename = "priorityClassName", skip_serializing_if = "String::is_empty")]
+    priority_class_name: String,
     gpus: Gpus,
 }
 
@@ -97,8 +137,9 @@ map_struct!(PodSet, pod::PodSet {
     images: images,
     placement: placement,
     grace_period: long_grace_period,
+    priority_class_name: priority_class_name,
     gpus: gpus,
-} not_stored { layout, longer_probe_grace_period });
+} not_stored { min_count, layout, short_grace_period, longer_probe_grace_period });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -10,7 +10,7 @@ use crate::ledger::event::LedgerEvent;
 use crate::ledger::grants::GrantHistory;
 use crate::ledger::run::{Run, UsageInterval, UsageRecord};
 use crate::ledger::state::LedgerState;
-use crate::model::account::Account;
+use crate::model::account::{Account, Allocation};
 use crate::model::amount::Amount;
 use crate::model::balance::Balance;
 use crate::model::duration::Seconds;
@@ -57,7 +57,15 @@ struct Reservation {
     budgets: Arc<[usize]>,
     /// What the run has used, and what it may still use.
     intervals: Vec<UsageInterval>,
+    /// The run's allocations if it is a service's, and otherwise none.
+    of_service: Vec<Allocation>,
     renew_at: Time,
+}
+
+#[derive(Clone, Copy)]
+enum Edit {
+    Add,
+    Remove,
 }
 
 impl AllBudgets {
@@ -248,28 +256,35 @@ impl AllBudgets {
     fn reserve_again(&mut self, uid: &str, run: Option<&Run>, now: Time) {
         if let Some(old) = self.reservations.remove(uid) {
             self.renewals.remove(&(old.renew_at, uid.to_owned()));
-            self.edit_open_use(&old, UsageBySpan::remove);
+            self.edit_open_use(&old, Edit::Remove);
         }
         let Some(run) = run else { return };
         let budgets = self.cached_indexes_covering(&run.account);
         if !budgets.is_empty() {
             let (intervals, renew_at) = used_and_reserved(run, now);
-            let reservation = Reservation { budgets, intervals, renew_at };
-            self.edit_open_use(&reservation, UsageBySpan::add);
+            let of_service = if run.is_service { run.allocations.clone() } else { Vec::new() };
+            let reservation = Reservation { budgets, intervals, of_service, renew_at };
+            self.edit_open_use(&reservation, Edit::Add);
             self.renewals.insert((renew_at, uid.to_owned()));
             self.reservations.insert(uid.to_owned(), reservation);
         }
     }
 
-    fn edit_open_use(
-        &mut self,
-        reservation: &Reservation,
-        edit: fn(&mut UsageBySpan, Vec<(Time, Amount)>),
-    ) {
+    fn edit_open_use(&mut self, reservation: &Reservation, edit: Edit) {
         for index in reservation.budgets.iter() {
             if let Some(usage) = self.usages.get_mut(*index) {
                 let charges = usage.charges_for(&reservation.intervals);
-                edit(&mut usage.open, charges);
+                let service_rate = usage.budget.rate(&reservation.of_service);
+                match edit {
+                    Edit::Add => {
+                        usage.open.add(charges);
+                        usage.service_rate += service_rate;
+                    }
+                    Edit::Remove => {
+                        usage.open.remove(charges);
+                        usage.service_rate -= service_rate;
+                    }
+                }
             }
         }
     }

@@ -3,4 +3,4 @@
 pub mod all;
 pub mod fit;
 pub mod spans;
-mod usage;
+pub(super) mod usage;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::amount::Amount;
+use crate::model::calendar::Window;
 use crate::model::time::Time;
 
 /// Use, by the start of the span of time that it falls into.
@@ -30,6 +31,16 @@ impl UsageBySpan {
     /// Returns the spans in order of time.
     pub fn iter(&self) -> impl Iterator<Item = (Time, Amount)> {
         self.0.iter().map(|(start, amount)| (*start, *amount))
+    }
+
+    /// Returns the spans that start within the window.
+    pub fn within(&self, window: Window) -> impl Iterator<Item = (Time, Amount)> {
+        self.0.range(window.start..window.end).map(|(start, amount)| (*start, *amount))
+    }
+
+    /// Returns the start of the last span with any use.
+    pub fn last_start(&self) -> Option<Time> {
+        self.0.iter().rfind(|(_, amount)| **amount != Amount::ZERO).map(|(start, _)| *start)
     }
 
     pub fn forget_before(&mut self, time: Time) {

@@ -27,6 +27,8 @@ pub struct BudgetUsage {
     pub ended: UsageBySpan,
     /// The use of open runs, with what they still reserve.
     pub open: UsageBySpan,
+    /// What the open runs of services use each second.
+    pub service_rate: Amount,
     /// The present period's limit, if this was made from a published balance. That has no
     /// history to work out the carry-over and the grants from.
     published_limit: Option<Amount>,
@@ -84,6 +86,7 @@ impl BudgetUsage {
             history,
             ended: UsageBySpan::default(),
             open: UsageBySpan::default(),
+            service_rate: Amount::ZERO,
             published_limit: None,
         }
     }
@@ -141,22 +144,59 @@ impl BudgetUsage {
             };
         }
 
-        for after in after.iter() {
+        let Some((before, after, measure)) = self.first_overdrawn(&before, &after) else {
+            return fits;
+        };
+        let asked_in_period = after.used - before.used;
+        let is_oversize = measure.of(asked_in_period) > measure.of(after.limit());
+        let status = if is_oversize { FitStatus::Oversize } else { FitStatus::Short };
+        BudgetFit {
+            used: before.used,
+            asked: fits.asked,
+            asked_in_period,
+            ..self.figures(status, measure, &after, currency)
+        }
+    }
+
+    /// Returns whether `added` overdraws no period, beside the runs and the `others`.
+    pub fn has_room<'a>(
+        &'a self,
+        others: impl Iterator<Item = &'a UsageBySpan>,
+        added: &[(Time, Amount)],
+        now: Time,
+    ) -> bool {
+        let starts = || added.iter().map(|(start, _)| *start);
+        let Some((first, last)) = starts().min().zip(starts().max()) else { return true };
+        // Only a carry-over and a grant tie one period to another, so most periods need no adding up.
+        let mut window = Window { start: Time(i64::MIN), end: Time::NEVER };
+        if self.history.grants.is_empty() {
+            window.end = self.budget.period(last).end;
+            let start = self.budget.period(first).start;
+            if now < start {
+                window.start = start;
+            }
+        }
+        let mut spans = UsageBySpan::default();
+        for part in others.chain([&self.ended, &self.open]) {
+            spans.add(part.within(window));
+        }
+        let before = self.periods(&spans, now);
+        spans.add(added.iter().copied());
+        self.first_overdrawn(&before, &self.periods(&spans, now)).is_none()
+    }
+
+    /// Returns the first period that `after` overdraws, as it was and as it is, and the measure.
+    fn first_overdrawn(
+        &self,
+        before: &Periods,
+        after: &Periods,
+    ) -> Option<(PeriodUse, PeriodUse, Measure)> {
+        after.iter().find_map(|after| {
             let before = before.iter().copied().find(|before| before.period == after.period);
             let before = before.unwrap_or(self.unused(after.period));
-            let overdrawn = budget.measures.iter().find(|m| after.overdraws(&before, **m));
-            let Some(measure) = overdrawn.copied() else { continue };
-            let asked_in_period = after.used - before.used;
-            let is_oversize = measure.of(asked_in_period) > measure.of(after.limit());
-            let status = if is_oversize { FitStatus::Oversize } else { FitStatus::Short };
-            return BudgetFit {
-                used: before.used,
-                asked: fits.asked,
-                asked_in_period,
-                ..self.figures(status, measure, after, currency)
-            };
-        }
-        fits
+            let measure = self.budget.measures.iter().find(|it| after.overdraws(&before, **it))?;
+            Some((before, *after, *measure))
+        })
     }
 
     /// Returns the figures of a budget of which `spans` leave nothing, or None if something is left.
@@ -230,7 +270,11 @@ impl BudgetUsage {
     }
 
     /// Cuts use at `rate` over `window` into spans.
-    fn cut(&self, rate: Amount, window: Window) -> impl Iterator<Item = (Time, Amount)> + use<'_> {
+    pub fn cut(
+        &self,
+        rate: Amount,
+        window: Window,
+    ) -> impl Iterator<Item = (Time, Amount)> + use<'_> {
         let mut rest = Window { start: window.start.max(self.counts_from), ..window };
         std::iter::from_fn(move || {
             if rest.start >= rest.end {

@@ -34,6 +34,7 @@ pub fn app_wrapper(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<
                 Layout::Runtime => set,
                 _ => PodSet { name: set.template.to_string(), ..set },
             };
+            set.min_count = None;
             set.count = set.count.saturating_mul(inner.groups);
             set.update_gpus().map_err(|_| pod::too_many(&object))?;
             builder.push_pod_set(set)?;

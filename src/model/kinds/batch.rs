@@ -3,6 +3,7 @@
 use super::{WorkloadBuilder, required};
 use crate::model::duration::Seconds;
 use crate::model::field::{Field, Read};
+use crate::model::keys;
 
 pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     builder.read_suspend(spec)?;
@@ -34,7 +35,13 @@ pub fn job_set(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> 
 
 fn read_job_spec(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     read_deadline(spec, builder)?;
-    builder.add_pod_set("main", pods_at_once(spec)?, &required(spec, "template")?)
+    builder.add_pod_set("main", pods_at_once(spec)?, &required(spec, "template")?)?;
+    let workload = &mut builder.workload;
+    if let Some(set) = workload.pod_sets.last_mut() {
+        set.min_count =
+            workload.annotations.get(keys::MIN_PARALLELISM).and_then(|it| it.parse().ok());
+    }
+    Ok(())
 }
 
 pub fn read_deadline(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {

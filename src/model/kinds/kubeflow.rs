@@ -7,6 +7,10 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     let run_policy = spec.at("runPolicy")?;
     builder.read_suspend(&run_policy)?;
     batch::read_deadline(&run_policy, builder)?;
+    let class = run_policy.at("schedulingPolicy.priorityClass")?;
+    if let Some(name) = class.text()?.filter(|name| !name.is_empty()) {
+        builder.workload.scheduling_policy_class = Some((class.path(), name.to_owned()));
+    }
     // Each kind has its own name for the field: pytorchReplicaSpecs, tfReplicaSpecs and so on. All such
     // fields are read, because no schema removes a decoy from a job that an AppWrapper holds.
     let mut has_replica_specs = false;

@@ -131,7 +131,8 @@ impl Budget {
     }
 
     pub fn charges(&self, allocation: &Allocation) -> bool {
-        self.spec.scope.flavors.is_empty() || self.spec.scope.flavors.contains(&allocation.flavor)
+        let flavors = &self.spec.scope.flavors;
+        (flavors.is_empty() || flavors.contains(&allocation.flavor)) && !allocation.is_best_effort()
     }
 
     /// Returns what the budget charges for each second of these allocations.

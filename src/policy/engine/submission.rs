@@ -1,6 +1,7 @@
 //! A request to create or update a workload, and what follows from who sent the request.
 
 use crate::model::duration::Seconds;
+use crate::model::keys;
 use crate::model::kinds::Role;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
@@ -36,10 +37,15 @@ impl<'a> Submission<'a> {
         matches!(self.owner_role, Some(Role::Schedule(_)))
     }
 
-    /// Returns whether the update adds GPUs to a queued job that is running.
+    /// Returns whether the update may make a queued job that is running take more of a limit: it adds
+    /// GPUs, or swaps the priority class.
     pub fn is_growth(&self) -> bool {
         let workload = self.workload;
-        self.old.is_some_and(|old| workload.runs_on_from(old) && workload.gpus() > old.gpus())
+        let class = |it: &'a Workload| it.labels.get(keys::PRIORITY_CLASS);
+        self.old.is_some_and(|old| {
+            workload.runs_on_from(old)
+                && (workload.gpus() > old.gpus() || class(workload) != class(old))
+        })
     }
 
     /// Returns how much longer the update lets a running job keep its GPUs after its end, if at all.

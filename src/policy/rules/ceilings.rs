@@ -226,7 +226,7 @@ fn lowest_cost(
             context,
             FieldPath::of("spec"),
             &problem,
-            &pricing::how_to_set_a_price(),
+            &pricing::how_to_set_a_price(&estimate),
             results,
         );
     }

@@ -10,6 +10,7 @@ mod grace_periods;
 mod hardware;
 mod images;
 mod labels;
+mod priority;
 mod queue;
 mod quotas;
 mod results;
@@ -27,8 +28,10 @@ pub fn apply(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     labels::check(context, policy, results);
     images::check(context, policy, results);
     hardware::check(context, policy, results);
+    priority::check(context, policy, results);
     if !context.is_at_check() {
         queue::check(context, policy, results);
+        queue::check_size(context, policy, results);
         starts::check(context, policy, results);
         grace_periods::check(context, results);
     }

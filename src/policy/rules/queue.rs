@@ -9,6 +9,7 @@ use crate::model::workload::{NotAChild, Workload};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
+use crate::policy::queue_size::{self, TooSmall};
 use crate::policy::route::Route;
 
 pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
@@ -47,6 +48,23 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     }
     if context.queue.is_some() {
         check_queueable(context, results);
+    }
+}
+
+/// Warns of a queue that could not hold the workload even if it were empty.
+pub fn check_size(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
+    if context.is_first(policy)
+        && let Route::Through { name, .. } = &context.route
+        && let Some(TooSmall { needed, most }) =
+            queue_size::too_small(context.snapshot, &context.route)
+    {
+        let problem = format!(
+            "needs {} at once, and ClusterQueue {} can give it at most {most}, so it will not start.",
+            needed.counted(),
+            quoted(name)
+        );
+        let fix = "Ask for fewer GPUs, use another queue, or ask an administrator for more quota.";
+        results.add(Code::QueueTooSmall, FieldPath::of("spec"), problem, fix).warning_only_if(true);
     }
 }
 

@@ -3,12 +3,15 @@
 
 use super::results::{RuleResults, SkippedRule};
 use super::wording::asks_for;
+use crate::model::gpus::Gpus;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::policy::caps::{QuotaEntry, Scope};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
 use crate::policy::finding::Code;
+use crate::policy::queue_size;
+use crate::policy::route::Route;
 use crate::policy::snapshot::FactSource;
 
 pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
@@ -16,7 +19,7 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         return;
     }
     let (workload, consumer, team_key) = (context.workload, context.consumer(), context.team_key());
-    let gpus = workload.gpus_per_group();
+    let gpus = if context.is_best_effort() { Gpus::ZERO } else { most_gpus(context) };
     for scope in Scope::ALL.into_iter().filter(|scope| scope.quota(policy).is_some()) {
         let name = scope.name_in(&consumer);
         let describe_consumer = || match (name, scope) {
@@ -88,6 +91,19 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
                     .with_amount(gpus.units());
             }
         }
+    }
+}
+
+/// Returns the most that Kueue could admit of the workload. Under partial admission, that is no more
+/// than its queue holds.
+fn most_gpus(context: &EvalContext<'_>) -> Gpus {
+    let all = context.workload.gpus_per_group();
+    match &context.route {
+        Route::Through { queue, supplies, .. } if let [supply] = supplies.as_slice() => {
+            let in_queue = queue_size::most_for(context.snapshot, queue, supply).unwrap_or(all);
+            all - (supply.gpus - in_queue.max(supply.least_gpus()))
+        }
+        _ => all,
     }
 }
 

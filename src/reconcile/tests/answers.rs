@@ -15,7 +15,7 @@ fn a_first_allow_is_annotated_once_it_has_started_the_job() {
         cluster.act(&plan);
     }
     let [
-        WorkloadChange::Answer { annotation, annotates: false, checks },
+        WorkloadChange::Answer { annotation, annotates: false, checks, .. },
         WorkloadChange::Answer { annotates: true, checks: none, .. },
     ] = &changes[..]
     else {

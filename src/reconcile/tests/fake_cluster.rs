@@ -157,7 +157,7 @@ impl FakeCluster {
         let id = |o: &Value| (o["kind"].clone(), o["metadata"]["name"].clone());
         self.objects.retain(|other| id(other) != id(&object));
         self.objects.push(object);
-        self.reconciler.set_snapshot(self.snapshot());
+        self.reconciler.set_snapshot(self.snapshot(), self.now);
     }
 
     pub fn restart(&mut self) {
@@ -289,7 +289,12 @@ impl FakeCluster {
                 self.change(name, |workload| workload.is_active = false);
                 self.evict(name, now, "Deactivated")
             }
-            WorkloadChange::Deactivate { annotation } => {
+            WorkloadChange::Renew { annotation, annotates, .. } => self.change(name, |workload| {
+                if *annotates {
+                    annotate(workload, annotation)
+                }
+            }),
+            WorkloadChange::Deactivate { annotation, .. } => {
                 self.change(name, |workload| {
                     annotate(workload, annotation);
                     workload.is_active = false;

@@ -8,7 +8,7 @@ use crate::model::calendar::Period;
 use crate::views::job_ref::JobRef;
 
 /// What a report must be grouped by for [`to_focus_csv`].
-pub const FOCUS_GROUPS: [GroupBy; 9] = [
+pub const FOCUS_GROUPS: [GroupBy; 11] = [
     GroupBy::Day,
     GroupBy::Namespace,
     GroupBy::Workload,
@@ -18,6 +18,8 @@ pub const FOCUS_GROUPS: [GroupBy; 9] = [
     GroupBy::Price,
     GroupBy::Labels,
     GroupBy::Source,
+    GroupBy::PriorityClass,
+    GroupBy::PriceFactor,
 ];
 
 pub fn to_focus_csv(usage: &UsageView, provider: &str) -> anyhow::Result<String> {
@@ -30,8 +32,8 @@ pub fn to_focus_csv(usage: &UsageView, provider: &str) -> anyhow::Result<String>
     spreadsheet::to_csv(header.collect(), records)
 }
 
-/// The name and the value of each column of one record. An empty cell is FOCUS's null. A cluster
-/// has one price list and no discounts, so the four cost columns are equal.
+/// The name and the value of each column of one record. An empty cell is FOCUS's null. A priority
+/// class's factor is part of the list price, and there are no discounts, so the four costs are equal.
 fn columns(
     key: &[Option<String>],
     totals: &Totals,
@@ -42,7 +44,7 @@ fn columns(
     let key = std::array::from_fn(|index| {
         key.get(index).and_then(Option::as_deref).map(spreadsheet::escape).unwrap_or_default()
     });
-    let [day, namespace, workload, team, user, flavor, price, labels, source] = key;
+    let [day, namespace, workload, team, user, flavor, price, labels, source, class, factor] = key;
     let day = report.zone.parse(&day).unwrap_or_default();
     let (month, day) = (
         report.zone.window(Period::Monthly, day),
@@ -103,6 +105,8 @@ fn columns(
         ("x_Submitter", &user),
         ("x_Team", &team),
         ("x_Source", &source),
+        ("x_PriorityClass", &class),
+        ("x_PriceFactor", &factor),
     ];
     columns.map(|(name, value)| (name, value.to_owned())).into()
 }

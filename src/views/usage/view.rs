@@ -1,6 +1,7 @@
 //! A usage report, and its forms as JSON, as CSV and as a table for people.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
@@ -33,7 +34,7 @@ pub struct UsageQuery<'a> {
     /// Only its namespace and its team are used.
     pub filter: &'a ViewFilter,
     /// If this is set, only what is charged to the budget under these settings counts.
-    pub budget: Option<(&'a Budget, &'a Settings)>,
+    pub budget: Option<(&'a Arc<Budget>, &'a Settings)>,
 }
 
 /// It serialises as the output of `usage -o json`, which must stay stable.
@@ -87,9 +88,7 @@ impl UsageView {
         };
         installation::read_journal(cluster, async |journal| {
             let mut report = UsageReport::new(query.by.to_vec(), query.window, query.zone.clone());
-            if let Some((budget, _)) = query.budget {
-                report.flavors.clone_from(&budget.spec.scope.flavors);
-            }
+            report.budget = query.budget.map(|(budget, _)| Arc::clone(budget));
             journal.report(cluster, &mut report, is_counted, now).await?;
             let coverage = Coverage::read(cluster, journal, now).await?;
             Ok(Self {

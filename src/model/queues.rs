@@ -1,0 +1,71 @@
+//! Kueue's queues and cohorts, as far as decisions read them.
+
+use std::collections::BTreeMap;
+
+use super::labels::Selector;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalQueue {
+    pub cluster_queue: String,
+    /// Whether its `stopPolicy` keeps Kueue from admitting work.
+    pub is_stopped: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterQueue {
+    /// It goes up with each change of the spec.
+    pub generation: u64,
+    pub groups: Vec<ResourceGroup>,
+    pub checks: Vec<AttachedCheck>,
+    pub quotas: Quotas,
+    pub cohort: Option<String>,
+    /// The namespaces whose work it admits. Without a selector it admits none.
+    pub namespace_selector: Option<Selector>,
+    /// Whether its `stopPolicy` keeps Kueue from admitting work.
+    pub is_stopped: bool,
+    /// Whether Kueue reports that it admits nothing, as when a flavor or a check is missing.
+    pub is_inactive: bool,
+    /// Whether its first waiting Workload blocks all the others.
+    pub is_strict_fifo: bool,
+    pub preemption: Preemption,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResourceGroup {
+    pub resources: Vec<String>,
+    pub flavors: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttachedCheck {
+    pub name: String,
+    /// The flavors that the check applies to. An empty list means every flavor.
+    pub on_flavors: Vec<String>,
+}
+
+/// By flavor, and then by resource.
+pub type Quotas = BTreeMap<String, BTreeMap<String, Quota>>;
+
+/// Both amounts are in whole units of the resource.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quota {
+    pub nominal: u64,
+    /// None lets the queue borrow all that its cohort has.
+    pub borrowing_limit: Option<u64>,
+}
+
+/// Whom Kueue may stop in a ClusterQueue to make room for other work of that queue.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Preemption {
+    Never,
+    LowerPriority,
+    LowerOrNewerEqualPriority,
+}
+
+/// A Cohort object. A cohort that queues only name has none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cohort {
+    pub parent: Option<String>,
+    /// What the cohort itself adds to its members' quotas.
+    pub quotas: Quotas,
+}

@@ -1,0 +1,213 @@
+//! `preemptWithinCaps`: urgent work that only caps hold stops less urgent work under those caps.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::decision::{LimitState, Preemption, RunHistory};
+use super::evaluation::Evaluation;
+use super::pass::Pass;
+use super::queue_key::QueueKey;
+use super::records::NewDecision;
+use super::tracked::TrackedWorkload;
+use super::victims::{self, Victim};
+use super::wait_queue::Wait;
+use crate::ledger::run::Run;
+use crate::limits::caps::{CapFit, present_consumer};
+use crate::limits::fit::{Fit, FitRequest};
+use crate::limits::limit::LimitId;
+use crate::limits::planner::{Candidate, NoStart, Planner};
+use crate::model::account::Consumer;
+use crate::model::gpus::Gpus;
+use crate::policy::assess;
+use crate::policy::caps::{CapId, OTHERS, Scope};
+use crate::policy::route::FlavorOffer;
+
+impl Pass<'_> {
+    /// Stops the jobs that keep a held Workload from starting, if it may, and changes its wait to match.
+    pub(super) fn preempt_if_allowed(
+        &mut self,
+        key: &QueueKey,
+        urgent: &Evaluation,
+        fit: &Fit,
+        planner: &mut Planner,
+        wait: &mut Wait,
+    ) {
+        let Some(caps) = caps_in_the_way(fit, &wait.held_by, planner) else { return };
+        let Some(tracked) = self.workloads.get(&key.name) else { return };
+        let (priority, has_preempted) = (tracked.workload.priority, tracked.has_preempted);
+        let Some(victims) = self.victims_for(urgent, priority, &caps, planner) else { return };
+
+        let preempts = |policy: &String| {
+            self.snapshot.policy(policy).is_some_and(|it| it.spec.preempt_within_caps == Some(true))
+        };
+        let Some(plan) = &mut wait.plan else { return };
+        if let Some(policy) =
+            caps.iter().map(|fit| &fit.cap.id.policy).find(|policy| !preempts(policy))
+        {
+            plan.could_preempt_under = (!victims.is_empty()).then(|| policy.clone());
+            return;
+        }
+        if victims.is_empty() && !has_preempted {
+            return;
+        }
+        // All victims are stopped together or not at all, so each job has to have been read.
+        let evaluations: Vec<_> = victims.iter().map(|(name, _)| self.evaluate(name)).collect();
+        let Some(evaluations) = evaluations.into_iter().collect::<Option<Vec<_>>>() else {
+            self.edit(&key.name, |tracked, _| tracked.awaits_victims = true);
+            return;
+        };
+        for ((name, cap), victim) in victims.into_iter().zip(evaluations) {
+            let victim_priority = self.workloads.get(&name).map_or(0, |it| it.workload.priority);
+            let state = LimitState {
+                fit: self.accounting.limits.fit(victim.request(self.now)),
+                history: RunHistory::HasRun,
+                preemption: Some(Preemption {
+                    by: urgent.name.clone(),
+                    priority,
+                    victim_priority,
+                    cap,
+                }),
+                ..LimitState::default()
+            };
+            self.hold_or_reject(&name, NewDecision::of(&victim, state));
+            self.mark_due(&name);
+        }
+        self.edit(&key.name, |tracked, _| tracked.has_preempted = true);
+        (plan.start, plan.reason) = (None, Some(NoStart::AwaitsPreemption));
+        let place = planner.set_aside(
+            &self.accounting.limits,
+            urgent.candidate(self.now),
+            wait.held_by.clone(),
+        );
+        wait.place = Some(Arc::new(place));
+    }
+
+    /// Returns the Workloads to stop, each with a cap that it frees. The list is empty if enough GPUs are
+    /// being released already. Returns None if no preemption would let the urgent work start.
+    fn victims_for(
+        &self,
+        urgent: &Evaluation,
+        priority: i64,
+        caps: &[&CapFit],
+        planner: &mut Planner,
+    ) -> Option<Vec<(String, CapId)>> {
+        let (mut candidates, mut shortfalls) = (BTreeMap::new(), Vec::new());
+        for fit in caps {
+            let mut being_released = Gpus::ZERO;
+            for (holder, holding) in self.accounting.limits.holdings().under(&fit.cap.id) {
+                let run = self.accounting.ledger.run(holder);
+                let running =
+                    run.and_then(|run| Some((run, self.workloads.get(&run.workload_key())?)));
+                if holding.is_stopping
+                    || running.is_some_and(|(_, tracked)| tracked.is_being_stopped())
+                {
+                    being_released += holding.gpus;
+                } else if let Some((run, tracked)) = running
+                    && tracked.workload.priority < priority
+                    && can_come_back(run, tracked)
+                    && self.is_own_work(urgent, &run.account.consumer, &fit.cap.id)
+                {
+                    let (key, priority) = (run.workload_key(), tracked.workload.priority);
+                    let victim = Victim {
+                        key,
+                        gpus: holding.gpus,
+                        caps: &holding.caps,
+                        priority,
+                        started: holding.since,
+                    };
+                    candidates.insert(holder, victim);
+                }
+            }
+            shortfalls.push((&fit.cap.id, fit.used + fit.asked - fit.cap.limit - being_released));
+        }
+        let victims = victims::choose(candidates.into_values().collect(), &shortfalls)?;
+        if !victims.is_empty() && !self.would_start_without(&victims, urgent, priority, planner) {
+            return None;
+        }
+        let with_cap = |victim: Victim<'_>| {
+            let (cap, _) = shortfalls.iter().find(|(cap, _)| victim.caps.contains(cap))?;
+            Some((victim.key, (*cap).clone()))
+        };
+        victims.into_iter().map(with_cap).collect()
+    }
+
+    /// Returns whether a run under this cap is of the urgent work's own namespace or team.
+    fn is_own_work(&self, urgent: &Evaluation, other: &Consumer, cap: &CapId) -> bool {
+        let (own, other) =
+            (&urgent.demand.account.consumer, present_consumer(self.snapshot, other));
+        let (is_same_namespace, is_same_team) =
+            (own.namespace == other.namespace, own.team == other.team);
+        // Anyone can claim a team that no administrator has named, so such a team ends at its namespace.
+        if cap.scope == Scope::Team && cap.name == OTHERS {
+            return is_same_namespace && is_same_team;
+        }
+        let is_named =
+            own.team.as_ref().is_some_and(|team| self.accounting.limits.is_named_team(team));
+        is_same_namespace || (is_same_team && is_named)
+    }
+
+    /// Returns whether Kueue would have quota for the urgent work once the victims are gone, and on
+    /// flavors that the rules and the budgets allow it.
+    fn would_start_without(
+        &self,
+        victims: &[Victim<'_>],
+        urgent: &Evaluation,
+        priority: i64,
+        planner: &mut Planner,
+    ) -> bool {
+        // Without a request it has its quota, and has been judged on the flavors that it got.
+        let Some(request) = &urgent.queue_request else { return true };
+        let freed = |flavor: &str| {
+            let workloads =
+                victims.iter().filter_map(|it| Some(&self.workloads.get(&it.key)?.workload));
+            let in_queue = workloads.filter(|it| {
+                it.admission.as_ref().is_some_and(|it| it.cluster_queue == request.cluster_queue())
+            });
+            let allocations = in_queue
+                .filter_map(|it| self.accounting.ledger.run(&it.uid))
+                .flat_map(|run| &run.allocations);
+            allocations.filter(|it| it.flavor == flavor).map(|it| it.gpus).sum()
+        };
+        let Some(flavors) =
+            self.workloads.reserved_quota().flavors_with_room(request, priority, freed)
+        else {
+            return false;
+        };
+        let narrowed = |(offer, name): (&FlavorOffer, &str)| {
+            let likely = offer.flavors.iter().find(|it| it.name == name).or(offer.flavors.first());
+            FlavorOffer { flavors: Vec::from_iter(likely.cloned()), ..offer.clone() }
+        };
+        let offers: Vec<FlavorOffer> = urgent.offers.iter().zip(flavors).map(narrowed).collect();
+        let (verdict, mut demand) = assess::assess(self.snapshot, &urgent.job, &offers);
+        demand.run_time = urgent.demand.run_time;
+        let request = FitRequest { demand: &demand, caps: &[], running_on: &[], start: self.now };
+        let fit = planner
+            .fit(&self.accounting.limits, Candidate { request, ..urgent.candidate(self.now) });
+        let is_allowed = verdict.is_allowed() || !urgent.verdict.is_allowed();
+        is_allowed && fit.misfits().next().is_none()
+    }
+}
+
+/// Returns the caps that hold the Workload, if nothing else does and no held work waits ahead on them.
+fn caps_in_the_way<'a>(
+    fit: &'a Fit,
+    held_by: &[LimitId],
+    planner: &Planner,
+) -> Option<Vec<&'a CapFit>> {
+    let cap_of = |limit: &LimitId| match limit {
+        LimitId::Cap(id) if planner.first_waiting_on(limit).is_none() => {
+            fit.caps.iter().find(|it| it.cap.id == *id)
+        }
+        _ => None,
+    };
+    held_by.iter().map(cap_of).collect()
+}
+
+/// Returns whether the job would start again after a hold. Kueue deletes a bare pod as it stops it.
+fn can_come_back(run: &Run, tracked: &TrackedWorkload) -> bool {
+    let workload = &tracked.workload;
+    !run.is_service
+        && workload.finished.is_none()
+        && !workload.is_variant()
+        && workload.owner.as_ref().is_none_or(|owner| owner.kind != "Pod")
+}
