@@ -7,7 +7,7 @@ mod decision_log;
 mod event;
 mod events;
 pub mod gates;
-mod job_reads;
+pub mod job_reads;
 mod leader;
 mod lease;
 mod pod_lookups;

@@ -56,7 +56,18 @@ impl Limits {
     /// Returns the limits on one account as anyone but the leader can know them: from the budgets'
     /// statuses, and from the GPUs in use if the snapshot has those.
     pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
-        let mut limits = Self::unused(snapshot, AllBudgets::from_published(snapshot, account, now));
+        let budgets = AllBudgets::from_published(snapshot, snapshot.budgets_for(account), now);
+        Self::with_published_gpus(snapshot, budgets)
+    }
+
+    /// As [`Self::from_published`], for every account.
+    pub fn all_from_published(snapshot: &Snapshot, now: Time) -> Self {
+        let budgets = AllBudgets::from_published(snapshot, snapshot.budgets().iter(), now);
+        Self::with_published_gpus(snapshot, budgets)
+    }
+
+    fn with_published_gpus(snapshot: &Snapshot, budgets: AllBudgets) -> Self {
+        let mut limits = Self::unused(snapshot, budgets);
         if let Some(in_use) = &snapshot.in_use {
             limits.count_gpus(in_use.iter().map(|(consumer, gpus)| (consumer, *gpus)));
         }

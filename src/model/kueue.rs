@@ -103,6 +103,11 @@ impl KueueWorkload {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Returns the objects that make up its job: a pod group's pods, or else its owner.
+    pub fn job_references(&self) -> &[Owner] {
+        if self.group_members.is_empty() { self.owner.as_slice() } else { &self.group_members }
+    }
+
     pub fn is_held(&self) -> bool {
         labels::value(&self.labels, keys::HELD) == Some("true")
     }

@@ -31,6 +31,7 @@ mod index;
 pub mod pod_group;
 pub mod pricing;
 pub mod priority;
+pub mod queue_move;
 pub mod queue_size;
 pub mod route;
 mod rules;

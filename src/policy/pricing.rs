@@ -55,6 +55,15 @@ impl fmt::Display for UnreadablePrice {
 }
 
 impl UnreadablePrice {
+    /// Returns the fault and what follows from it, as sentences.
+    pub fn with_effect(&self) -> String {
+        let effect = match self.key {
+            keys::BEST_EFFORT => "Its work is not best-effort until that is corrected.",
+            _ => "Work that needs the price for a cost budget or ceiling waits until that is corrected.",
+        };
+        format!("{self}. {effect}")
+    }
+
     fn of_flavor(flavor: &Flavor) -> Option<Self> {
         let (key, object) = (keys::GPU_HOUR_PRICE, || format!("ResourceFlavor {}", flavor.name));
         let written = flavor.annotations.get(key).filter(|it| Money::parse(it).is_none())?;

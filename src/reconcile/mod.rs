@@ -26,6 +26,7 @@ mod pass;
 pub mod plan;
 pub mod planned_start;
 mod preemption;
+pub mod preview;
 mod protocol;
 mod queue_key;
 pub mod reconciler;

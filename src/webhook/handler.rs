@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::answer::{self, unavailable};
+use super::config_changes::{self, Previews};
 use super::ownership::{self, Ownership};
 use super::review::{Operation, Request, Response};
-use super::{deletions, multikueue, own_kinds, rollouts};
+use super::{deletions, multikueue, own_kinds, queue_moves, rollouts};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
@@ -82,11 +83,12 @@ pub struct AdmissionHandler {
     /// None when the policies come from files and there is no cluster.
     cluster: Option<NamespacedClient>,
     access: AccessCache,
+    previews: Previews,
 }
 
 impl AdmissionHandler {
     pub fn new(cache: Arc<Cache>, cluster: Option<NamespacedClient>) -> Self {
-        Self { cache, cluster, access: AccessCache::default() }
+        Self { cache, cluster, access: AccessCache::default(), previews: Previews::default() }
     }
 
     pub(super) async fn review(
@@ -98,6 +100,17 @@ impl AdmissionHandler {
         let Some(snapshot) = self.cache.snapshot() else {
             return unavailable("gpugate is starting, and has not read its policies yet", span);
         };
+        if let Some(kind) = config_changes::kind_of(request)
+            && phase == Phase::Validate
+            && request.sub_resource.is_empty()
+        {
+            let mut response = own_kinds::review(request);
+            if response.refusal().is_none() {
+                let warnings = self.previews.warnings(self.cluster.as_ref(), kind, request, &snapshot);
+                response.warn(warnings.await.into_iter());
+            }
+            return response;
+        }
         match (request.operation, &*request.sub_resource, phase) {
             (Operation::Create | Operation::Update, "", _) => {}
             (Operation::Update, "ephemeralcontainers", Phase::Validate) => {}
@@ -126,7 +139,7 @@ impl AdmissionHandler {
                 multikueue::record_sender(request)
             }
             (None, Phase::Mutate) => Response::allow(),
-            (None, Phase::Validate) if group == keys::GROUP => own_kinds::review(request),
+            (None, Phase::Validate) if group == keys::GROUP => Response::allow(),
             (None, Phase::Validate) => {
                 let mut response = Response::allow();
                 response.warn(
@@ -304,6 +317,7 @@ impl AdmissionHandler {
         let findings =
             rollouts::findings(cluster, &snapshot, submission, change.object, change.old);
         verdict.findings.extend(findings.await);
+        verdict.findings.extend(queue_moves::finding(cluster, &snapshot, submission).await);
         answer::from_verdict(request, submission.workload, &verdict, span)
     }
 

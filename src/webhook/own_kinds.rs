@@ -16,7 +16,9 @@ const MAX_LISTED_ERRORS: usize = 25;
 pub fn review(request: &Request<'_>) -> Response {
     let spec = request.object.get("spec");
     // An invalid object that is already stored can still be relabelled, and have its finalizers removed.
-    if request.operation == Operation::Update && spec == request.old_object.get("spec") {
+    let is_unchanged =
+        request.operation == Operation::Update && spec == request.old_object.get("spec");
+    if is_unchanged || request.operation == Operation::Delete {
         return Response::allow();
     }
     let (kind, name, spec) =

@@ -126,7 +126,8 @@ impl<'a> Request<'a> {
     }
 
     pub fn name(&self) -> &str {
-        match self.object.get("metadata").and_then(|metadata| metadata.get("name")) {
+        let metadata = self.object.get("metadata").or_else(|| self.old_object.get("metadata"));
+        match metadata.and_then(|metadata| metadata.get("name")) {
             Some(Json::String(name)) => name,
             _ => "",
         }

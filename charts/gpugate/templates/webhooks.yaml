@@ -68,3 +68,15 @@ webhooks:
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
   rules:
     - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}
+    - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpupolicies, gpupolicyexceptions]}
+# This only warns: of a price that cannot be read, and of one that would reject waiting work.
+{{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "prices" "failure" "Ignore") }}
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [resourceflavors, workloadpriorityclasses]}
+    - {operations: [CREATE, UPDATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [priorityclasses]}
+  matchConditions:
+    - name: changes-a-price
+      expression: |-
+        ['gpugate.dev/gpu-hour-price', 'gpugate.dev/price-factor', 'gpugate.dev/best-effort'].exists(key,
+        object.metadata.?annotations[?key].orValue('') !=
+        (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))

@@ -70,7 +70,11 @@ enum Edit {
 
 impl AllBudgets {
     /// Returns the usage of each budget that covers `account`, from its published balance.
-    pub fn from_published(snapshot: &Snapshot, account: &Account, now: Time) -> Self {
+    pub fn from_published<'a>(
+        snapshot: &Snapshot,
+        budgets: impl Iterator<Item = &'a Arc<Budget>>,
+        now: Time,
+    ) -> Self {
         let from_status = |budget: &Arc<Budget>| {
             BudgetUsage::from_published(
                 Arc::clone(budget),
@@ -78,7 +82,7 @@ impl AllBudgets {
                 now,
             )
         };
-        Self { usages: snapshot.budgets_for(account).map(from_status).collect(), ..Self::default() }
+        Self { usages: budgets.map(from_status).collect(), ..Self::default() }
     }
 
     /// Returns the budgets whose scope covers the account.
