@@ -86,6 +86,9 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     if let Some(position) = &diagnosis.position {
         print_field("Place", &position.to_string())?;
     }
+    if let Some(plan) = &diagnosis.planned_start {
+        print_field("Plan", &plan.to_string())?;
+    }
     print_field("May change", &advice.changes)?;
     for (index, object) in diagnosis.related.iter().enumerate() {
         let mut text = format!("{} {}", object.kind, object.name);

@@ -84,7 +84,7 @@ fn draw_diagnosis(diagnosis: &Diagnosis, query: &PageQuery) -> Markup {
     }
 }
 
-fn verdict(Diagnosis { status, advice, position, .. }: &Diagnosis) -> Markup {
+fn verdict(Diagnosis { status, advice, position, planned_start, .. }: &Diagnosis) -> Markup {
     html! {
         section class={"verdict " (severity_class(status.severity()))} {
             h2 { (advice.summary) }
@@ -100,6 +100,7 @@ fn verdict(Diagnosis { status, advice, position, .. }: &Diagnosis) -> Markup {
                 }
                 @if let Some(pod) = &status.pod { dt { "Pod" } dd { (pod) } }
                 @if let Some(position) = position { dt { "Place" } dd { (position) } }
+                @if let Some(plan) = planned_start { dt { "Plan" } dd #plan { (plan) } }
                 dt { "May change" } dd { (advice.changes) }
                 dt { "Next" } dd { (command(&advice.next)) }
             }

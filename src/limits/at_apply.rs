@@ -106,9 +106,9 @@ fn add_limit_findings(snapshot: &Snapshot, submission: &Submission<'_>, verdict:
             (Some(fit), _) if fit.status == FitStatus::Never => Some(never_fits(fit, &demand)),
             (Some(_), None) => None,
             (Some(fit), Some(balance)) if fit.status == FitStatus::Fits => {
-                passes_threshold(budget, fit, balance, &snapshot.settings.currency)
+                passes_threshold(budget, fit, balance, &demand, &snapshot.settings.currency)
             }
-            (Some(fit), Some(balance)) => Some(exhausted(fit, balance, submission)),
+            (Some(fit), Some(balance)) => Some(exhausted(fit, balance, &demand, submission)),
         };
         let Some(problem) = problem else { continue };
         let action =
@@ -175,9 +175,8 @@ fn never_fits(fit: &BudgetFit, demand: &Demand) -> Problem {
     Problem {
         code: Code::OverBudget,
         text: format!(
-            "would use {} {} in one period, and all of budget {} is {}.",
-            fit.measure.show(fit.asked),
-            fit.unit,
+            "would use {} in one period, and all of budget {} is {}.",
+            share(fit.asked, fit.measure, &fit.unit, demand),
             quoted(&fit.budget),
             fit.measure.show(fit.limit),
         ),
@@ -187,18 +186,17 @@ fn never_fits(fit: &BudgetFit, demand: &Demand) -> Problem {
     }
 }
 
-fn exhausted(fit: &BudgetFit, balance: &Balance, submission: &Submission<'_>) -> Problem {
+fn exhausted(fit: &BudgetFit, balance: &Balance, demand: &Demand, submission: &Submission<'_>) -> Problem {
     let is_later_period = fit.resets_at.is_some() && fit.resets_at != balance.resets_at();
     let text = if is_later_period {
         format!(
-            "would reserve {} {} in a later period, for which budget {} has {}.",
-            fit.measure.show(fit.asked_in_period),
-            fit.unit,
+            "would reserve {} in a later period, for which budget {} has {}.",
+            share(fit.asked_in_period, fit.measure, &fit.unit, demand),
             quoted(&fit.budget),
             fit.measure.show(fit.limit),
         )
     } else {
-        reservation_text(fit, balance, fit.measure, &fit.unit)
+        reservation_text(fit, balance, fit.measure, &fit.unit, demand)
     };
     // A growing job's added GPUs are counted for its whole run time, of which some has passed. So it
     // may never reach a later period, and only the present one can refuse it.
@@ -219,6 +217,7 @@ fn passes_threshold(
     budget: &Budget,
     fit: &BudgetFit,
     balance: &Balance,
+    demand: &Demand,
     currency: &str,
 ) -> Option<Problem> {
     let used_after = fit.used + fit.asked_in_period;
@@ -226,18 +225,24 @@ fn passes_threshold(
         let percent = budget.threshold_reached(*measure, used_after, fit.limit)?;
         Some(Problem {
             code: Code::BudgetThreshold,
-            text: reservation_text(fit, balance, *measure, measure.unit(currency)),
+            text: reservation_text(fit, balance, *measure, measure.unit(currency), demand),
             fix: format!("That takes it to {percent}% or more."),
             refuses: false,
         })
     })
 }
 
-fn reservation_text(fit: &BudgetFit, balance: &Balance, measure: Measure, unit: &str) -> String {
+/// Formats what the demand would take of a budget. A cost names the price factor that is in it.
+fn share(amount: Amount, measure: Measure, unit: &str, demand: &Demand) -> String {
+    let factor = if measure == Measure::Cost { demand.estimate.factor_note() } else { String::new() };
+    format!("{} {unit}{factor}", measure.show(amount))
+}
+
+fn reservation_text(fit: &BudgetFit, balance: &Balance, measure: Measure, unit: &str, demand: &Demand) -> String {
     let resets = balance.resets_at().map(|end| format!(" It resets at {end}.")).unwrap_or_default();
     format!(
-        "would reserve {} {unit}, and budget {} has {} of {} left.{resets}",
-        measure.show(fit.asked_in_period),
+        "would reserve {}, and budget {} has {} of {} left.{resets}",
+        share(fit.asked_in_period, measure, unit, demand),
         quoted(&fit.budget),
         measure.show(balance.remaining),
         measure.show(balance.limit),

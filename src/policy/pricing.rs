@@ -14,8 +14,9 @@ use crate::model::facts::Facts;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::money::Money;
+use crate::model::path::FieldPath;
 use crate::model::placement::Flavor;
-use crate::model::priority::{ClassRef, PriorityClass};
+use crate::model::priority::{ClassRef, ClassTerms, PriceFactor, PriorityClass};
 use crate::model::prose::quoted;
 
 /// One Kueue Workload's GPUs with their prices.
@@ -55,6 +56,10 @@ impl fmt::Display for UnreadablePrice {
 }
 
 impl UnreadablePrice {
+    pub fn field(&self) -> FieldPath {
+        FieldPath::of("metadata").at("annotations").key(self.key)
+    }
+
     /// Returns the fault and what follows from it, as sentences.
     pub fn with_effect(&self) -> String {
         let effect = match self.key {
@@ -96,6 +101,17 @@ impl Estimate {
     /// Returns the usage per second at the lowest prices that the workload could get.
     pub fn lowest_rate(&self) -> Amount {
         self.allocations.iter().map(Allocation::rate).sum()
+    }
+
+    /// Returns the terms of the workload's priority class, if it has one.
+    pub fn class(&self) -> Option<&ClassTerms> {
+        self.allocations.first()?.class.as_ref()
+    }
+
+    /// Returns the words that follow a cost in which a price factor counts, with a leading space.
+    pub fn factor_note(&self) -> String {
+        let class = self.class().filter(|class| class.price_factor != PriceFactor::ONE);
+        class.map(|class| format!(" at price factor {}", class.price_factor)).unwrap_or_default()
     }
 
     fn add(&mut self, lowest: Allocation, highest_price: Option<Money>) {

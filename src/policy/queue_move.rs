@@ -1,4 +1,4 @@
-//! Moving a job to another queue, which Kueue does not do for a Workload that gpugate has deactivated.
+//! Moving a job to another queue, which Kueue does not do for a Workload that is held or evicted.
 
 use super::engine::Submission;
 use super::finding::{Action, Code, Finding};
@@ -31,7 +31,9 @@ impl<'a> QueueMove<'a> {
     /// Returns the finding if one of the job's `workloads` would stay in the old queue.
     pub fn finding(&self, snapshot: &Snapshot, workloads: &[KueueWorkload]) -> Option<Finding> {
         let job = self.submission.workload;
-        workloads.iter().find(|it| it.is_held() && it.queue != self.to)?;
+        // A Workload counts as evicted until it has quota again, so also after a hold has been lifted.
+        let stays = |it: &&KueueWorkload| it.is_held() || it.evicted.is_some();
+        workloads.iter().filter(stays).find(|it| it.finished.is_none() && it.queue != self.to)?;
         let policies: Vec<_> = snapshot.matching(&job.namespace, true).map(|(it, _)| it).collect();
         let enforcing = policies.iter().find(|policy| policy.action() == Action::Deny);
         let field = job.label_path(keys::QUEUE);
@@ -40,7 +42,7 @@ impl<'a> QueueMove<'a> {
             action: if enforcing.is_some() { Action::Deny } else { Action::Warn },
             policy: enforcing.or(policies.first())?.name.clone(),
             message: format!(
-                "{field} cannot change while the job is held: Kueue would leave it in queue {}.",
+                "{field} cannot change once the job has been held or evicted: Kueue would leave it in queue {}.",
                 quoted(self.from)
             ),
             fix: format!("Delete the job, and submit it again with queue {}.", quoted(self.to)),

@@ -10,6 +10,7 @@ use crate::limits::planner::JobName;
 use crate::model::balance::Balance;
 use crate::model::facts::MissingFact;
 use crate::model::kueue::KueueWorkload;
+use crate::model::pod::PodSet;
 use crate::model::prose::{counted, joined};
 use crate::model::time::Time;
 use crate::model::workload::Workload;
@@ -32,7 +33,7 @@ pub fn is_waiting(workload: &KueueWorkload) -> bool {
     workload.finished.is_none()
         && !workload.is_running()
         && (workload.is_active || workload.is_held())
-        && workload.pod_sets.iter().any(|set| !set.accelerators.is_empty() || !set.claims.is_empty())
+        && workload.pod_sets.iter().any(PodSet::is_accelerated)
 }
 
 /// Returns the warnings for a change from `before` to `after`. Both have the GPUs in use.

@@ -235,11 +235,8 @@ impl TrackedWorkload {
             OwnerLookup::RetryAt(time) => now >= time,
             OwnerLookup::InFlight | OwnerLookup::Done(_) => false,
         };
-        if is_due && let Some(owner) = &self.workload.owner {
-            let owners = match self.workload.group_members.as_slice() {
-                [] => vec![owner.clone()],
-                members => members.to_vec(),
-            };
+        if is_due && self.workload.owner.is_some() {
+            let owners = self.workload.job_references().to_vec();
             plan.owners_to_read.push((self.workload.key(), owners));
             self.owner = OwnerLookup::InFlight;
             self.unevaluated_since.get_or_insert(now);

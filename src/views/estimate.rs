@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::model::amount::{Amount, Measure};
 use crate::model::duration::Seconds;
+use crate::model::priority::PriceFactor;
 use crate::model::workload::Workload;
 use crate::policy::demand::Demand;
 
@@ -24,6 +25,12 @@ pub struct CostEstimate {
     /// The cost on the most expensive flavors that it could get.
     pub max_cost: Option<String>,
     pub currency: String,
+    /// The factor that its priority class has put into both costs, unless that is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_factor: Option<String>,
+    /// Whether it runs outside the caps, and may be preempted at any time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub best_effort: bool,
 }
 
 impl CostEstimate {
@@ -34,6 +41,8 @@ impl CostEstimate {
         let (lowest, highest) =
             (total(demand.estimate.lowest_rate()), total(demand.estimate.highest_rate));
         let is_priced = demand.allocations().iter().all(|allocation| allocation.price.is_some());
+        let class = demand.estimate.class();
+        let factor = class.map(|class| class.price_factor).filter(|it| *it != PriceFactor::ONE);
         (lowest != Amount::ZERO).then(|| Self {
             run_time_seconds: demand.run_time,
             shutdown_seconds: demand.shutdown_time,
@@ -41,6 +50,8 @@ impl CostEstimate {
             min_cost: is_priced.then(|| Measure::Cost.show(lowest)),
             max_cost: is_priced.then(|| Measure::Cost.show(highest)),
             currency: currency.to_owned(),
+            price_factor: factor.map(|factor| factor.to_string()),
+            best_effort: class.is_some_and(|class| class.is_best_effort),
         })
     }
 }

@@ -13,6 +13,11 @@ pub fn render(report: &CheckReport) -> String {
         commands +=
             &command("error", &error.file, error.line.unwrap_or(1), "gpugate", &error.cause);
     }
+    for warning in &report.warnings {
+        if let Some((file, line)) = warning.file.as_ref().zip(warning.line) {
+            commands += &command("warning", file, line, "gpugate", &warning.message);
+        }
+    }
     for LocatedFinding { finding, file, line } in
         report.results.iter().flat_map(|result| &result.findings)
     {

@@ -1,5 +1,5 @@
 //! A check report as JUnit XML, with one test case for each workload, each object that was not
-//! checked, and each file with an error.
+//! checked, each unreadable price, and each file with an error.
 
 use serde::Serialize;
 
@@ -71,6 +71,13 @@ pub fn render(report: &CheckReport, strictness: Strictness) -> anyhow::Result<St
             Strictness::Normal => CaseBody::Skipped(reason),
         };
         suite.add(&target.source, &target.to_string(), Some(body));
+    }
+    for warning in &report.warnings {
+        let body = match strictness {
+            Strictness::Strict => CaseBody::Failure(explanation(&warning.to_string())),
+            Strictness::Normal => CaseBody::SystemOut(xml_safe(&warning.to_string())),
+        };
+        suite.add(warning.file.as_deref().unwrap_or("cluster"), "prices", Some(body));
     }
     for error in &report.errors {
         suite.add(&error.file, "readable", Some(CaseBody::Error(explanation(&error.to_string()))));

@@ -26,6 +26,9 @@ fn write_report(out: &mut String, report: &CheckReport) -> fmt::Result {
             heading(target)
         )?;
     }
+    for warning in &report.warnings {
+        writeln!(out, "{WARN}warning{WARN:#}: {}", printable(&warning.to_string()))?;
+    }
     write_skipped(out, report)?;
 
     let (allowed, refused) = report.allowed_and_refused();
@@ -93,6 +96,8 @@ fn describe(estimate: &CostEstimate) -> String {
         min_cost,
         max_cost,
         currency,
+        price_factor,
+        best_effort,
     } = estimate;
     let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
         Some((least, most)) if least == most => format!(", {least} {currency}"),
@@ -106,7 +111,9 @@ fn describe(estimate: &CostEstimate) -> String {
     } else {
         format!(", with up to {shutdown_seconds} to shut down")
     };
-    printable(&format!("{gpu_hours} GPU-hours{cost} {over}{shutdown}"))
+    let factor = price_factor.as_ref().map(|it| format!(" at price factor {it}")).unwrap_or_default();
+    let terms = if *best_effort { ", as best-effort work" } else { "" };
+    printable(&format!("{gpu_hours} GPU-hours{cost}{factor} {over}{shutdown}{terms}"))
 }
 
 fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {

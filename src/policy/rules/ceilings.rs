@@ -176,8 +176,9 @@ fn check_run_time(
         && cost > limit
     {
         let (gpus, currency) = (gpus.counted(), &context.snapshot.settings.currency);
+        let factor = pricing::estimate(context, Some(policy)).factor_note();
         let problem = format!(
-            "{statement}. On {gpus} that costs at least {cost} {currency}, and the limit is {limit}."
+            "{statement}. On {gpus} that costs at least {cost} {currency}{factor}, and the limit is {limit}."
         );
         results.add(Code::OverBudget, field, problem, fix).with_amount(cost.0);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
+use super::prices;
 use super::report::{CheckReport, RuleState};
 use crate::api::POLICIES;
 use crate::cluster::reader::ClusterReader;
@@ -45,7 +46,7 @@ impl CheckFiles {
             load::add_facts(&mut snapshot, &self.inputs, namespace, &mut self.rule_errors);
         }
         let report = CheckReport::of(&self.inputs, &snapshot, namespace);
-        self.finish(report)
+        self.finish(report, &snapshot)
     }
 
     /// Checks the files by the cluster's rules. Those under `--policy` replace any of the same name.
@@ -64,7 +65,7 @@ impl CheckFiles {
         loop {
             let report = CheckReport::of(&self.inputs, &reader.snapshot, namespace);
             if !reader.read_missing(report.missing_facts.clone()).await? {
-                return Ok(self.finish(report));
+                return Ok(self.finish(report, &reader.snapshot));
             }
         }
     }
@@ -78,11 +79,13 @@ impl CheckFiles {
         load::add_facts(snapshot, beside_jobs.chain(rules), namespace, &mut self.rule_errors);
     }
 
-    fn finish(self, mut report: CheckReport) -> CheckReport {
+    fn finish(self, mut report: CheckReport, snapshot: &Snapshot) -> CheckReport {
         // An answer under only some of the rules would be wrong, so none is given.
         if !self.rule_errors.is_empty() {
             report = CheckReport { rules: RuleState::Invalid, ..CheckReport::default() };
         }
+        let documents = self.inputs.iter().chain(self.rules.iter().flatten());
+        report.warnings = prices::warnings(documents, snapshot);
         report.errors.splice(..0, self.input_errors.into_iter().chain(self.rule_errors));
         report
     }

@@ -1,6 +1,7 @@
 //! The webhook's answer for manifests, with or without a cluster.
 
 mod files;
+mod prices;
 mod report;
 
 pub use self::files::CheckFiles;

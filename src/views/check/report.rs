@@ -7,6 +7,7 @@ use json_patch::Patch;
 use serde::Serialize;
 use serde_json::{Number, Value};
 
+use super::prices::ConfigWarning;
 use crate::cluster::now;
 use crate::limits::at_apply;
 use crate::manifest::{Document, ManifestError, load};
@@ -34,6 +35,8 @@ pub struct CheckReport {
     /// How many other objects there were, by kind.
     pub passed_over: BTreeMap<String, usize>,
     pub errors: Vec<ManifestError>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<ConfigWarning>,
     /// The facts that a rule needed and the snapshot did not have.
     #[serde(skip)]
     pub(super) missing_facts: Vec<MissingFact>,
@@ -162,7 +165,7 @@ impl CheckReport {
 
     pub fn fails(&self, strictness: Strictness) -> bool {
         self.results.iter().any(|result| result.fails(strictness))
-            || (strictness == Strictness::Strict && !self.not_checked.is_empty())
+            || (strictness == Strictness::Strict && !(self.not_checked.is_empty() && self.warnings.is_empty()))
     }
 
     /// The number of workloads that are allowed, and the number that are refused.

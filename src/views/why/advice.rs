@@ -206,6 +206,24 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
     if let Some(advice) = code.and_then(|code| stuck_rollout(context, code)) {
         return advice;
     }
+    let rejects_at = annotation.as_ref().and_then(|annotation| annotation.rejects_at);
+    if let Some(time) = rejects_at.filter(|_| code != Some(Code::MalformedPolicy)) {
+        return advice(
+            "A rule, a limit or a price has changed since it was accepted, and would now reject it.",
+            &format!(
+                "When an administrator undoes that change. Otherwise it is rejected at {}.",
+                future_time(time, now)
+            ),
+            &kubectl(context, &["events", "--types=Warning"]),
+        );
+    }
+    if annotation.as_ref().is_some_and(|annotation| annotation.preempted) {
+        return advice(
+            "gpugate has stopped it for a job of higher priority under the same cap.",
+            "It starts again by itself when that cap has room.",
+            &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
+        );
+    }
     let is_held_by_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
     match code {
         Some(Code::BudgetExhausted) => {
@@ -223,11 +241,16 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
         }
         Some(Code::MalformedPolicy) => {
             let mut changes = "When an administrator fixes the policy.".to_owned();
-            if let Some(time) = annotation.and_then(|annotation| annotation.rejects_at) {
+            if let Some(time) = rejects_at {
                 changes += &format!(" Otherwise it is rejected at {}.", future_time(time, now));
             }
             advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
         }
+        Some(Code::Undecidable) => advice(
+            "gpugate holds it because something that it is judged by, such as a price, cannot be read.",
+            "It starts by itself once an administrator has corrected that.",
+            DOCTOR,
+        ),
         Some(code) if is_of_cap(code) && is_held_by_pods => {
             let names = context.lingering_pods.iter().map(|pod| &*pod.job.name).take(MAX_POD_NAMES);
             // With no lingering pod here, the pods are unqueued or in the team's other namespaces.
@@ -245,8 +268,8 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
         }
         Some(code) if is_of_cap(code) => advice(
             "gpugate holds it until a cap on GPUs has room.",
-            "It starts by itself when other work under that cap ends. Held work starts by \
-             priority, then age.",
+            "It starts by itself when other work under that cap ends. A shorter run time \
+             or fewer GPUs may let it start before other held work.",
             &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
         ),
         _ => advice(

@@ -20,7 +20,11 @@ use crate::cluster::reader::ClusterReader;
 use crate::limits::replacements;
 use crate::model::facts::FactKind;
 use crate::model::keys;
+use crate::model::kueue::KueueWorkload;
 use crate::model::placement::Flavor;
+use crate::reconcile::annotation::DecisionAnnotation;
+use crate::reconcile::decision::Outcome;
+use crate::reconcile::planned_start::{PlannedStart, PlannedStarts};
 use crate::views::objects::{self, ParsedWorkload};
 use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
@@ -38,6 +42,8 @@ pub struct JobContext {
     pub lingering_pods: Vec<HeldByPods>,
     /// The lingering and unqueued use that bears on the job, from the journal if that can be read.
     pub held_by_pods: Vec<HeldByPods>,
+    /// The leader's present plans, if the job is held and the caller may read them.
+    pub planned_starts: PlannedStarts,
     /// The Events of the job and of what it owns, oldest first.
     pub events: Vec<CoreEvent>,
     pub local_queue: Option<LocalQueue>,
@@ -146,6 +152,14 @@ impl JobContext {
         let causes = [replacements::CAUSE, replacements::LEADER_BEHIND];
         let is_refused = causes.iter().any(|cause| attempt.message.contains(cause));
         (has_terminating_pod && is_refused).then_some(attempt)
+    }
+
+    /// Returns the plan for a held Workload: the leader's present one, or else the one in its annotation.
+    pub fn planned_start(&self, workload: &KueueWorkload) -> Option<PlannedStart> {
+        let written = DecisionAnnotation::on(workload).filter(|last| last.is(Outcome::Hold))?;
+        let is_waiting = workload.finished.is_none() && !workload.is_running();
+        let plan = self.planned_starts.get(&workload.key()).cloned().or(written.plan);
+        plan.filter(|_| is_waiting)
     }
 
     /// Returns whether the job is a pod that runs on after its Workload.

@@ -14,11 +14,12 @@ use crate::api::Resource;
 use crate::api::builtin::CoreEvent;
 use crate::api::job_status;
 use crate::cluster::client::{ApiError, NamespacedClient};
-use crate::cluster::now;
+use crate::cluster::{now, planned_starts};
 use crate::cluster::reader::ClusterReader;
 use crate::model::catalogue::Catalogue;
 use crate::model::keys;
 use crate::model::time::Time;
+use crate::reconcile::planned_start::PlannedStart;
 use crate::views::objects::ParsedWorkload;
 use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
@@ -47,6 +48,8 @@ pub struct Diagnosis {
     pub held_by_pods: Vec<HeldByPods>,
     #[serde(rename = "place")]
     pub position: Option<QueuePosition>,
+    /// The plan for a job that a cap or a budget holds.
+    pub planned_start: Option<PlannedStart>,
     #[serde(rename = "path")]
     pub related: Vec<RelatedObject>,
     /// The latest Events, oldest first.
@@ -108,6 +111,9 @@ pub async fn explain(
     };
     let (settings, now) = (&reader.snapshot.settings, now());
     context.held_by_pods = held_by_pods::find(cluster, settings, &context, now).await;
+    if context.workloads.iter().flatten().any(|it| context.planned_start(&it.model).is_some()) {
+        context.planned_starts = planned_starts::read(cluster).await;
+    }
     Ok(Some(diagnose(&context, &settings.catalogue, now)))
 }
 
@@ -139,6 +145,9 @@ fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis
             .unwrap_or_default(),
         held_by_pods: context.held_by_pods.clone(),
         position: workload.and_then(|workload| queue_position(context, workload)),
+        planned_start: workload
+            .filter(|_| status.state == JobState::Held)
+            .and_then(|workload| context.planned_start(&workload.model)),
         related: related_objects(context, &workloads, catalogue),
         events: context.events.iter().skip(older_events).map(describe_event).collect(),
         not_allowed: context.forbidden.clone(),
@@ -223,7 +232,7 @@ fn admission_from_events(events: &[CoreEvent]) -> Option<StageStatus> {
         event.is_from_gpugate() || matches!(event.reason.as_str(), "Started" | "Resumed")
     })?;
     let state = match latest.reason.as_str() {
-        "Held" => JobState::Held,
+        "Held" | "Preempted" => JobState::Held,
         "Rejected" => JobState::Rejected,
         "RunTimeExceeded" => JobState::TimedOut,
         _ => return None,
