@@ -29,8 +29,8 @@ pub struct Options {
     /// The zone of dates, days and months
     #[arg(long, value_name = "ZONE", default_value = "UTC")]
     time_zone: String,
-    /// What to add up by: team, namespace, user, flavor, day, workload, price, source, or a required
-    /// label's key. Several are joined by commas
+    /// What to add up by: team, namespace, user, flavor, day, workload, price, source, priority-class,
+    /// price-factor, best-effort, or a required label's key. Several are joined by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "team")]
     by: Vec<GroupBy>,
     /// Only this namespace's use

@@ -19,6 +19,7 @@ use crate::cluster::watch::{Change, follow};
 use crate::model::balance::Balance;
 use crate::model::facts::FactKind;
 use crate::policy::budget::Budget;
+use crate::policy::pricing::UnreadablePrice;
 use crate::policy::snapshot::Snapshot;
 use crate::policy::warnings;
 use crate::reconcile::checks::parameters_error;
@@ -173,6 +174,8 @@ impl StatusWriter {
         let budgets = snapshot.budgets().iter().map(|budget| &budget.errors);
         let malformed = policies.chain(budgets).map(|errors| i64::from(!errors.is_empty())).sum();
         METRICS.malformed.set(malformed);
+        let unreadable = UnreadablePrice::all_in(&snapshot.facts).len();
+        METRICS.unreadable_prices.set(unreadable.try_into().unwrap_or(i64::MAX));
         (self.snapshot, self.leader) = (snapshot, leader);
     }
 

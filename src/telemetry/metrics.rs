@@ -60,6 +60,7 @@ pub struct Metrics {
     pub longest_unanswered: Gauge,
     pub journal_bytes: Gauge,
     pub malformed: Gauge,
+    pub unreadable_prices: Gauge,
     pub certificate_expiry: Gauge,
     pub certificate_failing: Gauge,
     gpus_in_use: Gauges,
@@ -141,6 +142,7 @@ impl Metrics {
             held: add(r, "held_workloads", "Workloads that gpugate holds"),
             journal_bytes: add(r, "journal_bytes", "The journal's size in ConfigMaps"),
             malformed: add(r, "malformed_objects", "Policies and budgets that cannot be applied"),
+            unreadable_prices: add(r, "unreadable_prices", "Flavors and priority classes whose price or factor cannot be read"),
             certificate_expiry: add(
                 r,
                 "certificate_expiry_timestamp_seconds",
@@ -225,6 +227,7 @@ impl Metrics {
             &self.longest_unanswered,
             &self.journal_bytes,
             &self.malformed,
+            &self.unreadable_prices,
         ] {
             gauge.set(0);
         }

@@ -71,6 +71,13 @@ groups:
         annotations:
           summary: "A policy or budget is malformed, and stops the work that it governs."
           runbook: docs/runbook.md#gpugatemalformedpolicy
+      - alert: GpugateUnreadablePrice
+        expr: max(gpugate_unreadable_prices) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A price or price factor cannot be read, and the work that needs it waits."
+          runbook: docs/runbook.md#gpugateunreadableprice
       - alert: GpugateJournalLarge
         expr: max(gpugate_journal_bytes) > 400 * 1024 * 1024
         for: 1h

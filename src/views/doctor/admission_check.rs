@@ -50,16 +50,44 @@ fn current_holder(lease: Lease) -> Option<String> {
 }
 
 pub async fn active_and_attached(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {
-    let mut checks: Vec<AdmissionCheck> =
-        objects::list(client, FactKind::AdmissionCheck.into(), None).await?;
-    checks.retain(AdmissionCheck::is_ours);
-    let queues: Vec<ClusterQueue> =
-        objects::list(client, FactKind::ClusterQueue.into(), None).await?;
+    let (checks, queues) = checks_and_queues(client).await?;
     if checks.is_empty() {
         let fix = format!("Create one with controllerName {}.", keys::CONTROLLER);
         return Ok(vec![Diagnostic::failed("No AdmissionCheck is gpugate's.", fix)]);
     }
-    Ok(checks.iter().map(|check| diagnose_check(check, &queues)).collect())
+    let concurrent = queues.iter().filter_map(|it| diagnose_concurrent_admission(it, &checks));
+    Ok(checks.iter().map(|check| diagnose_check(check, &queues)).chain(concurrent).collect())
+}
+
+/// Returns the ClusterQueues that carry one of gpugate's checks.
+pub async fn checked_queues(client: &Client) -> Result<Vec<ClusterQueue>, ApiError> {
+    let (checks, mut queues) = checks_and_queues(client).await?;
+    let is_ours = |name: &String| checks.iter().any(|check| check.metadata.name == *name);
+    queues.retain(|queue| queue.checks().iter().any(|rule| is_ours(&rule.name)));
+    Ok(queues)
+}
+
+/// Returns gpugate's AdmissionChecks, and all ClusterQueues.
+async fn checks_and_queues(
+    client: &Client,
+) -> Result<(Vec<AdmissionCheck>, Vec<ClusterQueue>), ApiError> {
+    let mut checks: Vec<AdmissionCheck> =
+        objects::list(client, FactKind::AdmissionCheck.into(), None).await?;
+    checks.retain(AdmissionCheck::is_ours);
+    Ok((checks, objects::list(client, FactKind::ClusterQueue.into(), None).await?))
+}
+
+fn diagnose_concurrent_admission(queue: &ClusterQueue, checks: &[AdmissionCheck]) -> Option<Diagnostic> {
+    queue.spec.concurrent_admission_policy.as_ref()?;
+    queue.checks().iter().find(|rule| checks.iter().any(|it| it.metadata.name == rule.name))?;
+    Some(Diagnostic::warning(
+        format!(
+            "ClusterQueue {} has a concurrentAdmissionPolicy, which gpugate supports only in part: \
+             a job that is held there keeps its quota, and has no planned start.",
+            queue.metadata.name
+        ),
+        "Remove spec.concurrentAdmissionPolicy if caps or budgets hold work in this queue.",
+    ))
 }
 
 fn diagnose_check(check: &AdmissionCheck, queues: &[ClusterQueue]) -> Diagnostic {
@@ -120,8 +148,12 @@ struct RuleStatus {
     warnings: Vec<String>,
 }
 
-pub async fn policies(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {
-    let policies = objects::list(client, POLICIES, None).await?;
+/// Leaves out the warnings that are `reported` under another topic.
+pub async fn policies(client: &Client, reported: &[String]) -> Result<Vec<Diagnostic>, ApiError> {
+    let mut policies: Vec<RuleObject> = objects::list(client, POLICIES, None).await?;
+    for policy in &mut policies {
+        policy.status.warnings.retain(|warning| !reported.contains(warning));
+    }
     if policies.is_empty() {
         return Ok(vec![Diagnostic::warning(
             "There is no GPUAdmissionPolicy, so every job is allowed.",

@@ -4,11 +4,13 @@ mod admission_check;
 mod diagnostic;
 mod limit_ranges;
 mod metering;
+mod priorities;
 mod webhooks;
 
 use serde::Serialize;
 
 pub use self::diagnostic::{Diagnostic, Health};
+use self::priorities::PricedObjects;
 use crate::cluster::client::{ApiError, NamespacedClient};
 
 /// The JSON form is the output of `doctor -o json`, and must stay stable.
@@ -39,7 +41,14 @@ impl DoctorReport {
         report.add("leader", admission_check::leader(cluster).await.map(Some))?;
         report.add("check", admission_check::active_and_attached(client).await)?;
         report.add("metering", metering::metering(cluster).await)?;
-        let policies = admission_check::policies(client).await;
+        let mut prices = Vec::new();
+        let diagnostics = async {
+            let objects = PricedObjects::read(client).await?;
+            prices.extend(objects.unreadable_prices().iter().map(ToString::to_string));
+            priorities::diagnose(client, &objects).await
+        };
+        report.add("prices", diagnostics.await)?;
+        let policies = admission_check::policies(client, &prices).await;
         let may_list_policies = policies.is_ok();
         report.add("policies", policies)?;
         // Budgets share the topic, which is reported as unknown only once.
