@@ -18,6 +18,7 @@ mod load;
 mod measure;
 mod pods;
 mod reviews;
+mod waiting;
 mod webhook;
 mod workloads;
 mod year;
@@ -31,7 +32,7 @@ type Part = fn() -> Result<()>;
 /// A part that is given the release's binary.
 type ReleasePart = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 13] = [
     ("cpu", webhook::cpu),
     ("latency", webhook::latency),
     ("policies", webhook::policies),
@@ -43,6 +44,8 @@ const PARTS: [(&str, Part); 11] = [
     ("burst", burst::run),
     ("cluster", cluster::run),
     ("year", year::run),
+    ("backfill", waiting::backfill),
+    ("held", waiting::held),
 ];
 
 const RELEASE_PARTS: [(&str, ReleasePart); 2] =

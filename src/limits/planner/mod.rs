@@ -6,8 +6,6 @@
 
 mod budgets;
 mod place;
-#[cfg(test)]
-mod tests;
 mod timeline;
 
 use std::collections::HashMap;

@@ -28,7 +28,8 @@ use crate::policy::snapshot::Snapshot;
 use crate::policy::tests::snapshot;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
-use crate::reconcile::plan::{JournalRecord, OwnerRead, Plan};
+use crate::reconcile::planned_start::PlannedStart;
+use crate::reconcile::plan::{DecisionRecord, JournalRecord, OwnerRead, Plan};
 use crate::reconcile::reconciler::Reconciler;
 use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 
@@ -48,6 +49,10 @@ pub struct FakeCluster {
     pub settlements: usize,
     /// How many replicas each service wants.
     pub replicas: u64,
+    /// The decisions, if a test has asked for them by setting this.
+    pub decisions: Option<Vec<DecisionRecord>>,
+    /// Every change that has been written to a Workload, likewise.
+    pub writes: Option<Vec<WorkloadWrite>>,
     /// Whether every read of a job fails.
     pub unreadable_jobs: bool,
     ledger: LedgerState,
@@ -137,6 +142,8 @@ impl FakeCluster {
             published: Published::default(),
             settlements: 0,
             replicas: 2,
+            decisions: None,
+            writes: None,
             unreadable_jobs: false,
             ledger: LedgerState::default(),
             settings: settings.clone(),
@@ -148,7 +155,7 @@ impl FakeCluster {
         cluster
     }
 
-    fn snapshot(&self) -> Arc<Snapshot> {
+    pub fn snapshot(&self) -> Arc<Snapshot> {
         Arc::new(snapshot(&self.settings, &self.objects))
     }
 
@@ -189,7 +196,12 @@ impl FakeCluster {
     }
 
     pub fn submit(&mut self, job: &Job<'_>) {
-        let object = job.object(self.now);
+        self.submit_with(job, &json!({}));
+    }
+
+    /// Submits the job with `more` merged into its Workload.
+    pub fn submit_with(&mut self, job: &Job<'_>, more: &Value) {
+        let object = merged(job.object(self.now), more);
         let workload = decode::<kueue::Workload>(object).unwrap().to_model(&Catalogue::default());
         self.reserved.insert(job.name.to_owned(), workload.clone());
         self.workloads.insert(job.name.to_owned(), workload);
@@ -266,6 +278,7 @@ impl FakeCluster {
             self.look_up(lookup);
         }
         for write in &plan.writes {
+            self.writes.iter_mut().for_each(|writes| writes.push(write.clone()));
             let version = self.write(write);
             self.reconciler.write_ended(write, Some(version), self.now);
         }
@@ -330,6 +343,9 @@ impl FakeCluster {
                     self.settlements += usize::from(matches!(event, LedgerEvent::SettlePods(_)));
                 }
             }
+            if let Some(decisions) = &mut self.decisions {
+                decisions.extend(plan.decisions().cloned());
+            }
             if let Some(published) = &plan.published {
                 self.published = published.clone();
             }
@@ -359,10 +375,20 @@ impl FakeCluster {
 
     /// Returns the last decision, such as "ALLOW" or "HOLD budget_exhausted".
     pub fn state(&mut self, name: &str) -> String {
-        self.settle();
-        let decision = DecisionAnnotation::on(&self.workloads[name]).unwrap().decision;
+        let decision = self.annotation(name).decision;
         let code = decision.code.map(|code| format!(" {code}"));
         format!("{}{}", decision.outcome, code.unwrap_or_default())
+    }
+
+    pub fn annotation(&mut self, name: &str) -> DecisionAnnotation {
+        self.settle();
+        DecisionAnnotation::on(&self.workloads[name]).unwrap()
+    }
+
+    /// Returns the leader's present plan for a held job.
+    pub fn planned_start(&mut self, name: &str) -> PlannedStart {
+        self.settle();
+        self.reconciler.planned_starts(self.now).remove(&format!("ml/{name}")).unwrap()
     }
 
     /// Returns all use so far, as `usage` would read it from the journal.

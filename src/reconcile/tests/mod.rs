@@ -1,11 +1,16 @@
 //! The reconciler against a cluster in memory, whose clock the tests move.
 
 mod answers;
+mod backfill;
+mod backfill_benchmarks;
 mod budgets;
 mod caps;
+mod config_changes;
 pub mod fake_cluster;
 pub mod fake_pods;
 mod pod_simulation;
 mod pods;
+mod priority;
 mod services;
 mod simulation;
+mod slow_planner;
