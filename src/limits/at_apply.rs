@@ -186,7 +186,12 @@ fn never_fits(fit: &BudgetFit, demand: &Demand) -> Problem {
     }
 }
 
-fn exhausted(fit: &BudgetFit, balance: &Balance, demand: &Demand, submission: &Submission<'_>) -> Problem {
+fn exhausted(
+    fit: &BudgetFit,
+    balance: &Balance,
+    demand: &Demand,
+    submission: &Submission<'_>,
+) -> Problem {
     let is_later_period = fit.resets_at.is_some() && fit.resets_at != balance.resets_at();
     let text = if is_later_period {
         format!(
@@ -234,11 +239,18 @@ fn passes_threshold(
 
 /// Formats what the demand would take of a budget. A cost names the price factor that is in it.
 fn share(amount: Amount, measure: Measure, unit: &str, demand: &Demand) -> String {
-    let factor = if measure == Measure::Cost { demand.estimate.factor_note() } else { String::new() };
+    let factor =
+        if measure == Measure::Cost { demand.estimate.factor_note() } else { String::new() };
     format!("{} {unit}{factor}", measure.show(amount))
 }
 
-fn reservation_text(fit: &BudgetFit, balance: &Balance, measure: Measure, unit: &str, demand: &Demand) -> String {
+fn reservation_text(
+    fit: &BudgetFit,
+    balance: &Balance,
+    measure: Measure,
+    unit: &str,
+    demand: &Demand,
+) -> String {
     let resets = balance.resets_at().map(|end| format!(" It resets at {end}.")).unwrap_or_default();
     format!(
         "would reserve {}, and budget {} has {} of {} left.{resets}",

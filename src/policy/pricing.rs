@@ -64,7 +64,9 @@ impl UnreadablePrice {
     pub fn with_effect(&self) -> String {
         let effect = match self.key {
             keys::BEST_EFFORT => "Its work is not best-effort until that is corrected.",
-            _ => "Work that needs the price for a cost budget or ceiling waits until that is corrected.",
+            _ => {
+                "Work that needs the price for a cost budget or ceiling waits until that is corrected."
+            }
         };
         format!("{self}. {effect}")
     }

@@ -142,7 +142,11 @@ impl Metrics {
             held: add(r, "held_workloads", "Workloads that gpugate holds"),
             journal_bytes: add(r, "journal_bytes", "The journal's size in ConfigMaps"),
             malformed: add(r, "malformed_objects", "Policies and budgets that cannot be applied"),
-            unreadable_prices: add(r, "unreadable_prices", "Flavors and priority classes whose price or factor cannot be read"),
+            unreadable_prices: add(
+                r,
+                "unreadable_prices",
+                "Flavors and priority classes whose price or factor cannot be read",
+            ),
             certificate_expiry: add(
                 r,
                 "certificate_expiry_timestamp_seconds",

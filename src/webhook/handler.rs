@@ -106,7 +106,8 @@ impl AdmissionHandler {
         {
             let mut response = own_kinds::review(request);
             if response.refusal().is_none() {
-                let warnings = self.previews.warnings(self.cluster.as_ref(), kind, request, &snapshot);
+                let warnings =
+                    self.previews.warnings(self.cluster.as_ref(), kind, request, &snapshot);
                 response.warn(warnings.await.into_iter());
             }
             return response;

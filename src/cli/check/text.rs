@@ -111,7 +111,8 @@ fn describe(estimate: &CostEstimate) -> String {
     } else {
         format!(", with up to {shutdown_seconds} to shut down")
     };
-    let factor = price_factor.as_ref().map(|it| format!(" at price factor {it}")).unwrap_or_default();
+    let factor =
+        price_factor.as_ref().map(|it| format!(" at price factor {it}")).unwrap_or_default();
     let terms = if *best_effort { ", as best-effort work" } else { "" };
     printable(&format!("{gpu_hours} GPU-hours{cost}{factor} {over}{shutdown}{terms}"))
 }

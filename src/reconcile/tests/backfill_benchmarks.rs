@@ -78,7 +78,12 @@ fn simulate(jobs: &[Arrival], order: Order) -> Vec<i64> {
             let is_submitted = order != Order::None || gpus <= room;
             if is_submitted {
                 room = room.saturating_sub(gpus);
-                cluster.submit(&Job { name: &index.to_string(), gpus, limit: Some(limit), ..Job::ANY });
+                cluster.submit(&Job {
+                    name: &index.to_string(),
+                    gpus,
+                    limit: Some(limit),
+                    ..Job::ANY
+                });
             }
             !is_submitted
         });
@@ -108,7 +113,8 @@ impl Outcome {
         for seed in SEEDS {
             let jobs = arrivals(seed, load);
             for (job, start) in jobs.iter().zip(simulate(&jobs, order)) {
-                outcome.used += job.gpus as i64 * ((start + job.runs_for).min(MONTH) - start).max(0);
+                outcome.used +=
+                    job.gpus as i64 * ((start + job.runs_for).min(MONTH) - start).max(0);
                 outcome.waits.entry(job.gpus).or_default().push(start - job.time);
             }
         }
@@ -139,8 +145,12 @@ fn a_month_under_three_orders() {
         let [strict, backfill, none] = &outcomes;
         let won_back = (backfill.used - strict.used) as f64 / (none.used - strict.used) as f64;
         let largest = backfill.mean_wait_hours(128) / strict.mean_wait_hours(128);
-        println!("backfill wins back {won_back:.2} of what strict order loses (target: at least 0.5)");
-        println!("the largest jobs wait {largest:.2} times as long as in strict order (target: at most 1.1)\n");
+        println!(
+            "backfill wins back {won_back:.2} of what strict order loses (target: at least 0.5)"
+        );
+        println!(
+            "the largest jobs wait {largest:.2} times as long as in strict order (target: at most 1.1)\n"
+        );
     }
 }
 
@@ -155,7 +165,8 @@ struct Backlog {
 impl Backlog {
     /// All teams share the cap and a budget. With more than one, each also has a cap of its own.
     fn new(held: usize, teams: usize) -> Self {
-        let mut cluster = FakeCluster::new(START, &[samples::budget("all", &json!({"gpuHours": 1e9}))]);
+        let mut cluster =
+            FakeCluster::new(START, &[samples::budget("all", &json!({"gpuHours": 1e9}))]);
         let team_caps: BTreeMap<_, _> = (0..teams).map(|it| (format!("team-{it}"), 32)).collect();
         let team_caps = (teams > 1).then_some(team_caps);
         let spec = json!({"namespaceGPUQuota": {"*": CAP}, "teamGPUQuota": team_caps});
@@ -170,7 +181,8 @@ impl Backlog {
 
     fn submit(&mut self) {
         self.submitted += 1;
-        let (name, team) = (self.submitted.to_string(), format!("team-{}", self.submitted % self.teams));
+        let (name, team) =
+            (self.submitted.to_string(), format!("team-{}", self.submitted % self.teams));
         let limit = Some(3600 + self.submitted as u64 % 7 * 600);
         self.cluster.submit(&Job { name: &name, team: &team, gpus: 8, limit, ..Job::ANY });
         self.cluster.settle();
@@ -209,7 +221,9 @@ fn a_decision_with_many_held_jobs() {
             times[times.len() / 2]
         });
         let ratio = many.as_secs_f64() / few.as_secs_f64();
-        println!("teams: {teams}. A decision takes {few:.0?} with 100 held, and {many:.0?} with 10,000");
+        println!(
+            "teams: {teams}. A decision takes {few:.0?} with 100 held, and {many:.0?} with 10,000"
+        );
         println!("ratio {ratio:.2} (target: at most 1.5)");
     }
 }

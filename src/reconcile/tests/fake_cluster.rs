@@ -28,8 +28,8 @@ use crate::policy::snapshot::Snapshot;
 use crate::policy::tests::snapshot;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
-use crate::reconcile::planned_start::PlannedStart;
 use crate::reconcile::plan::{DecisionRecord, JournalRecord, OwnerRead, Plan};
+use crate::reconcile::planned_start::PlannedStart;
 use crate::reconcile::reconciler::Reconciler;
 use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 

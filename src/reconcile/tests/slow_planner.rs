@@ -73,7 +73,8 @@ impl Slot {
     fn fits_budgets(self, others: &[Slot]) -> bool {
         (self.from / DAY..=self.to / DAY).all(|day| {
             let used = |is_charged: &dyn Fn(Shape) -> bool| -> i64 {
-                let seconds = |it: &Slot| (it.to.min(day * DAY + DAY) - it.from.max(day * DAY)).max(0);
+                let seconds =
+                    |it: &Slot| (it.to.min(day * DAY + DAY) - it.from.max(day * DAY)).max(0);
                 let charged = others.iter().chain([&self]).filter(|it| is_charged(it.shape));
                 charged.map(|it| it.shape.gpus * seconds(it)).sum()
             };
@@ -104,7 +105,8 @@ impl Trial {
         let mut cluster = FakeCluster::with_settings("2027-03-10T16:00:00Z", &settings, &[]);
         cluster.apply(samples::policy("default", &caps));
         if has_budgets {
-            let daily = |hours, scope| json!({"period": "Daily", "gpuHours": hours, "scope": scope});
+            let daily =
+                |hours, scope| json!({"period": "Daily", "gpuHours": hours, "scope": scope});
             cluster.apply(samples::budget("all", &daily(BUDGETS[0], json!({}))));
             cluster.apply(samples::budget("team", &daily(BUDGETS[1], json!({"team": "team-0"}))));
         }
@@ -117,9 +119,11 @@ impl Trial {
         match step {
             Step::Submit(shape) => {
                 self.submitted += 1;
-                let (name, team) = (format!("{:03}", self.submitted), format!("team-{}", shape.team));
+                let (name, team) =
+                    (format!("{:03}", self.submitted), format!("team-{}", shape.team));
                 let limit = shape.has_limit.then_some((shape.hours * HOUR - GRACE) as u64);
-                let job = Job { name: &name, team: &team, gpus: shape.gpus as u64, limit, ..Job::ANY };
+                let job =
+                    Job { name: &name, team: &team, gpus: shape.gpus as u64, limit, ..Job::ANY };
                 let more = json!({
                     "metadata": {"annotations": {keys::SUBMITTER: format!("user-{}", shape.user)}},
                     "spec": {"priority": shape.priority},
@@ -132,7 +136,8 @@ impl Trial {
                 self.finish(&name.clone(), now);
             }
             Step::Withdraw(which) if !self.waiting.is_empty() => {
-                let name = self.waiting.keys().nth(which.index(self.waiting.len())).unwrap().clone();
+                let name =
+                    self.waiting.keys().nth(which.index(self.waiting.len())).unwrap().clone();
                 self.waiting.remove(&name);
                 self.cluster.delete(&name);
             }

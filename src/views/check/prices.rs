@@ -48,7 +48,8 @@ pub(super) fn warnings<'a>(
             }
         }
     }
-    let in_cluster = |it: UnreadablePrice| ConfigWarning { file: None, line: None, message: it.with_effect() };
+    let in_cluster =
+        |it: UnreadablePrice| ConfigWarning { file: None, line: None, message: it.with_effect() };
     warnings.extend(unlocated.into_iter().map(in_cluster));
     warnings
 }

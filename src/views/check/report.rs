@@ -165,7 +165,8 @@ impl CheckReport {
 
     pub fn fails(&self, strictness: Strictness) -> bool {
         self.results.iter().any(|result| result.fails(strictness))
-            || (strictness == Strictness::Strict && !(self.not_checked.is_empty() && self.warnings.is_empty()))
+            || (strictness == Strictness::Strict
+                && !(self.not_checked.is_empty() && self.warnings.is_empty()))
     }
 
     /// The number of workloads that are allowed, and the number that are refused.

@@ -77,7 +77,10 @@ async fn checks_and_queues(
     Ok((checks, objects::list(client, FactKind::ClusterQueue.into(), None).await?))
 }
 
-fn diagnose_concurrent_admission(queue: &ClusterQueue, checks: &[AdmissionCheck]) -> Option<Diagnostic> {
+fn diagnose_concurrent_admission(
+    queue: &ClusterQueue,
+    checks: &[AdmissionCheck],
+) -> Option<Diagnostic> {
     queue.spec.concurrent_admission_policy.as_ref()?;
     queue.checks().iter().find(|rule| checks.iter().any(|it| it.metadata.name == rule.name))?;
     Some(Diagnostic::warning(

@@ -74,7 +74,10 @@ impl PricedObjects {
     }
 }
 
-pub async fn diagnose(client: &Client, objects: &PricedObjects) -> Result<Vec<Diagnostic>, ApiError> {
+pub async fn diagnose(
+    client: &Client,
+    objects: &PricedObjects,
+) -> Result<Vec<Diagnostic>, ApiError> {
     let failed = |price: UnreadablePrice| {
         let fix = format!("Correct it with `kubectl edit {}`.", price.object.to_lowercase());
         Diagnostic::failed(price.with_effect(), fix)
