@@ -297,7 +297,10 @@ impl FakeCluster {
             }
         };
         match &write.change {
-            WorkloadChange::Release { .. } => self.requeue(name),
+            WorkloadChange::Release { was_preempted, .. } => {
+                self.workloads.get_mut(name).unwrap().ran_before.take_if(|_| *was_preempted);
+                self.requeue(name)
+            }
             WorkloadChange::StopAtRunTime { .. } => {
                 self.change(name, |workload| workload.is_active = false);
                 self.evict(name, now, "Deactivated")
