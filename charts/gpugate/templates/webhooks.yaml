@@ -68,7 +68,7 @@ webhooks:
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
   rules:
     - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}
-    - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpupolicies, gpupolicyexceptions]}
+    - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpupolicyexceptions]}
 # This only warns: of a price that cannot be read, and of one that would reject waiting work.
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "prices" "failure" "Ignore") }}
   rules:

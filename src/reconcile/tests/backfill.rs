@@ -157,7 +157,8 @@ fn a_job_that_runs_into_the_next_period_leaves_room_for_the_work_planned_there()
 
 #[test]
 fn a_job_for_which_a_budget_never_resets_keeps_nobody_waiting() {
-    let budget = samples::budget("grant", &json!({"period": "None", "gpuHours": 10}));
+    let budget =
+        samples::budget("grant", &json!({"period": "Once", "start": "2027-01-01", "gpuHours": 10}));
     let mut cluster = FakeCluster::new(START, &[budget]);
     assert_eq!(cluster.ask(&job("earlier", 1, 6)), "ALLOW");
     assert_eq!(ask(&mut cluster, &job("large", 1, 6)), "HOLD budget_exhausted");
@@ -203,9 +204,7 @@ fn a_quiet_hold_causes_no_write_but_its_renewed_event() {
         cluster.wait(60);
     }
     let writes = cluster.writes.take().unwrap();
-    let is_plain_renewal = |change: &WorkloadChange| {
-        matches!(change, WorkloadChange::Renew { annotates: false, annotation, .. } if annotation.plan.is_some())
-    };
+    let is_plain_renewal = |change: &WorkloadChange| matches!(change, WorkloadChange::Renew { annotates: false, annotation, .. } if annotation.plan.is_some());
     assert_eq!(writes.len(), 3, "{writes:?}");
     assert!(writes.iter().all(|write| is_plain_renewal(&write.change)), "{writes:?}");
     assert!(cluster.decisions.take().unwrap().is_empty());

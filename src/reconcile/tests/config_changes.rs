@@ -112,7 +112,8 @@ fn a_price_that_cannot_be_read_holds_work_with_no_deadline() {
 /// Returns what the administrator is told when applying the object.
 fn warnings_for(cluster: &mut FakeCluster, object: Value) -> Vec<String> {
     let waiting = cluster.workloads.values().filter(|workload| preview::is_waiting(workload));
-    let work = WaitingWork { read: waiting.map(|it| (it.clone(), None)).collect(), is_partial: false };
+    let work =
+        WaitingWork { read: waiting.map(|it| (it.clone(), None)).collect(), is_partial: false };
     let before = cluster.snapshot();
     cluster.apply(object);
     preview::warnings(&before, &cluster.snapshot(), &work, cluster.now)
@@ -121,7 +122,8 @@ fn warnings_for(cluster: &mut FakeCluster, object: Value) -> Vec<String> {
 #[test]
 fn the_administrator_is_told_which_waiting_jobs_a_change_would_reject() {
     // The balance of a budget comes from its status, which the tests on an API server have.
-    let of_policies = rejecting_changes().into_iter().filter(|(it, ..)| it["kind"] == "GPUAdmissionPolicy");
+    let of_policies =
+        rejecting_changes().into_iter().filter(|(it, ..)| it["kind"] == "GPUAdmissionPolicy");
     for (changed, original, code) in of_policies {
         let mut cluster = with_a_held_job();
         let expected = format!(

@@ -4,17 +4,16 @@ use serde_json::{Value, json};
 use xtask::{merged, samples};
 
 use super::fake_cluster::{FakeCluster, Job};
-use crate::ledger::report::GroupBy;
+use crate::ledger::report::{GroupBy, GroupKey, Totals};
+use crate::model::amount::Measure;
 use crate::model::duration::Seconds;
 use crate::model::keys;
-use crate::policy::budget::spec::Measure;
 
 const HOUR: u64 = 3600;
 const HELD: &str = "HOLD over_team_quota";
 
 fn class(name: &str, annotations: Value) -> Value {
-    let class = samples::kueue("WorkloadPriorityClass", name, &Value::Null);
-    merged(class, &json!({"metadata": {"annotations": annotations}}))
+    samples::workload_priority_class(name, 0, &annotations)
 }
 
 /// Returns a cluster in which the team `vision` has a cap of 8.
@@ -47,8 +46,10 @@ fn job(name: &str, gpus: u64) -> Job<'_> {
 fn ask(cluster: &mut FakeCluster, job: &Job<'_>, class: &str) -> String {
     cluster.wait(1);
     let priority = if class == "urgent" { 100 } else { 0 };
-    let reference = json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": class});
-    cluster.submit_with(job, &json!({"spec": {"priority": priority, "priorityClassRef": reference}}));
+    let reference =
+        json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": class});
+    cluster
+        .submit_with(job, &json!({"spec": {"priority": priority, "priorityClassRef": reference}}));
     cluster.state(job.name)
 }
 
@@ -60,8 +61,8 @@ fn swap(cluster: &mut FakeCluster, name: &str, class: &str) {
 /// Returns each class's GPU-hours and cost so far.
 fn use_by_class(cluster: &FakeCluster) -> Vec<String> {
     let report = cluster.report(&[GroupBy::PriorityClass]);
-    let line = |(class, totals): (&Vec<Option<String>>, &crate::ledger::report::Totals)| {
-        let [hours, cost] = [Measure::GpuHours, Measure::Cost].map(|it| it.show(totals.amount));
+    let line = |(class, totals): (&GroupKey, &Totals)| {
+        let [hours, cost] = [Measure::Hours, Measure::Cost].map(|it| it.show(totals.amount));
         format!("{} {hours} {cost}", class[0].as_deref().unwrap_or("none"))
     };
     report.lines.iter().map(line).collect()

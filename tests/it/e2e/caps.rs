@@ -5,13 +5,9 @@ use serde_json::{Value, json};
 use xtask::samples::{self, GATE, QUEUE};
 use xtask::{ValueExt, eventually, merged};
 
-use super::workloads::{check_state, decision, is_held, is_running, settle};
+use super::workloads::{check_state, decision, is_held, is_running, settle, team};
 use super::{Tenant, TestEnv, assert_refused};
 use crate::assert_contains;
-
-fn team(name: &str) -> Value {
-    json!({"metadata": {"labels": {"team": name}}})
-}
 
 fn pods(count: u64) -> Value {
     json!({"spec": {"parallelism": count, "completions": 100}})
@@ -19,10 +15,7 @@ fn pods(count: u64) -> Value {
 
 /// Turns preemption on in the tenant's queue, and returns a patch that gives a job a high priority.
 fn urgent(tenant: &Tenant<'_>, team: &str) -> Result<Value> {
-    tenant.api.apply(&merged(
-        samples::kueue("WorkloadPriorityClass", "urgent", &json!({})),
-        &json!({"spec": null, "value": 1000}),
-    ))?;
+    tenant.api.apply(&samples::workload_priority_class("urgent", 1000, &Value::Null))?;
     tenant.change_queue(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
     Ok(json!({"metadata": {"labels": {"team": team, "kueue.x-k8s.io/priority-class": "urgent"}}}))
 }

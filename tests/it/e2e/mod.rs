@@ -7,6 +7,7 @@ mod caps;
 mod certificates;
 mod chaos;
 mod children;
+mod config_changes;
 mod console;
 mod evidence;
 mod exceptions;
@@ -24,11 +25,13 @@ mod node_tenant;
 mod pod_groups;
 mod pods;
 mod policies;
+mod priority;
 mod rollout;
 mod scenarios;
 mod services;
 mod traces;
 mod upgrade;
+mod waiting;
 mod why;
 mod workloads;
 
@@ -62,7 +65,15 @@ impl TestEnv {
 
     /// Adds Kueue, the examples' queues and the gpugate that `start` starts to this cluster.
     fn on(cluster: Cluster, start: impl FnOnce(&Cluster) -> Result<Gpugate>) -> Result<Self> {
-        let kueue = Kueue::start(&cluster)?;
+        Self::beside(Kueue::start(&cluster)?, cluster, start)
+    }
+
+    /// Like [`Self::on`], for a Kueue that is running already.
+    fn beside(
+        kueue: Kueue,
+        cluster: Cluster,
+        start: impl FnOnce(&Cluster) -> Result<Gpugate>,
+    ) -> Result<Self> {
         for object in read_yaml(&repo("examples/cluster.yaml"))? {
             eventually("Kueue's webhooks", || cluster.admin.apply(&object))?;
         }
@@ -123,6 +134,28 @@ impl TestEnv {
                 .env("KUBECONFIG", self.cluster.kubeconfig_of(user).unwrap()),
             b"",
         )
+    }
+
+    /// Waits until what `why` tells the administrator about the job has these words, and returns it.
+    fn why_says(&self, job: &Value, words: &str) -> Result<String> {
+        let (name, namespace) = (format!("job/{}", job.name()), job.text("/metadata/namespace"));
+        eventually(&format!("why to say {words}"), || {
+            let text = self.run(&["why", &name, "-n", namespace]).stdout;
+            ensure!(
+                text.split_whitespace().collect::<Vec<_>>().join(" ").contains(words),
+                "{text}"
+            );
+            Ok(text)
+        })
+    }
+
+    /// Checks that every decision in the journal is intact, and comes out the same again.
+    fn ensure_journal_replays(&self) -> Result<()> {
+        for command in ["verify", "replay"] {
+            let output = self.run(&["evidence", command]);
+            ensure!(output.code == 0, "{output:?}");
+        }
+        Ok(())
     }
 
     /// Runs a gpugate command as the administrator.

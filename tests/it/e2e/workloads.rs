@@ -43,6 +43,16 @@ pub fn assigned_gpus(workload: &Value) -> u64 {
     counts.map(|count| count.parse::<u64>().unwrap()).sum()
 }
 
+/// A patch that gives a job this team.
+pub fn team(name: &str) -> Value {
+    json!({"metadata": {"labels": {"team": name}}})
+}
+
+/// A patch that has Kueue stop a job after this many hours.
+pub fn time_limit(hours: u64) -> Value {
+    json!({"metadata": {"labels": {samples::TIME_LIMIT: (hours * 3600).to_string()}}})
+}
+
 /// Sleeps long enough for a wrong write to show. Call it before asserting that nothing happened.
 pub fn settle() {
     std::thread::sleep(Duration::from_secs(3));
@@ -135,6 +145,13 @@ impl<'a> Tenant<'a> {
             ensure!(self.api.reread(job)?["spec"]["suspend"] != true);
             Ok(workload.clone())
         })
+    }
+
+    /// Waits until the job runs, and checks that it was never held on its way.
+    pub fn running_at_once(&self, job: &Value) -> Result<Value> {
+        let workload = self.running(job)?;
+        ensure!(workload.condition("Evicted").is_null(), "{} had to wait", job.name());
+        Ok(workload)
     }
 
     /// Waits until the job is held with this code and has no quota, and returns its Workload.

@@ -78,18 +78,13 @@ impl Checker {
         })
     }
 
-    /// Whether the job, or one that is ahead of it, does not fit what is left of the budget.
+    /// Whether the job does not fit what is left of the budget. That budget never resets, so such a
+    /// job has no planned start, and may keep no other job waiting.
     fn may_wait_for_budget(&self, job: &Job) -> bool {
-        let is_waiting = |job: &Job| {
-            job.team == BUDGETED_TEAM
-                && !job.is_bad
-                && matches!(job.state, JobState::Pending | JobState::Held)
-        };
-        let left = self.budget.saturating_sub(self.spent_and_reserved());
-        let blocks = |other: &Job| {
-            is_waiting(other) && other.created <= job.created && other.gpus * RUN_TIME > left
-        };
-        is_waiting(job) && self.jobs.iter().any(blocks)
+        job.team == BUDGETED_TEAM
+            && !job.is_bad
+            && matches!(job.state, JobState::Pending | JobState::Held)
+            && job.gpus * RUN_TIME > self.budget.saturating_sub(self.spent_and_reserved())
     }
 
     /// Checks gpugate's final reports against the latest observation.
@@ -155,8 +150,7 @@ mod tests {
     const NONE: [&str; 0] = [];
 
     fn job(team: &str, gpus: u64, state: JobState) -> Job {
-        let (name, created) = (format!("{team}{gpus}"), jiff::Timestamp::UNIX_EPOCH);
-        Job { name, created, team: team.to_owned(), gpus, is_bad: false, state }
+        Job { name: format!("{team}{gpus}"), team: team.to_owned(), gpus, is_bad: false, state }
     }
 
     fn bad(state: JobState) -> Job {
@@ -225,11 +219,10 @@ mod tests {
     }
 
     #[test]
-    fn a_job_may_wait_only_behind_one_that_does_not_fit_the_budget() {
-        let later = |job| Job { created: jiff::Timestamp::MAX, ..job };
+    fn a_job_that_does_not_fit_the_budget_may_wait_but_keeps_no_other_waiting() {
         let (large, small) = (job("c", 3, Held), job("c", 1, Held));
-        assert_eq!(after(&[large.clone(), later(small.clone())]).outstanding_job(), None);
-        assert_eq!(after(&[later(large), small.clone()]).outstanding_job(), Some(&small));
+        assert_eq!(after(std::slice::from_ref(&large)).outstanding_job(), None);
+        assert_eq!(after(&[large, small.clone()]).outstanding_job(), Some(&small));
     }
 
     #[test]

@@ -92,7 +92,8 @@ fn start_replica(
         relay::start(move |request| injector.respond(request, &api))?,
     )?;
     let faketime = tools::faketime_env()?;
-    let settings = json!({"leaseDuration": "4s", "certificates": {"overlap": "2s"}});
+    // A new leader gives waiting work the grace period, so a bad job is rejected only after that.
+    let settings = json!({"leaseDuration": "4s", "policyGracePeriod": "5s", "certificates": {"overlap": "2s"}});
     Gpugate::start_with(binary, &settings, |command, _| {
         command
             .arg("--kubeconfig")

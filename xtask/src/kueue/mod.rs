@@ -41,11 +41,21 @@ impl Kueue {
 
     /// Like [`Self::start`]. It may take the place of a Kueue that has been dropped.
     pub fn start_with(cluster: &Cluster, gates: AdmissionGates) -> Result<Self> {
+        Self::start_configured(cluster, gates, &Value::Null)
+    }
+
+    /// Starts the real Kueue, with this merge patch applied to its configuration.
+    pub fn start_real(cluster: &Cluster, config: &Value) -> Result<Self> {
+        ensure!(real_binary().is_some(), "KUEUE_BIN is not set");
+        Self::start_configured(cluster, AdmissionGates::On, config)
+    }
+
+    fn start_configured(cluster: &Cluster, gates: AdmissionGates, config: &Value) -> Result<Self> {
         cluster.install_third_party_crds()?;
         cluster.admin.apply(&samples::namespace("kueue-system", &Value::Null))?;
         cluster.grant(USER, &json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]))?;
         let mut kueue = match real_binary() {
-            Some(binary) => Self::Real(real::start(cluster, &binary, gates)?.into()),
+            Some(binary) => Self::Real(real::start(cluster, &binary, gates, config)?.into()),
             None => Self::StandIn(stand_in::StandIn::start(cluster, gates)?),
         };
         let metadata =

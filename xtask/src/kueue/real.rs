@@ -7,14 +7,19 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{AdmissionGates, USER};
 use crate::cluster::{Cluster, with_webhook_url};
 use crate::process::{Process, free_port};
 use crate::{ValueExt, crds, merged, read_yaml, upstream};
 
-pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<Process> {
+pub fn start(
+    cluster: &Cluster,
+    binary: &Path,
+    gates: AdmissionGates,
+    patch: &Value,
+) -> Result<Process> {
     let upstream = upstream()
         .context("KUEUE_BIN needs the real CRDs; name their folder in GPUGATE_UPSTREAM")?;
     for plural in [
@@ -67,13 +72,16 @@ pub fn start(cluster: &Cluster, binary: &Path, gates: AdmissionGates) -> Result<
         "internalCertManagement": {"enable": false},
         "controller": {"groupKindConcurrency": {"Job.batch": 5, "Workload.kueue.x-k8s.io": 10}},
         "integrations": {"frameworks": frameworks},
+        "featureGates": {
+            "VisibilityOnDemand": false,
+            "SparkApplicationIntegration": true,
+            "AdmissionGatedBy": gates == AdmissionGates::On,
+        },
     });
+    let config = merged(config, &merged(json!({}), patch));
     let mut command = Command::new(binary);
     command.arg("--config").arg(cluster.scratch.write("kueue.json", config.to_string())?);
-    let features = "VisibilityOnDemand=false,SparkApplicationIntegration=true";
-    command
-        .arg(format!("--feature-gates={features},AdmissionGatedBy={}", gates == AdmissionGates::On))
-        .env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
+    command.env("KUBECONFIG", cluster.kubeconfig_of(USER)?);
     let process = Process::start(command, &cluster.scratch.path("kueue.log"))?;
 
     // The mutating configuration is applied last, so both are in effect once the caller sees it work.

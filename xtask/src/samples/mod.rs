@@ -35,6 +35,7 @@ pub const ALL_KINDS: [&str; 20] = [
 ];
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const POD_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 pub const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 pub const GATE: &str = "kueue.x-k8s.io/admission-gated-by";
 /// The image that the tests' policies allow. On a node it runs a [`Program`].
@@ -85,6 +86,11 @@ pub fn namespace(name: &str, labels: &Value) -> Value {
 /// An object of one of Kueue's kinds.
 pub fn kueue(kind: &str, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn workload_priority_class(name: &str, value: i64, annotations: &Value) -> Value {
+    let class = json!({"metadata": {"annotations": annotations}, "spec": null, "value": value});
+    merged(kueue("WorkloadPriorityClass", name, &Value::Null), &class)
 }
 
 pub fn local_queue(namespace: &str, name: &str, cluster_queue: &str) -> Value {

@@ -11,7 +11,7 @@ use super::state::{finished, time_used, with_condition, with_status};
 use super::webhook::is_managed;
 use crate::cache::Cache;
 use crate::kueue::AdmissionGates;
-use crate::samples::{self, GATE, KINDS, POD_GROUP, QUEUE, TIME_LIMIT};
+use crate::samples::{self, GATE, KINDS, POD_GROUP, PRIORITY_CLASS, QUEUE, TIME_LIMIT};
 use crate::{ValueExt, merged};
 
 pub fn reconcile(cache: &mut Cache, gates: AdmissionGates) {
@@ -155,6 +155,13 @@ fn sync_job(cache: &mut Cache, job: &Value, workload: &Value, next_index: usize)
         }
         return;
     }
+    let class = "/spec/priorityClassRef";
+    if wanted.at(class) != workload.at(class) && !job.label(PRIORITY_CLASS).is_empty() {
+        let spec =
+            json!({"priority": wanted.at("/spec/priority"), "priorityClassRef": wanted.at(class)});
+        cache.patch(workload, json!({"spec": spec}));
+        return;
+    }
     if copy_gate(cache, job, workload) || report_reclaimable_pods(cache, job, workload) {
         return;
     }
@@ -219,12 +226,9 @@ fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
     let kind = job.text("/kind");
     let name =
         format!("{}-{}-{index}-{:.5}", kind.to_lowercase(), job.name(), job.text("/metadata/uid"));
-    let class = cache.get("WorkloadPriorityClass", "", job.label("kueue.x-k8s.io/priority-class"));
-    let spec = json!({
-        "queueName": job.label(QUEUE),
-        "priority": class.map_or(json!(0), |class| class.at("/value").clone()),
-        "podSets": pod_sets(job),
-    });
+    let sets = pod_sets(job);
+    let spec = json!({"queueName": job.label(QUEUE), "podSets": sets});
+    let spec = merged(spec, &priority_of(cache, job, &sets));
     let limit = job.label(TIME_LIMIT).parse::<u32>().ok();
     let owner = json!({"apiVersion": job.at("/apiVersion"), "kind": kind, "name": job.name(), "uid": job.at("/metadata/uid"), "controller": kind != "LeaderWorkerSet"});
     let gates = Some(job.annotation(GATE)).filter(|gates| !gates.is_empty());
@@ -238,6 +242,19 @@ fn workload_for(cache: &Cache, job: &Value, index: usize) -> Value {
         samples::kueue("Workload", &name, &spec),
         &json!({"metadata": metadata, "spec": {"maximumExecutionTimeSeconds": limit}}),
     )
+}
+
+/// A Workload's priority and its class: the one in the job's label, or else the first that a pod names.
+fn priority_of(cache: &Cache, job: &Value, pod_sets: &[Value]) -> Value {
+    let of_pods = pod_sets.iter().map(|set| set.text("/template/spec/priorityClassName"));
+    let mut named = [("kueue.x-k8s.io", "WorkloadPriorityClass", job.label(PRIORITY_CLASS))]
+        .into_iter()
+        .chain(of_pods.map(|name| ("scheduling.k8s.io", "PriorityClass", name)));
+    let found = named.find_map(|(group, kind, name)| {
+        let reference = json!({"group": group, "kind": kind, "name": name});
+        Some(json!({"priority": cache.get(kind, "", name)?.at("/value"), "priorityClassRef": reference}))
+    });
+    found.unwrap_or(json!({"priority": 0}))
 }
 
 pub fn pod_sets(job: &Value) -> Vec<Value> {

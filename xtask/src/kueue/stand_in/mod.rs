@@ -21,9 +21,10 @@ use crate::background::Background;
 use crate::cache::Cache;
 use crate::cluster::Cluster;
 
-const WATCHED: [&str; 11] = [
+const WATCHED: [&str; 12] = [
     "v1/pods",
     "batch/v1/jobs",
+    "scheduling.k8s.io/v1/priorityclasses",
     "jobset.x-k8s.io/v1alpha2/jobsets",
     "ray.io/v1/rayjobs",
     "leaderworkerset.x-k8s.io/v1/leaderworkersets",

@@ -11,14 +11,19 @@ use crate::ValueExt;
 use crate::cache::Cache;
 use crate::samples::{GATE, GPU, amount, gpus_of};
 
+fn local_queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
+    cache.get("LocalQueue", workload.text("/metadata/namespace"), workload.text("/spec/queueName"))
+}
+
 /// The ClusterQueue behind the Workload's LocalQueue.
 pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
-    let local = cache.get(
-        "LocalQueue",
-        workload.text("/metadata/namespace"),
-        workload.text("/spec/queueName"),
-    )?;
-    cache.get("ClusterQueue", "", local.text("/spec/clusterQueue"))
+    cache.get("ClusterQueue", "", local_queue_of(cache, workload)?.text("/spec/clusterQueue"))
+}
+
+/// Whether either of the Workload's queues has a stop policy.
+fn is_queue_stopped(cache: &Cache, workload: &Value) -> bool {
+    let mut queues = local_queue_of(cache, workload).into_iter().chain(queue_of(cache, workload));
+    queues.any(|queue| queue.text("/spec/stopPolicy").starts_with("Hold"))
 }
 
 /// Tries to reserve quota for each queued Workload, by priority and then by age.
@@ -28,6 +33,7 @@ pub fn schedule(cache: &mut Cache) {
             && !w.is("Finished")
             && !w.is("QuotaReserved")
             && w.annotation(GATE).is_empty()
+            && !is_queue_stopped(cache, w)
             && w.condition("Requeued").text("/status") != "False"
     };
     let mut queued: Vec<Arc<Value>> = cache.all("Workload").into_iter().filter(is_queued).collect();
@@ -175,16 +181,13 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
             "Preempted",
             "Preempted to accommodate a workload",
         ));
-    } else if workload.condition("QuotaReserved").is_null() {
+    } else {
         let message =
             format!("couldn't assign flavors to pod set main: insufficient unused quota for {GPU}");
-        cache.put_status(&with_condition(
-            workload.clone(),
-            "QuotaReserved",
-            false,
-            "Pending",
-            &message,
-        ));
+        let pending = with_condition(workload.clone(), "QuotaReserved", false, "Pending", &message);
+        if pending.condition("QuotaReserved") != workload.condition("QuotaReserved") {
+            cache.put_status(&pending);
+        }
     }
     false
 }

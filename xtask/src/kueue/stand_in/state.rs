@@ -32,7 +32,10 @@ pub fn with_condition(
     } else {
         now()
     };
-    let condition = json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since});
+    let condition = json!({
+        "type": kind, "status": status, "reason": reason, "message": message,
+        "lastTransitionTime": since, "observedGeneration": workload.at("/metadata/generation"),
+    });
     let others =
         workload.items("/status/conditions").iter().filter(|other| other.text("/type") != kind);
     let conditions: Vec<Value> = others.cloned().chain([condition]).collect();
