@@ -132,7 +132,8 @@ fn test(arguments: &[String]) -> Result<()> {
         Some(folder) => eprintln!("Testing with the real CRDs in {}.", folder.display()),
         None => eprintln!("There is no upstream folder, so the tests use minimal CRDs."),
     }
-    let unmet = xtask::needs::unmet();
+    // The benchmarks among the unit tests are for `cargo xtask bench`.
+    let unmet: Vec<_> = xtask::needs::unmet().into_iter().chain(["_benchmarks::"]).collect();
     let mut runnable = cargo();
     runnable.args(TEST).args(arguments);
     // Kubernetes' programs use most of the tests' CPU, and less when they collect garbage less often.
@@ -153,7 +154,7 @@ fn test(arguments: &[String]) -> Result<()> {
 
     // The test runner counts skipped tests as filtered out. This call runs nothing, and makes it
     // print each of them as ignored, with the reason.
-    eprintln!("These tests cannot run here:");
+    eprintln!("These tests were not run:");
     run_visibly(cargo().args(TEST).args(["--tests", "--"]).args(unmet))
 }
 

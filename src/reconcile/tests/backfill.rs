@@ -198,7 +198,7 @@ fn a_large_job_under_crossing_caps_starts_by_its_plan_in_a_stream_of_small_ones(
 #[test]
 fn a_quiet_hold_causes_no_write_but_its_renewed_event() {
     let mut cluster = with_a_large_job_held(Value::Null);
-    (cluster.writes, cluster.decisions) = (Some(Vec::new()), Some(Vec::new()));
+    (cluster.writes, cluster.decisions) = (Some(Vec::new()), 0);
     let version = cluster.workloads["large"].annotations[keys::DECISION].clone();
     for _ in 0..70 {
         cluster.wait(60);
@@ -207,7 +207,7 @@ fn a_quiet_hold_causes_no_write_but_its_renewed_event() {
     let is_plain_renewal = |change: &WorkloadChange| matches!(change, WorkloadChange::Renew { annotates: false, annotation, .. } if annotation.plan.is_some());
     assert_eq!(writes.len(), 3, "{writes:?}");
     assert!(writes.iter().all(|write| is_plain_renewal(&write.change)), "{writes:?}");
-    assert!(cluster.decisions.take().unwrap().is_empty());
+    assert_eq!(cluster.decisions, 0);
     assert_eq!(cluster.workloads["large"].annotations[keys::DECISION], version);
 }
 

@@ -28,7 +28,7 @@ use crate::policy::snapshot::Snapshot;
 use crate::policy::tests::snapshot;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
-use crate::reconcile::plan::{DecisionRecord, JournalRecord, OwnerRead, Plan};
+use crate::reconcile::plan::{JournalRecord, OwnerRead, Plan};
 use crate::reconcile::planned_start::PlannedStart;
 use crate::reconcile::reconciler::Reconciler;
 use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
@@ -49,9 +49,9 @@ pub struct FakeCluster {
     pub settlements: usize,
     /// How many replicas each service wants.
     pub replicas: u64,
-    /// The decisions, if a test has asked for them by setting this.
-    pub decisions: Option<Vec<DecisionRecord>>,
-    /// Every change that has been written to a Workload, likewise.
+    /// How many decisions the journal would have.
+    pub decisions: usize,
+    /// Every change that is written to a Workload, once a test has set this.
     pub writes: Option<Vec<WorkloadWrite>>,
     /// Whether every read of a job fails.
     pub unreadable_jobs: bool,
@@ -142,7 +142,7 @@ impl FakeCluster {
             published: Published::default(),
             settlements: 0,
             replicas: 2,
-            decisions: None,
+            decisions: 0,
             writes: None,
             unreadable_jobs: false,
             ledger: LedgerState::default(),
@@ -346,9 +346,7 @@ impl FakeCluster {
                     self.settlements += usize::from(matches!(event, LedgerEvent::SettlePods(_)));
                 }
             }
-            if let Some(decisions) = &mut self.decisions {
-                decisions.extend(plan.decisions().cloned());
-            }
+            self.decisions += plan.decisions().count();
             if let Some(published) = &plan.published {
                 self.published = published.clone();
             }

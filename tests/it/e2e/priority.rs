@@ -59,7 +59,7 @@ fn an_urgent_job_starts_once_the_pods_that_were_stopped_for_it_are_gone() -> Res
     let stopped = tenant.held(&routine, OVER_CAP)?;
     let cause = "it was stopped for Job/urgent, which has priority 1000 to its 0";
     assert_contains(&tenant.event(&routine, "Preempted")?, cause);
-    let evidence = env.run(&["decisions", decision(&stopped).text("/id")]);
+    let evidence = env.run(&["evidence", "show", decision(&stopped).text("/id")]);
     assert_contains(&evidence.stdout, "Job/urgent");
     env.why_says(&urgent, "have released their GPUs")?;
     settle();

@@ -227,9 +227,9 @@ mod needs_real_kueue {
                 reason.ends_with("RequeuingLimitExceeded") && workload["spec"]["active"] == false
             })?;
         }
-        let decisions = env.run(&["decisions", "-ojson"]).json();
+        let decisions = env.run(&["evidence", "list", "-ojson"]).json();
         let count = |outcome: &str| {
-            decisions.items("").iter().filter(|it| it["decision"] == outcome).count()
+            decisions.items("/decisions").iter().filter(|it| it["decision"] == outcome).count()
         };
         assert_eq!(count("ALLOW"), 9, "{decisions}");
         assert!(count("HOLD") > 2, "no job was held between its starts: {decisions}");

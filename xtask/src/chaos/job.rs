@@ -10,7 +10,6 @@ use crate::{ValueExt, samples};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub name: String,
-    pub created: jiff::Timestamp,
     pub team: String,
     /// The GPUs of the pods that it still needs.
     pub gpus: u64,
@@ -57,8 +56,6 @@ impl Job {
         let reclaimed = workload.and_then(|w| w.at("/status/reclaimablePods/0/count").as_u64());
         Ok(Self {
             name: job.name().to_owned(),
-            // Held work waits in the order of its Workloads, which can be a second younger.
-            created: workload.unwrap_or(job).text("/metadata/creationTimestamp").parse()?,
             team: team.to_owned(),
             gpus: gpus.text("").parse::<u64>()? * pods.saturating_sub(reclaimed.unwrap_or(0)),
             is_bad: container.text("/image") == BAD_IMAGE,
