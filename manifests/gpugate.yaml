@@ -47,7 +47,8 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors, admissionchecks], verbs: [get, list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get, list, watch]}
@@ -1272,6 +1273,29 @@ webhooks:
         values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
   rules:
     - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}
+    - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpupolicyexceptions]}
+# This only warns: of a price that cannot be read, and of one that would reject waiting work.
+- name: prices.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  clientConfig:
+    service: {namespace: "gpugate-system", name: gpugate, path: /validate, port: 443}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [resourceflavors, workloadpriorityclasses]}
+    - {operations: [CREATE, UPDATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [priorityclasses]}
+  matchConditions:
+    - name: changes-a-price
+      expression: |-
+        ['gpugate.dev/gpu-hour-price', 'gpugate.dev/price-factor', 'gpugate.dev/best-effort'].exists(key,
+        object.metadata.?annotations[?key].orValue('') !=
+        (oldObject == null ? '' : oldObject.metadata.?annotations[?key].orValue('')))
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: AdmissionCheck

@@ -59,6 +59,14 @@ spec:
                 items:
                   type: string
                 type: array
+              allowedPriorityClasses:
+                description: >-
+                  The priority classes that a workload may name, in Kueue's label or in a pod's
+                  priorityClassName. Naming none is always allowed. Only a class that is listed can
+                  make work best-effort or lower its price.
+                items:
+                  type: string
+                type: array
               defaultGPUHourPrice:
                 description: "The price of a GPU-hour on a flavor that has no gpugate.dev/gpu-hour-price annotation, as a decimal in quotes: \"2.50\"."
                 pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?$
@@ -179,6 +187,11 @@ spec:
                   The maximum GPUs that each namespace may use at once. "*" applies to each
                   namespace that is not listed. Without "*", workloads in those namespaces are refused.
                 type: object
+              preemptWithinCaps:
+                description: >-
+                  Whether work that only this policy's caps hold may stop lower-priority jobs of
+                  its own team or namespace. They are held, and start again from the beginning.
+                type: boolean
               priority:
                 default: 0
                 description: >-

@@ -14,9 +14,9 @@ use crate::limits::fit::Fit;
 use crate::limits::limit::LimitId;
 use crate::limits::planner::{Place, Start};
 
-/// More room on a limit wakes this many of the Workloads that keep no place on it. Their timers wake
-/// the rest.
-const MAX_WOKEN_WITHOUT_PLACE: usize = 100;
+/// Of the Workloads that the backfill depth of a limit does not bound, a change on that limit wakes
+/// this many. Their timers wake the rest.
+const MAX_OTHERS_WOKEN: usize = 100;
 
 /// What one Workload waits for. The default is a Workload that waits for nothing.
 #[derive(Default, PartialEq)]
@@ -149,7 +149,8 @@ impl WaitQueue {
     }
 
     /// Returns the Workloads within the backfill depth that a change on the limit concerns. A change
-    /// that one Workload makes concerns only those `after` it.
+    /// that one Workload makes concerns only those `after` it. It may also take room that is planned
+    /// for work which so far waits only for other limits.
     pub fn concerned_by<'a>(
         &'a self,
         limit: &LimitId,
@@ -158,10 +159,12 @@ impl WaitQueue {
         let range = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         self.by_limit.get(limit).into_iter().flat_map(move |queue| {
             let without_place = queue.without_place.range::<QueueKey, _>(range);
-            queue
-                .waiting
-                .range::<QueueKey, _>(range)
-                .chain(without_place.take(MAX_WOKEN_WITHOUT_PLACE))
+            let placed =
+                after.into_iter().flat_map(move |_| queue.places.range::<QueueKey, _>(range));
+            let waiting = queue.waiting.range::<QueueKey, _>(range);
+            waiting
+                .chain(without_place.take(MAX_OTHERS_WOKEN))
+                .chain(placed.map(|(key, _)| key).take(MAX_OTHERS_WOKEN))
         })
     }
 

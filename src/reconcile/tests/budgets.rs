@@ -39,7 +39,7 @@ fn run(cluster: &mut FakeCluster, name: &str, gpus: u64, hours: u64) {
 fn an_early_finish_refunds_and_wakes_held_work_in_order() {
     let mut cluster = under(json!({}));
     assert_eq!(cluster.ask(&job("first", 2, 4)), "ALLOW");
-    assert_eq!([cluster.ask(&job("large", 1, 6)), cluster.ask(&job("small", 1, 1))], [HELD, HELD]);
+    assert_eq!([cluster.ask(&job("large", 1, 6)), cluster.ask(&job("small", 1, 3))], [HELD, HELD]);
     let message = DecisionAnnotation::on(&cluster.workloads["large"]).unwrap().message();
     assert!(
         message.contains("used 8, asked 6, limit 10 GPU-hours. It resets at 2027-03-11T00:00:00Z.")
@@ -50,8 +50,8 @@ fn an_early_finish_refunds_and_wakes_held_work_in_order() {
         (["10", "2", "6", "2"].map(String::from), 2)
     );
     cluster.finish("first", cluster.now);
-    assert_eq!([cluster.state("large"), cluster.state("small")], ["ALLOW", "ALLOW"]);
-    assert_eq!(hours(&mut cluster), ["10", "2", "7", "1"]);
+    assert_eq!([cluster.state("large"), cluster.state("small")], ["ALLOW", HELD]);
+    assert_eq!(hours(&mut cluster), ["10", "2", "6", "2"]);
 }
 
 #[test]

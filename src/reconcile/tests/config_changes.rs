@@ -11,7 +11,7 @@ const HOUR: u64 = 3600;
 const GRACE_PERIOD: u64 = 15 * 60;
 
 fn budget(spec: Value) -> Value {
-    samples::budget("b", &merged(json!({"period": "Daily", "cost": 2000}), &spec))
+    samples::budget("b", &merged(json!({"period": "Daily", "cost": "2000"}), &spec))
 }
 
 fn policy(spec: Value) -> Value {
@@ -34,7 +34,7 @@ fn rejecting_changes() -> Vec<(Value, Value, &'static str)> {
     let of_policy = |spec, code| (policy(spec), policy(json!({})), code);
     let of_budget = |spec, code| (budget(spec), budget(json!({})), code);
     vec![
-        of_budget(json!({"cost": 200}), "over_budget"),
+        of_budget(json!({"cost": "200"}), "over_budget"),
         of_budget(json!({"onExhausted": "Deny"}), "budget_exhausted"),
         of_policy(json!({"teamGPUQuota": {"vision": 8}}), "over_team_quota"),
         of_policy(json!({"teamGPUQuota": {"vision": null, "speech": 8}}), "team_not_in_quota_map"),

@@ -295,6 +295,9 @@ impl FakeCluster {
             if annotation.is(Outcome::Hold) {
                 workload.labels.insert(keys::HELD.into(), "true".into());
             }
+            if annotation.preempted {
+                workload.annotations.insert(keys::PREEMPTED.into(), "true".into());
+            }
         };
         match &write.change {
             WorkloadChange::Release { was_preempted, .. } => {

@@ -168,7 +168,7 @@ fn best_effort_work_is_outside_caps_and_budgets() {
 #[test]
 fn a_discount_applies_only_where_a_policy_lists_the_class() {
     let mut cluster = under(json!({}));
-    assert_eq!(ask(&mut cluster, &job("cheap", 8), "cheap"), "ALLOW");
+    assert_eq!(ask(&mut cluster, &job("cheap", 8), "cheap"), "ALLOW disallowed_priority_class");
     cluster.wait(HOUR);
     assert_eq!(use_by_class(&cluster), ["cheap 8 20.00"]);
     assert_eq!(ask(&mut cluster, &job("spare", 1), "spare"), HELD);

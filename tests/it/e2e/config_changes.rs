@@ -16,7 +16,7 @@ fn with_a_held_job<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'a>, Valu
     let tenant = Tenant::without_queue(&env.cluster, name, json!({}))?;
     tenant.api.apply(&merged(flavor(name), &price("10")))?;
     tenant.add_queue("gpu", samples::cluster_queue(name, &[name], 64, &["gpugate"]))?;
-    tenant.set_budget(json!({"cost": 2000}))?;
+    tenant.set_budget(json!({"cost": "2000"}))?;
     let running = tenant.submit("running", 15, time_limit(10))?;
     tenant.running(&running)?;
     let held = tenant.submit("held", 10, time_limit(10))?;
@@ -44,16 +44,16 @@ fn a_budget_that_is_cut_and_restored_warns_the_administrator_and_loses_no_job() 
     let budget = samples::budget("cut", &Value::Null);
     eventually("the warning", || {
         let path = format!("{}?dryRun=All", xtask::api::path_of(&budget));
-        let warnings = tenant.api.send("PATCH", &path, &json!({"spec": {"cost": 200}}))?.warnings;
+        let warnings = tenant.api.send("PATCH", &path, &json!({"spec": {"cost": "200"}}))?.warnings;
         let expected = "would reject 1 waiting job (over_budget): Job/held in namespace cut.";
         ensure!(warnings.join("\n").contains(expected), "{warnings:?}");
         Ok(())
     })?;
-    tenant.set_budget(json!({"cost": 200}))?;
+    tenant.set_budget(json!({"cost": "200"}))?;
     let deadline = decision(&tenant.held(&held, "over_budget")?).text("/rejectsAt").to_owned();
     assert!(deadline.parse::<Timestamp>()? > Timestamp::now());
 
-    tenant.set_budget(json!({"cost": 2000}))?;
+    tenant.set_budget(json!({"cost": "2000"}))?;
     assert!(decision(&tenant.held(&held, "budget_exhausted")?)["rejectsAt"].is_null());
     tenant.finish(&running)?;
     tenant.running(&held).map(drop)
@@ -108,7 +108,7 @@ fn a_quiet_hold_is_only_renewed_and_a_restart_does_not_move_a_deadline() -> Resu
         assert!(is_status || ["leases", "events"].contains(&target.text("/resource")), "{target}");
     }
 
-    tenant.set_budget(json!({"cost": 200}))?;
+    tenant.set_budget(json!({"cost": "200"}))?;
     let told = decision(&tenant.held(&held, "over_budget")?);
     let deadline: Timestamp = told.text("/rejectsAt").parse()?;
     env.gpugate.restart()?;

@@ -61,6 +61,7 @@ spec:
                   - over_workload_gpus
                   - over_run_time
                   - over_gpu_hours
+                  - disallowed_priority_class
                   type: string
                 minItems: 1
                 type: array
@@ -117,7 +118,9 @@ spec:
                     type: object
                 type: object
               values:
-                description: Waive only these registries, flavors, models, label keys or queues.
+                description: >-
+                  Waive only these registries, flavors, models, label keys, queues or priority
+                  classes.
                 items:
                   type: string
                 type: array
