@@ -224,7 +224,8 @@ impl Planner {
     }
 
     /// Moves the start on to where every cap has room, and from there to the next period of any budget
-    /// that has none, until all limits agree.
+    /// that has none, until all limits agree. The caps come first, because later work may have used up a
+    /// budget for a start now, though not for the planned one.
     fn search(
         &mut self,
         limits: &Limits,

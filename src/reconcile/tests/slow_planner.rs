@@ -203,6 +203,19 @@ impl Trial {
         }
         plan
     }
+
+    /// Plans all waiting jobs again, as their timers do within a minute. A start can push the first free
+    /// hour of an earlier job so late that it would run past midnight, and so fit a budget after all.
+    fn plan_afresh(&mut self) -> BTreeMap<String, i64> {
+        loop {
+            let waiting = self.waiting.len();
+            self.cluster.reconciler.set_snapshot(self.cluster.snapshot(), self.cluster.now);
+            let plan = self.decide();
+            if self.waiting.len() == waiting {
+                return plan;
+            }
+        }
+    }
 }
 
 fn steps(has_limit: impl Strategy<Value = bool> + 'static) -> impl Strategy<Value = Vec<Step>> {
@@ -241,7 +254,7 @@ proptest! {
                 let is_delayed = |(name, start): (&String, &i64)| plan.get(name) > Some(start);
                 prop_assert!(!before.iter().any(is_delayed), "{:?} became {:?}", before, plan);
             }
-            before = plan;
+            before = if has_budgets { trial.plan_afresh() } else { plan };
         }
     }
 
