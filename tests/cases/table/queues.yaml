@@ -133,3 +133,29 @@
   object: {labels: {kueue.x-k8s.io/multikueue-origin: hub, kueue.x-k8s.io/queue-name: gpu}}
   findings: [Deny missing_required_label]
   untouched: true
+
+- name: a queue that is too small for the job is a warning
+  policy: &small {queue: {default: small}}
+  given: &small_queue
+    - {apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {name: small, namespace: ml}, spec: {clusterQueue: small}}
+    - apiVersion: kueue.x-k8s.io/v1beta2
+      kind: ClusterQueue
+      metadata: {name: small}
+      spec:
+        admissionChecksStrategy: {admissionChecks: [{name: gpugate}]}
+        resourceGroups:
+          - {coveredResources: [nvidia.com/gpu], flavors: [{name: l4, resources: [{name: nvidia.com/gpu, nominalQuota: 8}]}]}
+  object: {limits: {nvidia.com/gpu: 9}}
+  findings: [Warn queue_too_small]
+  says: [at most 8]
+
+- name: one that holds exactly the job is not
+  policy: *small
+  given: *small_queue
+  object: {limits: {nvidia.com/gpu: 8}}
+
+- name: nor one that holds the least of a job that allows partial admission
+  kinds: [Job]
+  policy: *small
+  given: *small_queue
+  object: {annotations: {kueue.x-k8s.io/job-min-parallelism: "2"}, spec: {parallelism: 16, completions: 16}}

@@ -94,10 +94,10 @@ fn a_price_factor_shows_at_apply_in_usage_and_in_focus() -> Result<()> {
     tenant.running(&tenant.submit("doubled", 1, double)?)?;
     let usage = ["usage", "--from=2020-01", "--namespace=factor"];
     eventually("the charge", || {
-        let by = ["--by=priority-class,price-factor,price", "-ojson"];
+        let by = ["--by=priority-class,price", "-ojson"];
         let rows = env.run(&[&usage[..], &by].concat()).json();
         let row = rows.at("/rows/0");
-        ensure!(row["priorityClass"] == "double" && row["priceFactor"] == "2", "{rows}");
+        ensure!(row["priority-class"] == "double" && row["price"] == "5.00", "{rows}");
         Ok(())
     })?;
     let focus = env.run(&[&usage[..], &["-ofocus"]].concat()).stdout;
@@ -135,7 +135,7 @@ fn best_effort_work_is_outside_the_cap_until_it_swaps_its_class() -> Result<()> 
             ["usage", "--from=2020-01", "--namespace=best-effort", "--by=priority-class", "-ojson"];
         let report = env.run(&by).json();
         ensure!(
-            report.items("/rows").iter().any(|row| row["priorityClass"] == "ordinary"),
+            report.items("/rows").iter().any(|row| row["priority-class"] == "ordinary"),
             "{report}"
         );
         Ok(())

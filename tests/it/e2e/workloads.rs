@@ -156,9 +156,10 @@ impl<'a> Tenant<'a> {
 
     /// Waits until the job is held with this code and has no quota, and returns its Workload.
     pub fn held(&self, job: &Value, code: &str) -> Result<Value> {
-        let workload = self
-            .wait(job, "held", |w| is_held(w) && decision(w)["code"] == code && w.is("Evicted"))?;
-        assert!(workload.text("/status/admissionChecks/0/message").starts_with(code));
+        let says_so = |w: &Value| w.text("/status/admissionChecks/0/message").starts_with(code);
+        let workload = self.wait(job, "held", |w| {
+            is_held(w) && decision(w)["code"] == code && says_so(w) && w.is("Evicted")
+        })?;
         // Kueue clears the reservation of a LeaderWorkerSet only once it has pods, and here it has none.
         if job["kind"] != "LeaderWorkerSet" {
             self.wait(job, "without quota", |w| is_held(w) && !w.is("QuotaReserved"))?;
