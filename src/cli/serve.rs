@@ -129,7 +129,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
             draining.clone(),
         ));
     }
-    let handler = Arc::new(AdmissionHandler::new(Arc::clone(&cache), cluster));
+    let handler =
+        Arc::new(AdmissionHandler::new(Arc::clone(&cache), cluster, options.client_ca.is_some()));
     let webhooks = tokio::spawn(server::serve(
         listener,
         Some(acceptor),

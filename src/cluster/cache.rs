@@ -111,7 +111,8 @@ impl Updater {
                 }
             }
             Change::Forbidden => match kind {
-                InputKind::Fact(fact) if fact.is_optional() => {
+                // Once a kind has been listed, its last copy is better than none, and the watch resumes.
+                InputKind::Fact(fact) if fact.is_optional() && self.unlisted.contains(&kind) => {
                     self.unlisted.remove(&kind);
                     if !self.builder.set_forbidden(fact, true) {
                         return Changed::Nothing;

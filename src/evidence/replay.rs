@@ -79,8 +79,9 @@ impl Replayer {
         // A spent budget stops running work without asking the caps.
         if inputs.state.history != RunHistory::Overdrawn {
             let caps = CapResolver::of(&snapshot).caps_for(&snapshot, &demand.account.consumer);
-            let fit_of =
-                |cap| cap_fit(cap, demand.capped_gpus(), &stored.loads, inputs.gpus_by_scope);
+            let asked =
+                if inputs.state.is_trusted_copy { Gpus::ZERO } else { demand.capped_gpus() };
+            let fit_of = |cap| cap_fit(cap, asked, &stored.loads, inputs.gpus_by_scope);
             inputs.state.fit.caps = caps.into_iter().map(fit_of).collect();
         }
         Ok(decision::decide(&inputs.state, &verdict, &inputs.workload.namespace))

@@ -206,7 +206,8 @@ fn exhausted(
     // A growing job's added GPUs are counted for its whole run time, of which some has passed. So it
     // may never reach a later period, and only the present one can refuse it.
     let is_growth = submission.is_growth() || submission.added_shutdown_time().is_some();
-    let refuses = is_growth && !is_later_period;
+    // A swap of class is refused all the same, because the check would stop a job that did not fit.
+    let refuses = (is_growth && !is_later_period) || submission.swaps_class();
     let fix = match fit.on_exhausted {
         OnExhausted::Warn => "It will run, and overdraw the budget.",
         _ if refuses => "Make this change when the budget has room.",

@@ -24,15 +24,11 @@ pub fn capacity(
     flavor: &str,
     resource: &str,
 ) -> Option<Gpus> {
-    let quota_in = |quotas: &Quotas| quotas.get(flavor)?.get(resource).copied();
-    let Quota { nominal, borrowing_limit } = quota_in(&queue.quotas)?;
+    let Quota { nominal, borrowing_limit } = *queue.quotas.get(flavor)?.get(resource)?;
     let units = match &queue.cohort {
         None => nominal,
         Some(cohort) => {
-            let of_cohort = cohort_quotas(snapshot, cohort).map(|all| {
-                all.filter_map(quota_in)
-                    .fold(0, |sum: u64, quota| sum.saturating_add(quota.nominal))
-            });
+            let of_cohort = cohort_units(snapshot, cohort, flavor, resource);
             let own_limit = borrowing_limit.map(|more| nominal.saturating_add(more));
             of_cohort.into_iter().chain(own_limit).min()?
         }
@@ -40,12 +36,32 @@ pub fn capacity(
     snapshot.settings.catalogue.weight(resource)?.times(units)
 }
 
-/// Returns the quotas of every queue and cohort in this cohort's tree. Returns None unless all of
-/// them are known, which only a running gpugate can be sure of.
+/// Returns all that the queue's cohort has of a flavor's resource, with the names of the ClusterQueues
+/// that share it. Returns None for a queue in no cohort, or if that is not known.
+pub fn shared_capacity<'a>(
+    snapshot: &'a Snapshot,
+    queue: &'a ClusterQueue,
+    flavor: &str,
+    resource: &str,
+) -> Option<(Gpus, Vec<&'a str>)> {
+    let cohort = queue.cohort.as_deref()?;
+    let units = cohort_units(snapshot, cohort, flavor, resource)?;
+    let queues = cohort_quotas(snapshot, cohort)?.filter_map(|(queue, _)| queue).collect();
+    Some((snapshot.settings.catalogue.weight(resource)?.times(units)?, queues))
+}
+
+fn cohort_units(snapshot: &Snapshot, cohort: &str, flavor: &str, resource: &str) -> Option<u64> {
+    let quotas =
+        cohort_quotas(snapshot, cohort)?.filter_map(|(_, it)| it.get(flavor)?.get(resource));
+    Some(quotas.fold(0, |sum: u64, quota| sum.saturating_add(quota.nominal)))
+}
+
+/// Returns the quotas of every queue and cohort in this cohort's tree, a queue's with its name. Returns
+/// None unless all of them are known, which only a running gpugate can be sure of.
 fn cohort_quotas<'a>(
     snapshot: &'a Snapshot,
     cohort: &'a str,
-) -> Option<impl Iterator<Item = &'a Quotas>> {
+) -> Option<impl Iterator<Item = (Option<&'a str>, &'a Quotas)>> {
     let facts = &snapshot.facts;
     if snapshot.source != FactSource::Cluster || facts.cohorts.is_forbidden {
         return None;
@@ -56,9 +72,10 @@ fn cohort_quotas<'a>(
         std::iter::successors(Some(name), parent).take(facts.cohorts.iter().count() + 1).last()
     };
     let root = root_of(cohort);
+    let queues = facts.cluster_queues.iter();
     let queues =
-        facts.cluster_queues.iter().filter_map(|(_, it)| Some((it.cohort.as_deref()?, &it.quotas)));
-    let cohorts = facts.cohorts.iter().map(|(name, cohort)| (name, &cohort.quotas));
+        queues.filter_map(|(name, it)| Some((it.cohort.as_deref()?, (Some(name), &it.quotas))));
+    let cohorts = facts.cohorts.iter().map(|(name, cohort)| (name, (None, &cohort.quotas)));
     Some(queues.chain(cohorts).filter(move |(name, _)| root_of(name) == root).map(|(_, it)| it))
 }
 

@@ -6,7 +6,7 @@ use super::records::NewDecision;
 use crate::ledger::event::LedgerEvent;
 use crate::limits::fit::FitRequest;
 use crate::policy::demand::Demand;
-use crate::policy::finding::{Action, Code};
+use crate::policy::finding::{Action, Code, Finding};
 
 impl Pass<'_> {
     /// Judges the swap, and meters the run at the new terms from now on. The webhook refuses a swap
@@ -29,14 +29,23 @@ impl Pass<'_> {
 
         let was_best_effort = run.class().is_some_and(|class| class.is_best_effort);
         let mut denials = evaluation.verdict.with_action(Action::Deny);
-        let must_wait = denials.any(|finding| finding.code == Code::DisallowedPriorityClass)
-            || (was_best_effort && fit.misfits().next().is_some());
+        // A swap changes only the label. A class in a pod's spec was there when the job started.
+        let is_of_new_class = |finding: &Finding| {
+            finding.code == Code::DisallowedPriorityClass
+                && !finding.field.to_string().ends_with("priorityClassName")
+        };
+        let must_wait =
+            denials.any(is_of_new_class) || (was_best_effort && fit.misfits().next().is_some());
         let history = if must_wait { RunHistory::HasRun } else { RunHistory::Running };
         let uid = run.uid.clone();
         let new =
             NewDecision::of(&evaluation, LimitState { fit, history, ..LimitState::default() });
         if new.decision.outcome == Outcome::Hold {
             self.hold_or_reject(name, new);
+            return true;
+        }
+        // The rest of the run would have no price, so the old terms stand until the typo is corrected.
+        if evaluation.demand.estimate.unreadable_price.is_some() && !was_best_effort {
             return true;
         }
         self.record_decision(name, new);

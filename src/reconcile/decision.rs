@@ -95,6 +95,8 @@ pub struct LimitState {
     /// Whether the Workload takes the place of a running service's pod or group, and so is no new
     /// spending.
     pub is_replacement: bool,
+    /// Whether the Workload is a MultiKueue manager's copy, which asks the limits for nothing.
+    pub is_trusted_copy: bool,
     /// What is wrong with the policy that the AdmissionCheck names, or with a budget.
     pub config_error: Option<String>,
     /// Whether the Workload has been held for a malformed policy for the whole `policyGracePeriod`.

@@ -172,6 +172,7 @@ impl Evaluation {
         LimitState {
             history: if has_run { RunHistory::HasRun } else { RunHistory::New },
             config_error: self.check_error.clone().or_else(|| limits.budget_error(&self.demand)),
+            is_trusted_copy: is_trusted_copy(workload, limits.snapshot()),
             unreadable: workload.unreadable.clone(),
             price_error: unreadable_price.filter(|_| needs_price()).map(ToString::to_string),
             fit,

@@ -131,16 +131,9 @@ impl ReservedQuota {
         priority: i64,
         freed: impl Fn(&str) -> Gpus,
     ) -> Option<Vec<&'a str>> {
-        let lowest_kept = match request.preemption {
-            Preemption::Never => i64::MIN,
-            Preemption::LowerPriority => priority,
-            Preemption::LowerOrNewerEqualPriority => priority.saturating_add(1),
-        };
         let first_with_room = |need: &'a QuotaNeed| {
             let has_room = |(flavor, capacity): &&(String, Option<Gpus>)| {
-                let key = [&request.cluster_queue, flavor, &need.resource].map(String::clone);
-                let kept = self.0.get(&key).into_iter().flat_map(|it| it.range(lowest_kept..));
-                let kept: Gpus = kept.map(|(_, gpus)| *gpus).sum();
+                let kept = self.kept_from(request, priority, flavor, &need.resource);
                 capacity.is_none_or(|capacity| kept - freed(flavor) + need.gpus <= capacity)
             };
             // A resource that no flavor supplies may be one that Kueue ignores.
@@ -150,6 +143,61 @@ impl ReservedQuota {
             need.flavors.iter().find(has_room).map(|(flavor, _)| flavor.as_str())
         };
         request.needs.iter().map(first_with_room).collect()
+    }
+
+    /// Returns whether these flavors, one for each need, have room for all the needs together, without
+    /// Kueue taking anything back from another queue of the cohort.
+    pub fn has_room_for_all(
+        &self,
+        request: &QueueRequest,
+        flavors: &[&str],
+        priority: i64,
+        freed: impl Fn(&str) -> Gpus,
+        snapshot: &Snapshot,
+    ) -> bool {
+        let Ok(Some(queue)) = snapshot.facts.cluster_queues.get(&request.cluster_queue) else {
+            return false;
+        };
+        let mut totals: BTreeMap<(&str, &str), Gpus> = BTreeMap::new();
+        for (need, flavor) in request.needs.iter().zip(flavors) {
+            *totals.entry((flavor, &need.resource)).or_default() += need.gpus;
+        }
+        totals.into_iter().all(|((flavor, resource), needed)| {
+            let own = self.kept_from(request, priority, flavor, resource) - freed(flavor) + needed;
+            let fits_cohort = |(capacity, queues): (Gpus, Vec<&str>)| {
+                let others = queues.into_iter().filter(|name| *name != request.cluster_queue);
+                let reserved = others.map(|name| self.reserved([name, flavor, resource], i64::MIN));
+                own + reserved.sum() <= capacity
+            };
+            queue_size::capacity(snapshot, queue, flavor, resource).is_none_or(|it| own <= it)
+                && queue_size::shared_capacity(snapshot, queue, flavor, resource)
+                    .is_none_or(fits_cohort)
+        })
+    }
+
+    /// Returns what is reserved in the request's queue for work that Kueue would not preempt for it.
+    fn kept_from(
+        &self,
+        request: &QueueRequest,
+        priority: i64,
+        flavor: &str,
+        resource: &str,
+    ) -> Gpus {
+        let lowest_kept = match request.preemption {
+            Preemption::Never => i64::MIN,
+            Preemption::LowerPriority => priority,
+            Preemption::LowerOrNewerEqualPriority => priority.saturating_add(1),
+        };
+        self.reserved([&request.cluster_queue, flavor, resource], lowest_kept)
+    }
+
+    fn reserved(&self, key: [&str; 3], lowest_priority: i64) -> Gpus {
+        let by_priority = self.0.get(&key.map(str::to_owned));
+        by_priority
+            .into_iter()
+            .flat_map(|it| it.range(lowest_priority..))
+            .map(|(_, gpus)| *gpus)
+            .sum()
     }
 }
 

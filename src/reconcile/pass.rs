@@ -111,8 +111,7 @@ impl Pass<'_> {
     fn note_if_unanswered(&mut self, name: &str, state: WorkloadState) {
         let Some(tracked) = self.workloads.get_mut(name) else { return };
         let is_unanswered = match state {
-            // A held variant keeps its quota, and its check stays Pending.
-            _ if tracked.workload.is_variant() && tracked.written_decision.is_some() => false,
+            _ if tracked.waits_with_quota() && tracked.written_decision.is_some() => false,
             WorkloadState::Gated | WorkloadState::AwaitingDecision | WorkloadState::Uncounted => {
                 true
             }

@@ -72,7 +72,6 @@ impl Pass<'_> {
             self.hold_or_reject(&name, NewDecision::of(&victim, state));
             self.mark_due(&name);
         }
-        self.edit(&key.name, |tracked, _| tracked.has_preempted = true);
         (plan.start, plan.reason) = (None, Some(NoStart::AwaitsPreemption));
         let place = planner.set_aside(
             &self.accounting.limits,
@@ -168,11 +167,13 @@ impl Pass<'_> {
                 .flat_map(|run| &run.allocations);
             allocations.filter(|it| it.flavor == flavor).map(|it| it.gpus).sum()
         };
-        let Some(flavors) =
-            self.workloads.reserved_quota().flavors_with_room(request, priority, freed)
-        else {
+        let reserved = self.workloads.reserved_quota();
+        let Some(flavors) = reserved.flavors_with_room(request, priority, freed) else {
             return false;
         };
+        if !reserved.has_room_for_all(request, &flavors, priority, freed, self.snapshot) {
+            return false;
+        }
         let narrowed = |(offer, name): (&FlavorOffer, &str)| {
             let likely = offer.flavors.iter().find(|it| it.name == name).or(offer.flavors.first());
             FlavorOffer { flavors: Vec::from_iter(likely.cloned()), ..offer.clone() }

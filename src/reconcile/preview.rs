@@ -37,7 +37,13 @@ pub fn is_waiting(workload: &KueueWorkload) -> bool {
 }
 
 /// Returns the warnings for a change from `before` to `after`. Both have the GPUs in use.
-pub fn warnings(before: &Snapshot, after: &Snapshot, work: &WaitingWork, now: Time) -> Vec<String> {
+pub fn warnings(
+    before: &Snapshot,
+    after: &Snapshot,
+    work: &WaitingWork,
+    names_jobs: bool,
+    now: Time,
+) -> Vec<String> {
     let known = UnreadablePrice::all_in(&before.facts);
     let unreadable = UnreadablePrice::all_in(&after.facts);
     let unreadable = unreadable.iter().filter(|price| !known.contains(price));
@@ -60,12 +66,12 @@ pub fn warnings(before: &Snapshot, after: &Snapshot, work: &WaitingWork, now: Ti
         if rejected.len() > names.len() {
             names.push(format!("{} more", rejected.len() - names.len()));
         }
+        let names = if names_jobs { format!(": {}", joined(&names, "and")) } else { String::new() };
         let code = first.code.map(|code| format!(" ({code})")).unwrap_or_default();
         warnings.push(format!(
-            "This change would reject {}{code}: {}. Waiting work is held for {} (policyGracePeriod) \
+            "This change would reject {}{code}{names}. Waiting work is held for {} (policyGracePeriod) \
              first, so undoing the change in that time loses nothing.",
             counted(rejected.len(), "waiting job"),
-            joined(&names, "and"),
             after.snapshot().settings.policy_grace_period
         ));
     }

@@ -64,8 +64,7 @@ pub fn hold_or_reject(
     let workload = &tracked.workload;
     let is_written =
         tracked.written_decision.as_ref().is_some_and(|written| written.id == annotation.id);
-    if workload.is_variant() && !has_run {
-        // Kueue would activate a variant again at once, so it waits with its check unanswered.
+    if tracked.waits_with_quota() && !has_run {
         let (checks, requeue_count) = (Vec::new(), None);
         (!is_written).then_some(WorkloadChange::Answer {
             annotation,

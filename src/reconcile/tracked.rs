@@ -40,7 +40,7 @@ pub struct TrackedWorkload {
     pub released_at: Option<Time>,
     /// Whether Kueue was then expected to give it quota soon.
     pub keeps_room: bool,
-    /// Whether jobs have been stopped for it since it was last released.
+    /// Whether it waits for jobs that have been stopped for it.
     pub has_preempted: bool,
     /// Whether it would stop other jobs in this pass, had they all been read.
     pub awaits_victims: bool,
@@ -153,6 +153,14 @@ impl TrackedWorkload {
     pub fn is_being_stopped(&self) -> bool {
         !self.workload.is_active
             || self.unwritten_decision.as_ref().is_some_and(|it| it.is(Outcome::Hold))
+    }
+
+    /// Returns whether a hold leaves the Workload active, with its quota and its check unanswered.
+    ///
+    /// Kueue would activate a variant again at once. And if a job lost its quota after it has had others
+    /// stopped, they would start again, only to be stopped when it next gets quota.
+    pub fn waits_with_quota(&self) -> bool {
+        self.workload.is_variant() || (self.has_preempted && self.workload.has_active_quota())
     }
 
     pub fn note_release(&mut self, keeps_room: bool, now: Time) {

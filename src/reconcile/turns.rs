@@ -113,6 +113,10 @@ impl Pass<'_> {
         if new.decision.outcome != Outcome::Allow {
             let wait = self.wait_of(key, &new, candidate, planner);
             let is_held = new.decision.outcome == Outcome::Hold;
+            let reason = wait.plan.as_ref().and_then(|plan| plan.reason);
+            self.edit(&key.name, |it, _| {
+                it.has_preempted = reason == Some(NoStart::AwaitsPreemption)
+            });
             if is_writable {
                 new.plan.clone_from(&wait.plan);
                 self.hold_or_reject(&key.name, new);
@@ -126,6 +130,7 @@ impl Pass<'_> {
                 state.ends_by = candidate.length.certain_end(self.now);
             }
             self.allow(&key.name, NewDecision::of(evaluation, state));
+            self.edit(&key.name, |tracked, _| tracked.has_preempted = false);
             planner.runs_changed(&evaluation.caps);
             return TurnResult { started_under: limits, ..TurnResult::default() };
         }

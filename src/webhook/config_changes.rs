@@ -49,11 +49,18 @@ pub fn kind_of(request: &Request<'_>) -> Option<InputKind> {
     })
 }
 
-/// The last listing of waiting work, and until when it may be used.
-#[derive(Default)]
-pub struct Previews(Mutex<Option<(Instant, Arc<WaitingWork>)>>);
+pub struct Previews {
+    /// Whether a warning may name jobs. It may not if any pod could have sent the review.
+    names_jobs: bool,
+    /// The last listing of waiting work, and until when it may be used.
+    last: Mutex<Option<(Instant, Arc<WaitingWork>)>>,
+}
 
 impl Previews {
+    pub fn new(names_jobs: bool) -> Self {
+        Self { names_jobs, last: Mutex::default() }
+    }
+
     /// Returns the warnings for a change that is allowed. Nothing here refuses one.
     pub async fn warnings(
         &self,
@@ -83,11 +90,11 @@ impl Previews {
         } else if after.put(kind, name, &request.object.to_value()).is_err() {
             return Vec::new();
         }
-        preview::warnings(&before, &after.build(), &work, now())
+        preview::warnings(&before, &after.build(), &work, self.names_jobs, now())
     }
 
     async fn waiting(&self, client: &Client, snapshot: &Snapshot) -> Arc<WaitingWork> {
-        let mut last = self.0.lock().await;
+        let mut last = self.last.lock().await;
         let began = Instant::now();
         if let Some((_, work)) = last.as_ref().filter(|(until, _)| began < *until) {
             return Arc::clone(work);

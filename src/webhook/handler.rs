@@ -87,8 +87,18 @@ pub struct AdmissionHandler {
 }
 
 impl AdmissionHandler {
-    pub fn new(cache: Arc<Cache>, cluster: Option<NamespacedClient>) -> Self {
-        Self { cache, cluster, access: AccessCache::default(), previews: Previews::default() }
+    /// `verifies_callers` says that only the API server can send a review.
+    pub fn new(
+        cache: Arc<Cache>,
+        cluster: Option<NamespacedClient>,
+        verifies_callers: bool,
+    ) -> Self {
+        Self {
+            cache,
+            cluster,
+            access: AccessCache::default(),
+            previews: Previews::new(verifies_callers),
+        }
     }
 
     pub(super) async fn review(

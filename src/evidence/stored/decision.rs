@@ -119,6 +119,8 @@ pub struct Inputs {
     budgets: Vec<BudgetFit>,
     #[serde(default, skip_serializing_if = "Not::not")]
     is_replacement: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    is_trusted_copy: bool,
     #[serde(default)]
     in_use: [Gpus; 3],
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -184,6 +186,7 @@ impl Inputs {
             fit,
             history,
             is_replacement,
+            is_trusted_copy,
             config_error,
             is_past_grace,
             unreadable,
@@ -209,6 +212,7 @@ impl Inputs {
             loads: caps.iter().map(CapLoad::of).collect(),
             budgets: budgets.to_stored(),
             is_replacement: *is_replacement,
+            is_trusted_copy: *is_trusted_copy,
             in_use: *gpus_by_scope,
             priority_classes: priority_classes.to_stored(),
             price_error: price_error.clone(),
@@ -233,6 +237,7 @@ impl Inputs {
                 fit: Fit { caps: Vec::new(), budgets: StoredAs::from_stored(self.budgets) },
                 history: StoredAs::from_stored(self.standing),
                 is_replacement: self.is_replacement,
+                is_trusted_copy: self.is_trusted_copy,
                 config_error: self.check_fault,
                 is_past_grace: self.is_past_grace,
                 unreadable: self.unreadable,

@@ -193,13 +193,17 @@ impl Planner {
                 .get(it)
                 .map_or(self.depth == 0, |it| it.has_unplanned || it.waiting >= self.depth)
         };
-        if let Some(limit) =
-            waits_for.iter().chain(&search.delayed_by).find(|it| is_full(it)).cloned()
-        {
+        let mut full: Vec<LimitId> = Vec::new();
+        for limit in waits_for.iter().chain(&search.delayed_by).filter(|it| is_full(it)) {
+            if !full.contains(limit) {
+                full.push(limit.clone());
+            }
+        }
+        if let Some(limit) = full.first().cloned() {
             let after = self.first_waiting_on(&limit).map(|place| place.job.clone());
             let forecast =
                 Forecast { start: Err(NoStart::PastBackfillDepth), limit: Some(limit), after };
-            return (forecast, Some(Place::unplanned(candidate.job.clone(), waits_for)));
+            return (forecast, Some(Place::unplanned(candidate.job.clone(), full)));
         }
 
         let (start, forecast_start) = if search.is_unknown {

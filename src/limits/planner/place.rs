@@ -46,7 +46,7 @@ pub enum Start {
     Unknown {
         not_before: Option<Time>,
     },
-    /// It is past the backfill depth. Nothing passes it on the limits that it waits for.
+    /// It is past the backfill depth. Nothing passes it on the limits whose depth it is past.
     Unplanned,
 }
 

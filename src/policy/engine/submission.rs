@@ -40,11 +40,15 @@ impl<'a> Submission<'a> {
     /// Returns whether the update may make a queued job that is running take more of a limit: it adds
     /// GPUs, or swaps the priority class.
     pub fn is_growth(&self) -> bool {
-        let workload = self.workload;
+        let adds_gpus = |old| self.workload.runs_on_from(old) && self.workload.gpus() > old.gpus();
+        self.swaps_class() || self.old.is_some_and(adds_gpus)
+    }
+
+    /// Returns whether the update gives a queued job that is running another priority class.
+    pub fn swaps_class(&self) -> bool {
         let class = |it: &'a Workload| it.labels.get(keys::PRIORITY_CLASS);
         self.old.is_some_and(|old| {
-            workload.runs_on_from(old)
-                && (workload.gpus() > old.gpus() || class(workload) != class(old))
+            self.workload.runs_on_from(old) && class(self.workload) != class(old)
         })
     }
 

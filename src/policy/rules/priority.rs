@@ -2,7 +2,7 @@
 
 use super::results::RuleResults;
 use crate::model::path::FieldPath;
-use crate::model::priority::ClassRef;
+use crate::model::priority::{ClassKind, ClassRef};
 use crate::model::prose::{joined, quoted};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
@@ -14,7 +14,10 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     if !allowed.is_empty() {
         // Kubernetes writes the default class into each pod that names none.
         let default = context.snapshot.facts.default_class();
-        let assigned = workload.assigned_class.clone().map(|it| (FieldPath::of("spec"), it));
+        // A PriorityClass that Kueue has assigned is named by a pod, or was the default at the time.
+        let assigned = workload.assigned_class.clone();
+        let assigned = assigned.filter(|it| it.kind == ClassKind::WorkloadPriorityClass);
+        let assigned = assigned.map(|it| (FieldPath::of("spec"), it));
         let mut named: Vec<(FieldPath, ClassRef)> =
             workload.named_classes().chain(assigned).collect();
         named

@@ -239,3 +239,15 @@ fn a_hold_saves_kueues_count_of_requeues_and_the_next_allow_restores_it() {
     let restored = &cluster.writes.as_ref().unwrap()[0].change;
     assert!(matches!(restored, WorkloadChange::Answer { requeue_count: Some(2), .. }));
 }
+
+#[test]
+fn a_job_past_the_depth_of_its_cap_does_not_freeze_a_budget() {
+    let budget = samples::budget("department", &json!({"period": "Daily", "gpuHours": 20}));
+    let mut cluster = FakeCluster::with_settings(START, &json!({"backfillDepth": 1}), &[budget]);
+    cluster.apply(samples::policy("default", &json!({"teamGPUQuota": {"vision": 4, "speech": 4}})));
+    assert_eq!(cluster.ask(&job("running", 4, 2)), "ALLOW");
+    assert_eq!(ask(&mut cluster, &job("planned", 1, 1)), "HOLD over_team_quota");
+    assert_eq!(ask(&mut cluster, &job("costly", 4, 4)), "HOLD budget_exhausted");
+    assert_eq!(cluster.planned_start("costly").reason, Some(NoStart::PastBackfillDepth));
+    assert_eq!(ask(&mut cluster, &Job { team: "speech", ..job("small", 1, 1) }), "ALLOW");
+}

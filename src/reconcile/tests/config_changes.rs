@@ -116,7 +116,7 @@ fn warnings_for(cluster: &mut FakeCluster, object: Value) -> Vec<String> {
         WaitingWork { read: waiting.map(|it| (it.clone(), None)).collect(), is_partial: false };
     let before = cluster.snapshot();
     cluster.apply(object);
-    preview::warnings(&before, &cluster.snapshot(), &work, cluster.now)
+    preview::warnings(&before, &cluster.snapshot(), &work, true, cluster.now)
 }
 
 #[test]

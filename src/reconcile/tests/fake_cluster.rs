@@ -294,6 +294,8 @@ impl FakeCluster {
             workload.annotations.insert(keys::DECISION.to_owned(), json!(annotation).to_string());
             if annotation.is(Outcome::Hold) {
                 workload.labels.insert(keys::HELD.into(), "true".into());
+            } else {
+                workload.labels.remove(keys::HELD);
             }
             if annotation.preempted {
                 workload.annotations.insert(keys::PREEMPTED.into(), "true".into());

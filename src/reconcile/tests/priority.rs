@@ -8,6 +8,7 @@ use crate::ledger::report::{GroupBy, GroupKey, Totals};
 use crate::model::amount::Measure;
 use crate::model::duration::Seconds;
 use crate::model::keys;
+use crate::reconcile::write::WorkloadChange;
 
 const HOUR: u64 = 3600;
 const HELD: &str = "HOLD over_team_quota";
@@ -195,4 +196,48 @@ fn of_two_swaps_out_of_best_effort_only_the_one_that_fits_runs_on() {
     swap(&mut cluster, "first", "normal");
     swap(&mut cluster, "second", "normal");
     assert_eq!([cluster.state("first"), cluster.state("second")], ["ALLOW", HELD]);
+}
+
+#[test]
+fn an_urgent_job_keeps_its_quota_while_the_jobs_that_it_has_stopped_end() {
+    let mut cluster = with_preemption();
+    assert_eq!(ask(&mut cluster, &job("routine", 8), "normal"), "ALLOW");
+    cluster.writes = Some(Vec::new());
+    assert_eq!(ask(&mut cluster, &job("fix", 4), "urgent"), "ALLOW");
+    let writes = cluster.writes.unwrap();
+    let deactivated =
+        writes.iter().filter(|it| matches!(it.change, WorkloadChange::Deactivate { .. }));
+    assert_eq!(deactivated.map(|it| it.key.as_str()).collect::<Vec<_>>(), ["ml/routine"]);
+}
+
+#[test]
+fn nobody_is_stopped_for_a_job_that_would_have_to_borrow_from_a_full_cohort() {
+    for (used_by_sibling, routine) in [(12, "ALLOW"), (8, HELD)] {
+        let mut cluster = under(json!({}));
+        for (name, gpus) in [("gpus", 4), ("sibling", 12)] {
+            let queue = samples::cluster_queue(name, &["a100"], gpus, &["gpugate"]);
+            cluster.apply(merged(queue, &json!({"spec": {"cohortName": "all"}})));
+        }
+        let in_sibling = json!({"status": {"admission": {"clusterQueue": "sibling"}}});
+        cluster.submit_with(&Job { team: "speech", ..job("other", used_by_sibling) }, &in_sibling);
+        assert_eq!(ask(&mut cluster, &job("routine", 4), "normal"), "ALLOW");
+        assert_eq!(ask(&mut cluster, &job("fix", 8), "urgent"), HELD);
+
+        let spec = json!({"teamGPUQuota": {"vision": 8, "*": 100}, "preemptWithinCaps": true});
+        cluster.apply(samples::policy("default", &spec));
+        assert_eq!(cluster.state("routine"), routine);
+    }
+}
+
+#[test]
+fn a_swap_to_a_factor_that_cannot_be_read_keeps_the_old_price() {
+    let mut cluster = with_all_classes_allowed();
+    assert_eq!(ask(&mut cluster, &job("train", 2), "normal"), "ALLOW");
+    cluster.apply(class("urgent", json!({keys::PRICE_FACTOR: "2x"})));
+    swap(&mut cluster, "train", "urgent");
+    cluster.wait(HOUR);
+    cluster.apply(class("urgent", json!({keys::PRICE_FACTOR: "2"})));
+    cluster.settle();
+    cluster.wait(HOUR);
+    assert_eq!(use_by_class(&cluster), ["normal 2 5.00", "urgent 2 10.00"]);
 }

@@ -86,7 +86,7 @@ fn diagnose_concurrent_admission(
     Some(Diagnostic::warning(
         format!(
             "ClusterQueue {} has a concurrentAdmissionPolicy, which gpugate supports only in part: \
-             a job that is held there keeps its quota, and has no planned start.",
+             a job that its check holds or rejects there keeps its quota, and has no planned start.",
             queue.metadata.name
         ),
         "Remove spec.concurrentAdmissionPolicy if caps or budgets hold work in this queue.",

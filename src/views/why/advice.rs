@@ -209,9 +209,9 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
     let rejects_at = annotation.as_ref().and_then(|annotation| annotation.rejects_at);
     if let Some(time) = rejects_at.filter(|_| code != Some(Code::MalformedPolicy)) {
         return advice(
-            "A rule, a limit or a price has changed since it was accepted, and would now reject it.",
+            "It was accepted earlier, and a rule, a limit or a price would now reject it.",
             &format!(
-                "When an administrator undoes that change. Otherwise it is rejected at {}.",
+                "When an administrator lets it pass. Otherwise it is rejected at {}.",
                 future_time(time, now)
             ),
             &kubectl(context, &["events", "--types=Warning"]),

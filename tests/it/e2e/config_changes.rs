@@ -45,7 +45,7 @@ fn a_budget_that_is_cut_and_restored_warns_the_administrator_and_loses_no_job() 
     eventually("the warning", || {
         let path = format!("{}?dryRun=All", xtask::api::path_of(&budget));
         let warnings = tenant.api.send("PATCH", &path, &json!({"spec": {"cost": "200"}}))?.warnings;
-        let expected = "would reject 1 waiting job (over_budget): Job/held in namespace cut.";
+        let expected = "would reject 1 waiting job (over_budget). Waiting work is held for 15m";
         ensure!(warnings.join("\n").contains(expected), "{warnings:?}");
         Ok(())
     })?;

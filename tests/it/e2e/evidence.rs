@@ -243,7 +243,8 @@ mod needs_upstream {
 
 #[test]
 fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Result<()> {
-    let mut env = TestEnv::start(&json!({"leaseDuration": "4s"}))?;
+    // Work that waits through a change of leader gets the grace period before it is rejected.
+    let mut env = TestEnv::start(&json!({"leaseDuration": "4s", "policyGracePeriod": "1s"}))?;
     let (tenant, _) = three_decisions(&env)?;
     // gpugate can still create segments, but it cannot update the head to name them.
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "gpugate", "namespace": NAMESPACE}});

@@ -69,7 +69,7 @@ fn unqueued_pods_are_metered_once_the_rights_are_there_and_through_an_outage() -
     let before_metering = json!({"from": "2020-01-01T00:00:00Z", "to": usage["podsMeteredSince"], "reason": "beforeMetering"});
     assert_eq!(usage["unseen"], json!([before_metering]));
     let focus = env.run(&["usage", "--from=2020-01", "-o=focus"]);
-    assert_contains(&focus.stdout, ",unqueued\n");
+    assert_contains(&focus.stdout, ",unqueued,");
     assert_contains(&focus.stderr, "Not seen from 2020-01-01T00:00:00Z");
     let audit = env.run(&["audit", "-o=json"]).json();
     let held = &audit["heldByPods"][0];

@@ -39,5 +39,5 @@ fn only_a_trusted_submitters_copy_is_free_of_the_cap() -> Result<()> {
     let edited =
         tenant.api.patch(&forged, &json!({"metadata": {"annotations": {COPIED_BY: "argo"}}}))?;
     assert_eq!(edited.annotation(COPIED_BY), "other-hub");
-    Ok(())
+    TestEnv::shared().ensure_journal_replays()
 }

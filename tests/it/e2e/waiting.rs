@@ -204,11 +204,11 @@ mod needs_real_kueue {
     use super::*;
     use crate::binary;
 
+    /// No webhook gates the jobs here, so each gets its quota before it is held.
     fn with_kueue(config: &Value) -> Result<TestEnv> {
         let cluster = Cluster::start()?;
         let kueue = Kueue::start_real(&cluster, config)?;
         let env = TestEnv::beside(kueue, cluster, |it| it.start_gpugate(binary(), &Value::Null))?;
-        env.cluster.register(&env.gpugate)?;
         Ok(env)
     }
 
