@@ -24,7 +24,7 @@ use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::policy::budget::status::PrintedBalance;
-use crate::policy::snapshot::Snapshot;
+use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::policy::tests::snapshot;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
@@ -81,8 +81,10 @@ impl Job<'_> {
     /// Returns the job's Workload, with quota and waiting for our answer.
     pub fn object(&self, now: Time) -> Value {
         let owner = |name| json!([{"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "name": name, "uid": name}]);
-        let assignment =
-            json!({"name": "main", "count": 1, "flavors": {samples::GPU: self.flavor}});
+        let assignment = json!({
+            "name": "main", "count": 1, "flavors": {samples::GPU: self.flavor},
+            "resourceUsage": {samples::GPU: self.gpus.to_string()},
+        });
         json!({
             "metadata": {
                 "namespace": "ml", "name": self.name, "uid": self.name, "creationTimestamp": now,
@@ -156,7 +158,9 @@ impl FakeCluster {
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
-        Arc::new(snapshot(&self.settings, &self.objects))
+        let mut snapshot = snapshot(&self.settings, &self.objects);
+        snapshot.source = FactSource::Cluster;
+        Arc::new(snapshot)
     }
 
     /// Adds the object, in place of any with its kind and name.

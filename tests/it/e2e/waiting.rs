@@ -208,8 +208,7 @@ mod needs_real_kueue {
     fn with_kueue(config: &Value) -> Result<TestEnv> {
         let cluster = Cluster::start()?;
         let kueue = Kueue::start_real(&cluster, config)?;
-        let env = TestEnv::beside(kueue, cluster, |it| it.start_gpugate(binary(), &Value::Null))?;
-        Ok(env)
+        TestEnv::beside(kueue, cluster, |it| it.start_gpugate(binary(), &Value::Null))
     }
 
     #[test]
@@ -254,7 +253,12 @@ mod needs_real_kueue {
         let first = tenant.submit("first", 4, Value::Null)?;
         eventually("the first job to start", || is_resumed(&first))?;
         let second = tenant.submit("second", 4, Value::Null)?;
-        assert_contains(&tenant.event(&second, "Held")?, OVER_CAP);
+        eventually("a variant to be held", || {
+            let is_variant = |it: &Value| it.text("/metadata/ownerReferences/0/kind") == "Workload";
+            let workloads = tenant.workloads()?;
+            ensure!(workloads.iter().any(|it| is_variant(it) && decision(it)["code"] == OVER_CAP));
+            Ok(())
+        })?;
 
         let versions = || -> Result<Vec<Value>> {
             settle();
