@@ -71,7 +71,8 @@ fn a_typo_in_a_price_is_flagged_everywhere_and_outlasts_the_grace_period() -> Re
         tenant.held(&held, "undecidable")?;
         eventually("the policy's warning", || {
             let status = tenant.api.reread(&tenant.policy(Value::Null))?["status"].clone();
-            Ok(ensure!(status["warnings"].to_string().contains(typo), "{status}"))
+            ensure!(status["warnings"].to_string().contains(typo), "{status}");
+            Ok(())
         })?;
         env.gpugate.wait_for_metric("gpugate_unreadable_prices 1")?;
         let doctor = env.run(&["doctor"]);

@@ -61,7 +61,10 @@ fn a_held_job_keeps_its_place_under_a_team_cap_in_another_namespace_and_is_not_n
     let both = json!({"matchExpressions": [{"key": "tenant", "operator": "In", "values": [own.name, other.name]}]});
     let caps = json!({"match": {"namespaceSelector": both}, "teamGPUQuota": {"cross": 8, "*": 64}});
     let policy = own.api.apply(&samples::policy("crossing-teams", &caps))?;
-    eventually("the policy", || Ok(ensure!(own.api.reread(&policy)?.is("Ready"))))?;
+    eventually("the policy", || {
+        ensure!(own.api.reread(&policy)?.is("Ready"));
+        Ok(())
+    })?;
 
     let filler = own.submit("filler", 4, merged(team("stranger"), &time_limit(2)))?;
     own.running(&filler)?;
@@ -248,8 +251,10 @@ mod needs_real_kueue {
             json!({"concurrentAdmissionPolicy": {"migration": {"mode": "RetainFirstAdmission"}}});
         let queue = samples::cluster_queue("variants", &["a100", "l4"], 64, &["gpugate"]);
         tenant.add_queue("gpu", merged(queue, &json!({"spec": concurrent})))?;
-        let is_resumed =
-            |job: &Value| Ok(ensure!(tenant.api.reread(job)?["spec"]["suspend"] == false));
+        let is_resumed = |job: &Value| {
+            ensure!(tenant.api.reread(job)?["spec"]["suspend"] == false);
+            Ok(())
+        };
         let first = tenant.submit("first", 4, Value::Null)?;
         eventually("the first job to start", || is_resumed(&first))?;
         let second = tenant.submit("second", 4, Value::Null)?;
