@@ -150,8 +150,9 @@ fn every_relative_link_resolves() -> Result<()> {
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             let target =
                 String::from_utf8_lossy(&fs::read(target).unwrap_or_default()).to_lowercase();
+            let headings = captures(r"(?m)^#+ (.+)$", &target);
             let has_anchor =
-                anchor.is_empty() || target.contains(&format!("# {}\n", anchor.replace('-', " ")));
+                anchor.is_empty() || headings.iter().any(|it| it.replace(' ', "-") == anchor);
             assert!(!target.is_empty() && has_anchor, "{} links to {link}", path.display());
             links += 1;
         }
