@@ -168,6 +168,11 @@ impl TrackedWorkload {
         (self.unwritten_decision, self.has_preempted, self.is_renewal_due) = (None, false, false);
     }
 
+    /// Ends the Workload's wait. If Kueue evicts it, it keeps no room while it waits for quota again.
+    pub fn note_allow(&mut self) {
+        (self.has_preempted, self.keeps_room) = (false, false);
+    }
+
     pub fn last_decision(&self) -> Option<&DecisionAnnotation> {
         self.unwritten_decision.as_deref().or(self.written_decision.as_deref())
     }

@@ -130,7 +130,7 @@ impl Pass<'_> {
                 state.ends_by = candidate.length.certain_end(self.now);
             }
             self.allow(&key.name, NewDecision::of(evaluation, state));
-            self.edit(&key.name, |tracked, _| tracked.has_preempted = false);
+            self.edit(&key.name, |tracked, _| tracked.note_allow());
             planner.runs_changed(&evaluation.caps);
             return TurnResult { started_under: limits, ..TurnResult::default() };
         }

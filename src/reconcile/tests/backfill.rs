@@ -241,6 +241,17 @@ fn a_hold_saves_kueues_count_of_requeues_and_the_next_allow_restores_it() {
 }
 
 #[test]
+fn a_job_that_kueue_evicts_just_after_its_release_keeps_no_room_during_its_back_off() {
+    let mut cluster = with_a_large_job_held(Value::Null);
+    assert_eq!(ask(&mut cluster, &job("next", 8, 1)), HELD);
+    cluster.finish("running", cluster.now);
+    assert_eq!(cluster.state("large"), "ALLOW");
+    cluster.wait(5);
+    cluster.evict("large", cluster.now, "PodsReadyTimeout");
+    assert_eq!(cluster.state("next"), "ALLOW");
+}
+
+#[test]
 fn a_job_past_the_depth_of_its_cap_does_not_freeze_a_budget() {
     let budget = samples::budget("department", &json!({"period": "Daily", "gpuHours": 20}));
     let mut cluster = FakeCluster::with_settings(START, &json!({"backfillDepth": 1}), &[budget]);
