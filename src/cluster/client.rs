@@ -21,7 +21,7 @@ use crate::model::labels::is_dns_name;
 
 /// Our name in `managedFields`. An apply states it. For any other write, the API server takes it
 /// from the part of the user agent before the slash.
-const FIELD_MANAGER: &str = "gpugate";
+pub const FIELD_MANAGER: &str = "gpugate";
 const AGENT: &str = concat!("gpugate/", env!("CARGO_PKG_VERSION"));
 const PAGE_SIZE: u32 = 500;
 
@@ -148,9 +148,10 @@ impl Client {
 
     /// Writes a status by server-side apply, which leaves other writers' entries in a keyed list
     /// alone. The apply is forced, because Kueue takes ownership of every entry with each of its own
-    /// writes.
+    /// writes. It removes the fields that an earlier apply by `manager` set and this one omits.
     pub async fn apply_status(
         &self,
+        manager: &str,
         resource: Resource,
         metadata: &Value,
         status: &Value,
@@ -163,7 +164,7 @@ impl Client {
         });
         let api = self.raw(resource, namespace_of(&object));
         let name = name_of(&object).unwrap_or_default();
-        let params = PatchParams::apply(FIELD_MANAGER).force();
+        let params = PatchParams::apply(manager).force();
         Ok(with_deadline(api.patch_status(name, &params, &Patch::Apply(&object))).await?.value)
     }
 

@@ -13,7 +13,7 @@ use super::conditions::Observed;
 use crate::api::status::{ExceptionStatus, PolicyStatus};
 use crate::api::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
 use crate::cluster::cache::Cache;
-use crate::cluster::client::Client;
+use crate::cluster::client::{Client, FIELD_MANAGER};
 use crate::cluster::now;
 use crate::cluster::watch::{Change, follow};
 use crate::model::balance::Balance;
@@ -200,7 +200,10 @@ impl StatusWriter {
             };
             let Some(status) = status else { continue };
             let resource = kind.resource();
-            match client.apply_status(resource, &json!({"name": name}), &status).await {
+            match client
+                .apply_status(FIELD_MANAGER, resource, &json!({"name": name}), &status)
+                .await
+            {
                 Ok(stored) => *object = Observed::new(stored),
                 Err(error) => {
                     tracing::warn!(kind = resource.kind, name, %error, "cannot write its status");

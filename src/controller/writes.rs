@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::events::{self, EventType, Notice};
 use super::gates::{ungate_owner, without_our_gate};
 use crate::api::WORKLOADS;
-use crate::cluster::client::{ApiError, Client, version_of};
+use crate::cluster::client::{ApiError, Client, FIELD_MANAGER, version_of};
 use crate::cluster::now;
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
@@ -17,6 +17,9 @@ use crate::model::keys;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
 use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
+
+/// The field manager that restores Kueue's count of requeues.
+const REQUEUE_COUNT_MANAGER: &str = "gpugate-requeue-count";
 
 /// Makes the API calls for one change, and returns the Workload's resourceVersion afterwards.
 pub async fn apply(
@@ -28,7 +31,7 @@ pub async fn apply(
     match &write.change {
         WorkloadChange::Answer { annotation, annotates, checks, requeue_count } => {
             if let Some(count) = requeue_count {
-                writer.patch_status(&json!({"requeueState": {"count": count}})).await?;
+                writer.restore_requeue_count(*count).await?;
             }
             if *annotates {
                 writer.annotate(annotation, &json!({})).await?;
@@ -94,6 +97,21 @@ impl WorkloadWriter<'_> {
         let stored = self.client.patch_status(WORKLOADS, &self.write.key, &patch).await?;
         self.version = version_of(&stored).unwrap_or_default().to_owned();
         Ok(())
+    }
+
+    async fn apply_status(&mut self, manager: &str, status: &Value) -> Result<(), ApiError> {
+        let (namespace, name) = self.namespace_and_name();
+        let metadata = json!({"namespace": namespace, "name": name, "uid": self.write.uid, "resourceVersion": self.version});
+        let stored = self.client.apply_status(manager, WORKLOADS, &metadata, status).await?;
+        self.version = version_of(&stored).unwrap_or_default().to_owned();
+        Ok(())
+    }
+
+    /// This must be an apply. A merge patch would make us an owner of `requeueState` itself. When Kueue
+    /// later drops the count to deactivate the Workload, the field would then become null, and the API
+    /// server would refuse that eviction for ever.
+    async fn restore_requeue_count(&mut self, count: u64) -> Result<(), ApiError> {
+        self.apply_status(REQUEUE_COUNT_MANAGER, &json!({"requeueState": {"count": count}})).await
     }
 
     /// Records a decision on the Workload, and makes the patch `more` in the same write.
@@ -167,12 +185,8 @@ impl WorkloadWriter<'_> {
             return Ok(());
         }
         let entry = |name| json!({"name": name, "state": state, "message": message, "lastTransitionTime": now()});
-        let (namespace, name) = self.namespace_and_name();
-        let metadata = json!({"namespace": namespace, "name": name, "uid": self.write.uid, "resourceVersion": self.version});
         let status = json!({"admissionChecks": checks.iter().map(entry).collect::<Vec<_>>()});
-        let stored = self.client.apply_status(WORKLOADS, &metadata, &status).await?;
-        self.version = version_of(&stored).unwrap_or_default().to_owned();
-        Ok(())
+        self.apply_status(FIELD_MANAGER, &status).await
     }
 
     /// Removes our gate from the job if it has one, because Kueue copies the job's gates to the Workload
