@@ -23,7 +23,11 @@ pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
 /// Whether either of the Workload's queues has a stop policy.
 fn is_queue_stopped(cache: &Cache, workload: &Value) -> bool {
     let mut queues = local_queue_of(cache, workload).into_iter().chain(queue_of(cache, workload));
-    queues.any(|queue| queue.text("/spec/stopPolicy").starts_with("Hold"))
+    queues.any(|queue| is_stopped(&queue))
+}
+
+fn is_stopped(queue: &Value) -> bool {
+    queue.text("/spec/stopPolicy").starts_with("Hold")
 }
 
 /// Tries to reserve quota for each queued Workload, by priority and then by age.
@@ -66,7 +70,7 @@ pub fn schedule(cache: &mut Cache) {
     }
 }
 
-/// Writes each ClusterQueue's reserved quota to its status.
+/// Writes each ClusterQueue's reserved quota, and whether it is stopped, to its status.
 pub fn report_reservations(cache: &mut Cache) {
     let workloads = cache.all("Workload");
     for queue in cache.all("ClusterQueue") {
@@ -80,15 +84,15 @@ pub fn report_reservations(cache: &mut Cache) {
         };
         let reserved: Value =
             queue.items("/spec/resourceGroups/0/flavors").iter().map(reservation).collect();
-        if *queue.at("/status/flavorsReservation") != reserved {
+        let is_active = !is_stopped(&queue);
+        if *queue.at("/status/flavorsReservation") != reserved || queue.is("Active") != is_active {
             let next = with_status(Value::clone(&queue), &json!({"flavorsReservation": reserved}));
-            cache.put_status(&with_condition(
-                next,
-                "Active",
-                true,
-                "Ready",
-                "Can admit new workloads",
-            ));
+            let (reason, message) = if is_active {
+                ("Ready", "Can admit new workloads")
+            } else {
+                ("Stopped", "The queue is stopped")
+            };
+            cache.put_status(&with_condition(next, "Active", is_active, reason, message));
         }
     }
 }

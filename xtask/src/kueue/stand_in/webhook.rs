@@ -1,4 +1,5 @@
-//! Kueue's mutating webhook: a new top-level job with a queue label is stored suspended or gated.
+//! Kueue's webhooks: a new top-level job with a queue label is stored suspended or gated, and a Job
+//! may not gain a priority class while it runs, or ever lose one.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +14,13 @@ const MANAGED: &str = "kueue.x-k8s.io/managed";
 
 pub fn start(cluster: &Cluster) -> Result<Server> {
     let server = Server::start(&cluster.pki, |_, body| {
-        answer(&serde_json::from_slice(body).unwrap_or_default())
+        let review: Value = serde_json::from_slice(body).unwrap_or_default();
+        let is_job_update = review.text("/request/operation") == "UPDATE"
+            && review.text("/request/kind/kind") == "Job";
+        let mut response =
+            if is_job_update { judge_class_change(&review) } else { suspend(&review) };
+        json_patch::merge(&mut response, &json!({"uid": review.at("/request/uid")}));
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     })?;
     // JAXJob is left out, so that the tests have a kind that Kueue has not enabled.
     let enabled =
@@ -32,6 +39,12 @@ pub fn start(cluster: &Cluster) -> Result<Server> {
                 {"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": resources},
                 {"operations": ["UPDATE"], "apiGroups": ["*"], "apiVersions": ["*"], "resources": ["deployments", "statefulsets", "leaderworkersets"]},
             ],
+        }, {
+            "name": "vjob.kb.io",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "objectSelector": {"matchExpressions": [{"key": samples::PRIORITY_CLASS, "operator": "Exists"}]},
+            "rules": [{"operations": ["UPDATE"], "apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]}],
         }],
     });
     cluster.admin.apply(&with_webhook_url(
@@ -77,17 +90,25 @@ fn suspended_spec(job: &Value) -> Value {
     crate::merged(job.at("/spec").clone(), &spec)
 }
 
-fn answer(review: &Value) -> Value {
+fn judge_class_change(review: &Value) -> Value {
+    let (old, new) = (review.at("/request/oldObject"), review.at("/request/object"));
+    let has_class = |job: &Value| !job.label(samples::PRIORITY_CLASS).is_empty();
+    let message = match (has_class(old), has_class(new)) {
+        (false, true) if new.at("/spec/suspend") != true => {
+            "a running job cannot gain a WorkloadPriorityClass"
+        }
+        (true, false) => "a job cannot lose its WorkloadPriorityClass",
+        _ => return json!({"allowed": true}),
+    };
+    json!({"allowed": !is_queued(new), "status": {"message": message}})
+}
+
+fn suspend(review: &Value) -> Value {
     let job = review.at("/request/object");
     let mut patch = vec![json!({"op": "add", "path": "/spec", "value": suspended_spec(job)})];
     if job.text("/kind") == "Pod" && is_queued(job) {
         patch.push(json!({"op": "add", "path": format!("/metadata/labels/{}", MANAGED.replace('/', "~1")), "value": "true"}));
     }
-    let response = json!({
-        "uid": review.at("/request/uid"),
-        "allowed": true,
-        "patchType": "JSONPatch",
-        "patch": BASE64_STANDARD.encode(json!(patch).to_string()),
-    });
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+    let patch = BASE64_STANDARD.encode(json!(patch).to_string());
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
 }
