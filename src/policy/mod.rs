@@ -20,6 +20,7 @@ pub mod caps;
 pub mod children;
 pub mod compile;
 mod context;
+pub mod cost_estimate;
 pub mod deletion;
 pub mod demand;
 pub mod engine;

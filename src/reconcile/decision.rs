@@ -189,7 +189,7 @@ fn refusal_outcome(state: &LimitState) -> Outcome {
 
 /// What a hold in the grace period says. The deadline follows it.
 const IN_GRACE_PERIOD: &str =
-    "It was accepted earlier, so it is held, and starts if an administrator lets it.";
+    "It was accepted earlier, so it is held in case an administrator undoes the change.";
 
 fn for_preemption(state: &LimitState, preemption: &Preemption, namespace: &str) -> Decision {
     let Preemption { by, priority, victim_priority, cap } = preemption;
@@ -226,7 +226,7 @@ fn how_it_starts(state: &LimitState, namespace: &str) -> String {
     };
     let cause = match (state.ends_by, planned_start) {
         (Some(end), Some(start)) if end <= *start => {
-            format!("it ends by {end}, and that is planned for {start}")
+            format!("this job ends by {end}, and that work is planned for {start}")
         }
         _ => "there is room for both".to_owned(),
     };

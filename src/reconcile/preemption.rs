@@ -53,7 +53,11 @@ impl Pass<'_> {
         // All victims are stopped together or not at all, so each job has to have been read.
         let evaluations: Vec<_> = victims.iter().map(|(name, _)| self.evaluate(name)).collect();
         let Some(evaluations) = evaluations.into_iter().collect::<Option<Vec<_>>>() else {
-            self.edit(&key.name, |tracked, _| tracked.awaits_victims = true);
+            let is_in_time = |(name, _): &(String, CapId)| {
+                self.workloads.get(name).is_some_and(|it| !it.is_evaluation_overdue(self.now))
+            };
+            let awaits_victims = victims.iter().all(is_in_time);
+            self.edit(&key.name, |tracked, _| tracked.awaits_victims = awaits_victims);
             return;
         };
         for ((name, cap), victim) in victims.into_iter().zip(evaluations) {

@@ -70,7 +70,7 @@ pub fn warnings(
         let code = first.code.map(|code| format!(" ({code})")).unwrap_or_default();
         warnings.push(format!(
             "This change would reject {}{code}{names}. Waiting work is held for {} (policyGracePeriod) \
-             first, so undoing the change in that time loses nothing.",
+             first, so undoing the change in that time rejects none.",
             counted(rejected.len(), "waiting job"),
             after.snapshot().settings.policy_grace_period
         ));

@@ -111,13 +111,16 @@ impl Pass<'_> {
         let is_writable = !tracked.has_pending_write(self.now);
 
         if new.decision.outcome != Outcome::Allow {
+            self.edit(&key.name, |it, _| it.awaits_victims = false);
             let wait = self.wait_of(key, &new, candidate, planner);
             let is_held = new.decision.outcome == Outcome::Hold;
             let reason = wait.plan.as_ref().and_then(|plan| plan.reason);
             self.edit(&key.name, |it, _| {
                 it.has_preempted = reason == Some(NoStart::AwaitsPreemption)
             });
-            if is_writable {
+            // A hold that was written while its victims are being read would show the wrong plan.
+            let awaits_victims = self.workloads.get(&key.name).is_some_and(|it| it.awaits_victims);
+            if is_writable && !awaits_victims {
                 new.plan.clone_from(&wait.plan);
                 self.hold_or_reject(&key.name, new);
             }
@@ -249,9 +252,7 @@ impl Pass<'_> {
     fn park_if_settled(&mut self, key: &QueueKey, wait: &Wait) {
         let Some(tracked) = self.workloads.get_mut(&key.name) else { return };
         let is_unplanned = wait.place.as_ref().is_some_and(|place| place.start == Start::Unplanned);
-        if !std::mem::take(&mut tracked.awaits_victims)
-            && protocol::is_hold_settled(tracked, self.now)
-        {
+        if !tracked.awaits_victims && protocol::is_hold_settled(tracked, self.now) {
             if !wait.is_planned() {
                 tracked.forget_evaluation();
             }

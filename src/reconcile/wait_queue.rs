@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::planned_start::PlannedStart;
 use super::queue_key::QueueKey;
 use crate::limits::fit::Fit;
-use crate::limits::limit::LimitId;
+use crate::limits::limit::{FitStatus, LimitId};
 use crate::limits::planner::{Place, Start};
 
 /// Of the Workloads that the backfill depth of a limit does not bound, a change on that limit wakes
@@ -30,7 +30,9 @@ pub struct Wait {
 impl Wait {
     /// Returns the wait of a held Workload that keeps nobody waiting.
     pub fn without_place(fit: &Fit) -> Self {
-        Self { held_by: fit.misfits().map(|(limit, _)| limit).collect(), ..Self::default() }
+        // Work with no price waits for the price, and must not make its budget look exhausted.
+        let misfits = fit.misfits().filter(|(_, status)| *status != FitStatus::Unpriced);
+        Self { held_by: misfits.map(|(limit, _)| limit).collect(), ..Self::default() }
     }
 
     /// Returns whether a change on one of its limits has it planned again.

@@ -21,7 +21,6 @@ pub mod workloads;
 // What they share.
 pub mod cache;
 pub mod coverage;
-pub mod estimate;
 pub mod filter;
 mod flavor_access;
 pub mod installation;

@@ -24,6 +24,7 @@ use crate::model::keys;
 use crate::model::kinds::{Kind, Role};
 use crate::model::prose::{joined, quoted};
 use crate::model::workload::Workload;
+use crate::policy::cost_estimate::price_factor_warning;
 use crate::policy::engine::{self, Submission};
 use crate::policy::snapshot::Snapshot;
 use crate::telemetry::trace::Span;
@@ -329,7 +330,11 @@ impl AdmissionHandler {
             rollouts::findings(cluster, &snapshot, submission, change.object, change.old);
         verdict.findings.extend(findings.await);
         verdict.findings.extend(queue_moves::finding(cluster, &snapshot, submission).await);
-        answer::from_verdict(request, submission.workload, &verdict, span)
+        let mut response = answer::from_verdict(request, submission.workload, &verdict, span);
+        if response.refusal().is_none() {
+            response.warn(price_factor_warning(&snapshot, submission).into_iter());
+        }
+        response
     }
 
     /// Calls `decide`. While its result needs facts, this reads them from the API server into

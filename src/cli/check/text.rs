@@ -6,7 +6,6 @@ use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
 use crate::model::prose::{counted, joined, printable, quoted};
 use crate::policy::finding::Action;
 use crate::views::check::{CheckReport, CheckResult, CheckedObject, LocatedFinding};
-use crate::views::estimate::CostEstimate;
 
 pub fn render(report: &CheckReport) -> String {
     let mut out = String::new();
@@ -70,7 +69,7 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
     if result.allowed
         && let Some(estimate) = &result.estimate
     {
-        writeln!(out, "  {DIM}estimate: {}{DIM:#}", describe(estimate))?;
+        writeln!(out, "  {DIM}estimate: {}{DIM:#}", printable(&estimate.to_string()))?;
     }
     for LocatedFinding { finding, file, line } in &result.findings {
         let (style, word) = match finding.action {
@@ -86,35 +85,6 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
         }
     }
     Ok(())
-}
-
-fn describe(estimate: &CostEstimate) -> String {
-    let CostEstimate {
-        run_time_seconds,
-        shutdown_seconds,
-        gpu_hours,
-        min_cost,
-        max_cost,
-        currency,
-        price_factor,
-        best_effort,
-    } = estimate;
-    let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
-        Some((least, most)) if least == most => format!(", {least} {currency}"),
-        Some((least, most)) => format!(", {least} to {most} {currency}"),
-        None => String::new(),
-    };
-    let over = run_time_seconds
-        .map_or("for each hour that it runs".to_owned(), |time| format!("over {time}"));
-    let shutdown = if shutdown_seconds.is_zero() {
-        String::new()
-    } else {
-        format!(", with up to {shutdown_seconds} to shut down")
-    };
-    let factor =
-        price_factor.as_ref().map(|it| format!(" at price factor {it}")).unwrap_or_default();
-    let terms = if *best_effort { ", as best-effort work" } else { "" };
-    printable(&format!("{gpu_hours} GPU-hours{cost}{factor} {over}{shutdown}{terms}"))
 }
 
 fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {

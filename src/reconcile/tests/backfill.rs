@@ -59,7 +59,7 @@ fn a_job_passes_held_work_only_if_it_is_sure_to_end_in_time() {
     assert_eq!(ask(&mut cluster, &job("short", 1, 3)), "ALLOW");
     assert_eq!(
         cluster.annotation("short").decision.message,
-        "Allowed before Workload/large, because it ends by 2027-03-10T03:00:34Z, and that is planned for 2027-03-10T04:00:30Z."
+        "Allowed before Workload/large, because this job ends by 2027-03-10T03:00:34Z, and that work is planned for 2027-03-10T04:00:30Z."
     );
     let behind = cluster.planned_start("too-long");
     assert_eq!(behind.start, time("2027-03-10T05:01:00Z"));

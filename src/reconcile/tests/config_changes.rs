@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use xtask::{merged, samples};
 
 use super::fake_cluster::{FakeCluster, Job, flavor};
+use crate::limits::budget::all::Refresh;
 use crate::model::duration::Seconds;
 use crate::reconcile::preview::{self, WaitingWork};
 
@@ -103,6 +104,8 @@ fn a_price_that_cannot_be_read_holds_work_with_no_deadline() {
         assert_eq!(cluster.state("waiting"), "HOLD undecidable");
         let held = cluster.annotation("waiting");
         assert!(held.rejects_at.is_none() && held.message().contains(typo), "{held:?}");
+        let balances = cluster.reconciler.take_balances(Refresh::All, cluster.now);
+        assert_eq!(balances[0].1.held, 0, "the budget has room, and is not what holds them");
 
         cluster.apply(flavor("a100", "2.50"));
         assert_eq!([cluster.state("waiting"), cluster.state("new")], ["ALLOW"; 2]);
@@ -128,7 +131,7 @@ fn the_administrator_is_told_which_waiting_jobs_a_change_would_reject() {
         let mut cluster = with_a_held_job();
         let expected = format!(
             "This change would reject 1 waiting job ({code}): Workload/waiting in namespace ml. Waiting work is \
-             held for 15m (policyGracePeriod) first, so undoing the change in that time loses nothing."
+             held for 15m (policyGracePeriod) first, so undoing the change in that time rejects none."
         );
         assert_eq!(warnings_for(&mut cluster, changed), [expected]);
         assert_eq!(warnings_for(&mut cluster, original), [""; 0]);

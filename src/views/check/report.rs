@@ -18,10 +18,10 @@ use crate::model::kinds::{KINDS, Kind, Role};
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::model::workload::Workload;
+use crate::policy::cost_estimate::CostEstimate;
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, Finding, Skipped};
 use crate::policy::snapshot::{FactSource, Snapshot};
-use crate::views::estimate::CostEstimate;
 
 /// The JSON form is the output of `check -o json`, and must stay stable.
 #[derive(Default, Serialize)]

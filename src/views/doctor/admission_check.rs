@@ -190,7 +190,7 @@ fn diagnose_rule(resource: Resource, object: &RuleObject) -> Vec<Diagnostic> {
         Some(_) => {}
     }
     for warning in &object.status.warnings {
-        let fix = format!("Change the queue or flavor that this names, or `{edit}`.");
+        let fix = format!("Correct the object that this names, or `{edit}`.");
         diagnostics.push(Diagnostic::warning(format!("{title}: {warning}."), fix));
     }
     diagnostics

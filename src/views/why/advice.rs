@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::context::JobContext;
 use super::rollout::StuckRollout;
+use crate::limits::planner::NoStart;
 use crate::limits::replacements::LEADER_BEHIND;
 use crate::model::prose::shell_word;
 use crate::model::time::Time;
@@ -69,11 +70,13 @@ pub fn advise(
             "When it ends, or is deleted and its grace period is over.",
             &delete,
         ),
-        (JobState::Held, _) => held(
-            context,
-            workload.and_then(|workload| DecisionAnnotation::on(&workload.model)),
-            now,
-        ),
+        (JobState::Held, _) => {
+            let plan = workload.and_then(|workload| context.planned_start(&workload.model));
+            let annotation = workload.and_then(|workload| DecisionAnnotation::on(&workload.model));
+            plan.as_ref()
+                .and_then(|plan| held_in_unusable_queue(context, plan.reason?))
+                .unwrap_or_else(|| held(context, annotation, plan.and_then(|it| it.start), now))
+        }
         (JobState::Queued, _) => queued(context),
         (JobState::Rejected, layer) => advice(
             if layer == Layer::Policy {
@@ -201,7 +204,28 @@ fn queued(context: &JobContext) -> Advice {
     }
 }
 
-fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time) -> Advice {
+/// The advice for a held job that its queue could not start even if its limits had room.
+fn held_in_unusable_queue(context: &JobContext, reason: NoStart) -> Option<Advice> {
+    let (summary, changes) = match reason {
+        NoStart::QueueStopped | NoStart::QueueInactive => (
+            "gpugate holds it, and its queue admits nothing at present.",
+            "When an administrator makes the queue active. Or submit the job again to another queue.",
+        ),
+        NoStart::QueueTooSmall => (
+            "gpugate holds it, and its queue is too small for it.",
+            "Only if the queue gets more quota. Submit the job again with fewer GPUs, or to a larger queue.",
+        ),
+        _ => return None,
+    };
+    Some(advice(summary, changes, &kubectl(context, &["get", "localqueues"])))
+}
+
+fn held(
+    context: &JobContext,
+    annotation: Option<DecisionAnnotation>,
+    planned_start: Option<Time>,
+    now: Time,
+) -> Advice {
     let code = annotation.as_ref().and_then(|annotation| annotation.decision.code);
     if let Some(advice) = code.and_then(|code| stuck_rollout(context, code)) {
         return advice;
@@ -211,7 +235,7 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
         return advice(
             "It was accepted earlier, and a rule, a limit or a price would now reject it.",
             &format!(
-                "When an administrator lets it pass. Otherwise it is rejected at {}.",
+                "When an administrator undoes that change. Otherwise it is rejected at {}.",
                 future_time(time, now)
             ),
             &kubectl(context, &["events", "--types=Warning"]),
@@ -227,15 +251,19 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
     let is_held_by_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
     match code {
         Some(Code::BudgetExhausted) => {
-            let changes = match annotation
-                .and_then(|annotation| annotation.decision.figures?.resets_at)
-            {
-                Some(time) => &format!(
+            let resets_at =
+                annotation.and_then(|annotation| annotation.decision.figures?.resets_at);
+            let changes = match (resets_at, planned_start) {
+                (Some(reset), Some(start)) if start > reset => &format!(
+                    "At its planned start, {}. Sooner on a grant, or a refund from work that ends early.",
+                    future_time(start, now)
+                ),
+                (Some(time), _) => &format!(
                     "At {}, when the budget resets. Sooner on a grant, or a refund from work that \
                      ends early.",
                     future_time(time, now)
                 ),
-                None => "On a grant, a higher limit, or a refund from work that ends early.",
+                (None, _) => "On a grant, a higher limit, or a refund from work that ends early.",
             };
             advice("gpugate holds it until its budget has room.", changes, "kubectl get gpubudgets")
         }
@@ -268,8 +296,9 @@ fn held(context: &JobContext, annotation: Option<DecisionAnnotation>, now: Time)
         }
         Some(code) if is_of_cap(code) => advice(
             "gpugate holds it until a cap on GPUs has room.",
-            "It starts by itself when other work under that cap ends. A shorter run time \
-             or fewer GPUs may let it start before other held work.",
+            "It starts by itself when other work under that cap ends. Fewer GPUs, or a short time \
+             limit in the label kueue.x-k8s.io/max-exec-time-seconds, may let it start before other \
+             held work.",
             &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
         ),
         _ => advice(

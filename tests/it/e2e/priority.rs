@@ -64,6 +64,7 @@ fn an_urgent_job_starts_once_the_pods_that_were_stopped_for_it_are_gone() -> Res
     env.why_says(&urgent, "have released their GPUs")?;
     settle();
     tenant.held(&urgent, OVER_CAP)?;
+    env.why_says(&routine, "planned start")?;
 
     let path = format!("/api/v1/namespaces/preempts/pods/{}", pod.name());
     tenant.api.send("DELETE", &path, &json!({"gracePeriodSeconds": 0}))?.ok()?;
@@ -75,6 +76,18 @@ fn an_urgent_job_starts_once_the_pods_that_were_stopped_for_it_are_gone() -> Res
         .ok()?;
     tenant.running(&routine)?;
     env.ensure_journal_replays()
+}
+
+#[test]
+fn the_first_hold_of_an_urgent_job_says_that_it_waits_for_the_jobs_that_it_stops() -> Result<()> {
+    let env = TestEnv::shared();
+    let spec = json!({"namespaceGPUQuota": {"*": 2}, "preemptWithinCaps": true});
+    let tenant = Tenant::with_quota(&env.cluster, "first-hold", 64, spec)?;
+    tenant.running(&tenant.submit("routine", 2, time_limit(2))?)?;
+    let urgent = tenant.submit("urgent", 1, class(env, "goes-first", 1000, Value::Null)?)?;
+    tenant.running(&urgent)?;
+    assert_contains(&tenant.event(&urgent, "Held")?, "have released their GPUs");
+    Ok(())
 }
 
 #[test]
@@ -91,6 +104,9 @@ fn a_price_factor_shows_at_apply_in_usage_and_in_focus() -> Result<()> {
     })?;
 
     tenant.set_rules(json!({}))?;
+    let allowed = tenant.dry_run(&merged(tenant.workload("Job", "tried", 8), &double))?;
+    let estimate = "the estimate is 8 GPU-hours, 11.20 to 40.00 USD at price factor 2 over 1h.";
+    assert_contains(&allowed.warnings.join("\n"), estimate);
     tenant.running(&tenant.submit("doubled", 1, double)?)?;
     let usage = ["usage", "--from=2020-01", "--namespace=factor"];
     eventually("the charge", || {
@@ -127,6 +143,8 @@ fn best_effort_work_is_outside_the_cap_until_it_swaps_its_class() -> Result<()> 
         "spare is best-effort, but Kueue could not preempt it",
     );
 
+    let gained = tenant.api.try_patch(&filler, &ordinary)?;
+    assert_contains(gained.body.text("/message"), "WorkloadPriorityClass");
     assert_refused(&tenant.api.try_patch(&job, &ordinary)?, OVER_CAP);
     tenant.finish(&filler)?;
     eventually("the swap to fit", || tenant.api.patch(&job, &ordinary))?;

@@ -47,7 +47,7 @@ fn a_short_job_passes_a_held_one_and_everyone_is_told_why() -> Result<()> {
     let short = tenant.running_at_once(&tenant.submit("d-short", 2, time_limit(3))?)?;
     assert_contains(
         decision(&short).text("/message"),
-        "Allowed before Job/b-large, because it ends by",
+        "Allowed before Job/b-large, because this job ends by",
     );
     env.ensure_journal_replays()
 }
@@ -103,7 +103,9 @@ fn a_job_that_is_too_large_for_its_queue_is_warned_and_keeps_nobody_waiting() ->
     );
     let reply = tenant.api.try_create(&large)?;
     assert_contains(&reply.warnings.join("\n"), "queue_too_small: ");
-    let held = tenant.held(&reply.ok()?, OVER_CAP)?;
+    let large = reply.ok()?;
+    let held = tenant.held(&large, OVER_CAP)?;
+    TestEnv::shared().why_says(&large, "with fewer GPUs, or to a larger queue")?;
     assert_eq!(decision(&held).text("/plan/reason"), "queue_too_small");
     tenant.running_at_once(&tenant.submit("c-small", 1, Value::Null)?).map(drop)
 }
@@ -126,6 +128,9 @@ fn jobs_in_a_stopped_or_full_queue_keep_no_room_under_their_cap() -> Result<()> 
         let large: Vec<Value> = (0..4).map(submit).collect::<Result<_>>()?;
         for job in &large {
             tenant.wait(job, "known", |_| true)?;
+        }
+        if is_stopped {
+            TestEnv::shared().why_says(&large[0], "queue admits nothing at present")?;
         }
         let small = tenant.submit("small", 1, elsewhere)?;
         tenant.running_at_once(&small)?;

@@ -1,12 +1,17 @@
-//! What `check` says that a workload would use and cost.
+//! What `check` and the webhook say that a workload would use and cost.
+
+use std::fmt;
 
 use serde::Serialize;
 
+use super::demand::Demand;
+use super::engine::{self, Submission};
+use super::snapshot::Snapshot;
 use crate::model::amount::{Amount, Measure};
 use crate::model::duration::Seconds;
 use crate::model::priority::PriceFactor;
+use crate::model::prose::quoted;
 use crate::model::workload::Workload;
-use crate::policy::demand::Demand;
 
 const HOUR: Seconds = Seconds(3600);
 
@@ -54,4 +59,49 @@ impl CostEstimate {
             best_effort: class.is_some_and(|class| class.is_best_effort),
         })
     }
+}
+
+impl fmt::Display for CostEstimate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            run_time_seconds,
+            shutdown_seconds,
+            gpu_hours,
+            min_cost,
+            max_cost,
+            currency,
+            price_factor,
+            best_effort,
+        } = self;
+        let cost = match min_cost.as_ref().zip(max_cost.as_ref()) {
+            Some((least, most)) if least == most => format!(", {least} {currency}"),
+            Some((least, most)) => format!(", {least} to {most} {currency}"),
+            None => String::new(),
+        };
+        let over = run_time_seconds
+            .map_or("for each hour that it runs".to_owned(), |time| format!("over {time}"));
+        let shutdown = if shutdown_seconds.is_zero() {
+            String::new()
+        } else {
+            format!(", with up to {shutdown_seconds} to shut down")
+        };
+        let factor =
+            price_factor.as_ref().map(|it| format!(" at price factor {it}")).unwrap_or_default();
+        let terms = if *best_effort { ", as best-effort work" } else { "" };
+        write!(f, "{gpu_hours} GPU-hours{cost}{factor} {over}{shutdown}{terms}")
+    }
+}
+
+/// Returns the estimate as a warning, for a new job that names a class with a price factor.
+pub fn price_factor_warning(snapshot: &Snapshot, submission: &Submission<'_>) -> Option<String> {
+    let workload = submission.workload;
+    let is_new_job = submission.old.is_none() && submission.owner_role.is_none();
+    if !is_new_job || workload.named_classes().next().is_none() || submission.is_exempt(snapshot) {
+        return None;
+    }
+    let demand = engine::demand(snapshot, submission);
+    let class = quoted(&demand.estimate.class()?.name);
+    let estimate = CostEstimate::of(&demand, workload, &snapshot.settings.currency)?;
+    (estimate.price_factor.is_some() && estimate.min_cost.is_some())
+        .then(|| format!("With the priority class {class}, the estimate is {estimate}."))
 }
