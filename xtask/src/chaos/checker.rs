@@ -50,7 +50,8 @@ impl Checker {
                     self.violations.insert(format!("bad job admitted: {}", job.name));
                 }
                 JobState::Rejected if !job.is_bad => {
-                    self.violations.insert(format!("good job rejected: {}", job.name));
+                    self.violations
+                        .insert(format!("good job rejected: {} ({})", job.name, job.message));
                 }
                 JobState::Held => {
                     self.ever_held.insert(job.name.clone());
@@ -150,7 +151,14 @@ mod tests {
     const NONE: [&str; 0] = [];
 
     fn job(team: &str, gpus: u64, state: JobState) -> Job {
-        Job { name: format!("{team}{gpus}"), team: team.to_owned(), gpus, is_bad: false, state }
+        Job {
+            name: format!("{team}{gpus}"),
+            team: team.to_owned(),
+            gpus,
+            is_bad: false,
+            state,
+            message: "why".to_owned(),
+        }
     }
 
     fn bad(state: JobState) -> Job {
@@ -200,7 +208,7 @@ mod tests {
     fn a_wrong_decision_is_a_violation() {
         assert_eq!(violations(&[bad(Allowed)]), ["bad job admitted: b1"]);
         assert_eq!(violations(&[bad(Finished { seconds: 0 })]), ["bad job admitted: b1"]);
-        assert_eq!(violations(&[job("a", 1, Rejected)]), ["good job rejected: a1"]);
+        assert_eq!(violations(&[job("a", 1, Rejected)]), ["good job rejected: a1 (why)"]);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::injector::FaultInjector;
+use super::scenario::POLICY_GRACE_PERIOD;
 use crate::cluster::{Cluster, SERVICE_ACCOUNT};
 use crate::count::Disruptions;
 use crate::gpugate::Gpugate;
@@ -92,8 +93,7 @@ fn start_replica(
         relay::start(move |request| injector.respond(request, &api))?,
     )?;
     let faketime = tools::faketime_env()?;
-    // A new leader gives waiting work the grace period, so a bad job is rejected only after that.
-    let settings = json!({"leaseDuration": "4s", "policyGracePeriod": "5s", "certificates": {"overlap": "2s"}});
+    let settings = json!({"leaseDuration": "4s", "policyGracePeriod": POLICY_GRACE_PERIOD, "certificates": {"overlap": "2s"}});
     Gpugate::start_with(binary, &settings, |command, _| {
         command
             .arg("--kubeconfig")

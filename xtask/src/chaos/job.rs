@@ -16,6 +16,8 @@ pub struct Job {
     /// Whether its image breaks the policy, so that it must never run.
     pub is_bad: bool,
     pub state: JobState,
+    /// The message of gpugate's check, which a violation quotes.
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,6 +62,9 @@ impl Job {
             gpus: gpus.text("").parse::<u64>()? * pods.saturating_sub(reclaimed.unwrap_or(0)),
             is_bad: container.text("/image") == BAD_IMAGE,
             state: workload.map_or(Ok(JobState::NoWorkload), state_of)?,
+            message: workload
+                .map_or("", |it| it.text("/status/admissionChecks/0/message"))
+                .to_owned(),
         })
     }
 }

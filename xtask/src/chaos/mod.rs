@@ -76,7 +76,8 @@ pub fn run_on_node(binary: &Path, seed: u64, jobs: u32) -> Result<Vec<String>> {
     node::run(binary, |node| {
         eprintln!("Seed {seed}, on a real node, with {}.", node.kueue.describe());
         // The scenario has an AdmissionCheck of its own.
-        node.install(&json!({"admissionCheck": {"create": false}}))?;
+        let settings = json!({"policyGracePeriod": scenario::POLICY_GRACE_PERIOD});
+        node.install(&json!({"admissionCheck": {"create": false}, "settings": settings}))?;
         let mut trial = Trial::set_up(&node.cluster, scenario::BUDGET_PER_ROUND, seed)?;
         trial.under_load(|recorder| {
             for wanted in 1..=jobs as usize {

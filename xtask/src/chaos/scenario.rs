@@ -18,6 +18,9 @@ pub const BUDGETED_TEAM: &str = "c";
 pub const BUDGET_PER_ROUND: u64 = 1440;
 /// Every job's maximum run time in seconds, which its budget reserves. No job runs that long.
 pub const RUN_TIME: u64 = 300;
+/// Longer than any fault leaves the policy deleted, so that no good job is rejected. A new leader
+/// gives all waiting work this period, so the default would hold bad jobs past the end of the run.
+pub const POLICY_GRACE_PERIOD: &str = "30s";
 /// An image from a registry that the policy does not allow.
 pub const BAD_IMAGE: &str = "ghcr.io/acme-evil/x";
 

@@ -96,7 +96,7 @@ impl Trial {
         self.load.wind_down()?;
         self.checker.observe(job::read_all(&self.admin)?);
         if let Some(job) = self.checker.outstanding_job() {
-            bail!("{} of team {} is {:?}", job.name, job.team, job.state);
+            bail!("{} of team {} is {:?} ({})", job.name, job.team, job.state, job.message);
         }
         match self.recorder.count().running_job() {
             Some(job) => bail!("{job} still has GPUs"),
