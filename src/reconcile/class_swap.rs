@@ -13,7 +13,7 @@ impl Pass<'_> {
     /// that does not fit, but two can pass it at once. Returns false if the job has yet to be read.
     pub(super) fn swap_class(&mut self, name: &str) -> bool {
         let Some(evaluation) = self.evaluate(name) else {
-            return self.workloads.get(name).is_none_or(|it| it.is_evaluation_overdue(self.now));
+            return !self.is_worth_waiting_for(name);
         };
         let Some(tracked) = self.workloads.get(name) else { return true };
         let Some(run) = self.accounting.ledger.run(&tracked.workload.uid) else { return true };

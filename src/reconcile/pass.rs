@@ -403,6 +403,11 @@ impl Pass<'_> {
         )
     }
 
+    /// Returns whether to go on waiting for a Workload that could not be evaluated.
+    pub(super) fn is_worth_waiting_for(&self, name: &str) -> bool {
+        self.workloads.get(name).is_some_and(|it| !it.is_evaluation_overdue(self.now))
+    }
+
     fn meter(&mut self, name: &str) {
         if let Some(tracked) = self.workloads.get(name) {
             self.record(self.accounting.meter(

@@ -24,6 +24,7 @@ use crate::policy::route::FlavorOffer;
 
 impl Pass<'_> {
     /// Stops the jobs that keep a held Workload from starting, if it may, and changes its wait to match.
+    /// Returns true if it would stop jobs that are still being read.
     pub(super) fn preempt_if_allowed(
         &mut self,
         key: &QueueKey,
@@ -31,34 +32,31 @@ impl Pass<'_> {
         fit: &Fit,
         planner: &mut Planner,
         wait: &mut Wait,
-    ) {
-        let Some(caps) = caps_in_the_way(fit, &wait.held_by, planner) else { return };
-        let Some(tracked) = self.workloads.get(&key.name) else { return };
+    ) -> bool {
+        let Some(caps) = caps_in_the_way(fit, &wait.held_by, planner) else { return false };
+        let Some(tracked) = self.workloads.get(&key.name) else { return false };
         let (priority, has_preempted) = (tracked.workload.priority, tracked.has_preempted);
-        let Some(victims) = self.victims_for(urgent, priority, &caps, planner) else { return };
+        let Some(victims) = self.victims_for(urgent, priority, &caps, planner) else {
+            return false;
+        };
 
         let preempts = |policy: &String| {
             self.snapshot.policy(policy).is_some_and(|it| it.spec.preempt_within_caps == Some(true))
         };
-        let Some(plan) = &mut wait.plan else { return };
+        let Some(plan) = &mut wait.plan else { return false };
         if let Some(policy) =
             caps.iter().map(|fit| &fit.cap.id.policy).find(|policy| !preempts(policy))
         {
             plan.could_preempt_under = (!victims.is_empty()).then(|| policy.clone());
-            return;
+            return false;
         }
         if victims.is_empty() && !has_preempted {
-            return;
+            return false;
         }
         // All victims are stopped together or not at all, so each job has to have been read.
         let evaluations: Vec<_> = victims.iter().map(|(name, _)| self.evaluate(name)).collect();
         let Some(evaluations) = evaluations.into_iter().collect::<Option<Vec<_>>>() else {
-            let is_in_time = |(name, _): &(String, CapId)| {
-                self.workloads.get(name).is_some_and(|it| !it.is_evaluation_overdue(self.now))
-            };
-            let awaits_victims = victims.iter().all(is_in_time);
-            self.edit(&key.name, |tracked, _| tracked.awaits_victims = awaits_victims);
-            return;
+            return victims.iter().all(|(name, _)| self.is_worth_waiting_for(name));
         };
         for ((name, cap), victim) in victims.into_iter().zip(evaluations) {
             let victim_priority = self.workloads.get(&name).map_or(0, |it| it.workload.priority);
@@ -83,6 +81,7 @@ impl Pass<'_> {
             wait.held_by.clone(),
         );
         wait.place = Some(Arc::new(place));
+        false
     }
 
     /// Returns the Workloads to stop, each with a cap that it frees. The list is empty if enough GPUs are

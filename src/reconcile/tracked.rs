@@ -42,8 +42,6 @@ pub struct TrackedWorkload {
     pub keeps_room: bool,
     /// Whether it waits for jobs that have been stopped for it.
     pub has_preempted: bool,
-    /// Whether it would stop other jobs in this pass, had they all been read.
-    pub awaits_victims: bool,
     /// When this leader last sent the Event of its hold again.
     pub renewed_at: Time,
     pub is_renewal_due: bool,
@@ -91,7 +89,6 @@ impl TrackedWorkload {
             released_at: None,
             keeps_room: false,
             has_preempted: false,
-            awaits_victims: false,
             renewed_at: Time::default(),
             is_renewal_due: false,
             quick_holds: (0, Time::default()),

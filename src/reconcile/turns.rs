@@ -36,7 +36,8 @@ struct Turns {
 #[derive(Default)]
 struct TurnResult {
     wait: Wait,
-    is_held: bool,
+    /// Whether it is held, and has nothing left to do in a later pass.
+    may_park: bool,
     /// The limits under which it has opened a run.
     started_under: Vec<LimitId>,
 }
@@ -51,18 +52,14 @@ impl Pass<'_> {
         {
             let Some(evaluation) = self.evaluate(&key.name) else {
                 // This Workload's limits are unknown, so any work behind it might take its room.
-                if self
-                    .workloads
-                    .get(&key.name)
-                    .is_some_and(|it| !it.is_evaluation_overdue(self.now))
-                {
+                if self.is_worth_waiting_for(&key.name) {
                     return;
                 }
                 continue;
             };
-            let TurnResult { wait, is_held, started_under } =
+            let TurnResult { wait, may_park, started_under } =
                 self.take_turn(&key, state, &evaluation, &mut turns);
-            if is_held && state == WorkloadState::Held {
+            if may_park && state == WorkloadState::Held {
                 self.park_if_settled(&key, &wait);
             }
             // Later work whose plan this may change joins the pass. If it was not in it, it was parked.
@@ -111,20 +108,20 @@ impl Pass<'_> {
         let is_writable = !tracked.has_pending_write(self.now);
 
         if new.decision.outcome != Outcome::Allow {
-            self.edit(&key.name, |it, _| it.awaits_victims = false);
-            let wait = self.wait_of(key, &new, candidate, planner);
-            let is_held = new.decision.outcome == Outcome::Hold;
+            let mut wait = self.wait_of(key, &new, candidate, planner);
+            let awaits_victims = wait.is_planned()
+                && self.preempt_if_allowed(key, evaluation, &new.state.fit, planner, &mut wait);
+            let may_park = new.decision.outcome == Outcome::Hold && !awaits_victims;
             let reason = wait.plan.as_ref().and_then(|plan| plan.reason);
             self.edit(&key.name, |it, _| {
                 it.has_preempted = reason == Some(NoStart::AwaitsPreemption)
             });
             // A hold that was written while its victims are being read would show the wrong plan.
-            let awaits_victims = self.workloads.get(&key.name).is_some_and(|it| it.awaits_victims);
             if is_writable && !awaits_victims {
                 new.plan.clone_from(&wait.plan);
                 self.hold_or_reject(&key.name, new);
             }
-            return TurnResult { wait, is_held, started_under: Vec::new() };
+            return TurnResult { wait, may_park, started_under: Vec::new() };
         }
         if state == WorkloadState::AwaitingDecision && is_writable {
             let mut state = new.state;
@@ -180,9 +177,9 @@ impl Pass<'_> {
         }
     }
 
-    /// Returns what a Workload that may not start waits for. It may stop others to shorten the wait.
+    /// Returns what a Workload that may not start waits for.
     fn wait_of(
-        &mut self,
+        &self,
         key: &QueueKey,
         new: &NewDecision<'_>,
         mut candidate: Candidate<'_>,
@@ -203,15 +200,11 @@ impl Pass<'_> {
             candidate.queue_problem.get_or_insert(NoStart::QueueFull);
         }
         let (forecast, place) = planner.plan(&self.accounting.limits, candidate, fit);
-        let mut wait = Wait {
+        Wait {
             place: place.map(Arc::new),
             plan: Some(PlannedStart::of(forecast, self.now)),
             ..Wait::without_place(fit)
-        };
-        if wait.is_planned() {
-            self.preempt_if_allowed(key, evaluation, fit, planner, &mut wait);
         }
-        wait
     }
 
     /// Returns whether the Workload's queue would be full even if all the work under the caps that
@@ -252,7 +245,7 @@ impl Pass<'_> {
     fn park_if_settled(&mut self, key: &QueueKey, wait: &Wait) {
         let Some(tracked) = self.workloads.get_mut(&key.name) else { return };
         let is_unplanned = wait.place.as_ref().is_some_and(|place| place.start == Start::Unplanned);
-        if !tracked.awaits_victims && protocol::is_hold_settled(tracked, self.now) {
+        if protocol::is_hold_settled(tracked, self.now) {
             if !wait.is_planned() {
                 tracked.forget_evaluation();
             }

@@ -154,9 +154,14 @@ impl JobContext {
         (has_terminating_pod && is_refused).then_some(attempt)
     }
 
+    /// Returns whether the last decision about any of the job's Workloads is a HOLD.
+    pub fn has_hold(&self) -> bool {
+        self.workloads.iter().flatten().any(|it| written_hold(&it.model).is_some())
+    }
+
     /// Returns the plan for a held Workload: the leader's present one, or else the one in its annotation.
     pub fn planned_start(&self, workload: &KueueWorkload) -> Option<PlannedStart> {
-        let written = DecisionAnnotation::on(workload).filter(|last| last.is(Outcome::Hold))?;
+        let written = written_hold(workload)?;
         let is_waiting = workload.finished.is_none() && !workload.is_running();
         let plan = self.planned_starts.get(&workload.key()).cloned().or(written.plan);
         plan.filter(|_| is_waiting)
@@ -311,6 +316,10 @@ impl JobContext {
         }
         Ok(())
     }
+}
+
+fn written_hold(workload: &KueueWorkload) -> Option<DecisionAnnotation> {
+    DecisionAnnotation::on(workload).filter(|last| last.is(Outcome::Hold))
 }
 
 /// Returns None if the object does not exist, or if the caller may not read it.

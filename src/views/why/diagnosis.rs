@@ -19,8 +19,6 @@ use crate::cluster::{now, planned_starts};
 use crate::model::catalogue::Catalogue;
 use crate::model::keys;
 use crate::model::time::Time;
-use crate::reconcile::annotation::DecisionAnnotation;
-use crate::reconcile::decision::Outcome;
 use crate::reconcile::planned_start::PlannedStart;
 use crate::views::objects::ParsedWorkload;
 use crate::views::pod_use::HeldByPods;
@@ -113,12 +111,7 @@ pub async fn explain(
     };
     let (settings, now) = (&reader.snapshot.settings, now());
     context.held_by_pods = held_by_pods::find(cluster, settings, &context, now).await;
-    if context
-        .workloads
-        .iter()
-        .flatten()
-        .any(|it| DecisionAnnotation::on(&it.model).is_some_and(|it| it.is(Outcome::Hold)))
-    {
+    if context.has_hold() {
         context.planned_starts = planned_starts::read(cluster).await;
     }
     Ok(Some(diagnose(&context, &settings.catalogue, now)))
