@@ -52,13 +52,14 @@ pub fn review(bytes: &[u8]) {
 /// As every kind, since the fuzzer would seldom guess a kind's name and shape at once.
 fn judge(object: &Json<'_>, old: Option<&Json<'_>>) {
     for kind in SNAPSHOT.settings.catalogue.kinds() {
-        let read = |object| kind.read(object, SNAPSHOT.context("ml")).ok();
+        let read = |object| kind.read(object, SNAPSHOT.context_for_validation("ml")).ok();
         let (Some(workload), old) = (read(object), old.and_then(read)) else { continue };
         let submission = Submission {
             workload: &workload,
             old: old.as_ref(),
             update: Default::default(),
             requester: Some("a"),
+            user_info: None,
             owner_role: None,
             now: Time(1 << 31),
             traceparent: None,

@@ -9,6 +9,7 @@ mod cluster;
 mod console;
 mod controller;
 mod evidence;
+mod expression;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod journal;

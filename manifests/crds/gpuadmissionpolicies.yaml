@@ -107,10 +107,51 @@ spec:
                   Which workloads the policy applies to. A workload must satisfy every policy
                   that applies.
                 properties:
+                  kinds:
+                    description: >-
+                      The kinds that the policy is for, such as Pod or StatefulSet. Job also matches
+                      a CronJob, and RayJob a RayCronJob. An absent or empty list matches every kind.
+                    items:
+                      type: string
+                    type: array
                   namespaceSelector:
                     description: >-
                       A label selector on Namespaces. An absent or empty selector matches every
                       Namespace.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label must relate to `values`.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: Needed for In and NotIn; empty for Exists and DoesNotExist.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        type: object
+                    type: object
+                  selector:
+                    description: "A label selector on the workload's labels: those on the object, or with one value on every pod template. Tenants write their own labels, so this is no security boundary."
                     properties:
                       matchExpressions:
                         description: Requirements that must all hold.
@@ -253,7 +294,9 @@ spec:
                   type: string
                 type: array
               runTime:
-                description: How long jobs may run. Services have no run time.
+                description: >-
+                  How long jobs may run. Services have no run time, unless runTime.services is
+                  true.
                 properties:
                   default:
                     description: The run time of a job that does not state one, such as 90m, 24h or 7d.
@@ -268,6 +311,11 @@ spec:
                     description: The longest run time that a job may state.
                     pattern: ^([0-9]+(\.[0-9]+)?[dhms])+$
                     type: string
+                  services:
+                    description: >-
+                      Whether services such as notebooks get a run time too, and are held to this
+                      policy's ceilings on hours and cost.
+                    type: boolean
                 type: object
               steerFlavors:
                 default: true
@@ -299,6 +347,58 @@ spec:
                   this policy matches. "*" applies to each person who is not listed, but not to
                   service accounts.
                 type: object
+              validations:
+                description: "House rules: conditions in CEL that a workload of any kind must meet. They can read workload, flavor, object, namespaceObject, request.userInfo and variables."
+                items:
+                  properties:
+                    expression:
+                      description: >-
+                        A CEL expression that must be true. One that reads flavor is tried on each
+                        flavor of the workload's queue, and steers the workload to those on which it is true.
+                      maxLength: 4096
+                      type: string
+                    fix:
+                      description: What the submitter should change.
+                      maxLength: 500
+                      type: string
+                    message:
+                      description: What the submitter is told if the expression is false.
+                      maxLength: 500
+                      type: string
+                    messageExpression:
+                      description: >-
+                        A CEL expression that gives the message. If it fails or gives no text, message
+                        is used.
+                      maxLength: 4096
+                      type: string
+                    name:
+                      description: The rule's name, such as cpu-per-gpu. Findings, metrics and exceptions use it.
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                maxItems: 100
+                type: array
+              variables:
+                description: >-
+                  Named CEL expressions, which house rules and later variables read as
+                  variables.NAME. Each is evaluated only where it is read.
+                items:
+                  properties:
+                    expression:
+                      description: A CEL expression. It can read the variables before it.
+                      maxLength: 4096
+                      type: string
+                    name:
+                      description: Letters, digits and _.
+                      type: string
+                  required:
+                  - name
+                  - expression
+                  type: object
+                maxItems: 100
+                type: array
               version:
                 description: Free text that names this revision. It is copied into evidence.
                 minLength: 1

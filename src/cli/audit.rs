@@ -104,7 +104,11 @@ fn print(report: &AuditReport) -> std::io::Result<()> {
     }
     if !report.summary.is_empty() {
         let rows = report.summary.iter().map(|total| {
-            vec![total.code.to_string(), total.workloads.to_string(), total.gpus.to_string()]
+            vec![
+                total.code.with_rule(total.rule.as_deref()),
+                total.workloads.to_string(),
+                total.gpus.to_string(),
+            ]
         });
         output::print_table(&["RULE", "WORKLOADS", "GPUS"], rows)?;
         output::print("\n-o json gives each finding with its fix.\n")?;
@@ -126,8 +130,8 @@ fn print(report: &AuditReport) -> std::io::Result<()> {
 
 fn cells(result: &AuditResult) -> Vec<String> {
     let findings = result.findings.iter().map(|finding| match finding.action {
-        Action::Waived => format!("{} (waived)", finding.code),
-        _ => finding.code.to_string(),
+        Action::Waived => format!("{} (waived)", finding.code.with_rule(finding.rule_name())),
+        _ => finding.code.with_rule(finding.rule_name()),
     });
     let skipped = result.skipped.iter().map(|skipped| format!("skipped {}", skipped.rule));
     let distinct: BTreeSet<String> = findings.chain(skipped).collect();

@@ -6,9 +6,11 @@ mod check;
 mod doctor;
 mod evidence;
 mod held_by_pods;
+mod junit;
 mod output;
 mod release;
 mod serve;
+mod test;
 mod ui;
 mod usage;
 mod why;
@@ -36,6 +38,8 @@ struct Cli {
 enum Command {
     /// Give the webhook's answer for manifests, with or without a cluster
     Check(check::Options),
+    /// Run suites of test cases for policies, with no cluster
+    Test(test::Options),
     /// Serve the admission webhooks and the Kueue AdmissionCheck
     Serve(serve::Options),
     /// List what already runs in the cluster and breaks policy
@@ -109,6 +113,7 @@ pub fn run() -> ExitCode {
     let _ = crate::tls::provider().install_default();
     let status = match Cli::parse().command {
         Command::Check(options) => check::run(&options),
+        Command::Test(options) => test::run(&options),
         Command::Audit(options) => block_on(audit::run(options)),
         Command::Why(options) => block_on(why::run(options)),
         Command::Ui(options) => block_on(ui::run(options)),

@@ -31,12 +31,14 @@ impl DecisionReporter {
             annotation.decision.outcome.to_string(),
             annotation.decision.code.map(|code| code.to_string()),
         );
+        let rule = &annotation.decision.rule;
         let policies: Vec<String> =
             record.policies.iter().map(|policy| policy.name.clone()).collect();
         tracing::info!(
             decision_id = annotation.id,
             decision,
             code,
+            rule,
             kind = workload.kind,
             namespace = workload.namespace,
             name = workload.name,
@@ -48,8 +50,9 @@ impl DecisionReporter {
             reason = annotation.decision.message,
             "decision"
         );
-        let labels =
+        let mut labels =
             vec![("decision", decision.clone()), ("code", code.clone().unwrap_or_default())];
+        labels.extend(rule.clone().map(|rule| ("rule", rule)));
         METRICS.decisions.get_or_create(&labels).inc();
 
         let Some(mut span) = self.0.remove(&annotation.id) else { return };
@@ -68,6 +71,7 @@ impl DecisionReporter {
             policies,
             decision,
             codes: code.into_iter().collect(),
+            rules: rule.iter().cloned().collect(),
         });
     }
 }

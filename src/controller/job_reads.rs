@@ -5,6 +5,7 @@ use crate::cluster::owners;
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::Facts;
 use crate::model::kinds::ReadContext;
+use crate::model::kueue;
 use crate::model::workload::Owner;
 use crate::policy::pod_group;
 use crate::reconcile::plan::OwnerRead;
@@ -18,7 +19,8 @@ pub async fn read_owner(
     catalogue: &Catalogue,
 ) -> OwnerRead {
     let (namespace, _) = key.split_once('/').unwrap_or_default();
-    let context = ReadContext { namespace, catalogue, facts: &Facts::default() };
+    let facts = Facts::default();
+    let context = ReadContext::new(namespace, catalogue, &facts);
     let read = async {
         let mut found = Vec::new();
         for owner in references {
@@ -31,12 +33,7 @@ pub async fn read_owner(
         Ok::<_, ApiError>(Some(deployment.map_or(job, |(_, deployment)| deployment)))
     };
     match read.await {
-        Ok(Some(mut job)) => {
-            // The Workload has the same pods, except that its grace periods can be out of date.
-            job.pod_sets.retain(|set| !set.long_grace_period.is_zero());
-            job.pod_sets.shrink_to_fit();
-            OwnerRead::Found(job.into())
-        }
+        Ok(Some(job)) => OwnerRead::Found(kueue::without_pod_details(job).into()),
         Ok(None) => OwnerRead::Gone,
         Err(error) => {
             tracing::warn!(workload = key, %error, "cannot read this Workload's job; trying again");

@@ -41,7 +41,8 @@ async fn read(client: &Client, lookup: &Lookup, catalogue: &Catalogue) -> Result
     };
     let (resource, key, read): (_, _, fn(&Field<'_>) -> Read<Found>) = match lookup {
         Lookup::Ancestors { namespace, controller } => {
-            let context = ReadContext { namespace, catalogue, facts: &Facts::default() };
+            let facts = Facts::default();
+            let context = ReadContext::new(namespace, catalogue, &facts);
             return ancestors(client, controller, context).await;
         }
         Lookup::Node { name } => (NODES, name, labels),

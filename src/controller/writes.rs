@@ -156,7 +156,7 @@ impl WorkloadWriter<'_> {
 
     async fn stop_at_run_time(&mut self, run_time: Seconds) -> Result<(), ApiError> {
         let message =
-            format!("gpugate stopped this pod group at the end of its run time of {run_time}.");
+            format!("gpugate stopped these pods at the end of their run time of {run_time}.");
         let id = format!("run-time-{}-{}", self.write.uid, run_time.0);
         self.send_event(&id, EventType::Warning, "RunTimeExceeded", &message).await;
         let annotations = json!({keys::RUN_TIME_EXCEEDED: run_time.0.to_string()});

@@ -12,7 +12,7 @@ use crate::policy::assess::assess;
 use crate::policy::caps::{Cap, CapResolver, Scope};
 use crate::policy::compile::Policy;
 use crate::policy::exception::{Exception, ExceptionSpec};
-use crate::policy::finding::Code;
+use crate::policy::finding::{Code, Skipped};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::policy::spec::PolicySpec;
@@ -29,9 +29,13 @@ pub struct Replayer {
     trial: Vec<Arc<Policy>>,
 }
 
-/// The digest of a policy that a decision names, and that no earlier entry holds.
 #[derive(Debug)]
-pub struct MissingPolicy(pub String);
+pub enum ReplayError {
+    /// The digest of a policy that a decision names, and that no earlier entry holds.
+    MissingPolicy(String),
+    /// A house rule reads something that the entry does not have.
+    LacksInput(Skipped),
+}
 
 /// What a replay does with the fields of a policy that this version does not know.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -51,7 +55,7 @@ impl Replayer {
         self.specs.insert(digest, spec);
     }
 
-    pub fn decide(&mut self, evidence: &Evidence) -> Result<Decision, MissingPolicy> {
+    pub fn decide(&mut self, evidence: &Evidence) -> Result<Decision, ReplayError> {
         let stored = &evidence.inputs;
         let unknown = match Decision::from_stored(evidence.decision.clone()).code {
             Some(Code::MalformedPolicy) => UnknownFields::Refuse,
@@ -76,6 +80,9 @@ impl Replayer {
         }
 
         let (verdict, demand) = assess(&snapshot, &inputs.workload, &inputs.offers);
+        if let Some(skipped) = verdict.skipped.iter().find(|skipped| skipped.is_house_rule()) {
+            return Err(ReplayError::LacksInput(skipped.clone()));
+        }
         // A spent budget stops running work without asking the caps.
         if inputs.state.history != RunHistory::Overdrawn {
             let caps = CapResolver::of(&snapshot).caps_for(&snapshot, &demand.account.consumer);
@@ -91,13 +98,14 @@ impl Replayer {
         &mut self,
         stored: &Inputs,
         unknown: UnknownFields,
-    ) -> Result<Vec<Arc<Policy>>, MissingPolicy> {
+    ) -> Result<Vec<Arc<Policy>>, ReplayError> {
         let mut policies = self.trial.clone();
         for (name, digest) in &stored.policies {
             if self.trial.iter().any(|policy| policy.name == *name) {
                 continue;
             }
-            let spec = self.specs.get(digest).ok_or_else(|| MissingPolicy(digest.clone()))?;
+            let spec =
+                self.specs.get(digest).ok_or_else(|| ReplayError::MissingPolicy(digest.clone()))?;
             let compiled = self.compiled.entry((name.clone(), digest.clone(), unknown));
             let compile = || match unknown {
                 UnknownFields::Skip => Policy::compile(name, &without_unknown::<PolicySpec>(spec)),

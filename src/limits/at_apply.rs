@@ -131,7 +131,16 @@ impl Problem {
     fn finding(self, policy: String, action: Action) -> Finding {
         let field = FieldPath::of("spec");
         let message = format!("{field} {}", self.text);
-        Finding { code: self.code, action, policy, field, message, fix: self.fix, exception: None }
+        Finding {
+            code: self.code,
+            action,
+            policy,
+            field,
+            message,
+            fix: self.fix,
+            exception: None,
+            rule: None,
+        }
     }
 }
 
@@ -290,6 +299,7 @@ mod tests {
             old: Some(&read(2, json!({}))),
             update: Default::default(),
             requester: Some("alice"),
+            user_info: None,
             owner_role: None,
             now: Time::parse("2027-03-10T01:00:00Z").unwrap(),
             traceparent: None,

@@ -116,7 +116,9 @@ impl CapUsage {
 /// the team, whichever one the work started under.
 pub fn present_consumer(snapshot: &Snapshot, consumer: &Consumer) -> Consumer {
     let policies = snapshot.matching(&consumer.namespace, true).map(|(policy, _)| policy);
-    let first = policies.filter(|policy| policy.is_valid()).min_by_key(|policy| !policy.enforces());
+    let first = policies
+        .filter(|policy| policy.is_valid() && !policy.is_selective())
+        .min_by_key(|policy| !policy.enforces());
     let namespace = snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten();
     let team = first.zip(namespace).and_then(|(it, ns)| labels::value(&ns.labels, it.team_key()));
     Consumer { team: team.map(str::to_owned).or(consumer.team.clone()), ..consumer.clone() }

@@ -60,6 +60,7 @@ pub fn add_finding(
             field,
             fix: "It can be created once that pod has ended, or the cap has room for every replacement.".to_owned(),
             exception: None,
+rule: None,
         };
         verdict.add(finding, policy.spec.help_url.as_ref());
     }

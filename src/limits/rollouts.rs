@@ -125,5 +125,5 @@ impl<'a> Rollout<'a> {
 fn warning(code: Code, policy: String, field: &str, text: &str, fix: String) -> Finding {
     let field = FieldPath::of(field);
     let message = format!("{field} {text}");
-    Finding { code, action: Action::Warn, policy, field, message, fix, exception: None }
+    Finding { code, action: Action::Warn, policy, field, message, fix, exception: None, rule: None }
 }

@@ -130,6 +130,7 @@ fn finding_at_apply(snapshot: &Snapshot, old_gpus: Option<u64>, gpus: u64, hours
         old: old.as_ref(),
         update: Default::default(),
         requester: None,
+        user_info: None,
         owner_role: None,
         now: now(),
         traceparent: None,

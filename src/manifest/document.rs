@@ -62,6 +62,15 @@ impl Document {
         }
     }
 
+    /// Returns the object that this document holds in a field or, if that is a List, its items.
+    pub fn embedded(&self, field: &FieldPath) -> Vec<Result<Self, ManifestError>> {
+        let value = self.value.pointer(field.pointer()).cloned().unwrap_or_default();
+        let mut found = Vec::new();
+        Self { file: self.file.clone(), value, lines: Lines::at(self.line_of(field)) }
+            .unpack(&mut found);
+        found
+    }
+
     /// Adds this object to `found` or, if it is a List, its items.
     pub(super) fn unpack(mut self, found: &mut Vec<Result<Self, ManifestError>>) {
         let fail = |cause: &str| ManifestError {

@@ -140,6 +140,19 @@ pub fn add_facts<'a>(
     *snapshot = builder.build();
 }
 
+/// Adds the facts that come with the `jobs`, and those among the `rules`. A Namespace beside a job is applied
+/// with it. One among the rules is added later, and wins.
+pub fn add_facts_for(
+    snapshot: &mut Snapshot,
+    jobs: &[Document],
+    rules: &[Document],
+    namespace: &str,
+    errors: &mut Vec<ManifestError>,
+) {
+    let beside_jobs = jobs.iter().filter(|document| comes_with_jobs(document));
+    add_facts(snapshot, beside_jobs.chain(rules), namespace, errors);
+}
+
 /// Returns the documents that could be read, and adds the errors for the rest to `errors`.
 pub fn readable(
     read: Vec<Result<Document, ManifestError>>,

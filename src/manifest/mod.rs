@@ -16,5 +16,5 @@ mod yaml;
 
 pub use self::document::Document;
 pub use self::error::ManifestError;
-pub use self::read::{contents, parse_one, read};
+pub use self::read::{contents, parse_one, read, read_where};
 pub use self::text::decode;

@@ -14,8 +14,26 @@ use crate::model::path::FieldPath;
 /// Reads every object in these files and folders, in order. The path `-` is standard input. An error
 /// in one file or document does not hide the others.
 pub fn read(paths: &[PathBuf]) -> Vec<Result<Document, ManifestError>> {
+    read_files(paths.iter().flat_map(|path| files::to_read(path)))
+}
+
+/// Reads the objects in a file, or in those files of a folder whose text passes `is_wanted`.
+pub fn read_where(
+    path: &Path,
+    is_wanted: fn(&str) -> bool,
+) -> Vec<Result<Document, ManifestError>> {
+    let is_other = |file: &PathBuf| {
+        let text = || files::bytes(file).and_then(|bytes| text::decode(&bytes));
+        file != path && text().is_ok_and(|text| !is_wanted(&text))
+    };
+    read_files(files::under(path).into_iter().filter(|file| !file.as_ref().is_ok_and(is_other)))
+}
+
+fn read_files(
+    files: impl Iterator<Item = Result<PathBuf, ManifestError>>,
+) -> Vec<Result<Document, ManifestError>> {
     let mut found = Vec::new();
-    for file in paths.iter().flat_map(|path| files::to_read(path)) {
+    for file in files {
         for document in file.map_or_else(|error| vec![Err(error)], |file| documents(&file)) {
             match document {
                 Ok(document) => document.unpack(&mut found),

@@ -269,7 +269,7 @@ impl Attributor<'_> {
             return Ok(Cow::Borrowed(self.snapshot));
         }
         let namespace = match self.lookups.get(Lookup::Namespace { name: name.to_owned() })? {
-            Found::Labels(labels) => Some(Namespace { labels: labels.clone() }),
+            Found::Labels(labels) => Some(Namespace { labels: labels.clone(), annotations: None }),
             _ => None,
         };
         let mut snapshot = self.snapshot.clone();

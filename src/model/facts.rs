@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::devices::Devices;
 use super::field::{Field, Read};
+use super::keys;
 use super::labels::Labels;
 use super::placement::Flavor;
 use super::priority::{ClassKind, ClassRef, PriorityClass};
@@ -265,11 +266,15 @@ impl Facts {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
+    /// Only house rules read these. None in a journal entry that no such rule was a part of.
+    pub annotations: Option<Labels>,
 }
 
 impl Namespace {
     pub fn read(object: &Field<'_>) -> Read<Self> {
-        Ok(Self { labels: object.labels("metadata.labels")? })
+        let annotations =
+            object.labels_where("metadata.annotations", |key| key != keys::LAST_APPLIED);
+        Ok(Self { labels: object.labels("metadata.labels")?, annotations: annotations.ok() })
     }
 }
 
@@ -292,6 +297,6 @@ pub struct Runtime(pub serde_json::Value);
 
 impl Runtime {
     pub fn read(object: &Field<'_>) -> Read<Self> {
-        Ok(Self(object.at("spec")?.to_value()))
+        Ok(Self(object.at("spec")?.to_whole_value()))
     }
 }

@@ -194,6 +194,10 @@ impl<'a> Field<'a> {
         self.value.to_value()
     }
 
+    pub fn to_whole_value(self) -> serde_json::Value {
+        self.value.to_whole_value()
+    }
+
     /// Reads each item of the list under `names`.
     pub fn list<T>(&self, names: &str, read: impl Fn(&Field<'_>) -> Read<T>) -> Read<Vec<T>> {
         let field = self.at(names)?;

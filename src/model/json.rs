@@ -65,6 +65,17 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Copies the tree, with the members that were left unread.
+    pub fn to_whole_value(&self) -> Value {
+        match self {
+            Self::Array(items) => items.iter().map(Self::to_whole_value).collect(),
+            Self::Object(members) => {
+                members.iter().map(|(key, value)| (key.as_ref(), value.to_whole_value())).collect()
+            }
+            other => other.to_value(),
+        }
+    }
+
     /// Returns an object's member or an array's item. Null counts as absent, as it does in
     /// Kubernetes.
     pub fn get(&self, key: &str) -> Option<&Self> {

@@ -176,8 +176,8 @@ impl KueueWorkload {
     pub fn live_pod_sets(&self, assignments: &[Assignment]) -> Vec<PodSet> {
         let live = |set: &PodSet| {
             let mut set = set.clone();
-            set.count =
-                set.count.saturating_sub(self.reclaimable.get(&set.name).copied().unwrap_or(0));
+            set.finished_count = self.reclaimable.get(&set.name).map_or(0, |it| set.count.min(*it));
+            set.count -= set.finished_count;
             if let Some(assigned) = assignments.iter().find(|assigned| assigned.name == set.name) {
                 set.count = set.count.min(assigned.count);
                 pod::raise(&mut set.accelerators, assigned.per_pod.clone());
@@ -212,7 +212,16 @@ impl KueueWorkload {
         for set in &mut workload.pod_sets {
             if let Some(written) = owner.and_then(|owner| owner.pod_set(&set.name)) {
                 set.long_grace_period = set.long_grace_period.max(written.long_grace_period);
+                if has_other_pods_in_kueue(&workload.kind) {
+                    set.requests = written.requests;
+                }
             }
+        }
+        // A house rule must not reject a job for a pod that its owner never wrote.
+        if let Some(owner) = owner.filter(|owner| owner.kind == "RayJob") {
+            let is_written =
+                |set: &PodSet| set.name != "submitter" || owner.pod_set(&set.name).is_some();
+            workload.pod_sets.retain(|set| is_written(set) || set.is_accelerated());
         }
         workload.assigned_class.clone_from(&self.priority_class);
         // These are not stored with a decision, so no decision may rest on them.
@@ -233,6 +242,29 @@ impl KueueWorkload {
         }
         workload
     }
+}
+
+/// Returns whether the Workload's pods have other CPU and memory requests than the job's owner wrote. Kueue adds
+/// Ray's autoscaler and submitter, and leaves out Spark's defaults.
+fn has_other_pods_in_kueue(kind: &str) -> bool {
+    ["RayJob", "RayCluster", "RayService", "SparkApplication"].contains(&kind)
+}
+
+/// Returns the job with only what [`KueueWorkload::as_workload`] needs of it. The leader keeps this for every Workload.
+pub fn without_pod_details(mut job: Workload) -> Workload {
+    // The templates in a Workload do not always have the labels of the job's own. A Job's do.
+    if job.kind != "Job" {
+        let keys = job.label_keys().filter(|key| !key.starts_with("kueue.x-k8s.io/"));
+        let shared: Labels =
+            keys.filter_map(|key| Some((key.to_owned(), job.label(key)?.to_owned()))).collect();
+        job.labels.extend(shared);
+    }
+    // Otherwise the Workload has the same pods, except that its grace periods can be out of date.
+    if !has_other_pods_in_kueue(&job.kind) {
+        job.pod_sets.retain(|set| !set.long_grace_period.is_zero());
+    }
+    job.pod_sets.shrink_to_fit();
+    job
 }
 
 /// Returns whether these annotations, of a job or a Workload, hold our admission gate.

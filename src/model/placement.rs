@@ -85,6 +85,8 @@ pub struct Flavor {
     pub node_labels: Labels,
     /// gpugate's annotations, which give the flavor's GPU model and price.
     pub annotations: Labels,
+    /// Only house rules read the others. None in a journal entry that no such rule was a part of.
+    pub other_annotations: Option<Labels>,
     pub taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
 }

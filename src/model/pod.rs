@@ -1,6 +1,7 @@
 //! A pod template reduced to what the rules read.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -13,6 +14,7 @@ use super::path::FieldPath;
 use super::placement::Placement;
 use super::pod_request::{PodRequest, UnclearResource};
 use super::prose::quoted;
+use super::requests::Requests;
 use super::{quantity, shutdown};
 
 const TOO_MANY: &str = "asks for more GPUs than can be counted";
@@ -25,7 +27,11 @@ pub struct PodSet {
     pub count: u64,
     /// The fewest pods with which Kueue may admit the set, if the job allows partial admission.
     pub min_count: Option<u64>,
+    /// The pods that have finished for good. They are not in `count`.
+    pub finished_count: u64,
     pub template: FieldPath,
+    /// The pod template itself, if a house rule reads it.
+    pub written_template: Option<Arc<Value>>,
     pub layout: Layout,
     pub labels: Labels,
     /// The fields of those labels that an operator takes from outside the pod template.
@@ -35,6 +41,8 @@ pub struct PodSet {
     /// What one pod asks for, by resource name.
     pub accelerators: Accelerators,
     pub unclear_resources: Vec<UnclearResource>,
+    /// None if a quantity cannot be read, or a journal entry has none. Only house rules need them.
+    pub requests: Option<Requests>,
     /// DRA claims that `accelerators` does not cover.
     pub claims: Vec<Claim>,
     pub images: Vec<ImageUse>,
@@ -153,13 +161,16 @@ impl PodSet {
             name: name.to_owned(),
             count,
             min_count: None,
+            finished_count: 0,
             template: FieldPath::default(),
+            written_template: None,
             layout: Layout::Template,
             labels: Labels::new(),
             label_fields: BTreeMap::new(),
             inherited: None,
             accelerators: request.accelerators,
             unclear_resources: request.unclear,
+            requests: Requests::read(spec, containers).ok(),
             claims: spec.list("resourceClaims", Claim::read)?,
             images: images(spec, containers)?,
             placement: Placement::read(spec)?,

@@ -11,6 +11,14 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// Returns at most `max` characters of the text. The last is `…` if the text is longer.
+pub fn cut(text: &str, max: usize) -> String {
+    if text.chars().nth(max).is_none() {
+        return text.to_owned();
+    }
+    text.chars().take(max.saturating_sub(1)).chain(['…']).collect()
+}
+
 /// Joins items as in "a, b or c", where `conjunction` is "or". A long list is cut short.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, conjunction: &str) -> String {
     const MAX: usize = 12;

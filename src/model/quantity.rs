@@ -21,8 +21,25 @@ pub fn milli(text: &str) -> Result<u64, QuantityError> {
     scaled(text, 3)
 }
 
+/// The billionths in one unit. No quantity is finer than that.
+pub const NANOS: i128 = 1_000_000_000;
+
+/// Parses a quantity into billionths. It may be negative.
+pub fn nanos(text: &str) -> Result<i128, QuantityError> {
+    let size = i128::try_from(magnitude(text, 9)?).map_err(|_| QuantityError::TooLarge)?;
+    Ok(if text.starts_with('-') { -size } else { size })
+}
+
 fn scaled(text: &str, places: i128) -> Result<u64, QuantityError> {
     let text = text.trim();
+    match magnitude(text, places)? {
+        1.. if text.starts_with('-') => Err(QuantityError::Negative),
+        size => u64::try_from(size).map_err(|_| QuantityError::TooLarge),
+    }
+}
+
+/// Returns the quantity without its sign, times ten to the power of `places`, and rounded up.
+fn magnitude(text: &str, places: i128) -> Result<u128, QuantityError> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
@@ -42,9 +59,6 @@ fn scaled(text: &str, places: i128) -> Result<u64, QuantityError> {
     if mantissa == 0 {
         return Ok(0);
     }
-    if text.starts_with('-') {
-        return Err(QuantityError::Negative);
-    }
 
     let tens = i128::from(tens) + places - fraction.len() as i128;
     let power = u32::try_from(tens.unsigned_abs()).ok().and_then(|n| 10_u128.checked_pow(n));
@@ -53,7 +67,7 @@ fn scaled(text: &str, places: i128) -> Result<u64, QuantityError> {
     } else {
         power.and_then(|power| mantissa.checked_mul(power))
     };
-    value.and_then(|value| u64::try_from(value).ok()).ok_or(QuantityError::TooLarge)
+    value.ok_or(QuantityError::TooLarge)
 }
 
 /// Returns the power of ten and the power of two that a suffix stands for.

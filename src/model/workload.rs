@@ -13,6 +13,7 @@ use super::pod::{ImageUse, PodSet};
 use super::priority::ClassRef;
 use super::statement::{Setting, Statement};
 use super::time::Time;
+use super::written::Written;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
@@ -26,6 +27,7 @@ pub struct Workload {
     pub labels: Labels,
     /// The annotations that a rule reads. The others are left out.
     pub annotations: Labels,
+    pub written: Written,
     /// The pods of one Kueue Workload.
     pub pod_sets: Vec<PodSet>,
     /// The number of Kueue Workloads that the object makes. A LeaderWorkerSet makes one for each
@@ -63,6 +65,8 @@ pub struct Workload {
     /// Whether the AdmissionCheck has found no team for it under a team quota map without `"*"`.
     /// Release 0.1.0 let such work run, so its decisions replay with this unset.
     pub is_outside_team_caps: bool,
+    /// Whether the AdmissionCheck judges it at its minimum, because Kueue has yet to choose its size.
+    pub has_open_size: bool,
 }
 
 /// How Kueue handles the object.
@@ -235,6 +239,29 @@ impl Workload {
             .or_else(|| shared(nested.filter(Option::is_some)))
     }
 
+    /// Returns the keys for which [`Self::label`] may have a value. A key can come more than once.
+    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
+        let of_pods = self.pod_sets.first().map(|set| &set.labels);
+        let nested = self.nested_labels.iter().map(|(_, labels)| labels);
+        [&self.labels]
+            .into_iter()
+            .chain(of_pods)
+            .chain(nested)
+            .flat_map(Labels::keys)
+            .map(String::as_str)
+    }
+
+    /// Returns whether it is of one of these kinds. A schedule counts as the kind of its jobs too.
+    pub fn is_one_of(&self, kinds: &[String]) -> bool {
+        kinds.iter().any(|name| *name == self.kind || *name == self.kind.replace("Cron", ""))
+    }
+
+    /// Returns whether Kueue would not take a time limit from the object's own label. It reads that of each pod of
+    /// a Deployment, and deletes a pod group whose members differ in it. The leader stops such work itself.
+    pub fn cannot_carry_time_limit(&self) -> bool {
+        self.queueing.is_group_member || self.kind == "Deployment"
+    }
+
     /// Returns the statements that can count for its jobs.
     pub fn usable_statements(&self) -> impl Iterator<Item = &Statement> {
         let is_lost = |it: &&Statement| self.queueing.jobs_choose_queue && it.is_on_object();
@@ -292,6 +319,18 @@ impl Workload {
 
     pub fn gains_accelerators(&self, old: &Self) -> bool {
         !old.is_accelerated() && self.is_accelerated()
+    }
+
+    /// Returns whether this update asks for more CPU or memory in any pod.
+    pub fn raises_requests(&self, old: &Self) -> bool {
+        let before = old.pod_sets_by_name();
+        self.pod_sets.iter().any(|set| {
+            let was =
+                before.get(set.name.as_str()).and_then(|old| old.requests).unwrap_or_default();
+            set.requests.is_some_and(|now| {
+                now.millicores > was.millicores || now.memory_bytes > was.memory_bytes
+            })
+        })
     }
 
     /// Returns whether this update resumes the suspended object `old`.

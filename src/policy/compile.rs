@@ -6,18 +6,21 @@ use regex::{Regex, RegexBuilder};
 use serde_json::Value;
 
 use super::finding::Action;
+use super::house_rules::HouseRules;
 use super::spec::{LabelValues, Mode, PolicySpec};
 use super::validation::{ValidationErrors, decode, decode_field_or_default, in_spec};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
 use crate::model::image::Registry;
-use crate::model::labels::{self, Operator};
+use crate::model::labels::{self, Operator, Selector};
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
+use crate::model::workload::Workload;
 
 pub const KIND: &str = "GPUAdmissionPolicy";
+const DEFAULT_TEAM_KEY: &str = "team";
 
 #[derive(Debug, Default)]
 pub struct Policy {
@@ -35,6 +38,7 @@ pub struct Policy {
     pub default_price: Option<Money>,
     pub default_run_time: Option<Seconds>,
     pub max_run_time: Option<Seconds>,
+    pub house_rules: HouseRules,
 }
 
 /// The values that `labelValues` allows for one label.
@@ -94,7 +98,11 @@ impl Policy {
     }
 
     pub fn team_key(&self) -> &str {
-        self.spec.team_label_key.as_deref().filter(|key| !key.is_empty()).unwrap_or("team")
+        self.spec
+            .team_label_key
+            .as_deref()
+            .filter(|key| !key.is_empty())
+            .unwrap_or(DEFAULT_TEAM_KEY)
     }
 
     pub fn flavors(&self) -> &[String] {
@@ -109,9 +117,42 @@ impl Policy {
         self.spec.allowed_priority_classes.as_deref().unwrap_or_default()
     }
 
-    pub fn enforces_run_time(&self) -> bool {
-        self.spec.run_time.as_ref().is_some_and(|run_time| run_time.enforce == Some(true))
+    /// Returns whether the policy gives the workload a run time, and holds it to its limits on that.
+    pub fn has_run_time_for(&self, workload: &Workload) -> bool {
+        !workload.is_service
+            || self.spec.run_time.as_ref().is_some_and(|it| it.services == Some(true))
     }
+
+    pub fn enforces_run_time_of(&self, workload: &Workload) -> bool {
+        self.spec.run_time.as_ref().is_some_and(|run_time| run_time.enforce == Some(true))
+            && self.has_run_time_for(workload)
+    }
+
+    pub fn kinds(&self) -> &[String] {
+        self.spec.scope.kinds.as_deref().unwrap_or_default()
+    }
+
+    /// Returns whether `match.selector` or `match.kinds` leaves out some of a namespace's workloads.
+    pub fn is_selective(&self) -> bool {
+        !self.kinds().is_empty()
+            || self.spec.scope.selector.as_ref().is_some_and(|it| it.keys().next().is_some())
+    }
+
+    /// Returns whether the workload fits `match.selector` and `match.kinds`.
+    pub fn selects(&self, workload: &Workload) -> bool {
+        // A selector that asks whether a label exists also finds one with an empty value.
+        let label = |key: &str| {
+            workload.label(key).or_else(|| workload.labels.get(key).map(String::as_str))
+        };
+        (self.kinds().is_empty() || workload.is_one_of(self.kinds()))
+            && self.spec.scope.selector.as_ref().is_none_or(|selector| selector.matches(label))
+    }
+}
+
+/// Returns the team key under these policies, which are in order of precedence. A selective policy has no say,
+/// because a tenant could choose by a label whether it applies.
+pub fn team_key_of<'a>(policies: impl IntoIterator<Item = &'a Policy>) -> &'a str {
+    policies.into_iter().find(|it| !it.is_selective()).map_or(DEFAULT_TEAM_KEY, Policy::team_key)
 }
 
 /// Validates a decoded spec, and fills in `blank`, which has only a name and a source.
@@ -157,9 +198,11 @@ fn compile_spec(spec: PolicySpec, blank: Policy) -> Policy {
         errors.add(FieldPath::of("spec.runTime.default"), "is longer than runTime.max");
     }
 
-    Policy {
+    let house_rules = HouseRules::compile(&spec, &mut errors);
+
+    let mut policy = Policy {
         spec,
-        errors: errors.0,
+        house_rules,
         label_values,
         registries,
         max_gpu_time,
@@ -168,6 +211,43 @@ fn compile_spec(spec: PolicySpec, blank: Policy) -> Policy {
         default_run_time,
         max_run_time,
         ..blank
+    };
+    check_selective(&policy, &mut errors);
+    policy.errors = errors.0;
+    policy
+}
+
+/// Caps, prices and the team must be the same for all of a namespace's work, whatever labels it has.
+fn check_selective(policy: &Policy, errors: &mut ValidationErrors) {
+    let spec = &policy.spec;
+    let has_entries =
+        |map: &Option<BTreeMap<String, u32>>| map.as_ref().is_some_and(|it| !it.is_empty());
+    let fields = [
+        ("namespaceGPUQuota", has_entries(&spec.namespace_gpu_quota)),
+        ("teamGPUQuota", has_entries(&spec.team_gpu_quota)),
+        ("userGPUQuota", has_entries(&spec.user_gpu_quota)),
+        ("defaultGPUHourPrice", spec.default_gpu_hour_price.is_some()),
+        ("gpuHourPriceMicros", spec.gpu_hour_price_micros.is_some()),
+        // The API server writes the default into every policy.
+        ("teamLabelKey", policy.team_key() != DEFAULT_TEAM_KEY),
+    ];
+    for (field, _) in fields.into_iter().filter(|(_, is_set)| *is_set && policy.is_selective()) {
+        let problem = "cannot be set together with match.selector or match.kinds, which a tenant can \
+                       avoid; put it in a policy without them";
+        errors.add(in_spec(field), problem);
+    }
+}
+
+fn check_selector(field: &str, selector: Option<&Selector>, errors: &mut ValidationErrors) {
+    for (index, requirement) in selector.iter().flat_map(|it| &it.match_expressions).enumerate() {
+        let field = in_spec(field).at("matchExpressions").key(index);
+        errors.check_label_key(field.at("key"), &requirement.key);
+        match (requirement.operator, requirement.values.is_empty()) {
+            (Operator::In | Operator::NotIn, false) => {}
+            (Operator::Exists | Operator::DoesNotExist, true) => {}
+            _ => errors
+                .add(field, "must be In or NotIn with values, or Exists or DoesNotExist without"),
+        }
     }
 }
 
@@ -184,17 +264,8 @@ fn check_names(spec: &PolicySpec, errors: &mut ValidationErrors) {
     for (index, name) in spec.allowed_priority_classes.iter().flatten().enumerate() {
         errors.check_object_name(in_spec("allowedPriorityClasses").key(index), name);
     }
-    let selector = spec.scope.namespace_selector.iter();
-    for (index, requirement) in selector.flat_map(|s| &s.match_expressions).enumerate() {
-        let field = in_spec("match.namespaceSelector.matchExpressions").key(index);
-        errors.check_label_key(field.at("key"), &requirement.key);
-        match (requirement.operator, requirement.values.is_empty()) {
-            (Operator::In | Operator::NotIn, false) => {}
-            (Operator::Exists | Operator::DoesNotExist, true) => {}
-            _ => errors
-                .add(field, "must be In or NotIn with values, or Exists or DoesNotExist without"),
-        }
-    }
+    check_selector("match.namespaceSelector", spec.scope.namespace_selector.as_ref(), errors);
+    check_selector("match.selector", spec.scope.selector.as_ref(), errors);
     let Some(queue) = &spec.queue else { return };
     let rules = queue.rules.iter().flatten().enumerate();
     let named =

@@ -1,11 +1,16 @@
 //! What the rules and the mutation read: one workload, the policies that apply to it, and the
 //! values that those policies decide together, such as the queue and the team.
 
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
 use super::caps::{QuotaEntry, Scope};
-use super::compile::Policy;
+use super::compile::{Policy, team_key_of};
 use super::exception::Exception;
 use super::finding::Code;
 use super::flavors::{FlavorAccess, FlavorRules};
+use super::house_rules::evaluation::FlavorFailures;
 use super::route::{FlavorOffer, Route};
 use super::run_time::RunTime;
 use super::snapshot::Snapshot;
@@ -27,6 +32,8 @@ pub struct Subject<'a> {
     pub old: Option<&'a Workload>,
     pub update: Update,
     pub submitter: Option<&'a str>,
+    /// See [`Submission::user_info`](super::engine::Submission::user_info).
+    pub user_info: Option<&'a Value>,
     /// The flavors that the AdmissionCheck evaluates. None at the webhook, where the flavors follow
     /// from the queue.
     pub offers: Option<&'a [FlavorOffer]>,
@@ -46,6 +53,7 @@ impl<'a> Subject<'a> {
             old: None,
             update: Update::default(),
             submitter: workload.submitter(),
+            user_info: None,
             offers: None,
             submitted,
             is_after_kueue: false,
@@ -72,6 +80,7 @@ pub struct EvalContext<'a> {
     pub old: Option<&'a Workload>,
     pub update: Update,
     pub submitter: Option<&'a str>,
+    pub user_info: Option<&'a Value>,
     pub submitted: Time,
     /// The valid policies that match the workload, in order of precedence.
     pub policies: Vec<&'a Policy>,
@@ -85,6 +94,8 @@ pub struct EvalContext<'a> {
     /// The LocalQueue that the workload goes to, in this view.
     pub queue: Option<&'a str>,
     pub route: Route<'a>,
+    /// Steering asks about each flavor many times, so the house rules' answers are kept.
+    pub(super) flavor_failures: OnceCell<FlavorFailures>,
 }
 
 impl<'a> EvalContext<'a> {
@@ -99,6 +110,7 @@ impl<'a> EvalContext<'a> {
             old,
             update,
             submitter,
+            user_info,
             offers,
             submitted,
             is_after_kueue,
@@ -112,6 +124,7 @@ impl<'a> EvalContext<'a> {
             old,
             update,
             submitter,
+            user_info,
             submitted,
             policies,
             exceptions: exceptions.map(|exception| &**exception).collect(),
@@ -121,6 +134,7 @@ impl<'a> EvalContext<'a> {
             view,
             queue: workload.queue(),
             route: Route::Unqueued,
+            flavor_failures: OnceCell::new(),
         };
         if view == WorkloadView::Mutated || workload.queueing.jobs_choose_queue {
             context.queue = context.choose_queue();
@@ -134,12 +148,15 @@ impl<'a> EvalContext<'a> {
 
     /// Returns the context of another form of the workload, in the same request.
     pub fn with<'b>(&'b self, workload: &'b Workload, view: WorkloadView) -> EvalContext<'b> {
-        let Self { old, update, submitter, submitted, is_after_kueue, is_scheduled, .. } = *self;
+        let Self {
+            old, update, submitter, user_info, submitted, is_after_kueue, is_scheduled, ..
+        } = *self;
         let subject = Subject {
             workload,
             old,
             update,
             submitter,
+            user_info,
             offers: None,
             submitted,
             is_after_kueue,
@@ -168,7 +185,7 @@ impl<'a> EvalContext<'a> {
         self.exceptions.iter().copied().find(|exception| exception.waives(code, value))
     }
 
-    /// Returns whether `policy` lets pods with this placement have the flavor.
+    /// Returns what the policy's lists of flavors and models say of the flavor, for pods with this placement.
     pub fn access(
         &self,
         policy: &Policy,
@@ -179,14 +196,20 @@ impl<'a> EvalContext<'a> {
         FlavorRules { exceptions: &self.exceptions, catalogue }.access(policy, flavor, placement)
     }
 
+    /// Returns whether those lists and the policy's house rules let the pods have the flavor.
+    pub fn lets_have(&self, policy: &Policy, flavor: &Flavor, placement: &Placement) -> bool {
+        self.access(policy, flavor, placement).is_usable()
+            && !self.house_rules_forbid(policy, flavor)
+    }
+
     /// Returns whether every enforcing policy lets pods with this placement have the flavor.
     pub fn may_have(&self, flavor: &Flavor, placement: &Placement) -> bool {
         let mut enforcing = self.policies.iter().filter(|policy| policy.enforces());
-        enforcing.all(|policy| self.access(policy, flavor, placement).is_usable())
+        enforcing.all(|policy| self.lets_have(policy, flavor, placement))
     }
 
     pub fn team_key(&self) -> &'a str {
-        self.policies.first().map_or("team", |policy| policy.team_key())
+        team_key_of(self.policies.iter().copied())
     }
 
     pub fn team(&self) -> Option<&'a str> {
@@ -246,8 +269,18 @@ impl<'a> EvalContext<'a> {
         self.workload.is_accelerated() && Scope::ALL.iter().any(covers)
     }
 
+    /// Returns whether the workload is a job, or a service that a policy gives a run time.
+    pub fn has_run_time(&self) -> bool {
+        !self.workload.is_service
+            || self.policies.iter().any(|it| it.has_run_time_for(self.workload))
+    }
+
     pub fn run_time(&self) -> Read<Option<RunTime>> {
-        RunTime::of(self.workload, self.policies.iter().find_map(|policy| policy.default_run_time))
+        if !self.has_run_time() {
+            return Ok(None);
+        }
+        let mut policies = self.policies.iter().filter(|it| it.has_run_time_for(self.workload));
+        RunTime::of(self.workload, policies.find_map(|policy| policy.default_run_time))
     }
 
     fn choose_queue(&self) -> Option<&'a str> {
@@ -289,10 +322,11 @@ impl<'a> EvalContext<'a> {
     }
 
     fn matches_queue_rule(&self, rule: &QueueRule) -> bool {
-        let kind = self.workload.kind.as_str();
-        let is_kind = |name: &String| name == kind || kind.replace("Cron", "") == *name;
         rule.min_gpus.is_none_or(|min_gpus| self.workload.gpus_per_group() >= Gpus::whole(min_gpus))
-            && rule.kinds.as_ref().is_none_or(|kinds| kinds.is_empty() || kinds.iter().any(is_kind))
+            && rule
+                .kinds
+                .as_ref()
+                .is_none_or(|kinds| kinds.is_empty() || self.workload.is_one_of(kinds))
             && rule.labels.iter().flatten().all(|(key, value)| self.label(key) == Some(value))
     }
 }

@@ -51,7 +51,9 @@ pub fn validate(snapshot: &Snapshot, deletion: &DeleteRequest, now: Time) -> Ver
     let mut verdict = Verdict::default();
     let Some((problem, fix)) = deletion.problem(now) else { return verdict };
     let field = FieldPath::of("gracePeriodSeconds");
-    for (policy, _) in snapshot.matching(&deletion.pod.namespace, true) {
+    for (policy, _) in
+        snapshot.matching(&deletion.pod.namespace, true).filter(|(it, _)| !it.is_selective())
+    {
         verdict.policies.push(policy.name.clone());
         let finding = Finding {
             code: Code::ShortenedGracePeriod,
@@ -61,6 +63,7 @@ pub fn validate(snapshot: &Snapshot, deletion: &DeleteRequest, now: Time) -> Ver
             message: format!("{field} {problem}"),
             fix: fix.to_owned(),
             exception: None,
+            rule: None,
         };
         verdict.add(finding, policy.spec.help_url.as_ref());
     }

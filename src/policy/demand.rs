@@ -19,7 +19,7 @@ use crate::model::workload::Workload;
 pub struct Demand {
     pub account: Account,
     pub estimate: Estimate,
-    /// The job's run time. None for a service, and for a job with no stated or default run time.
+    /// None for a service that no policy gives a run time, and for work with no stated or default one.
     pub run_time: Option<Seconds>,
     /// How long the pods may keep their GPUs after the Workload has ended. It is reserved, but is
     /// no part of the run time.
@@ -33,7 +33,7 @@ pub struct Demand {
 impl Demand {
     pub(super) fn of(snapshot: &Snapshot, subject: Subject<'_>) -> Self {
         let workload = subject.workload;
-        let matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
+        let matching = snapshot.policies_for(workload, subject.old);
         let context = billing_context(snapshot, subject, matching);
         let mut enforcing = context.policies.iter().filter(|policy| policy.enforces());
         Self {
@@ -42,7 +42,7 @@ impl Demand {
             run_time: context.run_time().ok().flatten().map(|run_time| run_time.seconds),
             shutdown_time: workload.shutdown_time(),
             short_grace_period: workload.short_grace_period(),
-            is_run_time_enforced: enforcing.any(|policy| policy.enforces_run_time()),
+            is_run_time_enforced: enforcing.any(|policy| policy.enforces_run_time_of(workload)),
         }
     }
 
@@ -82,7 +82,8 @@ impl FlavorTerms {
     pub fn of(snapshot: &Snapshot, namespace: &str, flavor: &Flavor, now: Time) -> Self {
         let job = Workload { namespace: namespace.to_owned(), ..Workload::default() };
         // The empty job stands for one with GPUs, so the policies for accelerated workloads apply.
-        let matching = snapshot.matching(namespace, true);
+        let matching =
+            snapshot.matching(namespace, true).filter(|(policy, _)| !policy.is_selective());
         let context = billing_context(snapshot, Subject::stored(&job, now), matching);
         // A flavor with no known model is usable by pods that select a model, so assume such pods.
         let model_labels = snapshot.settings.catalogue.model_labels();

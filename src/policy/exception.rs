@@ -29,7 +29,7 @@ pub struct ExceptionSpec {
     /// undecidable workloads cannot be waived.
     #[schemars(schema_with = "waivable_codes_schema")]
     pub codes: Vec<Code>,
-    /// Waive only these registries, flavors, models, label keys, queues or priority classes.
+    /// Waive only these registries, flavors, models, label keys, queues, priority classes or house rules.
     pub values: Option<Vec<String>>,
     /// Why the exception was granted.
     #[schemars(length(min = 1))]
@@ -40,7 +40,7 @@ pub struct ExceptionSpec {
     pub expires: Time,
 }
 
-const WAIVABLE: [Code; 17] = [
+const WAIVABLE: [Code; 18] = [
     Code::MissingRequiredLabel,
     Code::InvalidLabelValue,
     Code::LabelMismatch,
@@ -58,6 +58,7 @@ const WAIVABLE: [Code; 17] = [
     Code::OverRunTime,
     Code::OverGpuHours,
     Code::DisallowedPriorityClass,
+    Code::FailedValidation,
 ];
 
 fn waivable_codes_schema(_: &mut SchemaGenerator) -> Schema {
@@ -118,7 +119,7 @@ impl Exception {
     }
 
     /// Returns whether the exception waives `code` for `about`, which is an image, a flavor, a
-    /// model, a queue, a label `key` or `key=value`. Only an exception without `values` waives
+    /// model, a queue, a house rule, a label `key` or `key=value`. Only an exception without `values` waives
     /// None.
     pub fn waives(&self, code: Code, about: Option<&str>) -> bool {
         let is_match = |value: &String| match about {

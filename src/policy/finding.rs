@@ -1,5 +1,6 @@
 //! The findings and the verdict that the engine returns, and the text that users see for them.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt::{self, Write};
 
@@ -13,6 +14,13 @@ use crate::model::prose::{counted, joined, printable, quoted};
 
 /// The prefix of a finding's `policy` when the finding comes from a budget.
 pub const BUDGET_PREFIX: &str = "gpubudget/";
+
+/// The prefix of a skipped rule's name when that is a house rule.
+pub const HOUSE_RULE_PREFIX: &str = "validations.";
+/// The rule that is reported as skipped when a policy's namespace selector cannot be tested.
+pub const SELECTOR_RULE: &str = "match.namespaceSelector";
+/// What a skipped rule needs when no user is known.
+pub const NEEDS_USER: &str = "the submitter's identity";
 
 /// The kind of a finding. These names are API: scripts and dashboards match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -52,12 +60,18 @@ pub enum Code {
     IdleReservation,
     IneffectiveEdit,
     IgnoredSetting,
+    FailedValidation,
 }
 
 impl Code {
     /// Returns the code with this name. A newer version may have stored one that this does not know.
     pub fn named(name: &str) -> Option<Self> {
         Self::deserialize(StrDeserializer::<de::value::Error>::new(name)).ok()
+    }
+
+    /// Returns the code as a table shows it, followed by the house rule if it comes from one.
+    pub fn with_rule(self, rule: Option<&str>) -> String {
+        rule.map_or_else(|| self.to_string(), |rule| format!("{self}/{rule}"))
     }
 
     /// Deserialises an optional code, and takes an unknown one for none.
@@ -95,6 +109,18 @@ pub struct Finding {
     /// The GPUPolicyException that waives the finding.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exception: Option<String>,
+    /// The house rule that is broken, or cannot be evaluated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<HouseRuleRef>,
+}
+
+/// In JSON this is the rule's name.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct HouseRuleRef {
+    pub name: String,
+    #[serde(skip)]
+    pub reads_flavor: bool,
 }
 
 fn serialize_dotted<S: Serializer>(field: &FieldPath, serializer: S) -> Result<S::Ok, S::Error> {
@@ -106,6 +132,10 @@ impl Finding {
     pub fn line(&self) -> String {
         let Self { code, message, fix, .. } = self;
         printable(&format!("{code}: {message} {fix} (GPU {})", self.authority()))
+    }
+
+    pub fn rule_name(&self) -> Option<&str> {
+        self.rule.as_ref().map(|rule| rule.name.as_str())
     }
 
     /// Returns where the finding comes from, such as `policy "default"` or `budget "vision"`.
@@ -131,8 +161,18 @@ impl Finding {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Skipped {
     pub policy: String,
-    pub rule: &'static str,
+    pub rule: Cow<'static, str>,
     pub needs: String,
+}
+
+impl Skipped {
+    pub fn is_house_rule(&self) -> bool {
+        self.rule.starts_with(HOUSE_RULE_PREFIX)
+    }
+
+    pub fn is_whole_policy(&self) -> bool {
+        self.rule == SELECTOR_RULE
+    }
 }
 
 #[derive(Debug, Default)]
@@ -175,6 +215,14 @@ impl Verdict {
     pub fn exceptions(&self) -> Vec<&str> {
         let mut names: Vec<&str> =
             self.findings.iter().filter_map(|f| f.exception.as_deref()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Returns the names of the house rules that have a finding, each once.
+    pub fn house_rules(&self) -> Vec<&str> {
+        let mut names: Vec<&str> = self.findings.iter().filter_map(Finding::rule_name).collect();
         names.sort_unstable();
         names.dedup();
         names

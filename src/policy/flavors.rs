@@ -1,6 +1,6 @@
-//! The one answer to "may this workload have this flavor?"
+//! What `allowedFlavors` and `allowedGPUModels` say of a flavor.
 //!
-//! The rules, steering, prices and the views all ask [`FlavorRules::access`].
+//! The rules, steering, prices and the views all ask `EvalContext::lets_have`, which adds the house rules.
 
 use super::compile::Policy;
 use super::exception::Exception;

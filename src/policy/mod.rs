@@ -10,6 +10,7 @@
 //! - [`snapshot`] holds the compiled resources together with the cluster's facts.
 //! - [`engine`] has the entry points for the webhook and the commands, and [`assess`] has those for
 //!   the AdmissionCheck. Both return a [`finding::Verdict`].
+//! - [`house_rules`] compiles and runs the rules that a policy states in CEL.
 //! - `rules/mod.rs` lists the rules, and explains how to add one.
 //!
 //! [`MissingFact`]: crate::model::facts::MissingFact
@@ -30,6 +31,7 @@ pub mod exception;
 pub mod finding;
 pub mod flavors;
 mod grouping;
+pub mod house_rules;
 mod index;
 pub mod pod_group;
 pub mod pricing;

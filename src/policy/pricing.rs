@@ -73,7 +73,7 @@ impl UnreadablePrice {
         format!("{self}. {effect}")
     }
 
-    fn of_flavor(flavor: &Flavor) -> Option<Self> {
+    pub(super) fn of_flavor(flavor: &Flavor) -> Option<Self> {
         let (key, object) = (keys::GPU_HOUR_PRICE, || format!("ResourceFlavor {}", flavor.name));
         let written = flavor.annotations.get(key).filter(|it| Money::parse(it).is_none())?;
         Some(Self { object: object(), key, written: written.clone() })
@@ -239,8 +239,7 @@ fn candidate_flavors<'a>(
     let mut flavors = supply.eligible.clone();
     flavors.retain(|flavor| {
         context.may_have(flavor, placement)
-            && as_if_enforced
-                .is_none_or(|policy| context.access(policy, flavor, placement).is_usable())
+            && as_if_enforced.is_none_or(|policy| context.lets_have(policy, flavor, placement))
     });
     if flavors.is_empty() { supply.eligible.clone() } else { flavors }
 }

@@ -19,12 +19,8 @@ pub struct RunTime {
 
 impl RunTime {
     /// Returns the run time from the first of these that is set: Kueue's label, the estimated-hours
-    /// annotation, what the job states elsewhere, and `default`. Returns None for a service, or if
-    /// none is set.
+    /// annotation, what the job states elsewhere, and `default`. Returns None if none is set.
     pub fn of(workload: &Workload, default: Option<Seconds>) -> Read<Option<Self>> {
-        if workload.is_service {
-            return Ok(None);
-        }
         let Some(text) = workload.time_limit() else {
             return Self::without_label(workload, default);
         };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::budget::Budget;
 use super::compile::Policy;
 use super::exception::Exception;
+use super::house_rules::RuleReads;
 use super::index::PolicyIndex;
 use super::settings::Settings;
 use super::spec::WorkloadMatch;
@@ -17,6 +18,8 @@ use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::kinds::ReadContext;
 use crate::model::time::Time;
+use crate::model::workload::Workload;
+use crate::model::written::WrittenParts;
 
 /// Where the facts come from, which decides what a missing one means.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +46,9 @@ pub struct Snapshot {
     /// The policies, sorted by highest priority first and then by name.
     policies: Arc<[Arc<Policy>]>,
     index: Arc<PolicyIndex>,
+    /// What the house rules of any policy read beyond a `Workload`.
+    written_parts: WrittenParts,
+    pub has_rule_on_request: bool,
     /// The budgets, sorted by name.
     budgets: Arc<[Arc<Budget>]>,
     pub exceptions: Arc<[Arc<Exception>]>,
@@ -59,6 +65,8 @@ impl Snapshot {
             in_use: None,
             policies: Arc::new([]),
             index: Arc::default(),
+            written_parts: WrittenParts::default(),
+            has_rule_on_request: false,
             budgets: Arc::new([]),
             exceptions: Arc::new([]),
             balances: Arc::default(),
@@ -67,7 +75,12 @@ impl Snapshot {
 
     /// Returns what is needed to read an object of this namespace into a `Workload`.
     pub fn context<'a>(&'a self, namespace: &'a str) -> ReadContext<'a> {
-        ReadContext { namespace, catalogue: &self.settings.catalogue, facts: &self.facts }
+        ReadContext::new(namespace, &self.settings.catalogue, &self.facts)
+    }
+
+    /// Returns the same for an object that all house rules will judge, as they do at apply.
+    pub fn context_for_validation<'a>(&'a self, namespace: &'a str) -> ReadContext<'a> {
+        ReadContext { keeps: self.written_parts, ..self.context(namespace) }
     }
 
     pub fn with_gpus_in_use(&self, in_use: Vec<(Consumer, Gpus)>) -> Self {
@@ -86,6 +99,11 @@ impl Snapshot {
         let mut policies: Vec<Arc<Policy>> = policies.into_iter().collect();
         policies.sort_by_cached_key(|policy| (Reverse(policy.spec.priority), policy.name.clone()));
         self.index = Arc::new(PolicyIndex::of(&policies));
+        let mut reads = RuleReads::default();
+        for policy in &policies {
+            reads.extend(&policy.house_rules.reads);
+        }
+        (self.written_parts, self.has_rule_on_request) = (reads.written_parts(), reads.request());
         self.policies = policies.into();
     }
 
@@ -110,11 +128,24 @@ impl Snapshot {
         self.budgets = budgets.into_iter().collect();
     }
 
-    /// Returns each policy that applies to a workload in this namespace. A policy whose selector
-    /// cannot be tested is returned too, with the fact that is missing.
+    /// Returns each policy that applies to the workload. `old` is what an update replaces: a policy also
+    /// judges the update that takes a workload out of its selector.
+    pub fn policies_for<'a: 'w, 'w>(
+        &'a self,
+        workload: &'w Workload,
+        old: Option<&'w Workload>,
+    ) -> impl Iterator<Item = (&'a Policy, Option<MissingFact>)> {
+        let candidates = self.matching(&workload.namespace, workload.is_accelerated());
+        candidates.filter(move |(policy, _)| {
+            policy.selects(workload) || old.is_some_and(|old| policy.selects(old))
+        })
+    }
+
+    /// Returns each policy that applies to some or all workloads in this namespace. A policy whose
+    /// namespace selector cannot be tested is returned too, with the fact that is missing.
     pub fn matching<'a>(
         &'a self,
-        namespace: &'a str,
+        namespace: &str,
         is_accelerated: bool,
     ) -> impl Iterator<Item = (&'a Policy, Option<MissingFact>)> {
         let lookup = self.facts.namespaces.get(namespace);

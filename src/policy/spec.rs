@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::house_rules::{MAX_MESSAGE_LENGTH, MAX_RULES};
+use crate::expression::MAX_LENGTH;
 use crate::model::duration::Seconds;
 use crate::model::labels::{Labels, Selector};
 
@@ -97,7 +99,7 @@ pub struct PolicySpec {
     pub max_budget_usd_micros: Option<u64>,
     /// defaultGPUHourPrice in millionths, as gpu-admission-kueue writes it.
     pub gpu_hour_price_micros: Option<u64>,
-    /// How long jobs may run. Services have no run time.
+    /// How long jobs may run. Services have no run time, unless runTime.services is true.
     pub run_time: Option<RunTimeSpec>,
 
     /// The maximum GPUs that each namespace may use at once. "*" applies to each namespace that is
@@ -119,6 +121,45 @@ pub struct PolicySpec {
     /// Whether work that only this policy's caps hold may stop lower-priority jobs of its own team or
     /// namespace. They are held, and start again from the beginning.
     pub preempt_within_caps: Option<bool>,
+
+    /// Named CEL expressions, which house rules and later variables read as variables.NAME. Each is
+    /// evaluated only where it is read.
+    #[schemars(length(max = MAX_RULES))]
+    pub variables: Option<Vec<Variable>>,
+    /// House rules: conditions in CEL that a workload of any kind must meet. They can read workload,
+    /// flavor, object, namespaceObject, request.userInfo and variables.
+    #[schemars(length(max = MAX_RULES))]
+    pub validations: Option<Vec<Validation>>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Variable {
+    /// Letters, digits and _.
+    pub name: String,
+    /// A CEL expression. It can read the variables before it.
+    #[schemars(length(max = MAX_LENGTH))]
+    pub expression: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Validation {
+    /// The rule's name, such as cpu-per-gpu. Findings, metrics and exceptions use it.
+    pub name: String,
+    /// A CEL expression that must be true. One that reads flavor is tried on each flavor of the
+    /// workload's queue, and steers the workload to those on which it is true.
+    #[schemars(length(max = MAX_LENGTH))]
+    pub expression: String,
+    /// What the submitter is told if the expression is false.
+    #[schemars(length(max = MAX_MESSAGE_LENGTH))]
+    pub message: Option<String>,
+    /// A CEL expression that gives the message. If it fails or gives no text, message is used.
+    #[schemars(length(max = MAX_LENGTH))]
+    pub message_expression: Option<String>,
+    /// What the submitter should change.
+    #[schemars(length(max = MAX_MESSAGE_LENGTH))]
+    pub fix: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -135,6 +176,14 @@ pub struct Match {
     /// A label selector on Namespaces. An absent or empty selector matches every Namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<Selector>,
+    /// A label selector on the workload's labels: those on the object, or with one value on every pod
+    /// template. Tenants write their own labels, so this is no security boundary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The kinds that the policy is for, such as Pod or StatefulSet. Job also matches a CronJob, and
+    /// RayJob a RayCronJob. An absent or empty list matches every kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kinds: Option<Vec<String>>,
     /// Accelerated matches only workloads that ask for an accelerator, or might. All also matches
     /// workloads without accelerators.
     #[serde(default)]
@@ -202,4 +251,7 @@ pub struct RunTimeSpec {
     /// Whether to write the run time into Kueue's label, so that Kueue stops the job when the
     /// time is up.
     pub enforce: Option<bool>,
+    /// Whether services such as notebooks get a run time too, and are held to this policy's ceilings
+    /// on hours and cost.
+    pub services: Option<bool>,
 }

@@ -55,7 +55,7 @@ pub fn steer(
     let next = |placement: &Placement| {
         let for_policy = |policy: &&Policy| {
             next_exclusion(supplies, placement, catalogue, |_, flavor| {
-                context.access(policy, flavor, placement).is_usable()
+                context.lets_have(policy, flavor, placement)
             })
         };
         let for_cost = || {

@@ -34,14 +34,15 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
         ));
     }
     let rules = policy.spec.queue.iter().flat_map(|queue| queue.rules.iter().flatten());
-    for kind in rules
-        .flat_map(|rule| rule.kinds.iter().flatten())
-        .filter(|name| snapshot.settings.catalogue.kinds().all(|kind| kind.name != *name))
-    {
-        warnings.insert(format!(
-            "a queue rule names the kind {}, which gpugate does not judge",
-            quoted(kind)
-        ));
+    let of_rules =
+        rules.flat_map(|rule| rule.kinds.iter().flatten()).map(|it| ("a queue rule", it));
+    for (place, name) in of_rules.chain(policy.kinds().iter().map(|it| ("match.kinds", it))) {
+        if snapshot.settings.catalogue.kinds().all(|kind| kind.name != *name) {
+            warnings.insert(format!(
+                "{place} names the kind {}, which gpugate does not judge",
+                quoted(name)
+            ));
+        }
     }
 
     let all_policies: Vec<&Policy> = snapshot.policies().iter().map(Arc::as_ref).collect();

@@ -52,6 +52,7 @@ impl DecisionAnnotation {
             decision: Decision {
                 outcome: Outcome::Allow,
                 code: None,
+                rule: None,
                 message: "Allowed.".to_owned(),
                 figures: None,
             },

@@ -52,6 +52,9 @@ pub struct Decision {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "Code::deserialize_if_known")]
     pub code: Option<Code>,
+    /// The house rule, if the code comes from one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     pub message: String,
     #[serde(flatten)]
     pub figures: Option<LimitFigures>,
@@ -263,10 +266,11 @@ fn for_broken_rules(
     } else if state.history == RunHistory::New {
         "Fix the job and submit it again."
     } else {
-        denials.retain(|finding| applies_after_first_run(finding.code));
+        denials.retain(|finding| applies_after_first_run(finding));
         "It has run before, so it waits for the policy to allow it."
     };
-    let code = denials.first()?.code;
+    let first = *denials.first()?;
+    let code = first.code;
     let lines: Vec<String> = denials.iter().map(|finding| finding.line()).collect();
     let mut message = format!("{} {next}", lines.join(" "));
     if !help_urls.is_empty() {
@@ -274,17 +278,19 @@ fn for_broken_rules(
     }
     let figures =
         shortages.iter().find(|shortage| shortage.code == code).map(|s| s.figures.clone());
-    Some(Decision::new(refusal_outcome(state), Some(code), &message, figures))
+    Some(Decision::for_finding(refusal_outcome(state), first, &message, figures))
 }
 
-/// Returns whether a rule with this code is applied again to a job that has run.
-fn applies_after_first_run(code: Code) -> bool {
+/// Returns whether the finding's rule is applied again to a job that has run.
+fn applies_after_first_run(finding: &Finding) -> bool {
+    let code = finding.code;
     let is_of_cap =
         |scope: &Scope| code == scope.over_quota_code() || code == scope.not_listed_code();
     matches!(
         code,
         Code::DisallowedFlavor | Code::DisallowedGpuModel | Code::DisallowedPriorityClass
     ) || Scope::ALL.iter().any(is_of_cap)
+        || finding.rule.as_ref().is_some_and(|rule| rule.reads_flavor)
 }
 
 fn for_shortage(state: &LimitState, shortage: &Shortage) -> Decision {
@@ -315,9 +321,9 @@ fn allowed(text: &str, shortage: Option<&Shortage>, verdict: &Verdict) -> Decisi
         return Decision::new(Outcome::Allow, Some(*code), &message, Some(figures.clone()));
     }
     match verdict.with_action(Action::Waived).chain(&verdict.findings).next() {
-        Some(finding) => Decision::new(
+        Some(finding) => Decision::for_finding(
             Outcome::Allow,
-            Some(finding.code),
+            finding,
             &format!("{text} Note {}", finding.line()),
             None,
         ),
@@ -413,7 +419,12 @@ impl Decision {
     /// the time, and makes no new reason.
     pub fn has_same_reason(&self, other: &Self) -> bool {
         let reason = |d: &Self| {
-            (d.outcome, d.code, d.figures.as_ref().map(|f| (f.asked.clone(), f.resets_at)))
+            (
+                d.outcome,
+                d.code,
+                d.rule.clone(),
+                d.figures.as_ref().map(|f| (f.asked.clone(), f.resets_at)),
+            )
         };
         reason(self) == reason(other)
     }
@@ -429,6 +440,16 @@ impl Decision {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
             message.push('…');
         }
-        Self { outcome, code, message, figures }
+        Self { outcome, code, rule: None, message, figures }
+    }
+
+    fn for_finding(
+        outcome: Outcome,
+        finding: &Finding,
+        message: &str,
+        figures: Option<LimitFigures>,
+    ) -> Self {
+        let rule = finding.rule_name().map(str::to_owned);
+        Self { rule, ..Self::new(outcome, Some(finding.code), message, figures) }
     }
 }

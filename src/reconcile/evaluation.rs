@@ -111,7 +111,7 @@ impl Evaluation {
         if is_trusted_copy(workload, snapshot) {
             demand.estimate.allocations.clear();
         }
-        let time_limit = time_limit(workload, &demand);
+        let time_limit = time_limit(workload, &job, &demand);
         if let Some(limit) = time_limit {
             // A time limit is over all of a Workload's runs, except those that gpugate has preempted.
             let used = if workload.was_preempted() { None } else { workload.ran_before };
@@ -193,6 +193,7 @@ fn job_to_judge(
     let mut job = workload.as_workload(owner, assigned);
     for set in job.pod_sets.iter_mut().filter(|set| set.min_count.is_some()) {
         if assigned.is_empty() {
+            job.has_open_size |= set.least_count() < set.count;
             set.count = set.least_count();
             // The total has become smaller, so it can be counted.
             let _ = set.update_gpus();
@@ -219,12 +220,13 @@ fn is_trusted_copy(workload: &KueueWorkload, snapshot: &Snapshot) -> bool {
         && sender.is_some_and(|sender| snapshot.settings.is_trusted_submitter(sender))
 }
 
-/// Returns the time after which the Workload is stopped. Kueue has no limit for a pod group, so the
-/// leader keeps one. A group that is running already gets none: attaching the check must stop nothing.
-fn time_limit(workload: &KueueWorkload, demand: &Demand) -> Option<Seconds> {
-    let is_limited_group =
-        !workload.group_members.is_empty() && demand.is_run_time_enforced && !workload.is_running();
-    workload.time_limit.or(if is_limited_group { demand.run_time } else { None })
+/// Returns the time after which the Workload is stopped. Kueue has no limit for a pod group or a Deployment's pod,
+/// so the leader keeps one. Work that is running already gets none: attaching the check must stop nothing.
+fn time_limit(workload: &KueueWorkload, job: &Workload, demand: &Demand) -> Option<Seconds> {
+    let is_kept_by_leader = (!workload.group_members.is_empty() || job.kind == "Deployment")
+        && demand.is_run_time_enforced
+        && !workload.is_running();
+    workload.time_limit.or(if is_kept_by_leader { demand.run_time } else { None })
 }
 
 /// Returns an earlier assignment, adjusted if the Workload has been resized while it was held.

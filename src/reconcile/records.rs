@@ -15,6 +15,7 @@ use crate::model::kueue::KueueWorkload;
 use crate::model::priority::ClassRef;
 use crate::model::time::Time;
 use crate::policy::finding::Code;
+use crate::policy::house_rules::RuleReads;
 use crate::policy::snapshot::Snapshot;
 
 /// A decision that has just been made about one Workload.
@@ -90,11 +91,28 @@ impl<'a> NewDecision<'a> {
             let object = facts.classes(class.kind).get(&class.name).ok()??.clone();
             Some((class, object))
         };
+        let policies: Vec<_> =
+            verdict.policies.iter().filter_map(|name| snapshot.policy(name)).cloned().collect();
+        // Other people's annotations can be large, so they are recorded only for a house rule that reads them.
+        let is_read =
+            |test: fn(&RuleReads) -> bool| policies.iter().any(|it| test(&it.house_rules.reads));
+        let mut offers = evaluation.offers.clone();
+        if !is_read(RuleReads::flavor_annotations) {
+            for flavor in offers.iter_mut().flat_map(|offer| &mut offer.flavors) {
+                flavor.other_annotations = None;
+            }
+        }
+        let mut namespace = facts.namespaces.get(&consumer.namespace).ok().flatten().cloned();
+        if let Some(namespace) =
+            namespace.as_mut().filter(|_| !is_read(RuleReads::namespace_annotations))
+        {
+            namespace.annotations = None;
+        }
         let inputs = DecisionInputs {
             priority_classes: classes.filter_map(with_object).collect(),
             workload: job.clone(),
-            offers: evaluation.offers.clone(),
-            namespace: snapshot.facts.namespaces.get(&consumer.namespace).ok().flatten().cloned(),
+            offers,
+            namespace,
             exceptions: exceptions.map(|e| (e.name.clone(), e.source.clone())).collect(),
             model_labels: snapshot.settings.catalogue.added_model_labels().to_vec(),
             state,
@@ -105,12 +123,7 @@ impl<'a> NewDecision<'a> {
             annotation,
             inputs,
             demand: demand.clone(),
-            policies: verdict
-                .policies
-                .iter()
-                .filter_map(|name| snapshot.policy(name))
-                .cloned()
-                .collect(),
+            policies,
             exceptions_used: verdict.exceptions().into_iter().map(str::to_owned).collect(),
         }
     }

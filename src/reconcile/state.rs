@@ -46,7 +46,7 @@ pub enum WorkloadState {
     Stopping,
     /// It has an open run, and a spent budget says that it must stop.
     Overdrawn,
-    /// It is a pod group that has reached the end of its run time.
+    /// It is a pod group, or a Deployment's pod, that has reached the end of its run time.
     OutOfTime,
     /// Kueue is taking its quota back.
     Evicting,

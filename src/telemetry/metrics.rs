@@ -104,9 +104,13 @@ impl Metrics {
             findings: add(
                 r,
                 "findings",
-                "What the validating webhook found, by policy, code and action",
+                "What the validating webhook found, by policy, code, action and house rule",
             ),
-            decisions: add(r, "decisions", "The AdmissionCheck's decisions, by outcome and code"),
+            decisions: add(
+                r,
+                "decisions",
+                "The AdmissionCheck's decisions, by outcome, code and house rule",
+            ),
             watch_failures: add(r, "watch_failures", "Failed lists and watches, by resource"),
             journal_failures: add(
                 r,

@@ -109,7 +109,7 @@ impl Span {
     /// Sets the span's attributes. The closure is called only if the span will be exported.
     pub fn describe(&mut self, attributes: impl FnOnce() -> SpanAttributes) {
         let Some(span) = &mut self.recording else { return };
-        let SpanAttributes { kind, namespace, name, team, gpus, policies, decision, codes } =
+        let SpanAttributes { kind, namespace, name, team, gpus, policies, decision, codes, rules } =
             attributes();
         let list = |items: Vec<String>| {
             opentelemetry::Value::Array(
@@ -129,6 +129,9 @@ impl Span {
             KeyValue::new("gpugate.decision", decision),
             KeyValue::new("gpugate.codes", list(codes)),
         ]);
+        if !rules.is_empty() {
+            span.set_attribute(KeyValue::new("gpugate.rules", list(rules)));
+        }
         if let Some(team) = team {
             span.set_attribute(KeyValue::new("gpugate.team", team));
         }
@@ -166,6 +169,8 @@ pub struct SpanAttributes {
     pub policies: Vec<String>,
     pub decision: String,
     pub codes: Vec<String>,
+    /// The house rules among the findings.
+    pub rules: Vec<String>,
 }
 
 fn parse(traceparent: &str) -> Option<SpanContext> {

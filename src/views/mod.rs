@@ -30,5 +30,6 @@ mod objects;
 pub mod overview;
 pub mod pod_use;
 mod pods;
+pub mod policy_test;
 pub mod progress;
 mod quota;

@@ -28,6 +28,7 @@ use crate::model::pod::{self, PodSet};
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::model::{claims, labels};
+use crate::policy::compile::team_key_of;
 use crate::policy::snapshot::Snapshot;
 use crate::reconcile::annotation::DecisionAnnotation;
 
@@ -284,8 +285,7 @@ fn team(queued: &KueueWorkload, job: &Workload, snapshot: &Snapshot) -> Option<S
     if let Some(team) = DecisionAnnotation::on(queued).and_then(|annotation| annotation.team) {
         return Some(team);
     }
-    let policy = snapshot.matching(&queued.namespace, true).next();
-    let key = policy.map_or("team", |(policy, _)| policy.team_key());
+    let key = team_key_of(snapshot.matching(&queued.namespace, true).map(|(policy, _)| policy));
     let namespace = snapshot.facts.namespaces.get(&queued.namespace).ok().flatten();
     let of_namespace =
         namespace.and_then(|namespace| namespace.labels.get(key)).map(String::as_str);

@@ -51,7 +51,7 @@ pub fn unreadable(
     from_verdict(
         request,
         &workload,
-        &engine::refuse_unreadable(snapshot, &request.namespace, malformed),
+        &engine::refuse_unreadable(snapshot, &workload, malformed),
         span,
     )
 }
@@ -70,7 +70,7 @@ fn attributes(
         gpus: workload.gpus().approximately(),
         policies: policies.to_vec(),
         decision: decision.to_owned(),
-        codes: Vec::new(),
+        ..SpanAttributes::default()
     }
 }
 
@@ -94,6 +94,7 @@ pub fn from_verdict(
     let allowed = verdict.is_allowed();
     span.describe(|| SpanAttributes {
         codes: verdict.findings.iter().map(|finding| finding.code.to_string()).collect(),
+        rules: verdict.house_rules().into_iter().map(str::to_owned).collect(),
         ..attributes(
             workload,
             if allowed { "ALLOW" } else { "DENY" },
@@ -117,11 +118,12 @@ pub fn from_verdict(
             .map(|finding| finding.line()),
     );
     for finding in &verdict.findings {
-        let labels = vec![
+        let mut labels = vec![
             ("policy", finding.policy.clone()),
             ("code", finding.code.to_string()),
             ("action", format!("{:?}", finding.action)),
         ];
+        labels.extend(finding.rule_name().map(|rule| ("rule", rule.to_owned())));
         METRICS.findings.get_or_create(&labels).inc();
     }
 
@@ -132,6 +134,7 @@ pub fn from_verdict(
     let skipped =
         list(verdict.skipped.iter().map(|s| format!("{}:{}", s.policy, s.rule)).collect());
     let exceptions = list(verdict.exceptions().into_iter().map(str::to_owned).collect());
+    let rules = list(verdict.house_rules().into_iter().map(str::to_owned).collect());
     tracing::info!(
         target: log::BATCHED,
         decision_id = id,
@@ -146,6 +149,7 @@ pub fn from_verdict(
         gpus = %workload.gpus(),
         policies = verdict.policies.join(","),
         findings,
+        rules,
         skipped,
         exceptions,
         "review"
@@ -153,6 +157,7 @@ pub fn from_verdict(
     let annotations = [
         ("decision-id", Some(id)),
         ("findings", findings),
+        ("rules", rules),
         ("skipped", skipped),
         ("exceptions", exceptions),
     ];

@@ -60,8 +60,12 @@ struct ParsedChange {
 }
 
 impl ObjectChange<'_> {
-    fn read(self, namespace: &str, snapshot: &Snapshot) -> ParsedChange {
-        let read = |object| self.kind.read(object, snapshot.context(namespace));
+    fn read(self, phase: Phase, namespace: &str, snapshot: &Snapshot) -> ParsedChange {
+        let context = match phase {
+            Phase::Mutate => snapshot.context(namespace),
+            Phase::Validate => snapshot.context_for_validation(namespace),
+        };
+        let read = |object| self.kind.read(object, context);
         // An unreadable old object counts as empty, so that no violation is excused as an old one.
         let workloads = read(self.object)
             .map(|workload| (workload, self.old.map(|old| read(old).unwrap_or_default())));
@@ -216,18 +220,20 @@ impl AdmissionHandler {
         mut snapshot: Arc<Snapshot>,
         span: &mut Span,
     ) -> Response {
-        let read = |snapshot: &Snapshot| change.read(&request.namespace, snapshot);
+        let read = |snapshot: &Snapshot| change.read(phase, &request.namespace, snapshot);
         let (mut workload, mut old) =
             match self.with_facts(&mut snapshot, read, |parsed| &parsed.needs).await.workloads {
                 Ok(both) => both,
                 Err(_) if phase == Phase::Mutate => return Response::allow(),
                 Err(malformed) => return answer::unreadable(request, &snapshot, &malformed, span),
             };
+        let user_info = (phase == Phase::Validate && snapshot.has_rule_on_request)
+            .then(|| request.user_info.to_value());
         if let Some(old) = &old
             && request.sub_resource == "ephemeralcontainers"
         {
             let validate = |snapshot: &Snapshot| {
-                engine::validate_added_images(snapshot, &workload, old, now())
+                engine::validate_added_images(snapshot, &workload, old, user_info.as_ref(), now())
             };
             let verdict =
                 self.with_facts(&mut snapshot, validate, |verdict| &verdict.missing_facts).await;
@@ -274,6 +280,7 @@ impl AdmissionHandler {
                 .map(|old| Update::between((&workload, change.object), old))
                 .unwrap_or_default(),
             requester,
+            user_info: user_info.as_ref(),
             owner_role,
             now: now(),
             traceparent: traceparent.as_deref(),

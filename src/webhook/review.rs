@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::json::Json;
 use crate::model::prose::quoted;
@@ -86,9 +86,22 @@ pub struct UserInfo<'a> {
     #[serde(borrow, default)]
     pub username: Cow<'a, str>,
     #[serde(borrow, default)]
+    pub uid: Cow<'a, str>,
+    #[serde(borrow, default)]
     pub groups: Json<'a>,
     #[serde(borrow, default)]
     pub extra: Json<'a>,
+}
+
+impl UserInfo<'_> {
+    /// Every field is present, so that a house rule need not test for it.
+    pub fn to_value(&self) -> Value {
+        let or = |json: &Json<'_>, empty: Value| {
+            if *json == Json::Null { empty } else { json.to_whole_value() }
+        };
+        let (groups, extra) = (or(&self.groups, json!([])), or(&self.extra, json!({})));
+        json!({"username": self.username, "uid": self.uid, "groups": groups, "extra": extra})
+    }
 }
 
 impl<'a> Request<'a> {

@@ -151,8 +151,8 @@ fn every_relative_link_resolves() -> Result<()> {
             let target =
                 String::from_utf8_lossy(&fs::read(target).unwrap_or_default()).to_lowercase();
             let headings = captures(r"(?m)^#+ (.+)$", &target);
-            let has_anchor =
-                anchor.is_empty() || headings.iter().any(|it| it.replace(' ', "-") == anchor);
+            let has_anchor = anchor.is_empty()
+                || headings.iter().any(|it| it.replace(' ', "-").replace('`', "") == anchor);
             assert!(!target.is_empty() && has_anchor, "{} links to {link}", path.display());
             links += 1;
         }

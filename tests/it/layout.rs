@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 18] = [
+const LAYERS: [&str; 19] = [
     "model",
+    "expression",
     "policy",
     "ledger",
     "metering",
@@ -26,8 +27,8 @@ const LAYERS: [&str; 18] = [
     "console",
     "cli",
 ];
-const PURE: [&str; 7] =
-    ["model", "policy", "ledger", "metering", "limits", "reconcile", "evidence"];
+const PURE: [&str; 8] =
+    ["model", "expression", "policy", "ledger", "metering", "limits", "reconcile", "evidence"];
 
 /// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {

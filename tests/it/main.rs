@@ -13,7 +13,7 @@ mod e2e;
 mod files;
 mod layout;
 mod limits;
-
+mod policy_tests;
 mod public_manifests;
 mod repositories;
 mod webhook;

@@ -253,8 +253,12 @@ impl ResourceFlavor {
             value: (toleration.operator != "Exists").then(|| toleration.value.clone()),
             effect: toleration.effect.clone(),
         });
+        let mut other_annotations = self.metadata.annotations.clone();
+        other_annotations
+            .retain(|key, _| !keys::is_read_annotation(key) && key != keys::LAST_APPLIED);
         Flavor {
             name: self.metadata.name.clone(),
+            other_annotations: Some(other_annotations),
             node_labels: self.spec.node_labels.clone(),
             annotations: read_annotations(&self.metadata),
             taints: taints.collect(),

@@ -7,12 +7,13 @@ mod text;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
 use super::{ExitStatus, InstallationArgs, block_on, output};
 use crate::manifest::load;
 use crate::model::prose::{joined, printable};
-use crate::views::check::{CheckFiles, CheckReport, Existing, RuleState, Strictness};
+use crate::views::check::{CheckFiles, CheckReport, Existing, Requester, RuleState, Strictness};
 use crate::views::installation;
 
 #[derive(Args)]
@@ -34,6 +35,12 @@ pub struct Options {
     /// The namespace of objects that name none. Without it, the context's with --cluster, else default
     #[arg(short, long)]
     namespace: Option<String>,
+    /// The submitter to judge for. Nobody is impersonated: --cluster reads with your own rights
+    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+    /// A group of that submitter. May be repeated
+    #[arg(long, value_name = "GROUP", requires = "user")]
+    as_group: Vec<String>,
     /// Also exit 1 for a warning, a skipped rule, or an object that is not checked
     #[arg(long)]
     strict: bool,
@@ -55,13 +62,20 @@ enum Format {
     Junit,
 }
 
+impl Options {
+    fn requester(&self, default_namespace: &str) -> Requester {
+        let namespace = self.namespace.as_deref().unwrap_or(default_namespace);
+        Requester::new(namespace, self.user.as_deref(), &self.as_group)
+    }
+}
+
 pub fn run(options: &Options) -> anyhow::Result<ExitStatus> {
     let files = CheckFiles::read(&options.paths, &options.policy)?;
     let report = if options.cluster {
         block_on(check_live(files, options))?
     } else {
         let settings = load::settings(options.config.as_deref())?;
-        files.check_offline(settings, options.namespace.as_deref().unwrap_or("default"))
+        files.check_offline(settings, &options.requester("default"))
     };
     output::errors(&report.errors);
     ensure!(
@@ -88,9 +102,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitStatus> {
 async fn check_live(files: CheckFiles, options: &Options) -> anyhow::Result<CheckReport> {
     let cluster = options.installation.open().await?;
     let mut reader = installation::reader(&cluster, options.config.as_deref()).await?;
-    let namespace = options.namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let requester = options.requester(cluster.client.default_namespace());
     let existing = if options.create { Existing::Ignore } else { Existing::Update };
-    let report = files.check_live(&mut reader, namespace, existing).await?;
+    let report = files.check_live(&mut reader, &requester, existing).await?;
     if !reader.forbidden.is_empty() {
         let hidden = printable(&joined(&reader.forbidden, "or"));
         output::warning(format_args!("you are not allowed to see {hidden}"));

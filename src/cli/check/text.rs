@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
 use crate::model::prose::{counted, joined, printable, quoted};
-use crate::policy::finding::Action;
+use crate::policy::finding::{Action, NEEDS_USER};
 use crate::views::check::{CheckReport, CheckResult, CheckedObject, LocatedFinding};
 
 pub fn render(report: &CheckReport) -> String {
@@ -95,9 +95,10 @@ fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {
     for skipped in report.skipped_rules() {
         let (verb, need) =
             if skipped.rules.len() == 1 { ("was", "it needs") } else { ("were", "they need") };
+        let hint = if skipped.needs == NEEDS_USER { ". Pass --as." } else { "" };
         writeln!(
             out,
-            "{WARN}skipped{WARN:#}: {} of policy {} {verb} not fully checked, because {need} {}",
+            "{WARN}skipped{WARN:#}: {} of policy {} {verb} not fully checked, because {need} {}{hint}",
             joined(&skipped.rules, "and"),
             quoted(skipped.policy),
             printable(skipped.needs)

@@ -81,7 +81,7 @@ pub fn replay(
 
 fn print_replay(report: &ReplayReport) -> std::io::Result<()> {
     let outcome = |decision: &Decision| match decision.code {
-        Some(code) => format!("{} {code}", decision.outcome),
+        Some(code) => format!("{} {}", decision.outcome, code.with_rule(decision.rule.as_deref())),
         None => decision.outcome.to_string(),
     };
     if !report.changed.is_empty() {
@@ -96,10 +96,16 @@ fn print_replay(report: &ReplayReport) -> std::io::Result<()> {
         });
         output::print_table(&["ID", "NAMESPACE", "JOB", "WAS", "WOULD BE"], rows)?;
     }
-    if !report.not_replayable.is_empty() {
+    for (cause, count) in &report.not_replayable_because {
         output::print(&format!(
-            "Not replayable: {} with a code that only a newer gpugate knows.\n",
-            counted(report.not_replayable.len(), "decision")
+            "Not replayable: {}, because {}.\n",
+            counted(*count, "decision"),
+            printable(cause)
+        ))?;
+    }
+    for rule in &report.not_replayable_rules {
+        output::print(&format!(
+            "Not replayable: rule {rule}, which is judged at apply only. Try it with gpugate audit.\n"
         ))?;
     }
     output::print(&format!(

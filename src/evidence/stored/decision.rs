@@ -27,6 +27,8 @@ pub struct Decision {
     pub decision: Outcome,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     pub message: String,
     #[serde(flatten)]
     pub figures: Option<LimitFigures>,
@@ -41,10 +43,11 @@ impl Decision {
 
 impl StoredAs<Decision> for decision::Decision {
     fn to_stored(&self) -> Decision {
-        let Self { outcome, code, message, figures } = self;
+        let Self { outcome, code, rule, message, figures } = self;
         Decision {
             decision: outcome.to_stored(),
             code: code.map(|code| code.to_string()),
+            rule: rule.clone(),
             message: message.clone(),
             figures: figures.to_stored(),
         }
@@ -54,6 +57,7 @@ impl StoredAs<Decision> for decision::Decision {
         Self {
             outcome: StoredAs::from_stored(stored.decision),
             code: stored.code.as_deref().and_then(Code::named),
+            rule: stored.rule,
             message: stored.message,
             figures: StoredAs::from_stored(stored.figures),
         }

@@ -10,7 +10,7 @@ use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::labels::{self, Operator};
 use crate::model::path::FieldPath;
-use crate::model::{facts, placement, pod, priority, workload};
+use crate::model::{facts, placement, pod, priority, requests, workload};
 use crate::policy::route;
 
 type Labels = BTreeMap<String, String>;
@@ -40,6 +40,8 @@ pub struct Workload {
     is_outside_team_caps: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     priority_class: Option<ClassRef>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_open_size: bool,
 }
 
 map_struct!(Workload, workload::Workload {
@@ -59,7 +61,8 @@ map_struct!(Workload, workload::Workload {
     unknowns: uncountable,
     is_outside_team_caps: is_outside_team_caps,
     priority_class: assigned_class,
-} not_stored { is_schedule, statements, nested_labels, scheduling_policy_class, controller, is_deleting, uid, created, queueing });
+    has_open_size: has_open_size,
+} not_stored { written, is_schedule, statements, nested_labels, scheduling_policy_class, controller, is_deleting, uid, created, queueing });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClassRef {
@@ -125,7 +128,24 @@ struct PodSet {
     #[serde(default, rename = "priorityClassName", skip_serializing_if = "String::is_empty")]
     priority_class_name: String,
     gpus: Gpus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    requests: Option<Requests>,
+    #[serde(default, rename = "finishedCount", skip_serializing_if = "is_zero")]
+    finished_count: u64,
 }
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Requests {
+    millicores: u64,
+    memory_bytes: u64,
+}
+
+map_struct!(Requests, requests::Requests { millicores: millicores, memory_bytes: memory_bytes });
 
 map_struct!(PodSet, pod::PodSet {
     name: name,
@@ -139,7 +159,9 @@ map_struct!(PodSet, pod::PodSet {
     grace_period: long_grace_period,
     priority_class_name: priority_class_name,
     gpus: gpus,
-} not_stored { min_count, layout, label_fields, inherited, unclear_resources, short_grace_period, longer_probe_grace_period });
+    requests: requests,
+    finished_count: finished_count,
+} not_stored { min_count, written_template, layout, label_fields, inherited, unclear_resources, short_grace_period, longer_probe_grace_period });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -209,20 +231,25 @@ struct Flavor {
     name: String,
     node_labels: Labels,
     annotations: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    other_annotations: Option<Labels>,
 }
 
 map_struct!(Flavor, placement::Flavor {
     name: name,
     node_labels: node_labels,
     annotations: annotations,
+    other_annotations: other_annotations,
 } not_stored { taints, tolerations });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Namespace {
     labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    annotations: Option<Labels>,
 }
 
-map_struct!(Namespace, facts::Namespace { labels: labels });
+map_struct!(Namespace, facts::Namespace { labels: labels, annotations: annotations });
 
 #[cfg(test)]
 mod tests {

@@ -12,7 +12,13 @@ mod lws;
 mod pods;
 mod ray;
 mod spark;
+mod spark_pod;
 mod trainer;
+mod trainer_pod;
+
+use std::sync::Arc;
+
+use serde_json::json;
 
 use self::declared::Declaration;
 use super::catalogue::Catalogue;
@@ -25,6 +31,7 @@ use super::pod::{self, PodSet};
 use super::statement::{Setting, Statement};
 use super::time::Time;
 use super::workload::{Obstacle, Owner, Workload};
+use super::written::WrittenParts;
 use super::{claims, keys};
 
 const KUBEFLOW: &str = "kubeflow.org/v1";
@@ -111,6 +118,13 @@ pub struct ReadContext<'a> {
     pub namespace: &'a str,
     pub catalogue: &'a Catalogue,
     pub facts: &'a Facts,
+    pub keeps: WrittenParts,
+}
+
+impl<'a> ReadContext<'a> {
+    pub fn new(namespace: &'a str, catalogue: &'a Catalogue, facts: &'a Facts) -> Self {
+        Self { namespace, catalogue, facts, keeps: WrittenParts::default() }
+    }
 }
 
 impl Kind {
@@ -154,6 +168,7 @@ impl Kind {
             builder.add_obstacle(&spec, problem, "Merge groups that share a pod template.");
         }
         let mut workload = builder.workload;
+        workload.written.object = context.keeps.object.then(|| object.to_whole_value().into());
         let usual = (self.role != Role::Schedule(None)).then_some(&workload.metadata);
         workload.statements = Statement::find_all(&object, usual);
         let run_times = workload.usable_statements().filter(|it| it.setting != Setting::Deadline);
@@ -204,6 +219,12 @@ impl Kind {
             workload.labels = metadata.labels("labels")?;
             workload.annotations =
                 metadata.labels_where("annotations", keys::is_read_annotation)?;
+        }
+        if context.keeps.annotations {
+            // A schedule's own annotations count too, where its jobs' template does not have them.
+            let mut all = own_metadata.labels("annotations")?;
+            all.extend(metadata.labels("annotations")?);
+            workload.written.annotations = Some(all.into());
         }
         if let Role::Schedule(_) = self.role {
             // A schedule's own labels count too, except for Kueue's labels, which never reach its
@@ -263,7 +284,18 @@ struct WorkloadBuilder<'a> {
 impl WorkloadBuilder<'_> {
     fn add_pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
-            self.push_pod_set(PodSet::read(name, count, template, self.context.catalogue)?)?;
+            let mut set = PodSet::read(name, count, template, self.context.catalogue)?;
+            if self.context.keeps.templates {
+                // A Pod is its own template, and has other fields beside these.
+                let [metadata, spec] =
+                    ["metadata", "spec"].map(|key| template.key(key).to_whole_value());
+                let members = [
+                    ("metadata", if metadata.is_null() { json!({}) } else { metadata }),
+                    ("spec", spec),
+                ];
+                set.written_template = Some(Arc::new(members.into_iter().collect()));
+            }
+            self.push_pod_set(set)?;
             for gate in template.at("spec.schedulingGates")?.items()? {
                 let written = gate.string("name")?;
                 let of_kueue = [keys::POD_GATE, keys::ELASTIC_POD_GATE];

@@ -1,7 +1,7 @@
 //! SparkApplication. The GPUs of a role (the driver or the executors) can be set in three places:
 //! its `gpu` field, its pod template and `sparkConf`. Kueue reads only the first.
 
-use super::WorkloadBuilder;
+use super::{WorkloadBuilder, spark_pod};
 use crate::model::field::{Field, Read};
 use crate::model::labels::Labels;
 use crate::model::pod::{self, Accelerators, ImageUse, Inherited, Layout, PodSet};
@@ -101,6 +101,11 @@ fn read_role(
     };
     set.images.extend(ImageUse::read(&role.at("image")?)?);
     set.placement.selector.extend(spec.labels("nodeSelector")?);
+    set.requests =
+        set.requests.zip(spark_pod::requests(spec, name)).map(|(sidecars, main)| sidecars + main);
+    if builder.context.keeps.templates {
+        set.written_template = Some(spark_pod::template(spec, name)?.into());
+    }
 
     let counted_by_kueue: Accelerators =
         devices(role.string("gpu.name")?, role.count("gpu.quantity")?)?;

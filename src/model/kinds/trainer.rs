@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::{WorkloadBuilder, deadlines, required};
+use super::{WorkloadBuilder, deadlines, required, trainer_pod};
 use crate::model::catalogue::Catalogue;
 use crate::model::facts::{FactKind, MissingFact, Runtime};
 use crate::model::field::{Field, Read};
@@ -72,11 +72,19 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
         }
         let count = count.saturating_mul(number("/replicas"));
         let patches = patches.remove(name).unwrap_or_default();
+        let written = builder.context.keeps.templates.then(|| {
+            written_template(template.clone(), &patches, is_trainer.then_some(&trainer)).into()
+        });
         let set = patched_pod_set(name, count, template, patches, builder.context.catalogue);
         let set = set.map_err(|error| {
             reference.malformed(format!("gives pods whose {}", error.to_string().trim_start()))
         })?;
-        let mut set = PodSet { template: reference.path(), layout: Layout::Runtime, ..set };
+        let mut set = PodSet {
+            template: reference.path(),
+            written_template: written,
+            layout: Layout::Runtime,
+            ..set
+        };
         for claim in &mut set.claims {
             claim.field = reference.path();
         }
@@ -131,7 +139,9 @@ fn resources_per_node(trainer: &Field<'_>, catalogue: &Catalogue) -> Read<Option
         // The amounts are read here too, so that an error names their path in the job.
         pod::resources(&written, catalogue)?;
         if written.is_present() {
-            let kept = written.members()?.filter(|(name, _)| catalogue.may_be_accelerator(name));
+            let kept = written.members()?.filter(|(name, _)| {
+                catalogue.may_be_accelerator(name) || ["cpu", "memory"].contains(name)
+            });
             resources.insert(key.into(), kept.map(|(name, it)| (name, it.to_value())).collect());
         }
     }
@@ -157,7 +167,12 @@ fn patches_by_job(
         builder.add_nested_labels(&job_set)?;
         for job in job_set.at("spec.replicatedJobs")?.items()? {
             builder.add_nested_labels(&job.at("template")?)?;
-            let template = job.at("template.spec.template")?.to_value();
+            let template = job.at("template.spec.template")?;
+            let template = if builder.context.keeps.templates {
+                template.to_whole_value()
+            } else {
+                template.to_value()
+            };
             if !template.is_null() {
                 patches
                     .entry(job.string("name")?)
@@ -213,4 +228,23 @@ fn apply_patches(template: &mut Value, patches: Vec<TemplatePatch>) {
     if let Some(Value::Object(pod)) = template.get_mut("spec") {
         pod.insert("volumes".to_owned(), volumes.into());
     }
+}
+
+/// Returns the template with all that the job adds. `trainer` is given for the trainer's own pods.
+fn written_template(
+    mut template: Value,
+    patches: &[TemplatePatch],
+    trainer: Option<&Field<'_>>,
+) -> Value {
+    for patch in patches {
+        trainer_pod::add_container_patches(&mut template, &patch.template);
+    }
+    let containers = template.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
+    let main =
+        containers.into_iter().flatten().find(|it| it.get("name").is_some_and(|it| it == NODE));
+    if let Some((main, trainer)) = main.zip(trainer) {
+        trainer_pod::add_trainer_settings(main, trainer);
+    }
+    apply_patches(&mut template, patches.to_vec());
+    template
 }

@@ -39,7 +39,7 @@ pub(super) fn object_labels(context: &EvalContext<'_>) -> Labels {
         to_set.insert(keys::QUEUE.to_owned(), queue.to_owned());
     }
     if lacks(keys::MAX_EXEC_TIME)
-        && !workload.queueing.is_group_member
+        && !workload.cannot_carry_time_limit()
         && let Some(seconds) = enforced_run_time(context)
     {
         to_set.insert(keys::MAX_EXEC_TIME.to_owned(), seconds.0.to_string());
@@ -54,7 +54,7 @@ pub(super) fn is_queue_copied(context: &EvalContext<'_>, labels: &Labels) -> boo
 /// Returns the time after which the policies have the job stopped.
 pub fn enforced_run_time(context: &EvalContext<'_>) -> Option<Seconds> {
     let is_enforced = !context.workload.queueing.is_queued_by_another
-        && context.policies.iter().any(|policy| policy.enforces_run_time());
+        && context.policies.iter().any(|policy| policy.enforces_run_time_of(context.workload));
     let run_time = is_enforced.then(|| context.run_time().ok()?)??;
     Some(run_time.seconds.min(MAX_TIME_LIMIT))
 }

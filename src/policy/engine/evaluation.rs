@@ -6,6 +6,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::submission::Submission;
 use crate::model::facts::MissingFact;
 use crate::model::field::Malformed;
@@ -14,12 +16,9 @@ use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::policy::compile::Policy;
 use crate::policy::context::{EvalContext, Subject, WorkloadView};
-use crate::policy::finding::{Action, Code, Finding, Skipped, Verdict};
+use crate::policy::finding::{Action, Code, Finding, SELECTOR_RULE, Skipped, Verdict};
 use crate::policy::rules::{self, Excuses, RuleResults, Violation};
 use crate::policy::snapshot::{FactSource, Snapshot};
-
-/// The rule that is reported as skipped when a policy's selector cannot be tested.
-const SELECTOR_RULE: &str = "match.namespaceSelector";
 
 /// Returns what the policies' rules find. `limits::at_apply::validate` adds the caps and budgets.
 pub fn apply_rules(snapshot: &Snapshot, submission: &Submission<'_>) -> Verdict {
@@ -54,7 +53,9 @@ impl<'a> Baseline<'a> {
     /// Returns None for a create.
     fn of(snapshot: &'a Snapshot, submission: &Submission<'a>) -> Option<Self> {
         let old = submission.old?;
-        let subject = Subject::stored(old, submission.now);
+        // A rule about the requester sees the same one, so that a controller's update breaks nothing new.
+        let subject =
+            Subject { user_info: submission.user_info, ..Subject::stored(old, submission.now) };
         let results = evaluate_policies(snapshot, subject, WorkloadView::Unchanged).into_iter();
         Some(Self {
             excuses: results.map(|(policy, results)| (policy, Excuses::of(results))).collect(),
@@ -72,20 +73,24 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// Evaluates only the images that an update adds to a pod, because `kubectl debug` adds an image
-/// and changes nothing else.
+/// Evaluates only the images that an update adds to a pod, and the house rules that the pod did not break
+/// before, because `kubectl debug` adds a container and changes nothing else.
 pub fn validate_added_images(
     snapshot: &Snapshot,
     pod: &Workload,
     old: &Workload,
+    user_info: Option<&Value>,
     now: Time,
 ) -> Verdict {
+    let judge = |pod| {
+        evaluate_without_excuses(snapshot, Subject { user_info, ..Subject::stored(pod, now) })
+    };
     let old_images: HashSet<_> = old.images().collect();
     let mut added = pod.clone();
     for set in &mut added.pod_sets {
         set.images.retain(|used| !old_images.contains(used));
     }
-    let mut verdict = evaluate_without_excuses(snapshot, Subject::stored(&added, now));
+    let mut verdict = judge(&added);
     let codes = [
         Code::DisallowedImageRegistry,
         Code::MissingImageDigest,
@@ -95,8 +100,20 @@ pub fn validate_added_images(
     // Without the Namespace, a policy with a selector has not judged the image at all.
     let lacks_namespace = snapshot.facts.namespaces.get(&pod.namespace).is_err();
     verdict.findings.retain(|finding| {
-        codes.contains(&finding.code) || (lacks_namespace && finding.code == Code::Undecidable)
+        let is_unjudged = lacks_namespace && finding.code == Code::Undecidable;
+        finding.rule.is_none() && (codes.contains(&finding.code) || is_unjudged)
     });
+    if snapshot.policies_for(pod, None).any(|(policy, _)| !policy.house_rules.all.is_empty()) {
+        let key = |it: &Finding| (it.policy.clone(), it.rule_name().map(str::to_owned), it.code);
+        let earlier: HashSet<_> = judge(old).findings.iter().map(key).collect();
+        for finding in judge(pod).findings {
+            if finding.rule.is_some() && !earlier.contains(&key(&finding)) {
+                let help_url =
+                    snapshot.policy(&finding.policy).and_then(|it| it.spec.help_url.as_ref());
+                verdict.add(finding, help_url);
+            }
+        }
+    }
     verdict
 }
 
@@ -124,10 +141,13 @@ pub fn evaluate_without_excuses(snapshot: &Snapshot, subject: Subject<'_>) -> Ve
 }
 
 /// Returns the verdict on an object that cannot be read. Such an object may ask for any number of
-/// GPUs, so the policies for accelerated workloads apply.
-pub fn refuse_unreadable(snapshot: &Snapshot, namespace: &str, malformed: &Malformed) -> Verdict {
+/// GPUs and have any labels, so every policy for accelerated workloads of its kind applies.
+pub fn refuse_unreadable(snapshot: &Snapshot, named: &Workload, malformed: &Malformed) -> Verdict {
     let mut verdict = Verdict::default();
-    for (policy, _) in snapshot.matching(namespace, true) {
+    for (policy, _) in snapshot.matching(&named.namespace, true) {
+        if !policy.kinds().is_empty() && !named.is_one_of(policy.kinds()) {
+            continue;
+        }
         let mut results = RuleResults::default();
         let problem = format!("{}.", malformed.problem);
         results.add(Code::Undecidable, malformed.field.clone(), problem, "Correct the value.");
@@ -144,8 +164,7 @@ fn evaluate_policies<'a>(
     non_enforcing_view: WorkloadView,
 ) -> Vec<(&'a Policy, RuleResults)> {
     let workload = subject.workload;
-    let matching: Vec<_> =
-        snapshot.matching(&workload.namespace, workload.is_accelerated()).collect();
+    let matching: Vec<_> = snapshot.policies_for(workload, subject.old).collect();
     let applicable = || {
         let valid = matching.iter().filter(|(policy, need)| need.is_none() && policy.is_valid());
         valid.map(|(policy, _)| *policy)
@@ -217,10 +236,18 @@ fn add_to_verdict(
         } else {
             policy.action()
         };
-        let Violation { code, field, problem, fix, exception, .. } = violation;
+        let Violation { code, field, problem, fix, exception, rule, .. } = violation;
         let message = format!("{field} {problem}");
-        let finding =
-            Finding { code, action, policy: policy.name.clone(), field, message, fix, exception };
+        let finding = Finding {
+            code,
+            action,
+            policy: policy.name.clone(),
+            field,
+            message,
+            fix,
+            exception,
+            rule,
+        };
         verdict.add(finding, policy.spec.help_url.as_ref());
     }
     for skipped in results.skipped {

@@ -44,6 +44,7 @@ pub fn findings(context: &EvalContext<'_>, added: &Labels) -> Vec<Finding> {
         field,
         fix,
         exception: None,
+        rule: None,
     };
     problems.into_iter().map(finding).collect()
 }
@@ -57,7 +58,8 @@ fn in_place(context: &EvalContext<'_>) -> Vec<Statement> {
         Some((Setting::Estimate, workload.annotation_path(key), hours))
     });
     // Kueue reads a Deployment's time limit only on its pods.
-    let limit = workload.time_limit().filter(|_| workload.kind == "Deployment");
+    let limit =
+        workload.time_limit().filter(|_| workload.kind == "Deployment" && !context.has_run_time());
     let limit = limit.map(|it| (Setting::TimeLimit, workload.label_path(keys::MAX_EXEC_TIME), it));
     let all = queue.into_iter().chain(estimates).chain(limit);
     all.map(|(setting, field, value)| Statement { setting, field, value: value.to_owned() })
@@ -100,8 +102,8 @@ fn problem(
                 .then(|| (format!("is {}, but Kueue does not read it there.", quoted(value)), fix))
         }
         Setting::TimeLimit if is_read_by_kueue => None,
-        Setting::Deadline if workload.is_service => None,
-        Setting::TimeLimit | Setting::Estimate if workload.is_service => Some((
+        Setting::Deadline if !context.has_run_time() => None,
+        Setting::TimeLimit | Setting::Estimate if !context.has_run_time() => Some((
             format!(
                 "has no effect, because this {} is a service, which has no run time.",
                 workload.kind

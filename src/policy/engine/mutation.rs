@@ -12,6 +12,7 @@ use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::workload::Workload;
 use crate::policy::additions::{Record, Stored};
+use crate::policy::compile::Policy;
 use crate::policy::context::{EvalContext, WorkloadView};
 use crate::policy::finding::Finding;
 use crate::policy::route::Route;
@@ -44,15 +45,8 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
     if submission.is_exempt(snapshot) || is_multikueue_copy {
         return mutation;
     }
-    let matching = snapshot.matching(&workload.namespace, workload.is_accelerated());
-    let mut policies = Vec::new();
-    for (policy, need) in matching.filter(|(policy, _)| policy.enforces() && policy.is_valid()) {
-        match need {
-            Some(need) => mutation.missing_facts.push(need),
-            None => policies.push(policy),
-        }
-    }
     let (mut editor, stored) = (Editor::new(object), old.map(Stored::of));
+    let policies = enforcing(snapshot, workload, old, &mut mutation.missing_facts);
     if policies.is_empty() {
         if let Some(stored) = &stored {
             write(&plan_without_policy(workload, stored), workload, Some(stored), &mut editor);
@@ -60,9 +54,28 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         return Mutation { patch: editor.finish(), ..mutation };
     }
 
-    let submitted =
-        EvalContext::new(snapshot, policies, submission.subject(snapshot), WorkloadView::Unchanged);
-    let plan = plan(&submitted, stored.as_ref(), object);
+    let plan_under = |policies| {
+        let submitted = EvalContext::new(
+            snapshot,
+            policies,
+            submission.subject(snapshot),
+            WorkloadView::Unchanged,
+        );
+        let plan = plan(&submitted, stored.as_ref(), object);
+        (submitted, plan)
+    };
+    let (mut submitted, mut plan) = plan_under(policies);
+    // A selector may match a label that the mutation adds, such as the team or the queue.
+    if snapshot.matching(&workload.namespace, true).any(|(policy, _)| policy.is_selective()) {
+        let mut labelled = plan.written.clone();
+        labelled.labels.extend(plan.wanted.labels.clone());
+        let policies = enforcing(snapshot, &labelled, old, &mut mutation.missing_facts);
+        if !policies.is_empty()
+            && policies.iter().map(|it| &it.name).ne(submitted.policies.iter().map(|it| &it.name))
+        {
+            (submitted, plan) = plan_under(policies);
+        }
+    }
     write(&plan, workload, stored.as_ref(), &mut editor);
     let context = submitted.with(&plan.written, WorkloadView::Mutated);
     annotations::write(&context, submission, &mut editor);
@@ -92,6 +105,25 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         findings: ignored::findings(&context, &plan.wanted.labels),
         ..mutation
     }
+}
+
+/// Returns the valid, enforcing policies for the workload. Those that lack a fact are left out, and add it to `needs`.
+fn enforcing<'a>(
+    snapshot: &'a Snapshot,
+    workload: &Workload,
+    old: Option<&Workload>,
+    needs: &mut Vec<MissingFact>,
+) -> Vec<&'a Policy> {
+    let mut policies = Vec::new();
+    for (policy, need) in
+        snapshot.policies_for(workload, old).filter(|(it, _)| it.enforces() && it.is_valid())
+    {
+        match need {
+            Some(need) => needs.push(need),
+            None => policies.push(policy),
+        }
+    }
+    policies
 }
 
 fn write(plan: &Plan, workload: &Workload, stored: Option<&Stored<'_>>, editor: &mut Editor<'_>) {

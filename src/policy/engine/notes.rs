@@ -7,7 +7,7 @@ use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::model::placement::Flavor;
 use crate::model::prose::{joined, quoted};
-use crate::policy::additions::{Additions, Stage, Stored};
+use crate::policy::additions::{Additions, Stage, Stored, enforced_run_time};
 use crate::policy::affordability::Unaffordable;
 use crate::policy::context::EvalContext;
 
@@ -16,7 +16,18 @@ pub fn of(context: &EvalContext<'_>, plan: &Plan, stored: Option<&Stored<'_>>) -
     let of_update = stored
         .into_iter()
         .flat_map(|stored| changes(plan, stored).chain(fixed_label(context, plan, stored)));
-    of_update.chain(steering_by_cost(context, plan)).collect()
+    of_update.chain(steering_by_cost(context, plan)).chain(limit_of_deployment(context)).collect()
+}
+
+/// A run time ends any other service, so its owner would expect that of a Deployment too.
+fn limit_of_deployment(context: &EvalContext<'_>) -> Option<String> {
+    if context.workload.kind != "Deployment" || context.old.is_some() {
+        return None;
+    }
+    let limit = enforced_run_time(context)?;
+    Some(format!(
+        "gpugate stops each of its pods after {limit}, and the Deployment then queues another."
+    ))
 }
 
 /// Names the flavors that new steering rules out because the job could not afford them.

@@ -1,5 +1,7 @@
 //! A request to create or update a workload, and what follows from who sent the request.
 
+use serde_json::Value;
+
 use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::model::kinds::Role;
@@ -17,6 +19,8 @@ pub struct Submission<'a> {
     pub update: Update,
     /// The user who sent the request. None for an object that was read from a file.
     pub requester: Option<&'a str>,
+    /// The requester as house rules read it, in `request.userInfo`. It may be None if none does.
+    pub user_info: Option<&'a Value>,
     /// The role of the workload's owner, if the requester is verified to be that owner's
     /// controller.
     pub owner_role: Option<Role>,
@@ -90,6 +94,7 @@ impl<'a> Submission<'a> {
             old: self.old,
             update: self.update,
             submitter: self.submitter(snapshot),
+            user_info: self.user_info,
             offers: None,
             submitted: self.now,
             is_after_kueue: snapshot.source == FactSource::Cluster && self.old.is_none(),

@@ -37,7 +37,9 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     }
 
     let needs_run_time = policy.max_run_time.is_some() || (limits_usage && gpus > Gpus::ZERO);
-    if workload.is_service || !(needs_run_time || policy.enforces_run_time()) {
+    if !policy.has_run_time_for(workload)
+        || !(needs_run_time || policy.enforces_run_time_of(workload))
+    {
         return;
     }
     match context.run_time() {
@@ -106,7 +108,7 @@ fn add_undecidable(
 }
 
 /// Returns the amount of such a violation, so that an update that adds pods or GPUs makes it worse.
-fn size_of(workload: &Workload) -> u128 {
+pub(super) fn size_of(workload: &Workload) -> u128 {
     let accelerated = workload.pod_sets.iter().filter(|set| set.is_accelerated());
     let size: u128 =
         accelerated.map(|set| u128::from(set.count) + u128::from(set.gpus.units())).sum();

@@ -118,7 +118,7 @@ impl Edit<'_> {
         let is_member = workload.queueing.is_group_member;
         // A waiting pod group has no label, and its run time is read again before it starts.
         let is_waiting_member = is_member && self.stage == Stage::Waiting;
-        if workload.is_service || self.stage.may_change_time_limit(old) {
+        if !self.context.has_run_time() || self.stage.may_change_time_limit(old) {
             return;
         }
         let state = match self.stage {

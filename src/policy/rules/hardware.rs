@@ -1,12 +1,13 @@
 //! Checks the flavors and GPU models that a workload could get.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::results::RuleResults;
 use super::wording::elsewhere;
 use crate::model::catalogue::Catalogue;
 use crate::model::path::FieldPath;
-use crate::model::placement::{Flavor, TERMS};
+use crate::model::placement::{Flavor, Placement, TERMS};
 use crate::model::pod::{Layout, PodSet};
 use crate::model::prose::{joined, quoted};
 use crate::policy::affordability::Unaffordable;
@@ -128,6 +129,22 @@ struct FlavorViolation {
     is_warning_only: bool,
 }
 
+/// Returns the pods' placement, and the flavors that Kueue could give them. In the view `Mutated`, that is after
+/// the policy's steering.
+pub(super) fn reachable_flavors<'a>(
+    context: &EvalContext<'_>,
+    policy: &Policy,
+    supply: &ResourceSupply<'a>,
+) -> (Cow<'a, Placement>, Vec<&'a Flavor>) {
+    let (mut placement, mut flavors) =
+        (Cow::Borrowed(&supply.set.placement), supply.eligible.clone());
+    if context.view == WorkloadView::Mutated {
+        placement.to_mut().require(&steer(&[supply], &[policy], &Unaffordable::default(), context));
+        flavors.retain(|flavor| placement.matches_flavor(flavor));
+    }
+    (placement, flavors)
+}
+
 /// Returns a violation if the pods could get a forbidden flavor, or no flavor at all.
 fn check_supply(
     context: &EvalContext<'_>,
@@ -135,17 +152,11 @@ fn check_supply(
     supply: &ResourceSupply<'_>,
     catalogue: &Catalogue,
 ) -> Option<FlavorViolation> {
-    let mut placement = std::borrow::Cow::Borrowed(&supply.set.placement);
-    let is_steered = context.view == WorkloadView::Mutated;
-    if is_steered {
-        placement.to_mut().require(&steer(&[supply], &[policy], &Unaffordable::default(), context));
-    }
+    let (placement, reachable) = reachable_flavors(context, policy, supply);
     let forbidden_for =
         |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
-    let eligible =
-        supply.eligible.iter().filter(|flavor| !is_steered || placement.matches_flavor(flavor));
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
-        eligible.partition(|f| forbidden_for(f).is_none());
+        reachable.into_iter().partition(|f| forbidden_for(f).is_none());
     if forbidden.is_empty() && !allowed.is_empty() {
         return None;
     }
@@ -170,7 +181,7 @@ fn check_supply(
     let choices: Vec<String> = supply
         .offered
         .iter()
-        .filter(|f| forbidden_for(f).is_none())
+        .filter(|f| context.lets_have(policy, f, &placement))
         .map(|f| how_to_get(f))
         .collect();
     let fix = if !choices.is_empty() {

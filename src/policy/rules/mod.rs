@@ -9,6 +9,7 @@ mod ceilings;
 mod edits;
 mod grace_periods;
 mod hardware;
+mod house;
 mod images;
 mod labels;
 mod priority;
@@ -42,5 +43,6 @@ pub fn apply(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
     }
     ceilings::check(context, policy, results);
     quotas::check(context, policy, results);
+    house::check(context, policy, results);
     results.apply_exceptions(context);
 }

@@ -9,7 +9,7 @@ use crate::model::prose::quoted;
 use crate::policy::caps::{QuotaEntry, Scope};
 use crate::policy::compile::Policy;
 use crate::policy::context::EvalContext;
-use crate::policy::finding::Code;
+use crate::policy::finding::{Code, NEEDS_USER};
 use crate::policy::queue_size;
 use crate::policy::route::Route;
 use crate::policy::snapshot::FactSource;
@@ -44,9 +44,9 @@ pub fn check(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResul
         }
         match (scope, name, entry) {
             (Scope::User, None, _) if context.snapshot.source == FactSource::Files => {
-                let needs = "the submitter's identity".to_owned();
+                let needs = NEEDS_USER.to_owned();
                 results.skipped.push(SkippedRule {
-                    rule: scope.spec_field(),
+                    rule: scope.spec_field().into(),
                     needs,
                     fact_to_read: None,
                     could_refuse: true,

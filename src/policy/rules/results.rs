@@ -1,5 +1,6 @@
 //! What the rules of one policy report about one workload.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use crate::model::facts::MissingFact;
@@ -8,7 +9,7 @@ use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
 use crate::policy::context::EvalContext;
 use crate::policy::exception::Exception;
-use crate::policy::finding::Code;
+use crate::policy::finding::{Code, HouseRuleRef};
 
 /// A broken rule. The engine turns a violation into a `Finding` by choosing its action.
 #[derive(Debug)]
@@ -27,6 +28,9 @@ pub struct Violation {
     pub refuses_scheduled_job: bool,
     /// The name of the exception that waives the violation.
     pub exception: Option<String>,
+    pub rule: Option<HouseRuleRef>,
+    /// Whether the update makes the violation worse in a way that `values` and `amount` do not show.
+    pub(super) is_always_worse: bool,
     /// The offending values, such as images or label keys. An exception can name them, and an
     /// update that adds one makes the violation worse.
     values: Vec<String>,
@@ -80,7 +84,7 @@ impl Violation {
 /// A rule that could not be applied, because a fact is missing.
 #[derive(Debug)]
 pub struct SkippedRule {
-    pub rule: &'static str,
+    pub rule: Cow<'static, str>,
     /// The missing fact, in words.
     pub needs: String,
     /// The fact that the caller should read before it evaluates again, if there is one.
@@ -116,6 +120,8 @@ impl RuleResults {
             replaces_all_rules: false,
             refuses_scheduled_job: false,
             exception: None,
+            rule: None,
+            is_always_worse: false,
             values: Vec::new(),
             amount: 0,
         })
@@ -124,7 +130,7 @@ impl RuleResults {
     /// Records that `rule`, usually named by its field in the spec, cannot run without a fact.
     pub fn skip(&mut self, rule: &'static str, need: &MissingFact) -> &mut SkippedRule {
         self.skipped.push_mut(SkippedRule {
-            rule,
+            rule: rule.into(),
             needs: need.to_string(),
             fact_to_read: Some(need.clone()),
             could_refuse: true,
@@ -174,8 +180,9 @@ impl Excuses {
     /// Returns whether the old object had the same code, with every one of the values and at least the amount.
     pub fn cover(&self, violation: &Violation) -> bool {
         let mut values = violation.values.iter().cloned().map(Some).chain([None]);
-        self.amounts.get(&violation.code).is_some_and(|by_value| {
-            values.all(|value| by_value.get(&value).is_some_and(|old| *old >= violation.amount))
-        })
+        !violation.is_always_worse
+            && self.amounts.get(&violation.code).is_some_and(|by_value| {
+                values.all(|value| by_value.get(&value).is_some_and(|old| *old >= violation.amount))
+            })
     }
 }

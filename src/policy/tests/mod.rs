@@ -1,6 +1,7 @@
 //! Tests the engine against the shared case table, and against generated objects.
 
 mod edits;
+mod house_rules;
 
 use std::sync::Arc;
 
@@ -47,7 +48,9 @@ impl EntryPoint for Snapshot {
             .catalogue
             .kind(group_of(object.text("/apiVersion")), object.text("/kind"))
             .unwrap();
-        let read = |o: &Value| kind.read(&Json::of(o), self.context(o.text("/metadata/namespace")));
+        let read = |o: &Value| {
+            kind.read(&Json::of(o), self.context_for_validation(o.text("/metadata/namespace")))
+        };
         let (written, old_json) = (read(object)?, old.map(Json::of));
         let old = old.map(read).transpose()?;
         let update = |workload: &Workload, object: &Value| {
@@ -65,6 +68,7 @@ impl EntryPoint for Snapshot {
             old: old.as_ref(),
             update: update(&written, object),
             requester: Some(user),
+            user_info: Some(&json!({"username": user, "groups": ["system:authenticated"]})),
             owner_role,
             now: crate::cluster::now(),
             traceparent: None,
@@ -133,7 +137,7 @@ fn a_debug_image_is_refused_while_the_namespace_cannot_be_read() {
     let kind = snapshot.settings.catalogue.kind("", "Pod").unwrap();
     let [old, new] =
         [old, new].map(|pod| kind.read(&Json::of(&pod), snapshot.context("ml")).unwrap());
-    let verdict = engine::validate_added_images(&snapshot, &new, &old, old.created);
+    let verdict = engine::validate_added_images(&snapshot, &new, &old, None, old.created);
     let findings: Vec<_> =
         verdict.findings.iter().map(|f| format!("{:?} {}", f.action, f.code)).collect();
     assert_eq!(findings, ["Deny undecidable"]);

@@ -104,13 +104,14 @@ impl Inventory {
     ) -> Option<Workload> {
         let key = key_of(object);
         let (namespace, _) = key.split_once('/').unwrap_or_default();
-        let workload = match kind.read(&Json::of(object), snapshot.context(namespace)) {
-            Ok(workload) => workload,
-            Err(malformed) => {
-                self.unreadable.push(format!("{} {key}: {malformed}", kind.name));
-                return None;
-            }
-        };
+        let workload =
+            match kind.read(&Json::of(object), snapshot.context_for_validation(namespace)) {
+                Ok(workload) => workload,
+                Err(malformed) => {
+                    self.unreadable.push(format!("{} {key}: {malformed}", kind.name));
+                    return None;
+                }
+            };
         if let Some(controller) = &workload.controller {
             self.controllers.insert(workload.uid.clone(), controller.uid.clone());
         }

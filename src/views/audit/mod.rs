@@ -64,15 +64,18 @@ pub struct AuditResult {
 #[derive(Serialize)]
 pub struct RuleTotal {
     pub code: Code,
+    /// The house rule, if the findings come from one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     pub workloads: usize,
     pub gpus: Number,
 }
 
 impl AuditResult {
-    /// The codes of its findings that no exception waives.
-    fn broken_rules(&self) -> BTreeSet<Code> {
+    /// The codes of its findings that no exception waives, each with its house rule.
+    fn broken_rules(&self) -> BTreeSet<(Code, Option<String>)> {
         let unwaived = self.findings.iter().filter(|finding| finding.action != Action::Waived);
-        unwaived.map(|finding| finding.code).collect()
+        unwaived.map(|finding| (finding.code, finding.rule_name().map(str::to_owned))).collect()
     }
 }
 
@@ -120,13 +123,15 @@ impl AuditReport {
         let inventory = Inventory::read(&mut reader, scope.namespace, on_page).await?;
         let mut judged = 0;
         let mut results = Vec::new();
-        let mut gpus_by_rule = BTreeMap::<Code, Vec<Gpus>>::new();
+        let mut gpus_by_rule = BTreeMap::<_, Vec<Gpus>>::new();
         for target in inventory.targets() {
             if !scope.includes_namespace(&target.workload.namespace) {
                 continue;
             }
             let mut verdict = judge(&mut reader, &target).await?;
-            if scope.team.is_some() && scope.team != verdict.team.as_deref() {
+            if verdict.policies.is_empty()
+                || (scope.team.is_some() && scope.team != verdict.team.as_deref())
+            {
                 continue;
             }
             judged += 1;
@@ -148,16 +153,17 @@ impl AuditReport {
                 findings: verdict.findings,
                 skipped: verdict.skipped,
             };
-            for code in result.broken_rules() {
-                gpus_by_rule.entry(code).or_default().push(target.gpus);
+            for rule in result.broken_rules() {
+                gpus_by_rule.entry(rule).or_default().push(target.gpus);
             }
             results.push(result);
         }
         results.sort_by_cached_key(|AuditResult { team, namespace, kind, name, .. }| {
             (team.is_none(), team.clone(), namespace.clone(), kind.clone(), name.clone())
         });
-        let summary = gpus_by_rule.into_iter().map(|(code, gpus)| RuleTotal {
+        let summary = gpus_by_rule.into_iter().map(|((code, rule), gpus)| RuleTotal {
             code,
+            rule,
             workloads: gpus.len(),
             gpus: gpus.into_iter().sum::<Gpus>().number(),
         });

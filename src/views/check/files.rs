@@ -8,6 +8,7 @@ use anyhow::ensure;
 use super::live::{Existing, LiveState};
 use super::prices;
 use super::report::{CheckReport, RuleState};
+use super::requester::Requester;
 use crate::api::POLICIES;
 use crate::cluster::reader::ClusterReader;
 use crate::manifest::{self, Document, ManifestError, load};
@@ -37,8 +38,8 @@ impl CheckFiles {
     }
 
     /// Checks the files by the rules under `--policy` or, without it, by the rules among them.
-    /// `namespace` is for the objects that name none.
-    pub fn check_offline(mut self, settings: Settings, namespace: &str) -> CheckReport {
+    pub fn check_offline(mut self, settings: Settings, requester: &Requester) -> CheckReport {
+        let namespace = &requester.namespace;
         let mut snapshot = Snapshot::new(FactSource::Files, Arc::new(settings));
         if self.rules.is_some() {
             self.add_separate_rules(&mut snapshot, namespace);
@@ -46,7 +47,7 @@ impl CheckFiles {
             load::add_rules(&mut snapshot, &self.inputs, &mut self.rule_errors);
             load::add_facts(&mut snapshot, &self.inputs, namespace, &mut self.rule_errors);
         }
-        let report = CheckReport::of(&self.inputs, &[], &snapshot, namespace);
+        let report = CheckReport::of(&self.inputs, &[], &snapshot, requester);
         self.finish(report, &snapshot)
     }
 
@@ -54,9 +55,10 @@ impl CheckFiles {
     pub async fn check_live(
         mut self,
         reader: &mut ClusterReader,
-        namespace: &str,
+        requester: &Requester,
         existing: Existing,
     ) -> anyhow::Result<CheckReport> {
+        let namespace = &requester.namespace;
         reader.read_rules(None).await?;
         ensure!(
             !reader.forbidden.iter().any(|what| what == POLICIES.plural),
@@ -69,7 +71,7 @@ impl CheckFiles {
             live.push(LiveState::read(reader, document, namespace, existing).await?);
         }
         loop {
-            let report = CheckReport::of(&self.inputs, &live, &reader.snapshot, namespace);
+            let report = CheckReport::of(&self.inputs, &live, &reader.snapshot, requester);
             if !reader.read_missing(report.missing_facts.clone()).await? {
                 return Ok(self.finish(report, &reader.snapshot));
             }
@@ -80,9 +82,7 @@ impl CheckFiles {
     fn add_separate_rules(&mut self, snapshot: &mut Snapshot, namespace: &str) {
         let rules = self.rules.as_deref().unwrap_or_default();
         load::add_rules(snapshot, rules, &mut self.rule_errors);
-        // A Namespace beside a job is applied with it. One under --policy is added later, and wins.
-        let beside_jobs = self.inputs.iter().filter(|document| load::comes_with_jobs(document));
-        load::add_facts(snapshot, beside_jobs.chain(rules), namespace, &mut self.rule_errors);
+        load::add_facts_for(snapshot, &self.inputs, rules, namespace, &mut self.rule_errors);
     }
 
     fn finish(self, mut report: CheckReport, snapshot: &Snapshot) -> CheckReport {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::live::LiveState;
 use super::misplaced;
 use super::report::{CheckResult, CheckedObject, LocatedFinding};
+use super::requester::Requester;
 use crate::cluster::now;
 use crate::limits::at_apply;
 use crate::manifest::Document;
@@ -21,6 +22,7 @@ use crate::model::workload::Workload;
 use crate::policy::cost_estimate::CostEstimate;
 use crate::policy::engine::{self, Mutation, Submission};
 use crate::policy::finding::Finding;
+use crate::policy::route::Route;
 use crate::policy::run_time::default_limit_notice;
 use crate::policy::snapshot::Snapshot;
 
@@ -31,11 +33,12 @@ pub(super) fn judge(
     document: &Document,
     live: &LiveState,
     target: CheckedObject,
+    requester: &Requester,
     snapshot: &Snapshot,
     needs: &mut Vec<MissingFact>,
 ) -> Read<Option<CheckResult>> {
     let read = |object: &Json<'_>| {
-        let mut workload = kind.read(object, snapshot.context(&target.namespace))?;
+        let mut workload = kind.read(object, snapshot.context_for_validation(&target.namespace))?;
         workload.queueing.has_unqueued_launcher = live.has_unqueued_launcher;
         Read::Ok(workload)
     };
@@ -70,7 +73,8 @@ pub(super) fn judge(
         workload: &written,
         old: old.as_ref(),
         update: update(&written, &object),
-        requester: None,
+        requester: requester.name.as_deref(),
+        user_info: requester.user_info.as_ref(),
         owner_role: controller_role(&in_file, snapshot),
         now: now(),
         traceparent: None,
@@ -102,6 +106,8 @@ pub(super) fn judge(
         .run_time
         .filter(|_| demand.is_run_time_enforced && !workload.queueing.is_queued_by_another);
     let notice = limit.and_then(|limit| default_limit_notice(&workload, limit));
+    let route = Route::of(&workload, workload.queue(), snapshot);
+    let flavors = route.supplies().iter().flat_map(|supply| &supply.eligible);
     let locate = |finding: Finding| LocatedFinding {
         file: document.file.clone(),
         line: document.line_of(&finding.field),
@@ -113,6 +119,8 @@ pub(super) fn judge(
         gpus: workload.gpus().number(),
         estimate: CostEstimate::of(&demand, &workload, &snapshot.settings.currency),
         queue: workload.queue().map(str::to_owned),
+        labels: workload.labels.clone(),
+        flavors: flavors.map(|flavor| flavor.name.clone()).collect(),
         policies: verdict.policies,
         findings: mutation.findings.into_iter().chain(verdict.findings).map(locate).collect(),
         skipped: verdict.skipped,

@@ -7,9 +7,11 @@ mod misplaced;
 mod other_kinds;
 mod prices;
 mod report;
+mod requester;
 
 pub use self::files::CheckFiles;
 pub use self::live::Existing;
 pub use self::report::{
     CheckReport, CheckResult, CheckedObject, LocatedFinding, RuleState, Strictness,
 };
+pub use self::requester::Requester;

@@ -6,11 +6,12 @@ use crate::api::WORKLOADS;
 use crate::manifest::{Document, load};
 use crate::model::catalogue::Catalogue;
 use crate::model::keys;
+use crate::views::policy_test;
 
 /// Returns whether the object holds containers or, being a custom resource, names an accelerator anywhere.
 pub(super) fn may_use_accelerators(document: &Document, catalogue: &Catalogue) -> bool {
     let (group, object) = (document.group(), &document.value);
-    if load::fact_kind(document).is_some() {
+    if load::fact_kind(document).is_some() || document.kind() == policy_test::KIND {
         return false;
     }
     // Kubernetes' own kinds, Kueue's and gpugate's name accelerators only to limit or describe them.

@@ -1,6 +1,6 @@
 //! The report of a check.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use json_patch::Patch;
@@ -11,8 +11,10 @@ use super::judge::judge;
 use super::live::LiveState;
 use super::other_kinds::may_use_accelerators;
 use super::prices::ConfigWarning;
+use super::requester::Requester;
 use crate::manifest::{Document, ManifestError, load};
 use crate::model::facts::MissingFact;
+use crate::model::labels::Labels;
 use crate::policy::cost_estimate::CostEstimate;
 use crate::policy::finding::{Action, Finding, Skipped};
 use crate::policy::snapshot::{FactSource, Snapshot};
@@ -91,6 +93,12 @@ pub struct CheckResult {
     pub estimate: Option<CostEstimate>,
     /// The LocalQueue, after mutation.
     pub queue: Option<String>,
+    /// The labels that Kueue reads, after mutation.
+    #[serde(skip)]
+    pub labels: Labels,
+    /// The flavors that its queue could give it, after steering.
+    #[serde(skip)]
+    pub flavors: BTreeSet<String>,
     /// The policies that applied.
     pub policies: Vec<String>,
     pub findings: Vec<LocatedFinding>,
@@ -119,12 +127,12 @@ pub struct LocatedFinding {
 }
 
 impl CheckReport {
-    /// Judges the documents. `live` has an entry for each, or none. `namespace` is for those that name none.
-    pub(super) fn of(
+    /// Judges the documents. `live` has an entry for each, or none.
+    pub fn of(
         documents: &[Document],
         live: &[LiveState],
         snapshot: &Snapshot,
-        namespace: &str,
+        requester: &Requester,
     ) -> Self {
         if snapshot.policies().is_empty() {
             return Self { rules: RuleState::NoPolicy, ..Self::default() };
@@ -140,22 +148,30 @@ impl CheckReport {
                 document,
                 live.get(index).unwrap_or(&LiveState::default()),
                 snapshot,
-                namespace,
+                requester,
             );
         }
         report
     }
 
-    fn add(&mut self, document: &Document, live: &LiveState, snapshot: &Snapshot, namespace: &str) {
+    fn add(
+        &mut self,
+        document: &Document,
+        live: &LiveState,
+        snapshot: &Snapshot,
+        requester: &Requester,
+    ) {
         let target = CheckedObject {
             source: document.source(),
             kind: document.kind().to_owned(),
-            namespace: document.namespace_or(namespace).to_owned(),
+            namespace: document.namespace_or(&requester.namespace).to_owned(),
             name: document.name().to_owned(),
         };
         let catalogue = &snapshot.settings.catalogue;
         let result = match catalogue.kind(document.group(), document.kind()) {
-            Some(kind) => judge(kind, document, live, target, snapshot, &mut self.missing_facts),
+            Some(kind) => {
+                judge(kind, document, live, target, requester, snapshot, &mut self.missing_facts)
+            }
             None if may_use_accelerators(document, catalogue) => {
                 return self.not_checked.push(target);
             }
@@ -185,8 +201,8 @@ impl CheckReport {
         let mut groups: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
         for skipped in self.results.iter().flat_map(|result| &result.skipped) {
             let rules = groups.entry((&skipped.needs, &skipped.policy)).or_default();
-            if !rules.contains(&skipped.rule) {
-                rules.push(skipped.rule);
+            if !rules.contains(&&*skipped.rule) {
+                rules.push(&skipped.rule);
             }
         }
         groups

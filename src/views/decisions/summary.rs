@@ -94,7 +94,10 @@ impl DecisionSummary {
     }
 
     pub fn code_name(&self) -> Option<String> {
-        self.decision.code.map(|code| code.to_string()).or(self.unknown_code.clone())
+        self.decision
+            .code
+            .map(|code| code.with_rule(self.decision.rule.as_deref()))
+            .or(self.unknown_code.clone())
     }
 
     pub fn job(&self) -> JobRef {

@@ -15,6 +15,7 @@ mod evidence;
 mod exceptions;
 mod gates;
 mod harness;
+mod house_rules;
 mod install;
 mod kinds;
 mod lifecycle;

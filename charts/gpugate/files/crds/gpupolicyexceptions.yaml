@@ -62,6 +62,7 @@ spec:
                   - over_run_time
                   - over_gpu_hours
                   - disallowed_priority_class
+                  - failed_validation
                   type: string
                 minItems: 1
                 type: array
@@ -119,8 +120,8 @@ spec:
                 type: object
               values:
                 description: >-
-                  Waive only these registries, flavors, models, label keys, queues or priority
-                  classes.
+                  Waive only these registries, flavors, models, label keys, queues, priority
+                  classes or house rules.
                 items:
                   type: string
                 type: array
