@@ -1,0 +1,24 @@
+# NVIDIA's runtime gives a container the GPUs that this variable names, whatever it has asked for. To cover pods that
+# ask for no GPU, also set the chart's webhook.acceleratedOnly to false. The rule cannot see a variable that comes
+# from envFrom or from the image, so the runtime should be set to ignore it too.
+apiVersion: gpugate.dev/v1alpha1
+kind: GPUAdmissionPolicy
+metadata:
+  name: no-visible-devices
+spec:
+  version: "1"
+  match:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
+    workloads: All
+  variables:
+    - name: containers
+      expression: >-
+        workload.podSets
+        .map(p, p.template.spec.containers + p.template.spec.?initContainers.orValue([])).flatten()
+  validations:
+    - name: no-visible-devices
+      expression: >-
+        variables.containers.all(c, c.?env.orValue([]).all(e,
+          e.name != 'NVIDIA_VISIBLE_DEVICES' || e.?value.orValue('') in ['none', 'void']))
+      message: NVIDIA_VISIBLE_DEVICES would give the container GPUs that it has not asked for.
+      fix: Remove the variable, and ask for GPUs in resources.limits.
