@@ -84,6 +84,11 @@ impl Contender {
     }
 
     pub fn opa() -> Result<Self> {
+        Self::opa_with(&["admission.rego"])
+    }
+
+    /// OPA with these files of `peers/`.
+    pub fn opa_with(files: &[&str]) -> Result<Self> {
         Self::start(Server::Opa, |_, pki, port| {
             let mut command = Command::new(tools::OPA.program("opa")?);
             command.args(["run", "--server", "--skip-version-check"]).args([
@@ -91,7 +96,7 @@ impl Contender {
                 format!("--tls-cert-file={}", pki.file("tls.crt")),
                 format!("--tls-private-key-file={}", pki.file("tls.key")),
             ]);
-            command.arg(peer_file("admission.rego"));
+            command.args(files.iter().copied().map(peer_file));
             Ok(command)
         })
     }

@@ -14,6 +14,7 @@ mod contenders;
 mod creates;
 mod crowd;
 mod floor;
+mod house_rules;
 mod lists;
 mod load;
 mod measure;
@@ -34,8 +35,9 @@ type Part = fn() -> Result<()>;
 /// A part that is given the release's binary.
 type ReleasePart = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 14] = [
     ("cpu", webhook::cpu),
+    ("house", house_rules::run),
     ("latency", webhook::latency),
     ("policies", webhook::policies),
     ("size", size::run),
