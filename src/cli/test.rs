@@ -52,7 +52,13 @@ fn text(report: &TestReport) -> String {
         for case in cases {
             let name = printable(&case.name);
             if case.passed {
-                lines.push(format!("  {GOOD}ok{GOOD:#}    {name}"));
+                let is_unjudged = case.results.iter().any(|result| result.policies.is_empty());
+                let remark = if is_unjudged {
+                    format!(" {WARN}(no policy applies){WARN:#}")
+                } else {
+                    String::new()
+                };
+                lines.push(format!("  {GOOD}ok{GOOD:#}    {name}{remark}"));
             } else {
                 lines.push(format!("  {BAD}FAIL{BAD:#}  {name} {DIM}(line {}){DIM:#}", case.line));
                 lines.extend(
@@ -111,7 +117,7 @@ fn describe(mismatch: &Mismatch) -> String {
     let Mismatch { field, expected, actual, .. } = mismatch;
     match *field {
         "skipped" if actual.to_string().contains(NEEDS_USER) => {
-            format!("not run: {actual}. Give the case a user, with as.")
+            format!("not run: {actual}. Set `as: USER` in the case.")
         }
         "skipped" => format!("not run: {actual}. Add that to a file under policies."),
         "message" => format!("message: expected one that contains {expected}, and none does"),

@@ -14,6 +14,23 @@ use super::types::Type;
 /// The evaluator recurses, so the depth of an expression has to be bounded.
 pub const MAX_DEPTH: usize = 48;
 
+/// A type can double with each loop, as in `.map(x, {x: x})`, so its size is bounded too.
+const MAX_TYPE_SIZE: usize = 64;
+
+/// The functions that compare their arguments, or print them, and so read all of their fields.
+const READ_WHOLE: [&str; 10] = [
+    "_==_",
+    "_!=_",
+    "@in",
+    "distinct",
+    "indexOf",
+    "lastIndexOf",
+    "sets.contains",
+    "sets.equivalent",
+    "sets.intersects",
+    "format",
+];
+
 /// The name under which an expression reads the ones that were defined before it.
 pub const VARIABLES: &str = "variables";
 
@@ -60,7 +77,7 @@ impl Reads {
         self.fields.extend(&other.fields);
     }
 
-    /// Notes every field of the objects in a value whose type the checker is about to lose.
+    /// Notes every field of the objects in a value that is read whole, or whose type is about to be lost.
     fn add_all_of(&mut self, lost: &Type) {
         if let Type::Object(object) = lost {
             for (field, inner) in &object.fields {
@@ -153,6 +170,9 @@ impl<'a> Checker<'a> {
             Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
             Expr::Struct(_) | Expr::Unspecified => fail(id, "a rule cannot create objects")?,
         };
+        if found.size() > MAX_TYPE_SIZE {
+            return fail(id, "its lists and maps are nested too deeply");
+        }
         self.depth -= 1;
         self.checked.types.insert(id, found.clone());
         Ok(found)
@@ -185,10 +205,9 @@ impl<'a> Checker<'a> {
             self.checked.reads.inputs.insert(input);
             return Ok(found.clone());
         }
-        let locals = self.locals.iter().map(|(local, _)| *local);
-        let known = locals.chain(self.inputs.iter().map(|(input, _)| *input));
+        let known: Vec<_> = self.locals.iter().chain(self.inputs).collect();
         let variables = self.variables.iter().map(|it| it.name.as_str());
-        fail(id, messages::unknown_name(name, known, variables))
+        fail(id, messages::unknown_name(name, &known, variables))
     }
 
     fn select(&mut self, id: u64, select: &'a SelectExpr) -> Found {
@@ -204,6 +223,9 @@ impl<'a> Checker<'a> {
             variable.result.clone()
         } else {
             let operand = self.check(operand)?;
+            if *test {
+                may_be_absent(id, &operand, field)?;
+            }
             self.field(id, &operand, field)?
         };
         Ok(if *test { Type::Bool } else { found })
@@ -233,6 +255,7 @@ impl<'a> Checker<'a> {
                 Type::Optional(inner) => *inner,
                 other => other,
             };
+            may_be_absent(id, &operand, field)?;
             return self.field(id, &operand, field).map(Type::optional);
         }
         // In `sets.contains(a, b)`, the target is a part of the function's name.
@@ -243,6 +266,12 @@ impl<'a> Checker<'a> {
             _ => (call.func_name.trim_start_matches('.'), call.target.as_deref()),
         };
         let is_method = target.is_some();
+        // A macro in the wrong form is reported first, because its variable would seem to be unknown.
+        if messages::MACROS.contains(&name) {
+            return fail(id, messages::misused_macro(name));
+        }
+        let arguments = target.into_iter().chain(&call.args).map(|it| self.check(it));
+        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let Some(first) = overloads_of(name, is_method).next() else {
             return fail(id, messages::unknown_function(name, is_method));
         };
@@ -251,8 +280,6 @@ impl<'a> Checker<'a> {
             self.checked.meanings.insert(id, Meaning::Function { name, is_method });
         }
 
-        let arguments = target.into_iter().chain(&call.args).map(|it| self.check(it));
-        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let mut results =
             overloads_of(name, is_method).filter_map(|it| it.signature.result_for(&arguments));
         let Some(mut result) = results.next() else {
@@ -261,7 +288,9 @@ impl<'a> Checker<'a> {
         if arguments.iter().any(Type::has_dyn) && results.any(|other| other != result) {
             result = Type::Dyn;
         }
-        if result.has_dyn() || name == "format" {
+        // A comparison with `null` or `[]` looks at no field.
+        let is_blank = |it: &Type| *it == Type::Null || it.parameters() == [&Type::Unset];
+        if result.has_dyn() || (READ_WHOLE.contains(&name) && !arguments.iter().any(is_blank)) {
             for argument in &arguments {
                 self.checked.reads.add_all_of(argument);
             }
@@ -323,6 +352,15 @@ impl<'a> Checker<'a> {
         let result = self.check(&it.result);
         self.locals.truncate(outer);
         result
+    }
+}
+
+fn may_be_absent(id: u64, parent: &Type, field: &str) -> Result<(), TypeError> {
+    match parent {
+        Type::Object(object) if object.never_absent.contains(&field) => {
+            fail(id, messages::never_absent(object, field))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -9,7 +9,7 @@ use cel::common::value::CowVal;
 use cel::{DeclarationError, Env, ExecutionError, extensions};
 
 use super::cost::{self, Cost, Depth};
-use super::functions::{Arguments, OVERLOADS, Outcome, overloads_of, wrong_types};
+use super::functions::{Arguments, OVERLOADS, Outcome, call_in_crate, overloads_of};
 use super::map::Map;
 
 // An expression cannot spell these names. Only `instrument` writes calls of them.
@@ -79,9 +79,10 @@ fn instrumented() -> Result<Env, DeclarationError> {
             untyped(count),
             move |it| {
                 cost.charge(&it)?;
-                let of_the_crate =
-                    LIBRARY.function(name).and_then(|f| f.find_overload(is_method, &it));
-                of_the_crate.or(own).ok_or_else(|| wrong_types(name, &it))?(it)
+                match own {
+                    Some(own) => own(it),
+                    None => call_in_crate(name, is_method, it),
+                }
             },
         )?;
     }

@@ -8,7 +8,8 @@ use super::types::{ObjectType, Type};
 use crate::model::prose::{cut, joined, quoted};
 
 /// The names that the parser expands, so that they are not among the functions.
-const MACROS: [&str; 12] = [
+pub const MACROS: [&str; 13] = [
+    "existsOne",
     "has",
     "all",
     "exists",
@@ -42,6 +43,9 @@ pub fn of_syntax(error: &ParseError) -> String {
             format!("{} is not expected here", rest.split(" expecting ").next().unwrap_or(rest))
         }
         None if error.pos == (0, 0) || text.contains("ecursion") => too_deep(),
+        None if text.contains("has() macro") => {
+            "has takes a field, as in has(a.b); for a key, write 'key' in a".to_owned()
+        }
         None => text.replace("'<EOF>'", "the end"),
     }
 }
@@ -50,18 +54,35 @@ pub fn too_deep() -> String {
     format!("it is nested more than {MAX_DEPTH} deep, with the variables that it reads")
 }
 
+/// `known` has the inputs, and the names that loops bind.
 pub fn unknown_name<'a>(
     name: &str,
-    known: impl Iterator<Item = &'a str>,
+    known: &[&(&str, Type)],
     mut variables: impl Iterator<Item = &'a str>,
 ) -> String {
+    let has_field = |found: &Type| matches!(found, Type::Object(it) if it.fields.iter().any(|(it, _)| *it == name));
     if name == VARIABLES {
         format!("write {VARIABLES}.NAME to read a variable")
     } else if variables.any(|variable| variable == name) {
         format!("write {VARIABLES}.{name} to read that variable")
+    } else if let Some((parent, _)) = known.iter().find(|(_, found)| has_field(found)) {
+        format!("nothing is named {}; write {parent}.{name}", quoted(name))
+    } else if ["oldObject", "params", "authorizer"].contains(&name) {
+        format!("{name} exists in a ValidatingAdmissionPolicy, but not here")
     } else {
-        format!("nothing is named {}{}", quoted(name), nearest(name, known.chain([VARIABLES])))
+        let names = known.iter().map(|(it, _)| *it).chain([VARIABLES]);
+        format!("nothing is named {}{}", quoted(name), nearest(name, names))
     }
+}
+
+pub fn never_absent(object: &ObjectType, name: &str) -> String {
+    let is_text =
+        object.fields.iter().any(|(field, found)| *field == name && *found == Type::String);
+    format!(
+        "{}.{name} is never absent; compare it with {}",
+        object.name,
+        if is_text { "''" } else { "null" }
+    )
 }
 
 pub fn unknown_variable<'a>(name: &str, earlier: impl Iterator<Item = &'a str>) -> String {
@@ -69,8 +90,12 @@ pub fn unknown_variable<'a>(name: &str, earlier: impl Iterator<Item = &'a str>) 
 }
 
 pub fn unknown_field(object: &ObjectType, name: &str) -> String {
-    let nearest = nearest(name, object.fields.iter().map(|(field, _)| *field));
-    format!("{} has no field {}{nearest}", object.name, quoted(name))
+    let fields = object.fields.iter().map(|(field, _)| *field);
+    let hint = match object.fields.as_slice() {
+        [(only, _)] => format!("; it has only {only}"),
+        _ => nearest(name, fields),
+    };
+    format!("{} has no field {}{hint}", object.name, quoted(name))
 }
 
 pub fn no_fields(parent: &Type, name: &str) -> String {
@@ -88,12 +113,12 @@ pub fn is_in_library(name: &str) -> bool {
     OVERLOADS.iter().any(|it| group(it.signature.name) == group(name))
 }
 
+pub fn misused_macro(name: &str) -> String {
+    let form = if name == "has" { "has(a.b)".to_owned() } else { format!("list.{name}(x, …)") };
+    format!("{name} is written as {form}")
+}
+
 pub fn unknown_function(name: &str, is_method: bool) -> String {
-    if MACROS.contains(&name) {
-        let form =
-            if name == "has" { "has(a.b)".to_owned() } else { format!("list.{name}(x, …)") };
-        return format!("{name} is written as {form}");
-    }
     if let Some(other) = overloads_of(name, !is_method).next() {
         return format!("{name} is written as {}", other.signature);
     }
@@ -132,7 +157,7 @@ fn hint(arguments: &[Type]) -> &'static str {
     let has =
         |wanted: &Type| arguments.iter().any(|it| it == wanted || it.parameters() == [wanted]);
     if has(&Type::Int) && has(&Type::Double) {
-        "; write a number as 8.0, or convert it with double() or int()"
+        "; write 8 as 8.0, and an int such as count as double(p.count)"
     } else if has(&Type::Quantity) {
         "; use isLessThan(), compareTo() or asApproximateFloat()"
     } else if arguments.iter().any(|it| matches!(it, Type::Optional(_))) {
@@ -155,10 +180,16 @@ pub fn of_evaluation(error: &ExecutionError) -> String {
                 .replace("_[_]", "a field or an index")
                 .replace("_._", "has")
                 .trim_matches(['_', '@']),
-            joined(call.argument_types(), "and").replace("google.protobuf.Duration", "duration")
+            joined(call.argument_types(), "and")
+                .replace("google.protobuf.Duration", "duration")
+                .replace("null_type", "null")
         ),
-        ExecutionError::UnsupportedBinaryOperator(operator, one, other) => {
-            format!("{operator} cannot be used on {} and {}", one.type_of(), other.type_of())
+        // These two hold null in place of a map, so they cannot name the types.
+        ExecutionError::UnsupportedBinaryOperator(operator, ..) => {
+            format!("the operands of {operator} have the wrong types")
+        }
+        ExecutionError::UnsupportedKeyType(_) => {
+            "a key must be a string, a whole number or a bool".to_owned()
         }
         ExecutionError::UnexpectedType { got, want } => format!("it needs {want}, and got {got}"),
         ExecutionError::DivisionByZero(_) | ExecutionError::RemainderByZero(_) => {
@@ -166,10 +197,7 @@ pub fn of_evaluation(error: &ExecutionError) -> String {
         }
         ExecutionError::Overflow(..) => "a number is too large".to_owned(),
         ExecutionError::IndexOutOfBounds(_) => "an index is past the end of its list".to_owned(),
-        ExecutionError::ValuesNotComparable(one, other) => {
-            format!("{} and {} have no order", one.type_of(), other.type_of())
-        }
-        ExecutionError::UnsupportedKeyType(key) => format!("{} cannot be a key", key.type_of()),
+        ExecutionError::ValuesNotComparable(..) => "its values cannot be put in order".to_owned(),
         other => other.to_string(),
     };
     cut(&text, 400)

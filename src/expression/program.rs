@@ -115,7 +115,9 @@ impl<'a> Compiler<'a> {
     /// Returns the expression's type and its depth too.
     fn compile_part(&self, source: &str) -> Result<(Type, usize, Compiled), CompileError> {
         if source.trim().is_empty() {
-            return Err(CompileError::at_start("it is empty".to_owned()));
+            return Err(CompileError::at_start(
+                "it is empty; in YAML, one that starts with ! needs quotes".to_owned(),
+            ));
         }
         if source.chars().count() > MAX_LENGTH {
             return Err(CompileError::at_start(format!(

@@ -97,7 +97,7 @@ fn a_mistake_is_found_with_its_position_and_the_nearest_name() {
         ("sets.contain([1], [1])", r#"the nearest is "sets.contains""#),
         (
             "job.sets.all(s, s.gpus == 8)",
-            "1, column 24: == cannot be used on double and int; write a number as 8.0",
+            "1, column 24: == cannot be used on double and int; write 8 as 8.0",
         ),
         ("12 * job.sets[0].gpus > 1.0", "* cannot be used on int and double"),
         ("job.sets.gpus > 1.0", r#"list(Set) has no field "gpus"; go through its items"#),
@@ -112,7 +112,19 @@ fn a_mistake_is_found_with_its_position_and_the_nearest_name() {
         ("job.name = 'a'", "1, column 10: '= ' is not expected here"),
         ("job.sets.all(s, s.gpus >", "it ends too early"),
         ("job.name.matches('(')", r#"1, column 18: "(" is not a pattern: unclosed group"#),
-        ("duration('7d') > duration('1h')", "duration"),
+        ("duration('1h7d') > duration('1h')", "there is no unit for days"),
+        ("name == ''", "write job.name"),
+        ("oldObject.x == 1", "exists in a ValidatingAdmissionPolicy"),
+        ("job.sets.all(s.gpus > 1)", "all is written as list.all(x, …)"),
+        ("has(object['a-b'])", "for a key, write 'key' in a"),
+        (
+            "template.spec.containers[0].resources.limits.cpu <= 8",
+            "<= cannot be used on string and int",
+        ),
+        (
+            "[1].map(x, {x: x}).map(x, {x: x}).map(x, {x: x}).map(x, {x: x}).map(x, {x: x}).map(x, {x: x}) == []",
+            "nested too deeply",
+        ),
         ("quantity('8GB').isInteger()", r#""8GB" is not a quantity"#),
         ("variables.sets == []", r#"no variable before this is named "sets""#),
         (" ", "it is empty"),
@@ -171,6 +183,7 @@ fn whatever_grows_faster_than_its_input_passes_the_limit() {
         "object.env.all(a, object.text.size() > 0)".to_owned(),
         "object.env.all(a, !object.text.matches('b'))".to_owned(),
         "object.env.all(a, !'x'.matches(a.name))".to_owned(),
+        "!object.text.matches('a[ab]{900}c')".to_owned(),
         "object.env.distinct().size() > 0".to_owned(),
         "sets.equivalent(object.env, object.env)".to_owned(),
         "object.env.map(e, e.name).join(object.text) != ''".to_owned(),
@@ -208,15 +221,16 @@ fn a_variable_is_evaluated_only_where_it_is_read() {
 }
 
 #[test]
-fn a_field_counts_as_read_once_its_object_has_lost_its_type() {
+fn a_field_counts_as_read_once_its_object_is_compared_or_has_lost_its_type() {
     let reads_secret = |source| compile(source).unwrap().reads.field("Set", "secret");
-    assert!(!reads_secret("job.sets.filter(s, s.gpus > 0.0).size() > 0"));
+    assert!(!reads_secret("job.sets.filter(s, s.gpus > 0.0) != []"));
     for source in [
         "job.sets.exists(s, has(s.secret))",
         "dyn(job).sets[0].secret == ''",
         "[job, 1][0].sets[0].secret == ''",
         "(true ? job : object).sets[0].secret == ''",
         "'%s'.format([job]) == ''",
+        "job.sets.all(s, s == job.sets[0])",
     ] {
         assert!(reads_secret(source), "{source}");
     }

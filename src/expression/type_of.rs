@@ -45,7 +45,7 @@ macro_rules! scalar {
 impl<'de> Deserializer<'de> for Recorder<'_> {
     type Error = Error;
 
-    // A quantity or a port may be a number or a string.
+    // A port may be a number or a string.
     scalar!(deserialize_any, visit_i32, 0, Dyn);
     scalar!(deserialize_bool, visit_bool, false, Bool);
     scalar!(deserialize_i32, visit_i32, 0, Int);
@@ -60,10 +60,15 @@ impl<'de> Deserializer<'de> for Recorder<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_newtype_struct(self)
+        let value = visitor.visit_newtype_struct(Recorder(self.0))?;
+        // A quantity is read from a number too, but Kubernetes writes it as a string.
+        if name == "Quantity" {
+            *self.0 = Type::String;
+        }
+        Ok(value)
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -34,6 +34,8 @@ pub enum Type {
 pub struct ObjectType {
     pub name: &'static str,
     pub fields: Vec<(&'static str, Type)>,
+    /// The fields that are empty or null where they have no value. `has()` would mislead for them.
+    pub never_absent: &'static [&'static str],
 }
 
 /// The types without parameters, by the names that messages and signatures use.
@@ -69,7 +71,24 @@ impl Type {
         name: &'static str,
         fields: impl IntoIterator<Item = (&'static str, Self)>,
     ) -> Self {
-        Self::Object(Arc::new(ObjectType { name, fields: fields.into_iter().collect() }))
+        Self::object_with(name, fields, &[])
+    }
+
+    pub fn object_with(
+        name: &'static str,
+        fields: impl IntoIterator<Item = (&'static str, Self)>,
+        never_absent: &'static [&'static str],
+    ) -> Self {
+        Self::Object(Arc::new(ObjectType {
+            name,
+            fields: fields.into_iter().collect(),
+            never_absent,
+        }))
+    }
+
+    /// Returns how many names it takes to write the type.
+    pub fn size(&self) -> usize {
+        1 + self.parameters().into_iter().map(Self::size).sum::<usize>()
     }
 
     /// Returns the types in its parentheses, such as the key and the value of a map.

@@ -97,7 +97,12 @@ impl<S: Store> Writer<S> {
         if records.is_empty() {
             return if has_changed { self.commit(head).await } else { Ok(()) };
         }
-        if records.iter().any(|it| matches!(it, JournalRecord::Event(LedgerEvent::SettlePods(_)))) {
+        // The first release knows neither the use by pods nor the code of a house rule.
+        let needs_second_format = |record: &JournalRecord| match record {
+            JournalRecord::Event(event) => matches!(event, LedgerEvent::SettlePods(_)),
+            JournalRecord::Decision(record) => record.annotation.decision.rule.is_some(),
+        };
+        if records.iter().any(needs_second_format) {
             head.format = FORMAT_WITH_PODS;
         }
         let policies = &mut self.journal.checkpoint.policies;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::error::ManifestError;
 use super::identity;
-use super::lines::Lines;
+use super::lines::{Lines, Oddity};
 use crate::model::field::Malformed;
 use crate::model::kinds::group_of;
 use crate::model::path::FieldPath;
@@ -50,6 +50,12 @@ impl Document {
     /// The field's line. For an absent field, the line of its nearest ancestor that is present.
     pub fn line_of(&self, field: &FieldPath) -> usize {
         self.lines.find(field)
+    }
+
+    pub fn fields_with(&self, oddity: Oddity) -> Vec<FieldPath> {
+        let mut found = Vec::new();
+        self.lines.collect(oddity, &FieldPath::default(), &mut found);
+        found
     }
 
     /// An error that points at the line of the malformed field.

@@ -10,11 +10,31 @@ pub struct Lines {
     pub line: usize,
     /// The lines of a map's members by key, or of a list's items by index.
     pub children: BTreeMap<String, Lines>,
+    pub oddity: Option<Oddity>,
+}
+
+/// Something that kubectl accepts, and that is a mistake in some of gpugate's own files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Oddity {
+    /// The field is written twice, and its first value is lost.
+    RepeatedKey,
+    /// The value starts with `!`. YAML takes that for a tag, and drops it.
+    Tag,
 }
 
 impl Lines {
+    /// Adds the fields at or below `field`, whose lines these are, that have the oddity.
+    pub fn collect(&self, oddity: Oddity, field: &FieldPath, found: &mut Vec<FieldPath>) {
+        if self.oddity == Some(oddity) {
+            found.push(field.clone());
+        }
+        for (key, child) in &self.children {
+            child.collect(oddity, &field.key(key), found);
+        }
+    }
+
     pub fn at(line: usize) -> Self {
-        Self { line, children: BTreeMap::new() }
+        Self { line, children: BTreeMap::new(), oddity: None }
     }
 
     /// The field's line, or that of its nearest ancestor that is present.

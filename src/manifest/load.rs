@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::document::Document;
 use super::error::ManifestError;
 use super::kueue_versions;
+use super::lines::Oddity;
 use super::read::read_one;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::api::{Resource, WORKLOADS};
@@ -58,6 +59,14 @@ fn add_own_kind(
             Ok(_) => builder.validation_errors(kind, name).to_vec(),
             Err(problem) => vec![problem],
         };
+        // What is left of such an expression says the opposite, or has a mistake that its author never made.
+        let mut tagged = document.fields_with(Oddity::Tag);
+        tagged.retain(|field| field.pointer().ends_with("/expression"));
+        problems.retain(|problem| !tagged.contains(&problem.field));
+        let problem = "starts with !, which YAML takes for a tag and drops; put the expression in double quotes";
+        problems.extend(
+            tagged.into_iter().map(|field| Malformed { field, problem: problem.to_owned() }),
+        );
         problems.extend(identity_errors(document, valid.get(name).copied()));
         if problems.is_empty() {
             valid.insert(name, document);

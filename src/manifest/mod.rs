@@ -16,5 +16,6 @@ mod yaml;
 
 pub use self::document::Document;
 pub use self::error::ManifestError;
+pub use self::lines::Oddity;
 pub use self::read::{contents, parse_one, read, read_where};
 pub use self::text::decode;

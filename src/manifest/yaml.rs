@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, StrInput, Tag};
 
 use super::error::SyntaxError;
-use super::lines::Lines;
+use super::lines::{Lines, Oddity};
 use super::{scalar, spaces};
 
 const MAX_DEPTH: usize = 100;
@@ -177,12 +177,14 @@ impl TreeBuilder<'_> {
     /// Builds a map. A later value replaces an earlier one of the same key, even if it comes from a merge.
     fn map(&mut self, line: usize, depth: usize) -> Result<Node, SyntaxError> {
         let (mut map, mut members) = (Node::new(Value::Null, line), Map::new());
+        let mut has_merged = false;
         while let Some(key) = self.node(depth + 1)? {
             let line = key.lines.line;
             let mut member = self.node(depth + 1)?.unwrap_or_else(|| Node::new(Value::Null, line));
             map.count(&key);
             map.count(&member);
             if key.is_plain && key.value == "<<" {
+                has_merged = true;
                 for (source, lines) in merge_sources(member, line)? {
                     members.extend(source);
                     map.lines.children.extend(lines.children);
@@ -203,6 +205,9 @@ impl TreeBuilder<'_> {
                 return Err(error);
             }
             member.lines.line = line;
+            if !has_merged && members.contains_key(&name) {
+                member.lines.oddity = Some(Oddity::RepeatedKey);
+            }
             map.lines.children.insert(name.clone(), member.lines);
             members.insert(name, member.value);
         }
@@ -235,7 +240,9 @@ fn leaf(text: &str, style: ScalarStyle, tag: Option<&Tag>, line: usize) -> Node 
         None => style == ScalarStyle::Plain,
     };
     let value = if is_typed { scalar::plain(text) } else { text.into() };
-    Node { is_plain: style == ScalarStyle::Plain, ..Node::new(value, line) }
+    let mut node = Node { is_plain: style == ScalarStyle::Plain, ..Node::new(value, line) };
+    node.lines.oddity = tag.filter(|tag| tag.core_suffix().is_none()).map(|_| Oddity::Tag);
+    node
 }
 
 fn too_deep(line: usize) -> SyntaxError {

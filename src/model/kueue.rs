@@ -212,7 +212,7 @@ impl KueueWorkload {
         for set in &mut workload.pod_sets {
             if let Some(written) = owner.and_then(|owner| owner.pod_set(&set.name)) {
                 set.long_grace_period = set.long_grace_period.max(written.long_grace_period);
-                if has_other_pods_in_kueue(&workload.kind) {
+                if has_other_requests_in_kueue(&workload.kind) {
                     set.requests = written.requests;
                 }
             }
@@ -245,9 +245,9 @@ impl KueueWorkload {
 }
 
 /// Returns whether the Workload's pods have other CPU and memory requests than the job's owner wrote. Kueue adds
-/// Ray's autoscaler and submitter, and leaves out Spark's defaults.
-fn has_other_pods_in_kueue(kind: &str) -> bool {
-    ["RayJob", "RayCluster", "RayService", "SparkApplication"].contains(&kind)
+/// Ray's autoscaler and submitter, and leaves out Spark's defaults. A Deployment's pod has any injected sidecar.
+fn has_other_requests_in_kueue(kind: &str) -> bool {
+    ["RayJob", "RayCluster", "RayService", "SparkApplication", "Deployment"].contains(&kind)
 }
 
 /// Returns the job with only what [`KueueWorkload::as_workload`] needs of it. The leader keeps this for every Workload.
@@ -260,7 +260,7 @@ pub fn without_pod_details(mut job: Workload) -> Workload {
         job.labels.extend(shared);
     }
     // Otherwise the Workload has the same pods, except that its grace periods can be out of date.
-    if !has_other_pods_in_kueue(&job.kind) {
+    if !has_other_requests_in_kueue(&job.kind) {
         job.pod_sets.retain(|set| !set.long_grace_period.is_zero());
     }
     job.pod_sets.shrink_to_fit();

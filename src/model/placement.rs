@@ -42,6 +42,15 @@ impl Placement {
             && (self.terms.is_empty() || self.terms.iter().any(meets))
     }
 
+    /// Returns whether the pods can run only on nodes that have this label.
+    pub fn insists_on(&self, key: &str, value: &str) -> bool {
+        let is_only_value =
+            |it: &Requirement| it.key == key && it.operator == Operator::In && it.values == [value];
+        self.selector.get(key).is_some_and(|it| it == value)
+            || (!self.terms.is_empty()
+                && self.terms.iter().all(|term| term.iter().any(is_only_value)))
+    }
+
     /// Adds the requirements to every affinity term. Terms are alternatives, so adding the
     /// requirements as a new term would only widen the choice of nodes.
     pub fn require(&mut self, requirements: &[Requirement]) {

@@ -66,7 +66,7 @@ pub struct Workload {
     /// Release 0.1.0 let such work run, so its decisions replay with this unset.
     pub is_outside_team_caps: bool,
     /// Whether the AdmissionCheck judges it at its minimum, because Kueue has yet to choose its size.
-    pub has_open_size: bool,
+    pub awaits_partial_admission: bool,
 }
 
 /// How Kueue handles the object.

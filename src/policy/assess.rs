@@ -10,6 +10,7 @@ use super::route::{FlavorOffer, Route};
 use super::snapshot::Snapshot;
 use crate::model::facts::MissingFact;
 use crate::model::kueue::Assignment;
+use crate::model::labels::Labels;
 use crate::model::placement::Flavor;
 use crate::model::workload::Workload;
 
@@ -28,9 +29,11 @@ pub fn assigned_offers(
                 .and_then(|assigned| assigned.flavor_of(resource, &snapshot.settings.catalogue))
             {
                 let known = snapshot.facts.flavors.get(name)?.cloned();
-                flavors.push(
-                    known.unwrap_or_else(|| Flavor { name: name.clone(), ..Flavor::default() }),
-                );
+                flavors.push(known.unwrap_or_else(|| Flavor {
+                    name: name.clone(),
+                    other_annotations: Some(Labels::new()),
+                    ..Flavor::default()
+                }));
             }
             offers.push(FlavorOffer { set_index: set, resource: resource.clone(), flavors });
         }

@@ -13,6 +13,8 @@ use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
 use crate::model::image::Registry;
+use crate::model::keys;
+use crate::model::kinds::{KINDS, Kind};
 use crate::model::labels::{self, Operator, Selector};
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
@@ -138,12 +140,18 @@ impl Policy {
             || self.spec.scope.selector.as_ref().is_some_and(|it| it.keys().next().is_some())
     }
 
-    /// Returns whether the workload fits `match.selector` and `match.kinds`.
-    pub fn selects(&self, workload: &Workload) -> bool {
+    /// Returns whether the workload fits `match.selector` and `match.kinds`. `of_namespace` gives the value of a
+    /// billing label that the Namespace fills in.
+    pub fn selects<'a>(
+        &self,
+        workload: &'a Workload,
+        of_namespace: impl Fn(&str) -> Option<&'a str>,
+    ) -> bool {
         // A selector that asks whether a label exists also finds one with an empty value.
-        let label = |key: &str| {
+        let own = |key: &str| {
             workload.label(key).or_else(|| workload.labels.get(key).map(String::as_str))
         };
+        let label = |key: &str| of_namespace(key).or_else(|| own(key));
         (self.kinds().is_empty() || workload.is_one_of(self.kinds()))
             && self.spec.scope.selector.as_ref().is_none_or(|selector| selector.matches(label))
     }
@@ -235,6 +243,27 @@ fn check_selective(policy: &Policy, errors: &mut ValidationErrors) {
         let problem = "cannot be set together with match.selector or match.kinds, which a tenant can \
                        avoid; put it in a policy without them";
         errors.add(in_spec(field), problem);
+    }
+    let sets_queue =
+        spec.queue.as_ref().is_some_and(|it| it.default.is_some() || it.rules.is_some());
+    if sets_queue
+        && spec.scope.selector.iter().flat_map(Selector::keys).any(|key| key == keys::QUEUE)
+    {
+        errors.add(
+            in_spec("match.selector"),
+            "is on the queue label, which this policy's own queue would change",
+        );
+    }
+    // A kind that the settings declare is not known here, so only a near miss of a built-in one is refused.
+    for (index, name) in policy.kinds().iter().enumerate() {
+        let is_meant =
+            |it: &&Kind| [it.name, it.plural].iter().any(|it| it.eq_ignore_ascii_case(name));
+        if let Some(meant) = KINDS.iter().find(is_meant).filter(|it| it.name != name) {
+            errors.add(
+                in_spec("match.kinds").key(index),
+                format!("{} is not a kind; write {}", quoted(name), meant.name),
+            );
+        }
     }
 }
 

@@ -197,7 +197,12 @@ impl<'a> EvalContext<'a> {
     }
 
     /// Returns whether those lists and the policy's house rules let the pods have the flavor.
-    pub fn lets_have(&self, policy: &Policy, flavor: &Flavor, placement: &Placement) -> bool {
+    pub fn policy_allows_flavor(
+        &self,
+        policy: &Policy,
+        flavor: &Flavor,
+        placement: &Placement,
+    ) -> bool {
         self.access(policy, flavor, placement).is_usable()
             && !self.house_rules_forbid(policy, flavor)
     }
@@ -205,7 +210,7 @@ impl<'a> EvalContext<'a> {
     /// Returns whether every enforcing policy lets pods with this placement have the flavor.
     pub fn may_have(&self, flavor: &Flavor, placement: &Placement) -> bool {
         let mut enforcing = self.policies.iter().filter(|policy| policy.enforces());
-        enforcing.all(|policy| self.lets_have(policy, flavor, placement))
+        enforcing.all(|policy| self.policy_allows_flavor(policy, flavor, placement))
     }
 
     pub fn team_key(&self) -> &'a str {

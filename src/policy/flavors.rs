@@ -1,6 +1,6 @@
 //! What `allowedFlavors` and `allowedGPUModels` say of a flavor.
 //!
-//! The rules, steering, prices and the views all ask `EvalContext::lets_have`, which adds the house rules.
+//! The rules, steering, prices and the views all ask `EvalContext::policy_allows_flavor`, which adds the house rules.
 
 use super::compile::Policy;
 use super::exception::Exception;

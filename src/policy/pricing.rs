@@ -239,7 +239,8 @@ fn candidate_flavors<'a>(
     let mut flavors = supply.eligible.clone();
     flavors.retain(|flavor| {
         context.may_have(flavor, placement)
-            && as_if_enforced.is_none_or(|policy| context.lets_have(policy, flavor, placement))
+            && as_if_enforced
+                .is_none_or(|policy| context.policy_allows_flavor(policy, flavor, placement))
     });
     if flavors.is_empty() { supply.eligible.clone() } else { flavors }
 }

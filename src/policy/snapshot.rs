@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::compile::Policy;
+use super::compile::{Policy, team_key_of};
 use super::exception::Exception;
 use super::house_rules::RuleReads;
 use super::index::PolicyIndex;
@@ -15,11 +15,11 @@ use crate::model::account::{Account, Consumer};
 use crate::model::balance::Balance;
 use crate::model::facts::{Facts, MissingFact};
 use crate::model::gpus::Gpus;
-use crate::model::keys;
 use crate::model::kinds::ReadContext;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::model::written::WrittenParts;
+use crate::model::{keys, labels};
 
 /// Where the facts come from, which decides what a missing one means.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,8 +137,26 @@ impl Snapshot {
     ) -> impl Iterator<Item = (&'a Policy, Option<MissingFact>)> {
         let candidates = self.matching(&workload.namespace, workload.is_accelerated());
         candidates.filter(move |(policy, _)| {
-            policy.selects(workload) || old.is_some_and(|old| policy.selects(old))
+            let of_namespace = |key: &str| self.billing_label(policy, workload, key);
+            policy.selects(workload, of_namespace)
+                || old.is_some_and(|old| policy.selects(old, of_namespace))
         })
+    }
+
+    /// Returns the Namespace's value for a label that is the team's, or is required by this policy or by one for the
+    /// whole namespace. A selector so matches a workload before that label is filled in, and in any mode.
+    fn billing_label(&self, policy: &Policy, workload: &Workload, key: &str) -> Option<&str> {
+        let namespace = self.facts.namespaces.get(&workload.namespace).ok()??;
+        let value = labels::value(&namespace.labels, key)?;
+        let matching =
+            self.matching(&workload.namespace, workload.is_accelerated()).map(|(it, _)| it);
+        let general: Vec<&Policy> =
+            matching.filter(|it| it.is_valid() && !it.is_selective()).collect();
+        let is_required = general
+            .iter()
+            .chain([&policy])
+            .any(|it| it.required_labels().iter().any(|it| it == key));
+        (is_required || key == team_key_of(general)).then_some(value)
     }
 
     /// Returns each policy that applies to some or all workloads in this namespace. A policy whose

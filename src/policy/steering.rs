@@ -55,7 +55,7 @@ pub fn steer(
     let next = |placement: &Placement| {
         let for_policy = |policy: &&Policy| {
             next_exclusion(supplies, placement, catalogue, |_, flavor| {
-                context.lets_have(policy, flavor, placement)
+                context.policy_allows_flavor(policy, flavor, placement)
             })
         };
         let for_cost = || {
@@ -102,6 +102,10 @@ fn next_exclusion<'a>(
     let candidates = forbidden.iter().flat_map(|flavor| &flavor.node_labels);
     let scored = candidates.filter_map(|(key, value)| {
         let survives = |flavor: &&&Flavor| flavor.node_labels.get(key) != Some(value);
+        // Kueue would find a flavor that lacks the key, but no node could take the pods.
+        if placement.insists_on(key, value) {
+            return None;
+        }
         if !allowed.iter().all(|flavors| flavors.iter().any(|flavor| survives(&flavor))) {
             return None;
         }

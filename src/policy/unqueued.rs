@@ -26,9 +26,7 @@ pub fn account(snapshot: &Snapshot, job: &Workload) -> Account {
     // The webhook writes the submitter whenever an enforcing policy judges an object. Anyone could
     // have written it while the webhook was away, so the labels must also pass now.
     let was_judged = job.submitter().is_some()
-        && snapshot
-            .matching(&job.namespace, true)
-            .any(|(it, _)| it.enforces() && it.is_valid() && it.selects(job))
+        && snapshot.policies_for(job, None).any(|(it, _)| it.enforces() && it.is_valid())
         && verdict.with_action(Action::Deny).all(|finding| !LABEL_CODES.contains(&finding.code));
     if was_judged {
         return demand.account;

@@ -193,7 +193,7 @@ fn job_to_judge(
     let mut job = workload.as_workload(owner, assigned);
     for set in job.pod_sets.iter_mut().filter(|set| set.min_count.is_some()) {
         if assigned.is_empty() {
-            job.has_open_size |= set.least_count() < set.count;
+            job.awaits_partial_admission |= set.least_count() < set.count;
             set.count = set.least_count();
             // The total has become smaller, so it can be counted.
             let _ = set.update_gpus();

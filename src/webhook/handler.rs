@@ -233,7 +233,13 @@ impl AdmissionHandler {
             && request.sub_resource == "ephemeralcontainers"
         {
             let validate = |snapshot: &Snapshot| {
-                engine::validate_added_images(snapshot, &workload, old, user_info.as_ref(), now())
+                engine::validate_ephemeral_containers(
+                    snapshot,
+                    &workload,
+                    old,
+                    user_info.as_ref(),
+                    now(),
+                )
             };
             let verdict =
                 self.with_facts(&mut snapshot, validate, |verdict| &verdict.missing_facts).await;

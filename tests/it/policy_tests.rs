@@ -95,14 +95,18 @@ fn a_suite_that_cannot_test_anything_is_an_error() -> Result<()> {
         (case(json!({"user": "alice"})), "unknown field `user`"),
         (case(json!({"expect": {"allowed": null}})), "cases[0].expect is empty"),
         (case(json!({"expect": {"codes": ["failed"]}})), "unknown variant `failed`"),
-        (case(json!({"file": "none.yaml"})), "none.yaml: cannot read it"),
+        (case(json!({"file": "none.yaml"})), "none.yaml, which does not exist"),
+        (case(json!({"expect": {"labels": {}}})), "cases[0].expect.labels is empty"),
         (case(json!({"file": "policy.json"})), "cases[0].file has no workload"),
         (case(json!({"file": null})), "must have either a file or an object"),
         (
             merged(case(json!({})), &json!({"policies": ["small.json"]})),
             "names no file with a GPUAdmissionPolicy",
         ),
-        (merged(case(json!({})), &json!({"policies": ["none.yaml"]})), "none.yaml: cannot read it"),
+        (
+            merged(case(json!({})), &json!({"policies": ["none.yaml"]})),
+            "none.yaml, which does not exist",
+        ),
         (merged(case(json!({})), &json!({"kind": "PolicyTests"})), "kind must be PolicyTest"),
     ];
     for (suite, says) in cases {
@@ -110,6 +114,9 @@ fn a_suite_that_cannot_test_anything_is_an_error() -> Result<()> {
         assert_eq!(output.code, 2, "{suite}: {output:?}");
         assert_contains(&output.stderr, says);
     }
+    let twice =
+        "apiVersion: gpugate.dev/v1alpha1\nkind: PolicyTest\npolicies: []\ncases: []\ncases: []\n";
+    assert_contains(&gpugate(&["test", "-"], twice).stderr, "5: cases is written twice");
     let without_suite = gpugate(&["test", "examples/allowed"], "");
     assert_eq!(without_suite.code, 2);
     assert_contains(&without_suite.stderr, "there is no PolicyTest in it");
@@ -122,7 +129,10 @@ fn a_case_fails_if_its_rule_could_not_run() -> Result<()> {
         json!({"cases": [{"name": "a", "file": "small.json", "expect": {"allowed": true}}]});
     let output = test("'staff' in request.userInfo.groups", &suite, &[])?;
     assert_eq!(output.code, 1);
-    assert_contains(&output.stdout, "Give the case a user");
+    assert_contains(&output.stdout, "Set `as: USER`");
+    let output = test("flavor.name != 'spot'", &suite, &[])?;
+    assert_eq!(output.code, 1);
+    assert_contains(&output.stdout, "validations.mine needs a queue to give it a flavor");
     Ok(())
 }
 
@@ -154,4 +164,16 @@ fn check_cannot_run_with_a_mistake_in_a_rule() {
         &output.stderr,
         "column 9: workload has no field \"gpu\"; the nearest is \"gpus\"",
     );
+}
+
+#[test]
+fn an_unquoted_negation_is_an_error_and_not_the_opposite_rule() {
+    let head = "apiVersion: gpugate.dev/v1alpha1\nkind: GPUAdmissionPolicy\nmetadata: {name: p}\nspec:\n  version: v\n";
+    for expression in ["! has(object.spec)", "!has(object.spec)"] {
+        let policy =
+            format!("{head}  validations:\n    - name: mine\n      expression: {expression}\n");
+        let output = gpugate(&["check", "examples/allowed/job.yaml", "-p-"], policy);
+        assert_eq!((output.code, output.stderr.lines().count()), (2, 1), "{output:?}");
+        assert_contains(&output.stderr, "spec.validations[0].expression starts with !");
+    }
 }

@@ -10,6 +10,8 @@ spec:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
     selector: {matchLabels: {app: notebook}}
     kinds: [Pod, StatefulSet]
+  # Only queued work is stopped.
+  queue: {required: true}
   runTime: {default: 8h, max: 12h, enforce: true, services: true}
   validations:
     - name: small-notebooks

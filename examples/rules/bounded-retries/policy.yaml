@@ -11,13 +11,15 @@ spec:
     kinds: [Job, JobSet, MPIJob, PyTorchJob, RayJob, TFJob]
   variables:
     - name: spec
-      expression: "workload.kind == 'CronJob' ? object.spec.jobTemplate.spec : object.spec"
+      expression: >-
+        workload.kind == 'CronJob' ? object.spec.jobTemplate.spec :
+        workload.kind == 'RayCronJob' ? object.spec.jobTemplate : object.spec
     - name: retries
       expression: >-
         workload.kind in ['Job', 'CronJob'] ? [variables.spec.?backoffLimitPerIndex.or(variables.spec.?backoffLimit).orValue(6)] :
         workload.kind == 'JobSet' ? [variables.spec.?failurePolicy.?maxRestarts.orValue(0)]
           + variables.spec.replicatedJobs.map(job, job.template.spec.?backoffLimit.orValue(6)) :
-        workload.kind == 'RayJob' ? [variables.spec.?backoffLimit.orValue(0)] :
+        workload.kind in ['RayJob', 'RayCronJob'] ? [variables.spec.?backoffLimit.orValue(0)] :
         [variables.spec.?runPolicy.?backoffLimit.orValue(1000)]
   validations:
     - name: bounded-retries

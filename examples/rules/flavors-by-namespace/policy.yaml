@@ -8,6 +8,8 @@ spec:
   version: "1"
   match:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
+  # Only queued work has a flavor.
+  queue: {required: true}
   validations:
     - name: flavors-by-namespace
       expression: flavor.name in namespaceObject.metadata.annotations[?'example.com/gpu-flavors'].orValue('l4').split(',')

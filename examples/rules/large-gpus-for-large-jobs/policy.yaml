@@ -7,6 +7,8 @@ spec:
   version: "1"
   match:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
+  # Only queued work has a flavor.
+  queue: {required: true}
   validations:
     - name: h100-for-large-jobs
       expression: "!flavor.model.contains('H100') || workload.gpus >= 8.0"

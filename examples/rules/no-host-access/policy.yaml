@@ -7,10 +7,12 @@ spec:
   version: "1"
   match:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
-    kinds: [Job, JobSet, LeaderWorkerSet, RayJob]
   validations:
     - name: no-node-name
-      expression: workload.podSets.all(p, !has(p.template.spec.nodeName))
+      # A Pod that is stored already has got its node from the scheduler.
+      expression: >-
+        (workload.kind == 'Pod' && has(object.metadata.resourceVersion)) ||
+        workload.podSets.all(p, !has(p.template.spec.nodeName))
       message: A GPU pod may not name its node.
       fix: Use a nodeSelector.
     - name: host-paths

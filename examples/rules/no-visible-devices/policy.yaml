@@ -11,14 +11,14 @@ spec:
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: research}}
     workloads: All
   variables:
-    - name: containers
+    - name: env
       expression: >-
-        workload.podSets
-        .map(p, p.template.spec.containers + p.template.spec.?initContainers.orValue([])).flatten()
+        workload.podSets.map(p, p.template.spec).map(pod,
+          (pod.containers + pod.?initContainers.orValue([])).map(c, c.?env.orValue([])) +
+          pod.?ephemeralContainers.orValue([]).map(c, c.?env.orValue([]))
+        ).flatten().flatten()
   validations:
     - name: no-visible-devices
-      expression: >-
-        variables.containers.all(c, c.?env.orValue([]).all(e,
-          e.name != 'NVIDIA_VISIBLE_DEVICES' || e.?value.orValue('') in ['none', 'void']))
+      expression: variables.env.all(e, e.name != 'NVIDIA_VISIBLE_DEVICES' || e.?value.orValue('') in ['none', 'void'])
       message: NVIDIA_VISIBLE_DEVICES would give the container GPUs that it has not asked for.
       fix: Remove the variable, and ask for GPUs in resources.limits.

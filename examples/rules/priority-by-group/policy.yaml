@@ -1,5 +1,5 @@
-# Kubernetes lets anyone name any priority class. This keeps the urgent one for a group. A GitOps tool submits as
-# itself, so it needs the group too.
+# Kubernetes lets anyone name any priority class. This keeps the urgent one for a group. A GitOps tool or an autoscaler
+# sends requests as itself, so it needs the group too.
 apiVersion: gpugate.dev/v1alpha1
 kind: GPUAdmissionPolicy
 metadata:

@@ -41,8 +41,11 @@ fn result_body(result: &CheckResult, strictness: Strictness) -> Option<CaseBody>
     });
     let details: Vec<String> = findings.chain(skipped).collect();
     if result.fails(strictness) {
-        let codes: Vec<String> =
-            result.findings.iter().map(|located| located.finding.code.to_string()).collect();
+        let codes: Vec<String> = result
+            .findings
+            .iter()
+            .map(|located| located.finding.code.with_rule(located.finding.rule_name()))
+            .collect();
         Some(CaseBody::Failure(Explanation::with_lines(&codes.join(", "), details)))
     } else if details.is_empty() {
         None

@@ -72,6 +72,10 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
     {
         writeln!(out, "  {DIM}estimate: {}{DIM:#}", printable(&estimate.to_string()))?;
     }
+    if result.allowed && !result.steered_off.is_empty() {
+        let flavors = printable(&joined(&result.steered_off, "and"));
+        writeln!(out, "  {DIM}steered away from: {flavors}{DIM:#}")?;
+    }
     for note in result.notes.iter().filter(|_| result.allowed) {
         writeln!(out, "  note: {}", printable(note))?;
     }

@@ -41,7 +41,7 @@ pub struct Workload {
     #[serde(skip_serializing_if = "Option::is_none")]
     priority_class: Option<ClassRef>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    has_open_size: bool,
+    awaits_partial_admission: bool,
 }
 
 map_struct!(Workload, workload::Workload {
@@ -61,7 +61,7 @@ map_struct!(Workload, workload::Workload {
     unknowns: uncountable,
     is_outside_team_caps: is_outside_team_caps,
     priority_class: assigned_class,
-    has_open_size: has_open_size,
+    awaits_partial_admission: awaits_partial_admission,
 } not_stored { written, is_schedule, statements, nested_labels, scheduling_policy_class, controller, is_deleting, uid, created, queueing });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use cel::ExecutionError;
 use cel::common::types::{CelInt, CelList, CelOptional};
 use cel::common::value::{CowVal, Val};
 
-use super::{Arguments, Outcome, wrong_types};
+use super::{Arguments, Outcome, call_in_crate, wrong_types};
 use crate::expression::cost::{self, STEPS_PER_ITEM};
 use crate::expression::value::{self, Value};
 
@@ -67,17 +67,25 @@ pub fn sum<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
 }
 
 pub fn index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
-    let is_wanted = |item: &Value<'_>| arguments.get(1).is_some_and(|it| item.equals(&**it));
-    Ok(position(items("indexOf", &arguments)?.iter().position(is_wanted)))
+    find("indexOf", arguments, |mut matches| matches.next())
 }
 
 pub fn last_index_of<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
-    let is_wanted = |item: &Value<'_>| arguments.get(1).is_some_and(|it| item.equals(&**it));
-    Ok(position(items("lastIndexOf", &arguments)?.iter().rposition(is_wanted)))
+    find("lastIndexOf", arguments, Iterator::last)
 }
 
-fn position<'b, 'v>(index: Option<usize>) -> CowVal<'b, 'v> {
-    value::int(index.map_or(-1, |index| index as i64)).into()
+/// `choose` picks one of the indexes at which the list has the item. The crate has these functions for strings.
+fn find<'b, 'v>(
+    name: &str,
+    arguments: Arguments<'b, 'v>,
+    choose: fn(std::vec::IntoIter<i64>) -> Option<i64>,
+) -> Outcome<'b, 'v> {
+    let (Ok(items), [_, wanted]) = (items(name, &arguments), arguments.as_slice()) else {
+        return call_in_crate(name, true, arguments);
+    };
+    let matches =
+        (0..).zip(items).filter(|(_, item)| item.equals(&**wanted)).map(|(index, _)| index);
+    Ok(value::int(choose(matches.collect::<Vec<_>>().into_iter()).unwrap_or(-1)).into())
 }
 
 pub fn first<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {

@@ -1,5 +1,6 @@
 //! Every operator and function that an expression may use. `docs/house-rules.md` lists them for users.
 
+mod duration;
 mod lists;
 mod quantity;
 pub mod regex;
@@ -11,6 +12,7 @@ use cel::common::functions::Function as Implementation;
 use cel::common::value::CowVal;
 
 use super::cost::Cost;
+use super::environment::LIBRARY;
 use super::signature::Signature;
 
 /// The operators, as the parser names them. `N` stands for each number type in turn, and `M` for each again.
@@ -64,7 +66,7 @@ const OPERATORS: &[&str] = &[
 ];
 
 /// The functions that the `cel` crate implements.
-const OF_THE_CRATE: &[(Cost, &[&str])] = &[
+const CRATE_FUNCTIONS: &[(Cost, &[&str])] = &[
     (
         Cost::Constant,
         &[
@@ -102,8 +104,6 @@ const OF_THE_CRATE: &[(Cost, &[&str])] = &[
             "double(N) -> double",
             "double(string) -> double",
             "string(O) -> string",
-            "duration(duration) -> duration",
-            "duration(string) -> duration",
             "timestamp(timestamp) -> timestamp",
             "timestamp(string) -> timestamp",
             "timestamp(int) -> timestamp",
@@ -188,7 +188,12 @@ const OF_THE_CRATE: &[(Cost, &[&str])] = &[
 ];
 
 /// The functions that are implemented here. Most are Kubernetes' own.
-const OWN: &[(Cost, Implementation, &[&str])] = &[
+const LOCAL_FUNCTIONS: &[(Cost, Implementation, &[&str])] = &[
+    (
+        Cost::Copy,
+        duration::duration,
+        &["duration(string) -> duration", "duration(duration) -> duration"],
+    ),
     (Cost::Linear, lists::is_sorted, &["list(O).isSorted() -> bool"]),
     (Cost::Linear, lists::min, &["list(O).min() -> O"]),
     (Cost::Linear, lists::max, &["list(O).max() -> O"]),
@@ -250,8 +255,8 @@ pub static OVERLOADS: LazyLock<Vec<Overload>> = LazyLock::new(|| {
 
 fn table() -> impl Iterator<Item = (Option<Cost>, Option<Implementation>, &'static str)> {
     let operators = [(None, None, OPERATORS)].into_iter();
-    let of_the_crate = OF_THE_CRATE.iter().map(|(cost, texts)| (Some(*cost), None, *texts));
-    let own = OWN.iter().map(|(cost, own, texts)| (Some(*cost), Some(*own), *texts));
+    let of_the_crate = CRATE_FUNCTIONS.iter().map(|(cost, texts)| (Some(*cost), None, *texts));
+    let own = LOCAL_FUNCTIONS.iter().map(|(cost, own, texts)| (Some(*cost), Some(*own), *texts));
     let all = operators.chain(of_the_crate).chain(own);
     all.flat_map(|(cost, own, texts)| texts.iter().map(move |text| (cost, own, *text)))
 }
@@ -263,6 +268,16 @@ pub fn overloads_of(name: &str, is_method: bool) -> impl Iterator<Item = &'stati
 
 pub type Arguments<'b, 'v> = Vec<CowVal<'b, 'v>>;
 pub type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+
+/// Calls the `cel` crate's own implementation of a function.
+pub fn call_in_crate<'b, 'v>(
+    name: &str,
+    is_method: bool,
+    arguments: Arguments<'b, 'v>,
+) -> Outcome<'b, 'v> {
+    let found = LIBRARY.function(name).and_then(|it| it.find_overload(is_method, &arguments));
+    found.ok_or_else(|| wrong_types(name, &arguments))?(arguments)
+}
 
 /// Returns the error for a call whose arguments turn out to have the wrong types.
 pub fn wrong_types(name: &str, arguments: &[CowVal<'_, '_>]) -> ExecutionError {

@@ -41,7 +41,7 @@ impl Val for Quantity {
 
 impl StaticVal for Quantity {}
 
-/// A number is accepted too. A file may say `cpu: 4`, where the API server would have made it a string.
+/// A number is accepted too, because a custom resource may hold a quantity as one.
 fn parse(arguments: &[CowVal<'_, '_>]) -> Result<Result<i128, String>, ExecutionError> {
     let text = arguments.first().and_then(|it| {
         let text = it.downcast_ref::<CelString>().map(|it| it.to_string());

@@ -31,26 +31,38 @@ pub struct Pattern {
 impl Pattern {
     /// Compiles a literal. The error is a clause for a message.
     pub fn literal(text: &str) -> Result<Self, String> {
-        Ok(Self { regex: compile(text, MAX_COMPILED_BYTES)?, weight: 1 + text.len() as u64 / 4 })
+        // The crate does not say how large a pattern has become, so this finds the smallest limit that it fits.
+        let mut size_limit = 512;
+        loop {
+            match compile(text, size_limit) {
+                Err(regex::Error::CompiledTooBig(_)) if size_limit < MAX_COMPILED_BYTES => {
+                    size_limit *= 2
+                }
+                compiled => return Self::of(text, compiled, size_limit),
+            }
+        }
     }
 
     fn computed(name: &str, text: &str) -> Result<Self, ExecutionError> {
         cost::charge(STEPS_TO_COMPILE + text.len() as u64 * 16)?;
-        let regex = compile(text, MAX_COMPUTED_BYTES);
-        // A short pattern such as `a{900}` has many states, so every one costs as much as a long one.
-        Ok(Self {
-            regex: regex.map_err(|it| ExecutionError::function_error(name, it))?,
-            weight: 256,
-        })
+        let pattern = Self::of(text, compile(text, MAX_COMPUTED_BYTES), MAX_COMPUTED_BYTES);
+        pattern.map_err(|error| ExecutionError::function_error(name, error))
+    }
+
+    /// A search may visit every state for every byte. A short pattern such as `a{900}` has many states, so the
+    /// weight follows from the compiled size.
+    fn of(text: &str, compiled: Result<Regex, regex::Error>, size: usize) -> Result<Self, String> {
+        let regex = compiled.map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("{} is not a pattern: {}", quoted(text), cause.trim_end_matches('.'))
+        })?;
+        Ok(Self { regex, weight: size as u64 / 128 })
     }
 }
 
-fn compile(text: &str, size_limit: usize) -> Result<Regex, String> {
-    RegexBuilder::new(&with_ascii_classes(text)).size_limit(size_limit).build().map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("{} is not a pattern: {}", quoted(text), cause.trim_end_matches('.'))
-    })
+fn compile(text: &str, size_limit: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(&with_ascii_classes(text)).size_limit(size_limit).build()
 }
 
 /// In RE2, `\d` is 0 to 9. In the `regex` crate it is every digit of Unicode.

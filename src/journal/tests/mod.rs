@@ -11,7 +11,7 @@ use super::reader::Journal;
 use super::store::BlobStore;
 use super::writer::Writer;
 
-use crate::evidence::replay::Replayer;
+use crate::evidence::replay::{ReplayError, Replayer};
 use crate::evidence::signing::Signer;
 use crate::evidence::stored::{Body, Entry, StoredAs};
 use crate::evidence::verify::{Summary, Verifier};
@@ -21,6 +21,7 @@ use crate::model::calendar::{Window, Zone};
 use crate::model::duration::Seconds;
 use crate::model::gpus::GpuTime;
 use crate::model::time::Time;
+use crate::policy::compile::Policy;
 use crate::policy::settings::Retention;
 use crate::reconcile::decision::Decision;
 use crate::reconcile::plan::JournalRecord;
@@ -353,3 +354,43 @@ async fn write_a_year() {
 }
 
 mod newer_version;
+
+#[tokio::test]
+async fn a_decision_by_a_house_rule_moves_the_journal_to_format_2() {
+    let mut leader = leader();
+    let rule = json!({"name": "small", "expression": "workload.gpus < 2.0"});
+    leader.cluster.apply(samples::policy("default", &json!({"validations": [rule]})));
+    for (name, gpus, format) in [("small", 1, 1), ("large", 2, 2)] {
+        leader.cluster.submit(&Job { name, gpus, limit: Some(7200), ..Job::ANY });
+        leader.settle().await;
+        assert_eq!(leader.writer.as_ref().unwrap().journal.head.format, format);
+    }
+}
+
+#[tokio::test]
+async fn a_new_rule_on_cpu_cannot_be_replayed_on_the_entries_of_the_first_release() {
+    let store = MemoryStore::restore(format_1_backup());
+    let journal = Journal::open(&store).await.unwrap().unwrap();
+    let lines: Vec<u8> = journal.export(&store).await.unwrap().flat_map(Result::unwrap).collect();
+    for (expression, not_replayable) in
+        [("workload.gpus > 0.0", 0), ("workload.podSets.all(p, p.cpu < 1.0)", 30)]
+    {
+        let spec =
+            json!({"version": "1", "validations": [{"name": "new", "expression": expression}]});
+        let (mut replayer, mut count) =
+            (Replayer::new(vec![Policy::compile("trial", &spec).into()]), 0);
+        let entries = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>();
+        for entry in entries.filter_map(|line| serde_json::from_value::<Entry>(line.unwrap()).ok())
+        {
+            match entry.body {
+                Body::Policy { digest, spec } => replayer.add_policy(digest, spec),
+                Body::Decision(it) => {
+                    count +=
+                        usize::from(matches!(replayer.decide(&it), Err(ReplayError::LacksInput(_))))
+                }
+                Body::Ledger(_) => {}
+            }
+        }
+        assert_eq!(count, not_replayable, "{expression}");
+    }
+}

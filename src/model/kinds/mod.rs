@@ -16,8 +16,6 @@ mod spark_pod;
 mod trainer;
 mod trainer_pod;
 
-use std::sync::Arc;
-
 use serde_json::json;
 
 use self::declared::Declaration;
@@ -31,7 +29,7 @@ use super::pod::{self, PodSet};
 use super::statement::{Setting, Statement};
 use super::time::Time;
 use super::workload::{Obstacle, Owner, Workload};
-use super::written::WrittenParts;
+use super::written::{self, WrittenParts};
 use super::{claims, keys};
 
 const KUBEFLOW: &str = "kubeflow.org/v1";
@@ -168,7 +166,8 @@ impl Kind {
             builder.add_obstacle(&spec, problem, "Merge groups that share a pod template.");
         }
         let mut workload = builder.workload;
-        workload.written.object = context.keeps.object.then(|| object.to_whole_value().into());
+        workload.written.object =
+            context.keeps.object.then(|| written::for_rules(object.to_whole_value()));
         let usual = (self.role != Role::Schedule(None)).then_some(&workload.metadata);
         workload.statements = Statement::find_all(&object, usual);
         let run_times = workload.usable_statements().filter(|it| it.setting != Setting::Deadline);
@@ -293,7 +292,7 @@ impl WorkloadBuilder<'_> {
                     ("metadata", if metadata.is_null() { json!({}) } else { metadata }),
                     ("spec", spec),
                 ];
-                set.written_template = Some(Arc::new(members.into_iter().collect()));
+                set.written_template = Some(written::for_rules(members.into_iter().collect()));
             }
             self.push_pod_set(set)?;
             for gate in template.at("spec.schedulingGates")?.items()? {

@@ -5,8 +5,8 @@ use super::{WorkloadBuilder, spark_pod};
 use crate::model::field::{Field, Read};
 use crate::model::labels::Labels;
 use crate::model::pod::{self, Accelerators, ImageUse, Inherited, Layout, PodSet};
-use crate::model::quantity;
 use crate::model::workload::Uncountable;
+use crate::model::{quantity, written};
 
 pub fn application(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
     builder.read_suspend(spec)?;
@@ -104,7 +104,7 @@ fn read_role(
     set.requests =
         set.requests.zip(spark_pod::requests(spec, name)).map(|(sidecars, main)| sidecars + main);
     if builder.context.keeps.templates {
-        set.written_template = Some(spark_pod::template(spec, name)?.into());
+        set.written_template = Some(written::for_rules(spark_pod::template(spec, name)?));
     }
 
     let counted_by_kueue: Accelerators =

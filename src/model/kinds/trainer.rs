@@ -13,6 +13,7 @@ use crate::model::keys;
 use crate::model::pod::{self, ImageUse, Inherited, Layout, PodSet};
 use crate::model::pod_request::Unclear;
 use crate::model::workload::Uncountable;
+use crate::model::written;
 
 const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 /// The name of the container that `spec.trainer` configures, and the usual name of that container's
@@ -73,7 +74,11 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
         let count = count.saturating_mul(number("/replicas"));
         let patches = patches.remove(name).unwrap_or_default();
         let written = builder.context.keeps.templates.then(|| {
-            written_template(template.clone(), &patches, is_trainer.then_some(&trainer)).into()
+            written::for_rules(written_template(
+                template.clone(),
+                &patches,
+                is_trainer.then_some(&trainer),
+            ))
         });
         let set = patched_pod_set(name, count, template, patches, builder.context.catalogue);
         let set = set.map_err(|error| {

@@ -75,7 +75,7 @@ impl<'a> Baseline<'a> {
 
 /// Evaluates only the images that an update adds to a pod, and the house rules that the pod did not break
 /// before, because `kubectl debug` adds a container and changes nothing else.
-pub fn validate_added_images(
+pub fn validate_ephemeral_containers(
     snapshot: &Snapshot,
     pod: &Workload,
     old: &Workload,

@@ -15,7 +15,7 @@ mod pod_patch;
 mod submission;
 
 pub(super) use self::evaluation::evaluate_without_excuses;
-pub use self::evaluation::{apply_rules, audit, refuse_unreadable, validate_added_images};
+pub use self::evaluation::{apply_rules, audit, refuse_unreadable, validate_ephemeral_containers};
 pub use self::mutation::{Mutation, mutate};
 pub use self::patch::Editor;
 pub use self::submission::Submission;

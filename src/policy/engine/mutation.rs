@@ -65,7 +65,7 @@ pub fn mutate(snapshot: &Snapshot, submission: &Submission<'_>, object: &Json<'_
         (submitted, plan)
     };
     let (mut submitted, mut plan) = plan_under(policies);
-    // A selector may match a label that the mutation adds, such as the team or the queue.
+    // A selector may match a label that the mutation adds, such as the queue.
     if snapshot.matching(&workload.namespace, true).any(|(policy, _)| policy.is_selective()) {
         let mut labelled = plan.written.clone();
         labelled.labels.extend(plan.wanted.labels.clone());

@@ -37,6 +37,8 @@ pub enum MissingInput {
     Fact(MissingFact),
     /// There is no request, as in `check` without `--as`.
     User,
+    /// The workload has no queue, and so no flavor. Whether that is allowed is up to `queue.required`.
+    Queue,
     /// A journal entry does not have this.
     NotRecorded(&'static str),
 }
@@ -143,11 +145,11 @@ impl<'a> Evaluator<'a> {
                 Some(Failure::Broken(cut(&printable(&message), MAX_MESSAGE_LENGTH)))
             }
             Err(EvalError::Failed(cause)) => Some(Failure::Undecidable(printable(&cause))),
-            Err(EvalError::TooManySteps) if allowance == MAX_STEPS => {
-                Some(Failure::Undecidable(format!("it passes the cost limit of {MAX_STEPS} steps")))
-            }
+            Err(EvalError::TooManySteps) if allowance == MAX_STEPS => Some(Failure::Undecidable(
+                format!("it exceeds the cost limit of {MAX_STEPS} steps"),
+            )),
             Err(EvalError::TooManySteps) => Some(Failure::Undecidable(format!(
-                "the policy's rules together pass the cost limit of {MAX_STEPS_PER_POLICY} steps"
+                "the policy's rules together exceed the cost limit of {MAX_STEPS_PER_POLICY} steps"
             ))),
         };
         self.steps_left -= allowance - steps;
@@ -158,7 +160,9 @@ impl<'a> Evaluator<'a> {
 /// Returns whether the rule was judged at apply and cannot be now, or will be at the check and cannot be yet.
 fn is_judged_elsewhere(context: &EvalContext<'_>, reads: &RuleReads) -> bool {
     let (workload, is_only_at_apply) = (context.workload, reads.only_at_apply().is_some());
-    if context.is_at_check() && (is_only_at_apply || (workload.has_open_size && reads.size())) {
+    if context.is_at_check()
+        && (is_only_at_apply || (workload.awaits_partial_admission && reads.size()))
+    {
         return true;
     }
     // The check counts the GPUs of a claim template once that exists.
@@ -209,7 +213,7 @@ fn missing_input(
         }
         if reads.cpu_or_memory() {
             return Some(Failure::Undecidable(format!(
-                "a CPU or memory request in {} is no quantity",
+                "a CPU or memory request in {} is not a valid quantity",
                 set.spec_path()
             )));
         }

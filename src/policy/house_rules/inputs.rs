@@ -65,8 +65,15 @@ pub static TYPES: LazyLock<[(&str, Type); 5]> = LazyLock::new(|| {
         ("extra", Type::map(Type::String, texts())),
     ];
     [
-        ("workload", Type::object(WORKLOAD, workload)),
-        ("flavor", Type::object(FLAVOR, flavor)),
+        (
+            "workload",
+            Type::object_with(
+                WORKLOAD,
+                workload,
+                &["team", "submitter", "queue", "priorityClass", "runTime"],
+            ),
+        ),
+        ("flavor", Type::object_with(FLAVOR, flavor, &["model"])),
         ("object", Type::Dyn),
         ("namespaceObject", Type::object("namespaceObject", metadata)),
         (

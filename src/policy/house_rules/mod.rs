@@ -115,13 +115,15 @@ impl HouseRule {
         let reads = RuleReads::of(condition.iter().chain(&message_expression));
         if let Some(input) = reads.only_at_apply().filter(|_| reads.flavor()) {
             let problem = format!(
-                "is rule {}, which reads both flavor and {input}; the flavor is known only once Kueue \
+                "(rule {}) reads both flavor and {input}; the flavor is known only once Kueue \
                  has assigned it, and {input} only at apply",
                 quoted(name)
             );
             errors.add(field.clone(), problem);
         }
-        let default = || cut(&format!("It needs {}", on_one_line(expression)), MAX_MESSAGE_LENGTH);
+        let default = || {
+            cut(&format!("Failed expression: `{}`.", on_one_line(expression)), MAX_MESSAGE_LENGTH)
+        };
         let message = message.unwrap_or_else(default);
         Some(Self {
             name: name.clone(),

@@ -181,7 +181,7 @@ fn check_supply(
     let choices: Vec<String> = supply
         .offered
         .iter()
-        .filter(|f| context.lets_have(policy, f, &placement))
+        .filter(|f| context.policy_allows_flavor(policy, f, &placement))
         .map(|f| how_to_get(f))
         .collect();
     let fix = if !choices.is_empty() {

@@ -45,28 +45,32 @@ struct Choices<'a> {
     /// Whether no policy rules out one of them.
     has_usable: bool,
     /// Whether every house rule is known to hold on such a one.
-    has_certain: bool,
+    has_passing: bool,
 }
 
 fn check_flavors(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleResults) {
     let is_usable = |supply: &ResourceSupply<'_>, flavor: &Flavor| {
         let placement = &supply.set.placement;
-        context.lets_have(policy, flavor, placement) && context.may_have(flavor, placement)
+        context.policy_allows_flavor(policy, flavor, placement)
+            && context.may_have(flavor, placement)
     };
     let mut all = Vec::new();
     for supply in context.route.supplies() {
         let (_, flavors) = reachable_flavors(context, policy, supply);
         let mut usable = flavors.iter().filter(|flavor| is_usable(supply, flavor)).peekable();
         let has_usable = usable.peek().is_some();
-        let has_certain = usable.any(|flavor| {
+        let has_passing = usable.any(|flavor| {
             context.flavor_failures(policy, flavor).all(|(_, it)| matches!(it, Failure::Broken(_)))
         });
-        all.push(Choices { supply, flavors, has_usable, has_certain });
+        all.push(Choices { supply, flavors, has_usable, has_passing });
     }
 
     for rule in policy.house_rules.all.iter().filter(|rule| rule.reads.flavor()) {
-        if let Route::Unknown(need) = &context.route {
-            skip(rule, &MissingInput::Fact(need.clone()), results);
+        match &context.route {
+            Route::Unknown(need) => skip(rule, &MissingInput::Fact(need.clone()), results),
+            Route::Through { .. } | Route::Offered(_) => {}
+            _ if context.workload.queueing.is_queued_by_another => {}
+            _ => skip(rule, &MissingInput::Queue, results),
         }
         let failures = all.iter().flat_map(|choices| {
             choices.flavors.iter().filter_map(move |flavor| {
@@ -111,7 +115,7 @@ fn check_flavors(context: &EvalContext<'_>, policy: &Policy, results: &mut RuleR
         // A mistake in a rule is refused at apply, where someone sees it. Work that was accepted waits for the
         // flavor that Kueue assigns, and so does work under a mistyped price.
         let can_wait = |choices: &Choices<'_>, failure: &Failure| {
-            choices.has_certain
+            choices.has_passing
                 && (context.is_at_check() || matches!(failure, Failure::UnreadablePrice(_)))
         };
         if let Some((choices, flavor, failure)) =
@@ -148,7 +152,7 @@ impl Report<'_> {
         let violation = results.add(code, self.field, problem, fix);
         violation.rule =
             Some(HouseRuleRef { name: self.rule.name.clone(), reads_flavor: reads.flavor() });
-        violation.is_always_worse = reads.cpu_or_memory()
+        violation.raises_cpu_or_memory = reads.cpu_or_memory()
             && self.context.old.is_some_and(|old| workload.raises_requests(old));
         violation.with_values([&self.rule.name]).with_amount(size_of(workload))
     }
@@ -183,6 +187,7 @@ fn skip(rule: &HouseRule, input: &MissingInput, results: &mut RuleResults) {
     let (needs, fact_to_read) = match input {
         MissingInput::Fact(fact) => (fact.to_string(), Some(fact.clone())),
         MissingInput::User => (NEEDS_USER.to_owned(), None),
+        MissingInput::Queue => ("a queue to give it a flavor".to_owned(), None),
         MissingInput::NotRecorded(what) => ((*what).to_owned(), None),
     };
     let rule = format!("{HOUSE_RULE_PREFIX}{}", rule.name).into();
@@ -190,7 +195,7 @@ fn skip(rule: &HouseRule, input: &MissingInput, results: &mut RuleResults) {
         rule,
         needs,
         fact_to_read,
-        could_refuse: true,
+        could_refuse: *input != MissingInput::Queue,
         is_reported: true,
     });
 }

@@ -29,8 +29,8 @@ pub struct Violation {
     /// The name of the exception that waives the violation.
     pub exception: Option<String>,
     pub rule: Option<HouseRuleRef>,
-    /// Whether the update makes the violation worse in a way that `values` and `amount` do not show.
-    pub(super) is_always_worse: bool,
+    /// Whether the update asks for more of these under a house rule that reads them. That is never excused.
+    pub(super) raises_cpu_or_memory: bool,
     /// The offending values, such as images or label keys. An exception can name them, and an
     /// update that adds one makes the violation worse.
     values: Vec<String>,
@@ -121,7 +121,7 @@ impl RuleResults {
             refuses_scheduled_job: false,
             exception: None,
             rule: None,
-            is_always_worse: false,
+            raises_cpu_or_memory: false,
             values: Vec::new(),
             amount: 0,
         })
@@ -180,7 +180,7 @@ impl Excuses {
     /// Returns whether the old object had the same code, with every one of the values and at least the amount.
     pub fn cover(&self, violation: &Violation) -> bool {
         let mut values = violation.values.iter().cloned().map(Some).chain([None]);
-        !violation.is_always_worse
+        !violation.raises_cpu_or_memory
             && self.amounts.get(&violation.code).is_some_and(|by_value| {
                 values.all(|value| by_value.get(&value).is_some_and(|old| *old >= violation.amount))
             })

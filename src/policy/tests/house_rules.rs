@@ -30,6 +30,13 @@ fn a_mistake_in_a_policy_names_its_field_and_its_rule() {
             json!({"validations": [merged(named("mine"), &json!({"messageExpression": "workload.gpus"}))]}),
             r#"messageExpression of rule "mine" has a mistake at line 1, column 1: it must give a string, not double"#,
         ),
+        (rule("has(workload.queue)"), "workload.queue is never absent; compare it with ''"),
+        (rule("workload.?runTime.hasValue()"), "compare it with null"),
+        (json!({"match": {"kinds": ["statefulsets"]}}), "is not a kind; write StatefulSet"),
+        (
+            json!({"match": {"selector": {"matchLabels": {samples::QUEUE: "a"}}}, "queue": {"default": "b"}}),
+            "is on the queue label",
+        ),
         (rule("flavor.name == object.kind"), "reads both flavor and object"),
         (rule("flavor.name in workload.annotations"), "reads both flavor and workload.annotations"),
         (rule("flavor.name in request.userInfo.groups"), "reads both flavor and request"),
@@ -97,7 +104,7 @@ fn a_debug_container_is_judged_by_the_rules_that_the_pod_has_met_so_far() {
     let kind = snapshot.settings.catalogue.kind("", "Pod").unwrap();
     let [old, new] = [old, new]
         .map(|pod| kind.read(&Json::of(&pod), snapshot.context_for_validation("ml")).unwrap());
-    let verdict = engine::validate_added_images(&snapshot, &new, &old, None, old.created);
+    let verdict = engine::validate_ephemeral_containers(&snapshot, &new, &old, None, old.created);
     assert_eq!((verdict.is_allowed(), verdict.house_rules()), (false, vec!["no-debug"]));
 }
 

@@ -137,7 +137,7 @@ fn a_debug_image_is_refused_while_the_namespace_cannot_be_read() {
     let kind = snapshot.settings.catalogue.kind("", "Pod").unwrap();
     let [old, new] =
         [old, new].map(|pod| kind.read(&Json::of(&pod), snapshot.context("ml")).unwrap());
-    let verdict = engine::validate_added_images(&snapshot, &new, &old, None, old.created);
+    let verdict = engine::validate_ephemeral_containers(&snapshot, &new, &old, None, old.created);
     let findings: Vec<_> =
         verdict.findings.iter().map(|f| format!("{:?} {}", f.action, f.code)).collect();
     assert_eq!(findings, ["Deny undecidable"]);

@@ -8,6 +8,7 @@ mod caps;
 mod config_changes;
 pub mod fake_cluster;
 pub mod fake_pods;
+mod house_rules;
 mod pod_simulation;
 mod pods;
 mod priority;

@@ -1,5 +1,7 @@
 //! Judging one object as the two webhooks would.
 
+use std::collections::BTreeSet;
+
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, Patch, PatchOperation};
 use serde_json::Value;
@@ -104,10 +106,13 @@ pub(super) fn judge(
     let demand = engine::demand(snapshot, &submission);
     let limit = demand
         .run_time
-        .filter(|_| demand.is_run_time_enforced && !workload.queueing.is_queued_by_another);
+        .filter(|_| demand.is_run_time_enforced && !workload.queueing.is_queued_by_another)
+        // Nothing stops work that Kueue does not queue.
+        .filter(|_| workload.queue().is_some() || workload.is_schedule);
     let notice = limit.and_then(|limit| default_limit_notice(&workload, limit));
     let route = Route::of(&workload, workload.queue(), snapshot);
-    let flavors = route.supplies().iter().flat_map(|supply| &supply.eligible);
+    let (flavors, unsteered) =
+        (flavors_on(&route), flavors_on(&Route::of(&written, workload.queue(), snapshot)));
     let locate = |finding: Finding| LocatedFinding {
         file: document.file.clone(),
         line: document.line_of(&finding.field),
@@ -120,7 +125,8 @@ pub(super) fn judge(
         estimate: CostEstimate::of(&demand, &workload, &snapshot.settings.currency),
         queue: workload.queue().map(str::to_owned),
         labels: workload.labels.clone(),
-        flavors: flavors.map(|flavor| flavor.name.clone()).collect(),
+        steered_off: &unsteered - &flavors,
+        flavors,
         policies: verdict.policies,
         findings: mutation.findings.into_iter().chain(verdict.findings).map(locate).collect(),
         skipped: verdict.skipped,
@@ -128,6 +134,10 @@ pub(super) fn judge(
         patch,
         target: CheckedObject { name: in_file.name, ..target },
     }))
+}
+
+fn flavors_on(route: &Route<'_>) -> BTreeSet<String> {
+    route.supplies().iter().flat_map(|supply| &supply.eligible).map(|it| it.name.clone()).collect()
 }
 
 /// Returns the patch by which the API server gives a Job that has no labels those of its pods.

@@ -99,6 +99,8 @@ pub struct CheckResult {
     /// The flavors that its queue could give it, after steering.
     #[serde(skip)]
     pub flavors: BTreeSet<String>,
+    #[serde(skip)]
+    pub steered_off: BTreeSet<String>,
     /// The policies that applied.
     pub policies: Vec<String>,
     pub findings: Vec<LocatedFinding>,

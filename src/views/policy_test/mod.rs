@@ -75,9 +75,11 @@ impl TestReport {
         let mut errors = Vec::new();
         let settings = suite.settings.as_ref().map(|path| beside(document, path));
         let settings = load::settings(settings.as_deref()).map_err(|error| errors.push(error));
-        let paths: Vec<PathBuf> =
-            suite.policies.iter().map(|path| beside(document, path)).collect();
-        let rules = load::readable(manifest::read(&paths), &mut errors);
+        let policies = suite.policies.iter().enumerate();
+        let rules = policies.flat_map(|(index, path)| {
+            read_beside(document, FieldPath::of("policies").key(index), path)
+        });
+        let rules = load::readable(rules.collect(), &mut errors);
         let mut snapshot = Snapshot::new(FactSource::Files, Arc::new(settings.unwrap_or_default()));
         load::add_rules(&mut snapshot, &rules, &mut errors);
         if errors.is_empty() && snapshot.policies().is_empty() {
@@ -126,6 +128,20 @@ fn beside(suite: &Document, path: &Path) -> PathBuf {
     Path::new(&suite.file).parent().unwrap_or(Path::new("")).join(path)
 }
 
+/// Reads the file or the folder that a field of the suite names.
+fn read_beside(
+    suite: &Document,
+    field: FieldPath,
+    path: &Path,
+) -> Vec<Result<Document, ManifestError>> {
+    let path = beside(suite, path);
+    if !path.exists() {
+        let problem = format!("names {}, which does not exist", path.display());
+        return vec![Err(suite.error_at(&Malformed { field, problem }))];
+    }
+    manifest::read(&[path])
+}
+
 /// Returns the answers for the case's workloads. `field` is the case's place in the suite.
 fn judge(
     suite: &Document,
@@ -136,7 +152,7 @@ fn judge(
     rules: &[Document],
 ) -> Result<Vec<CheckResult>, Vec<ManifestError>> {
     let (source, read) = match &case.file {
-        Some(path) => ("file", manifest::read(&[beside(suite, path)])),
+        Some(path) => ("file", read_beside(suite, field.at("file"), path)),
         None => ("object", suite.embedded(&field.at("object"))),
     };
     let (mut errors, mut snapshot) = (Vec::new(), snapshot.clone());

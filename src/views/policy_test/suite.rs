@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::expectation::Expectation;
-use crate::manifest::Document;
+use crate::manifest::{Document, Oddity};
 use crate::model::field::Malformed;
 use crate::model::keys;
 use crate::model::path::FieldPath;
@@ -51,7 +52,8 @@ pub fn may_be_in(text: &str) -> bool {
 
 /// A suite with a misspelt kind must be an error, because skipping it would look like a pass.
 pub fn is_meant_as_one(document: &Document) -> bool {
-    document.kind() == KIND || document.value.get("cases").is_some()
+    document.kind().to_lowercase().starts_with(&KIND.to_lowercase())
+        || document.value.get("cases").is_some()
 }
 
 impl Suite {
@@ -64,6 +66,9 @@ impl Suite {
             if found != wanted {
                 errors.add(FieldPath::of(field), format!("must be {wanted}"));
             }
+        }
+        for field in document.fields_with(Oddity::RepeatedKey) {
+            errors.add(field, "is written twice, and its first value would be lost");
         }
         if suite.cases.is_empty() {
             errors.add(FieldPath::of("cases"), "is empty, so nothing would be tested");
@@ -82,8 +87,15 @@ impl Suite {
             {
                 errors.add(field.at("as"), "must name a user");
             }
+            let expect = field.at("expect");
             if case.expect == Expectation::default() {
-                errors.add(field.at("expect"), "is empty, so the case could not fail");
+                errors.add(expect.clone(), "is empty, so the case could not fail");
+            }
+            let written = document.value.pointer(expect.pointer()).and_then(Value::as_object);
+            for (key, value) in written.into_iter().flatten() {
+                if value.is_null() || *value == json!({}) || (key == "message" && value == "") {
+                    errors.add(expect.key(key), "is empty, so it would compare nothing");
+                }
             }
         }
         if errors.0.is_empty() { Ok(suite) } else { Err(errors.0) }

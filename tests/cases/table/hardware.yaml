@@ -64,9 +64,9 @@
   findings: [Deny disallowed_flavor]
   says: [Use a queue that has l4.]
 
-- name: a model is found through a flavor's annotation, when the job picks an instance type
+- name: a model is found through a flavor's annotation, when the flavor is an instance type
   policy: {allowedGPUModels: [L4], queue: {default: by-instance}}
-  object: {pod: {nodeSelector: {node.kubernetes.io/instance-type: p5.48xlarge, nvidia.com/gpu.product: L4}}}
+  object: {pod: {nodeSelector: {nvidia.com/gpu.product: L4}}}
   result: {terms: [{matchExpressions: [{key: node.kubernetes.io/instance-type, operator: NotIn, values: [p5.48xlarge]}]}]}
 
 - name: a flavor with no labels cannot be steered from, so the job is warned
@@ -107,3 +107,10 @@
     a: {allowedFlavors: [h100], queue: {default: gpu}}
     b: {allowedFlavors: [l4]}
   findings: [Deny disallowed_flavor]
+
+- name: steering never contradicts the pods' own selector, although Kueue would still find a flavor
+  kinds: [Job]
+  policy: {allowedFlavors: [l4], queue: {default: by-instance}}
+  object: {pod: {nodeSelector: {node.kubernetes.io/instance-type: p5.48xlarge}}}
+  findings: [Warn disallowed_flavor]
+  result: {terms: null}

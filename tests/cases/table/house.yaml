@@ -41,7 +41,7 @@
         expression: workload.podSets.all(p, p.template.spec.containers.all(c, c.?env.orValue([]).all(e, e.name != 'GPUS')))
   object: {spec: {trainer: {env: [{name: GPUS, value: all}]}}}
   findings: [Deny failed_validation]
-  says: [It needs workload.podSets.all(p]
+  says: ["Failed expression: `workload.podSets.all(p"]
 
 - name: any other kind's has its containers' variables
   kinds: [Job, RayJob, AppWrapper, Pod, CronJob]
@@ -67,6 +67,12 @@
   findings: [Deny failed_validation]
   says: ["Job train ml-vision vision gpu vision x hello 7200s 3 3 ghcr.io/acme/train:1 false prod 3"]
 
+- name: a quantity is a string, however the file writes it
+  kinds: [Job, RayJob]
+  policy:
+    validations:
+      - {name: one, expression: "workload.podSets.exists(p, p.template.spec.containers[0].resources.?limits[?'nvidia.com/gpu'] == optional.of('1'))"}
+
 - name: a rule can read who sends the request
   kinds: [Job]
   user: bob
@@ -81,11 +87,11 @@
   findings: [Deny undecidable]
   says: ['cannot be judged by rule "project": there is no field or key "project".']
 
-- name: so does passing the cost limit
+- name: so does exceeding the cost limit
   kinds: [Job]
   policy: {validations: [{name: slow, expression: "lists.range(2000).all(a, lists.range(2000).all(b, a + b >= 0)) || true"}]}
   findings: [Deny undecidable]
-  says: [it passes the cost limit of 1000000 steps]
+  says: [it exceeds the cost limit of 1000000 steps]
 
 - name: a message that fails gives way to the fixed one
   kinds: [Job]
@@ -232,12 +238,17 @@
   object: {limits: {nvidia.com/gpu: 8}}
   findings: [Deny over_workload_gpus]
 
-- name: a selector sees a label that the mutation adds
+- name: a selector sees the Namespace's team
+  kinds: [Job]
+  policy: {mode: Warn, match: {selector: {matchLabels: {team: vision}}}, validations: [{name: never, expression: "false"}]}
+  object: {metadata: {namespace: ml-vision}}
+  findings: [Warn failed_validation]
+
+- name: and the queue that another policy gives
   kinds: [Job]
   policies:
     default: {queue: {default: gpu}}
-    vision: {match: {selector: {matchLabels: {team: vision}}}, runTime: {default: 1h, enforce: true}}
-  object: {metadata: {namespace: ml-vision}}
+    short: {match: {selector: {matchLabels: {kueue.x-k8s.io/queue-name: gpu}}}, runTime: {default: 1h, enforce: true}}
   result: {label kueue.x-k8s.io/max-exec-time-seconds: "3600"}
 
 - name: a selective policy does not change the team's key, whatever its priority

@@ -125,10 +125,17 @@ impl Comparison {
             return Ok(Some(format!("{} {message}", reply.code)));
         }
         // `check` knows no submitter, and says that it has skipped the rules about one.
-        let is_complete = result.items("/skipped").is_empty();
-        if !is_complete
-            && ["over_user_quota", "user_not_in_quota_map"].iter().any(|it| message.contains(it))
-        {
+        let skipped = result.items("/skipped");
+        let is_about_a_user =
+            ["over_user_quota", "user_not_in_quota_map"].iter().any(|it| message.contains(it));
+        let breaks_a_skipped_rule = skipped
+            .iter()
+            .filter_map(|it| it.text("/rule").strip_prefix("validations."))
+            .map(|name| format!("breaks rule \"{name}\""))
+            .any(|it| {
+                message.contains(&it) || reply.warnings.concat().replace('\\', "").contains(&it)
+            });
+        if (!skipped.is_empty() && is_about_a_user) || breaks_a_skipped_rule {
             return Ok(Some("the verdict depends on the submitter".to_owned()));
         }
         ensure!((result["allowed"] == true) == (reply.code < 300), "{result} against {reply:?}");

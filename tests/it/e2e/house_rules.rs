@@ -3,12 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::collection_of;
+use xtask::browser::{Browser, Console};
 use xtask::samples::{self, GPU, Program, TIME_LIMIT};
 use xtask::{ValueExt, eventually, merged, repo};
 
 use super::workloads::{decision, is_running};
 use super::{Tenant, TestEnv, assert_refused, labelled};
-use crate::assert_contains;
+use crate::{assert_contains, binary};
 
 fn rule(name: &str, expression: &str) -> Value {
     json!({"validations": [{"name": name, "expression": expression}]})
@@ -137,6 +138,16 @@ fn the_check_judges_the_assigned_flavor_and_leaves_out_the_rules_for_apply() -> 
     env.gpugate.wait_for_metric(r#"gpugate_decisions_total{decision="DENY",code="failed_validation",rule="a100-for-large-jobs"} 1"#)?;
     env.ensure_journal_replays()?;
 
+    let (browser, console) =
+        (Browser::start()?, Console::start(binary(), &env.cluster.kubeconfig())?);
+    for view in ["job?job=house-check/Job/small", "evidence?ns=house-check"] {
+        eventually(view, || {
+            browser.open(&format!("{}{view}", console.url))?;
+            ensure!(browser.text("main")?.contains("breaks rule \"a100-for-large-jobs\""));
+            Ok(())
+        })?;
+    }
+
     let audit = env.run(&["audit", "-n=house-check", "-ojson"]).json();
     let totals: Vec<_> =
         audit.items("/summary").iter().map(|it| (it.text("/rule"), &it["workloads"])).collect();
@@ -218,9 +229,18 @@ mod needs_real_kueue {
         env.ensure_journal_replays()?;
 
         // The manual says to start it again like this.
-        tenant.api.patch(&ended, &json!({"spec": {"active": true}}))?;
+        tenant.api.delete(&set)?;
+        eventually("the StatefulSet to be made anew", || {
+            tenant.api.create(&notebook(&tenant, "StatefulSet"))
+        })?;
         eventually("a pod to run again", || {
-            ensure!(tenant.pods()?.iter().any(|it| !it.text("/spec/nodeName").is_empty()));
+            let pods = tenant.pods()?;
+            ensure!(
+                pods.iter().any(|it| !it.text("/spec/nodeName").is_empty()),
+                "{}\n{}",
+                json!(pods),
+                json!(tenant.workloads()?)
+            );
             Ok(())
         })
     }

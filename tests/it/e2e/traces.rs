@@ -113,7 +113,8 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         })
     };
 
-    let tenant = Tenant::with_quota(&env.cluster, "traced", 8, json!({"teamGPUQuota": {"*": 2}}))?;
+    let rules = json!({"teamGPUQuota": {"*": 2}, "validations": [{"name": "not-three", "expression": "workload.gpus != 3.0"}]});
+    let tenant = Tenant::with_quota(&env.cluster, "traced", 8, rules)?;
     let secret = json!([{"name": "main", "image": "x", "env": [{"name": "KEY", "value": "hunter2"}], "resources": {"limits": {"nvidia.com/gpu": 3}}}]);
     let refusal = tenant
         .submit("large", 3, json!({"spec": {"template": {"spec": {"containers": secret}}}}))
@@ -130,6 +131,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         ("policies", "traced"),
         ("decision", "DENY"),
         ("codes", "over_team_quota"),
+        ("rules", "not-three"),
     ];
     for (key, value) in wanted {
         assert_contains(&attribute(&review, &format!("gpugate.{key}")), value);
@@ -153,6 +155,7 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
             .context("not there")
     })?;
     assert_contains(&audited, "jobs.validate.gpugate.dev/findings\":\"traced:over_team_quota:Deny");
+    assert_contains(&audited, "jobs.validate.gpugate.dev/rules\":\"not-three");
 
     let first = tenant.submit("first", 2, Value::Null)?;
     tenant.running(&first)?;

@@ -46,7 +46,7 @@ cases:
             resources: {limits: {nvidia.com/gpu: 1}}
 
   - name: a week on the H100s alone
-    expect: {allowed: false, codes: [failed_validation], rules: [short-runs-on-dear-gpus], message: h100 costs 6.00}
+    expect: {allowed: false, codes: [failed_validation], rules: [short-runs-on-expensive-gpus], message: h100 costs 6.00}
     object:
       apiVersion: batch/v1
       kind: Job
