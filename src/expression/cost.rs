@@ -46,6 +46,10 @@ pub enum Depth {
 
 /// Charges for the size of the value, and returns the steps.
 pub fn charge_for(value: &dyn Val, depth: Depth) -> Charged<u64> {
+    let kind = value.get_type().kind();
+    if kind == Kind::Map && depth == Depth::Copy {
+        return Ok(0);
+    }
     let mut steps = bytes_of(value) / BYTES_PER_STEP;
     charge(steps)?;
     let mut charge_for_item = |item: &dyn Val| {
@@ -59,8 +63,7 @@ pub fn charge_for(value: &dyn Val, depth: Depth) -> Charged<u64> {
         }
     } else if let Some(inner) = value.downcast_ref::<CelOptional>().and_then(CelOptional::inner) {
         charge_for_item(inner)?;
-    } else if depth == Depth::Whole
-        && value.get_type().kind() == Kind::Map
+    } else if kind == Kind::Map
         && let Some((keys, map)) = value.as_iterable().zip(value.as_indexer())
     {
         let mut keys = keys.iter();

@@ -135,5 +135,5 @@ fn sort_map<'b, 'v>(arguments: Arguments<'b, 'v>) -> Outcome<'b, 'v> {
     let value = first(arguments)?;
     let Some(unsorted) = value.downcast_ref::<CelMap>() else { return Ok(value) };
     cost::charge(cost::items_of(unsorted).saturating_mul(2 * cost::STEPS_PER_ITEM))?;
-    Ok(CowVal::owned(Map::of(unsorted.clone().into_inner().into_iter())))
+    Ok(CowVal::owned(Map::of(unsorted.clone().into_inner().into_iter().collect())))
 }

@@ -114,6 +114,9 @@ impl Rewriter<'_> {
             }
             (expr, Some(Meaning::TypeName)) => part(expr),
             (Expr::Call(it), Some(Meaning::Function { name, is_method })) => {
+                if let Some(choice) = self.field_or_default(name, &it)? {
+                    return Ok(choice);
+                }
                 let target = it.target.filter(|_| is_method).map(|target| *target);
                 self.function(id, name, is_method, target.into_iter().chain(it.args).collect())?
             }
@@ -162,6 +165,37 @@ impl Rewriter<'_> {
             || !(matches!(operand.expr, Expr::Ident(_)) || self.is_bounded(expression))
     }
 
+    /// Returns `a.?b.orValue(c)` as `has(a.b) ? a.b : c`, if `a` is the name of an object. An optional would
+    /// copy the field twice, and the field is often a long list.
+    fn field_or_default(
+        &mut self,
+        function: &str,
+        it: &CallExpr,
+    ) -> Result<Option<IdedExpr>, TypeError> {
+        let (Some(Expr::Call(select)), [default]) =
+            (it.target.as_ref().map(|target| &target.expr), it.args.as_slice())
+        else {
+            return Ok(None);
+        };
+        let [object, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }] =
+            select.args.as_slice()
+        else {
+            return Ok(None);
+        };
+        if function != "orValue"
+            || select.func_name != operators::OPT_SELECT
+            || !matches!((&object.expr, self.type_of(object)), (Expr::Ident(_), Type::Object(_)))
+        {
+            return Ok(None);
+        }
+        self.steps += 2;
+        let (object, field) = (self.rewrite(object.clone())?, field.inner().to_owned());
+        let present = call(operators::INDEX, vec![object.clone(), text(field.clone())]);
+        let has = part(Expr::Select(SelectExpr { operand: object.into(), field, test: true }));
+        let choice = vec![has, present, self.rewrite(default.clone())?];
+        Ok(Some(call(operators::CONDITIONAL, choice)))
+    }
+
     fn operator(&mut self, it: CallExpr) -> Rewritten {
         let builds_result = it.args.first().is_some_and(is_accumulator);
         let has_bounded_side = it.args.iter().any(|operand| self.is_bounded(operand));
@@ -184,7 +218,16 @@ impl Rewriter<'_> {
                 None => self.rewrite(operand)?,
             });
         }
-        Ok(call(it.func_name, operands))
+        Ok(match it.func_name.as_str() {
+            // The crate builds an error for every `!`, in case it needs one.
+            operators::LOGICAL_NOT => {
+                operands.extend([false, true].map(|it| literal(LiteralValue::Boolean(it.into()))));
+                call(operators::CONDITIONAL, operands)
+            }
+            // The result of `all` or `exists` so far is always a bool, because the crate holds errors back.
+            operators::NOT_STRICTLY_FALSE => operands.pop().unwrap_or_default(),
+            _ => call(it.func_name, operands),
+        })
     }
 
     fn function(

@@ -3,7 +3,7 @@
 //! The crate's own map iterates in a random order, which could change a message or a count of steps in
 //! a replay. It is also copied whole each time that a loop binds it. This one is sorted and shared.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use cel::ExecutionError;
 use cel::common::traits::{self, Container, Indexer, Iterable, Sizer, Zeroer};
@@ -12,20 +12,12 @@ use cel::common::types::{
 };
 use cel::common::value::{CowVal, Val};
 
-use super::value::{self, Value};
+use super::value::Value;
 
 type Entry<'v> = (CelMapKey<'v>, Value<'v>);
-type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Clone, Debug)]
-pub struct Map<'v>(Arc<Contents<'v>>);
-
-#[derive(Debug)]
-struct Contents<'v> {
-    /// The source of the entries, which are made only once an expression looks into the map.
-    json: Option<&'v JsonObject>,
-    entries: OnceLock<Vec<Entry<'v>>>,
-}
+pub struct Map<'v>(Arc<[Entry<'v>]>);
 
 /// A key as it is sorted and looked up. In CEL, `1`, `1u` and `1.0` find the same entry.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +28,16 @@ enum SortKey<'a> {
 }
 
 impl<'a> SortKey<'a> {
+    fn of_key(key: &'a CelMapKey<'_>) -> Self {
+        match key {
+            CelMapKey::String(text) => Self::Text(text),
+            CelMapKey::Int(number) => Self::Number((**number).into()),
+            CelMapKey::UInt(number) => Self::Number((**number).into()),
+            CelMapKey::Bool(flag) => Self::Flag(**flag),
+        }
+    }
+
+    /// Returns None for a value that no key equals.
     fn of(key: &'a dyn Val) -> Option<Self> {
         if let Some(text) = key.downcast_ref::<CelString>() {
             Some(Self::Text(text))
@@ -51,34 +53,24 @@ impl<'a> SortKey<'a> {
     }
 }
 
-fn sorted<'v>(entries: impl Iterator<Item = Entry<'v>>) -> Vec<Entry<'v>> {
-    let mut entries: Vec<_> = entries.collect();
-    entries
-        .sort_by(|(one, _), (other, _)| SortKey::of(one.inner()).cmp(&SortKey::of(other.inner())));
-    entries
-}
-
 impl<'v> Map<'v> {
-    pub fn of(entries: impl Iterator<Item = Entry<'v>>) -> Self {
-        Self(Arc::new(Contents { json: None, entries: sorted(entries).into() }))
-    }
-
-    /// A member that is null counts as absent, because the API server drops most of those.
-    pub fn of_json(members: &'v JsonObject) -> Self {
-        Self(Arc::new(Contents { json: Some(members), entries: OnceLock::new() }))
-    }
-
-    fn entries(&self) -> &[Entry<'v>] {
-        self.0.entries.get_or_init(|| {
-            let members = self.0.json.into_iter().flatten().filter(|(_, it)| !it.is_null());
-            sorted(members.map(|(key, it)| (key.as_str().into(), value::json(it))))
-        })
+    /// Of two equal keys the later one is kept, as in Go.
+    pub fn of(mut entries: Vec<Entry<'v>>) -> Self {
+        entries.sort_by(|(one, _), (other, _)| SortKey::of_key(one).cmp(&SortKey::of_key(other)));
+        entries.dedup_by(|later, kept| {
+            let is_equal = SortKey::of_key(&later.0) == SortKey::of_key(&kept.0);
+            if is_equal {
+                std::mem::swap(later, kept);
+            }
+            is_equal
+        });
+        Self(entries.into())
     }
 
     fn find(&self, key: &dyn Val) -> Option<&(dyn Val + 'v)> {
-        let (entries, wanted) = (self.entries(), SortKey::of(key));
-        let index = entries.binary_search_by(|(key, _)| SortKey::of(key.inner()).cmp(&wanted));
-        entries.get(index.ok()?).map(|(_, value)| &**value)
+        let wanted = SortKey::of(key)?;
+        let index = self.0.binary_search_by(|(key, _)| SortKey::of_key(key).cmp(&wanted));
+        self.0.get(index.ok()?).map(|(_, value)| &**value)
     }
 }
 
@@ -124,7 +116,7 @@ impl Val for Map<'_> {
         };
         other.get_type().kind() == Kind::Map
             && other.as_sizer().map(Sizer::size) == Some(self.size())
-            && self.entries().iter().all(has)
+            && self.0.iter().all(has)
     }
 
     fn clone_as_boxed<'w>(&self) -> Value<'w>
@@ -146,12 +138,14 @@ impl Indexer for Map<'_> {
     where
         Self: 'w,
     {
-        match (self.find(key), SortKey::of(key)) {
-            (Some(value), _) => Ok(CowVal::Borrowed(value)),
-            (None, Some(SortKey::Text(text))) => Err(ExecutionError::no_such_key(text)),
-            (None, Some(SortKey::Number(it))) => Err(ExecutionError::no_such_key(&it.to_string())),
-            (None, Some(SortKey::Flag(it))) => Err(ExecutionError::no_such_key(&it.to_string())),
-            (None, None) => Err(ExecutionError::UnexpectedType {
+        if let Some(value) = self.find(key) {
+            return Ok(CowVal::Borrowed(value));
+        }
+        match SortKey::of(key) {
+            Some(SortKey::Text(text)) => Err(ExecutionError::no_such_key(text)),
+            Some(SortKey::Number(it)) => Err(ExecutionError::no_such_key(&it.to_string())),
+            Some(SortKey::Flag(it)) => Err(ExecutionError::no_such_key(&it.to_string())),
+            None => Err(ExecutionError::UnexpectedType {
                 got: key.get_type().name().to_owned(),
                 want: "map key".to_owned(),
             }),
@@ -180,18 +174,18 @@ impl Iterable for Map<'_> {
     where
         Self: 'w,
     {
-        Box::new(Keys(self.entries().iter()))
+        Box::new(Keys(self.0.iter()))
     }
 }
 
 impl Sizer for Map<'_> {
     fn size(&self) -> CelInt {
-        i64::try_from(self.entries().len()).unwrap_or(i64::MAX).into()
+        i64::try_from(self.0.len()).unwrap_or(i64::MAX).into()
     }
 }
 
 impl Zeroer for Map<'_> {
     fn is_zero_value(&self) -> bool {
-        self.entries().is_empty()
+        self.0.is_empty()
     }
 }

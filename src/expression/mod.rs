@@ -4,6 +4,7 @@
 //!
 //! - `checker` finds unknown fields and type errors before anything runs.
 //! - `instrument` rewrites an expression so that `cost` counts its steps, and stops it at a limit.
+//! - `json` reads an object into values.
 //! - `map` iterates in the order of its keys, so that the same input always gives the same result.
 //! - `functions` lists every function, and has those of Kubernetes.
 //!
@@ -14,6 +15,7 @@ mod cost;
 mod environment;
 mod functions;
 mod instrument;
+pub mod json;
 mod map;
 mod messages;
 mod program;

@@ -19,8 +19,10 @@ fn compile(source: &str) -> Result<Program, CompileError> {
 
 /// Returns the result, and the steps that it took.
 fn run(program: &Program, object: &Value) -> (Result<bool, EvalError>, u64) {
-    let (job, mut steps) = (json!({"name": "train", "sets": [{"gpus": 8.0}]}), STEPS);
-    let inputs = [("job", value::json(&job)), ("object", value::json(object))];
+    let (job, mut steps) = (r#"{"name": "train", "sets": [{"gpus": 8.0}]}"#, STEPS);
+    let object = object.to_string();
+    let inputs =
+        [("job", job), ("object", &object)].map(|(name, it)| (name, json::parse(it).unwrap()));
     (program.test(&inputs, &mut steps), STEPS - steps)
 }
 
@@ -252,4 +254,26 @@ fn the_deepest_expression_fits_the_stack_and_a_deeper_one_is_refused() {
         let deepest = (10..checker::MAX_DEPTH).rev().find_map(|n| compile(&shape(n)).ok()).unwrap();
         assert!(run(&deepest, &json!({})).0.is_ok(), "{}", shape(1));
     }
+}
+
+#[test]
+fn a_default_for_a_field_of_a_named_object_is_that_of_an_optional() {
+    for (source, expected) in [
+        ("job.sets.all(s, s.?gpus.orValue(1.0 / double(object.absent)) == 8.0)", true),
+        ("job.sets.all(s, s.?secret.orValue('none') == 'none')", true),
+        ("job.sets.exists(s, s.?secret.orValue('') != '')", false),
+    ] {
+        assert_eq!(test(source, &json!({})), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn json_is_read_as_the_api_server_shows_it() {
+    let text = r#"{"k": 1, "k": 2, "gone": null, "a\u0062": [null, 0.5],
+        "resources": {"limits": {"cpu": 4}, "claims": 4}, "emptyDir": {"sizeLimit": 1.5}}"#;
+    let source = "object == {'k': 2, 'ab': [null, 0.5], 'emptyDir': {'sizeLimit': '1.5'},
+        'resources': {'limits': {'cpu': '4'}, 'claims': 4}}";
+    let inputs = [("object", json::parse(text).unwrap())];
+    assert_eq!(compile(source).unwrap().test(&inputs, &mut { STEPS }), Ok(true));
+    assert!(json::parse(&["[".repeat(200), "]".repeat(200)].concat()).is_none());
 }

@@ -1,7 +1,5 @@
 //! Builds the values that an expression reads. They borrow their text.
 
-use std::collections::BTreeMap;
-
 use cel::common::types::{CelBool, CelDouble, CelDuration, CelInt, CelList, CelNull, CelString};
 use cel::common::value::Val;
 
@@ -39,25 +37,11 @@ pub fn list<'v>(items: impl IntoIterator<Item = Value<'v>>) -> Value<'v> {
     Box::new(CelList::from(items.into_iter().collect::<Vec<_>>()))
 }
 
-/// Returns a map or an object. The keys must differ.
+/// Returns a map or an object.
 pub fn map<'v>(entries: impl IntoIterator<Item = (&'v str, Value<'v>)>) -> Value<'v> {
-    Box::new(Map::of(entries.into_iter().map(|(key, value)| (key.into(), value))))
+    Box::new(Map::of(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
 }
 
 pub fn texts<'v>(entries: impl IntoIterator<Item = (&'v String, &'v String)>) -> Value<'v> {
-    let unique: BTreeMap<_, _> = entries.into_iter().collect();
-    map(unique.into_iter().map(|(key, value)| (key.as_str(), text(value.as_str()))))
-}
-
-pub fn json(json: &serde_json::Value) -> Value<'_> {
-    match json {
-        serde_json::Value::Null => null(),
-        serde_json::Value::Bool(it) => flag(*it),
-        serde_json::Value::Number(number) => {
-            number.as_i64().map_or_else(|| double(number.as_f64().unwrap_or_default()), int)
-        }
-        serde_json::Value::String(it) => text(it.as_str()),
-        serde_json::Value::Array(items) => list(items.iter().map(self::json)),
-        serde_json::Value::Object(members) => Box::new(Map::of_json(members)),
-    }
+    map(entries.into_iter().map(|(key, value)| (key.as_str(), text(value.as_str()))))
 }

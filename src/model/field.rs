@@ -28,6 +28,12 @@ pub struct Field<'a> {
     origin: Origin<'a>,
 }
 
+impl serde::Serialize for Field<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.value.serialize(serializer)
+    }
+}
+
 /// Where a field is in its object.
 #[derive(Clone, Copy)]
 enum Origin<'a> {

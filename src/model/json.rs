@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Number, Value};
 
@@ -29,10 +30,21 @@ pub enum Json<'a> {
 }
 
 /// A part of the input that has not been turned into a tree. It can still be compared.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
 pub enum Unread<'a> {
-    Text(&'a str),
+    Text(&'a RawValue),
     Value(&'a Value),
+}
+
+impl PartialEq for Unread<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Text(one), Self::Text(other)) => one.get() == other.get(),
+            (Self::Value(one), Self::Value(other)) => one == other,
+            _ => false,
+        }
+    }
 }
 
 impl<'a> Json<'a> {
@@ -60,7 +72,9 @@ impl<'a> Json<'a> {
                 let read = members.iter().filter(|(_, value)| !matches!(value, Self::Unread(_)));
                 read.map(|(key, value)| (key.as_ref(), value.to_value())).collect()
             }
-            Self::Unread(Unread::Text(text)) => serde_json::from_str(text).unwrap_or_default(),
+            Self::Unread(Unread::Text(text)) => {
+                serde_json::from_str(text.get()).unwrap_or_default()
+            }
             Self::Unread(Unread::Value(value)) => (*value).clone(),
         }
     }
@@ -109,6 +123,23 @@ impl<'a> Json<'a> {
     /// Returns how many members an object has, or how many items an array has.
     pub fn size(&self) -> usize {
         if let Self::Array(items) = self { items.len() } else { self.keys().count() }
+    }
+}
+
+/// Writes the tree, with the members that were left unread.
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_unit(),
+            Self::Bool(flag) => flag.serialize(serializer),
+            Self::Number(number) => number.serialize(serializer),
+            Self::String(text) => text.serialize(serializer),
+            Self::Array(items) => items.serialize(serializer),
+            Self::Object(members) => {
+                serializer.collect_map(members.iter().map(|(key, it)| (key, it)))
+            }
+            Self::Unread(unread) => unread.serialize(serializer),
+        }
     }
 }
 
@@ -223,7 +254,7 @@ impl<'de> Visitor<'de> for Place {
         while let Some(Key(key)) = map.next_key()? {
             let value = match self.member(&key) {
                 Some(place) => map.next_value_seed(place)?,
-                None => Json::Unread(Unread::Text(map.next_value::<&RawValue>()?.get())),
+                None => Json::Unread(Unread::Text(map.next_value()?)),
             };
             members.push((key, value));
         }

@@ -1,7 +1,6 @@
 //! A pod template reduced to what the rules read.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -15,6 +14,7 @@ use super::placement::Placement;
 use super::pod_request::{PodRequest, UnclearResource};
 use super::prose::quoted;
 use super::requests::Requests;
+use super::written::JsonText;
 use super::{quantity, shutdown};
 
 const TOO_MANY: &str = "asks for more GPUs than can be counted";
@@ -31,7 +31,7 @@ pub struct PodSet {
     pub finished_count: u64,
     pub template: FieldPath,
     /// The pod template itself, if a house rule reads it.
-    pub written_template: Option<Arc<Value>>,
+    pub written_template: Option<JsonText>,
     pub layout: Layout,
     pub labels: Labels,
     /// The fields of those labels that an operator takes from outside the pod template.
@@ -41,7 +41,7 @@ pub struct PodSet {
     /// What one pod asks for, by resource name.
     pub accelerators: Accelerators,
     pub unclear_resources: Vec<UnclearResource>,
-    /// None if a quantity cannot be read, or a journal entry has none. Only house rules need them.
+    /// None if a quantity cannot be read, a journal entry has none, or the review has no house rule to need them.
     pub requests: Option<Requests>,
     /// DRA claims that `accelerators` does not cover.
     pub claims: Vec<Claim>,
@@ -137,6 +137,7 @@ impl PodSet {
         }
     }
 
+    /// Reads all but `requests`, which most reviews do not need.
     pub fn read(name: &str, count: u64, template: &Field<'_>, catalogue: &Catalogue) -> Read<Self> {
         let (spec, annotations) = (template.at("spec")?, template.at("metadata.annotations")?);
         let set = Self::read_spec(name, count, &spec, "containers", &annotations, catalogue)?;
@@ -146,7 +147,7 @@ impl PodSet {
         Ok(set)
     }
 
-    /// Reads a pod spec. The caller must still set `template`, `labels` and `gpus`. `containers` is
+    /// Reads a pod spec. The caller must still set `template`, `labels`, `gpus` and `requests`. `containers` is
     /// the name of the field that lists the main containers.
     pub fn read_spec(
         name: &str,
@@ -170,7 +171,7 @@ impl PodSet {
             inherited: None,
             accelerators: request.accelerators,
             unclear_resources: request.unclear,
-            requests: Requests::read(spec, containers).ok(),
+            requests: None,
             claims: spec.list("resourceClaims", Claim::read)?,
             images: images(spec, containers)?,
             placement: Placement::read(spec)?,

@@ -23,6 +23,11 @@ impl Add for Requests {
 }
 
 impl Requests {
+    /// Returns None if an amount cannot be read.
+    pub fn of_template(template: &Field<'_>) -> Option<Self> {
+        Self::read(&template.key("spec"), "containers").ok()
+    }
+
     /// Computes the pod's effective requests as the scheduler does. `containers` is the name of the field
     /// that lists the main containers.
     pub fn read(spec: &Field<'_>, containers: &str) -> Read<Self> {

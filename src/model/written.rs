@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::Serialize;
 
 use super::labels::Labels;
 
@@ -17,49 +17,14 @@ pub struct WrittenParts {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Written {
-    pub object: Option<Arc<Value>>,
+    pub object: Option<JsonText>,
     /// All annotations, where `Workload::annotations` has only those that gpugate knows.
     pub annotations: Option<Arc<Labels>>,
 }
 
-/// Returns the object or template with its quantities as strings. A file may say `cpu: 4` where the API server
-/// sends `"4"`, and a rule must give the same answer for both.
-pub fn for_rules(mut value: Value) -> Arc<Value> {
-    quote_quantities(&mut value);
-    Arc::new(value)
-}
+/// An object or a template. Text is much cheaper to make and to hold than a tree.
+pub type JsonText = Arc<str>;
 
-fn quote_quantities(value: &mut Value) {
-    let quote = |value: &mut Value| {
-        if value.is_number() {
-            *value = value.to_string().into();
-        }
-    };
-    let quote_all = |map: Option<&mut Value>| {
-        for amount in map.and_then(Value::as_object_mut).into_iter().flat_map(|it| it.values_mut())
-        {
-            quote(amount);
-        }
-    };
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                quote_quantities(item);
-            }
-        }
-        Value::Object(members) => {
-            for (key, member) in members {
-                match key.as_str() {
-                    "resources" | "resourcesPerNode" => {
-                        quote_all(member.get_mut("limits"));
-                        quote_all(member.get_mut("requests"));
-                    }
-                    "overhead" => quote_all(Some(member)),
-                    "sizeLimit" | "divisor" => quote(member),
-                    _ => quote_quantities(member),
-                }
-            }
-        }
-        _ => {}
-    }
+pub fn as_text(value: &impl Serialize) -> Option<JsonText> {
+    serde_json::to_string(value).ok().map(JsonText::from)
 }

@@ -48,6 +48,7 @@ pub struct Snapshot {
     index: Arc<PolicyIndex>,
     /// What the house rules of any policy read beyond a `Workload`.
     written_parts: WrittenParts,
+    pub has_house_rules: bool,
     pub has_rule_on_request: bool,
     /// The budgets, sorted by name.
     budgets: Arc<[Arc<Budget>]>,
@@ -66,6 +67,7 @@ impl Snapshot {
             policies: Arc::new([]),
             index: Arc::default(),
             written_parts: WrittenParts::default(),
+            has_house_rules: false,
             has_rule_on_request: false,
             budgets: Arc::new([]),
             exceptions: Arc::new([]),
@@ -104,6 +106,7 @@ impl Snapshot {
             reads.extend(&policy.house_rules.reads);
         }
         (self.written_parts, self.has_rule_on_request) = (reads.written_parts(), reads.request());
+        self.has_house_rules = policies.iter().any(|it| !it.house_rules.all.is_empty());
         self.policies = policies.into();
     }
 

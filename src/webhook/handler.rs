@@ -61,10 +61,11 @@ struct ParsedChange {
 
 impl ObjectChange<'_> {
     fn read(self, phase: Phase, namespace: &str, snapshot: &Snapshot) -> ParsedChange {
-        let context = match phase {
+        let mut context = match phase {
             Phase::Mutate => snapshot.context(namespace),
             Phase::Validate => snapshot.context_for_validation(namespace),
         };
+        context.reads_requests = snapshot.has_house_rules;
         let read = |object| self.kind.read(object, context);
         // An unreadable old object counts as empty, so that no violation is excused as an old one.
         let workloads = read(self.object)

@@ -17,6 +17,7 @@ use crate::model::placement::{Flavor, Taint, Toleration};
 use crate::model::pod::{self, Accelerators, PodSet};
 use crate::model::priority::{ClassKind, ClassRef};
 use crate::model::queues::{self, AttachedCheck, Preemption, Quota, Quotas};
+use crate::model::requests::Requests;
 use crate::model::workload::Owner;
 
 impl Workload {
@@ -107,7 +108,8 @@ impl Workload {
                 (Json::of(&set.template), FieldPath::of("spec.podSets").key(index).at("template"));
             let template = Field::located(&json, &path);
             workload.restarts_always |= template.string("spec.restartPolicy")? == "Always";
-            let pods = PodSet::read(&set.name, set.count(), &template, catalogue)?;
+            let mut pods = PodSet::read(&set.name, set.count(), &template, catalogue)?;
+            pods.requests = Requests::of_template(&template);
             workload.pod_sets.push(PodSet { min_count: set.min_count, ..pods });
         }
         if let (Some(admission), Some(written)) = (&mut workload.admission, &self.status.admission)

@@ -16,7 +16,7 @@ mod spark_pod;
 mod trainer;
 mod trainer_pod;
 
-use serde_json::json;
+use std::collections::BTreeMap;
 
 use self::declared::Declaration;
 use super::catalogue::Catalogue;
@@ -26,6 +26,7 @@ use super::field::{Field, Read};
 use super::json::Json;
 use super::path::FieldPath;
 use super::pod::{self, PodSet};
+use super::requests::Requests;
 use super::statement::{Setting, Statement};
 use super::time::Time;
 use super::workload::{Obstacle, Owner, Workload};
@@ -117,11 +118,13 @@ pub struct ReadContext<'a> {
     pub catalogue: &'a Catalogue,
     pub facts: &'a Facts,
     pub keeps: WrittenParts,
+    /// Whether the pods' CPU and memory are needed. Only house rules and evidence use them.
+    pub reads_requests: bool,
 }
 
 impl<'a> ReadContext<'a> {
     pub fn new(namespace: &'a str, catalogue: &'a Catalogue, facts: &'a Facts) -> Self {
-        Self { namespace, catalogue, facts, keeps: WrittenParts::default() }
+        Self { namespace, catalogue, facts, keeps: WrittenParts::default(), reads_requests: true }
     }
 }
 
@@ -167,7 +170,7 @@ impl Kind {
         }
         let mut workload = builder.workload;
         workload.written.object =
-            context.keeps.object.then(|| written::for_rules(object.to_whole_value()));
+            if context.keeps.object { written::as_text(&object) } else { None };
         let usual = (self.role != Role::Schedule(None)).then_some(&workload.metadata);
         workload.statements = Statement::find_all(&object, usual);
         let run_times = workload.usable_statements().filter(|it| it.setting != Setting::Deadline);
@@ -284,15 +287,17 @@ impl WorkloadBuilder<'_> {
     fn add_pod_set(&mut self, name: &str, count: u64, template: &Field<'_>) -> Read<()> {
         if template.is_present() {
             let mut set = PodSet::read(name, count, template, self.context.catalogue)?;
+            if self.context.reads_requests {
+                set.requests = Requests::of_template(template);
+            }
             if self.context.keeps.templates {
                 // A Pod is its own template, and has other fields beside these.
-                let [metadata, spec] =
-                    ["metadata", "spec"].map(|key| template.key(key).to_whole_value());
-                let members = [
-                    ("metadata", if metadata.is_null() { json!({}) } else { metadata }),
-                    ("spec", spec),
-                ];
-                set.written_template = Some(written::for_rules(members.into_iter().collect()));
+                let no_metadata = Json::Object(Vec::new());
+                let metadata = Some(template.key("metadata")).filter(Field::is_present);
+                set.written_template = written::as_text(&BTreeMap::from([
+                    ("metadata", metadata.unwrap_or(Field::root(&no_metadata))),
+                    ("spec", template.key("spec")),
+                ]));
             }
             self.push_pod_set(set)?;
             for gate in template.at("spec.schedulingGates")?.items()? {

@@ -5,6 +5,7 @@ use super::{WorkloadBuilder, spark_pod};
 use crate::model::field::{Field, Read};
 use crate::model::labels::Labels;
 use crate::model::pod::{self, Accelerators, ImageUse, Inherited, Layout, PodSet};
+use crate::model::requests::Requests;
 use crate::model::workload::Uncountable;
 use crate::model::{quantity, written};
 
@@ -101,10 +102,12 @@ fn read_role(
     };
     set.images.extend(ImageUse::read(&role.at("image")?)?);
     set.placement.selector.extend(spec.labels("nodeSelector")?);
-    set.requests =
-        set.requests.zip(spark_pod::requests(spec, name)).map(|(sidecars, main)| sidecars + main);
+    set.requests = Requests::read(&role, "sidecars")
+        .ok()
+        .zip(spark_pod::requests(spec, name))
+        .map(|(sidecars, main)| sidecars + main);
     if builder.context.keeps.templates {
-        set.written_template = Some(written::for_rules(spark_pod::template(spec, name)?));
+        set.written_template = written::as_text(&spark_pod::template(spec, name)?);
     }
 
     let counted_by_kueue: Accelerators =

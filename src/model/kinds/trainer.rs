@@ -12,6 +12,7 @@ use crate::model::json::Json;
 use crate::model::keys;
 use crate::model::pod::{self, ImageUse, Inherited, Layout, PodSet};
 use crate::model::pod_request::Unclear;
+use crate::model::requests::Requests;
 use crate::model::workload::Uncountable;
 use crate::model::written;
 
@@ -74,7 +75,7 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
         let count = count.saturating_mul(number("/replicas"));
         let patches = patches.remove(name).unwrap_or_default();
         let written = builder.context.keeps.templates.then(|| {
-            written::for_rules(written_template(
+            written::as_text(&written_template(
                 template.clone(),
                 &patches,
                 is_trainer.then_some(&trainer),
@@ -86,7 +87,7 @@ pub fn job(spec: &Field<'_>, builder: &mut WorkloadBuilder<'_>) -> Read<()> {
         })?;
         let mut set = PodSet {
             template: reference.path(),
-            written_template: written,
+            written_template: written.flatten(),
             layout: Layout::Runtime,
             ..set
         };
@@ -199,7 +200,14 @@ fn patched_pod_set(
 ) -> Read<PodSet> {
     let read = |mut template: Value, patches| {
         apply_patches(&mut template, patches);
-        let set = PodSet::read(name, count, &Field::root(&Json::of(&template)), catalogue)?;
+        let set = {
+            let json = Json::of(&template);
+            let root = Field::root(&json);
+            PodSet {
+                requests: Requests::of_template(&root),
+                ..PodSet::read(name, count, &root, catalogue)?
+            }
+        };
         Ok((set, template.pointer_mut("/spec/affinity").map(Value::take).unwrap_or_default()))
     };
     let (ours, others): (Vec<_>, Vec<_>) = patches.iter().cloned().partition(|it| it.is_ours);

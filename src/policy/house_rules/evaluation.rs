@@ -55,7 +55,7 @@ impl FlavorFailures {
         let offered = context.route.supplies().iter().flat_map(|supply| &supply.offered);
         let flavors: BTreeMap<&str, &Flavor> = offered.map(|it| (it.name.as_str(), *it)).collect();
         for policy in context.policies.iter().filter(|it| it.house_rules.reads.flavor()) {
-            let mut evaluator = Evaluator::new(context, policy);
+            let mut evaluator = Evaluator::new(context, policy, &policy.house_rules.flavor_reads);
             let by_flavor = failures.0.entry(policy.name.clone()).or_default();
             for flavor in flavors.values() {
                 by_flavor.insert(flavor.name.clone(), evaluator.failures(Some(flavor)));
@@ -68,7 +68,8 @@ impl FlavorFailures {
 impl EvalContext<'_> {
     /// Returns the policy's rules that do not read `flavor`, and do not hold.
     pub fn house_failures<'p>(&self, policy: &'p Policy) -> Vec<(&'p HouseRule, Failure)> {
-        let failures = Evaluator::new(self, policy).failures(None).into_iter();
+        let failures =
+            Evaluator::new(self, policy, &policy.house_rules.reads).failures(None).into_iter();
         failures.filter_map(|(index, it)| Some((policy.house_rules.all.get(index)?, it))).collect()
     }
 
@@ -109,8 +110,8 @@ struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    fn new(context: &'a EvalContext<'a>, policy: &'a Policy) -> Self {
-        let inputs = inputs::values(context, &policy.house_rules.reads);
+    fn new(context: &'a EvalContext<'a>, policy: &'a Policy, reads: &RuleReads) -> Self {
+        let inputs = inputs::values(context, reads);
         Self { context, policy, inputs, steps_left: MAX_STEPS_PER_POLICY }
     }
 

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::expression::value::{self, Value};
-use crate::expression::{Program, Reads, Type, type_of};
+use crate::expression::{Program, Reads, Type, json, type_of};
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::placement::Flavor;
@@ -182,12 +182,15 @@ pub fn values<'a>(
     reads: &RuleReads,
 ) -> Vec<(&'static str, Value<'a>)> {
     let mut values = vec![("workload", workload(context, reads))];
-    values.extend(context.workload.written.object.as_deref().map(|it| ("object", value::json(it))));
+    if reads.written_parts().object {
+        let object = context.workload.written.object.as_deref().and_then(json::parse);
+        values.extend(object.map(|it| ("object", it)));
+    }
     if reads.namespace() {
         values.push(("namespaceObject", namespace(context, reads)));
     }
-    if let Some(user) = context.user_info {
-        values.push(("request", value::map([("userInfo", value::json(user))])));
+    if let Some(user) = context.user_info.and_then(json::of) {
+        values.push(("request", value::map([("userInfo", user)])));
     }
     values
 }
@@ -266,7 +269,7 @@ fn pod_set<'a>(workload: &'a Workload, set: &'a PodSet, reads: &RuleReads) -> Va
             "gpus" => value::double(gpus_per_pod(set).approximately()),
             "cpu" => value::double(set.requests?.millicores as f64 / 1000.0),
             "memoryGiB" => value::double(set.requests?.memory_bytes as f64 / f64::from(1 << 30)),
-            "template" => value::json(set.written_template.as_deref()?),
+            "template" => json::parse(set.written_template.as_deref()?)?,
             _ => return None,
         })
     })

@@ -26,6 +26,8 @@ pub struct HouseRules {
     pub all: Vec<HouseRule>,
     /// What any of them reads.
     pub reads: RuleReads,
+    /// What those that read `flavor` read.
+    flavor_reads: RuleReads,
 }
 
 #[derive(Debug)]
@@ -80,6 +82,9 @@ impl HouseRules {
             }
             if let Some(rule) = HouseRule::compile(validation, &field, &compiler, errors) {
                 rules.reads.extend(&rule.reads);
+                if rule.reads.flavor() {
+                    rules.flavor_reads.extend(&rule.reads);
+                }
                 rules.all.push(rule);
             }
         }
