@@ -217,7 +217,8 @@ fn an_unknown_kind_that_names_an_accelerator_is_not_checked() {
 
 #[test]
 fn a_job_without_a_run_time_is_told_of_the_enforced_default() {
-    let policy = samples::policy("p", &json!({"runTime": {"default": "2h", "enforce": true}}));
+    let rules = json!({"queue": {"default": "gpu"}, "runTime": {"default": "2h", "enforce": true}});
+    let policy = samples::policy("p", &rules);
     let output = |annotations: Value| {
         let job = samples::workload(
             "Job",

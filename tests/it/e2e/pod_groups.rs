@@ -60,7 +60,7 @@ fn a_group_runs_whole_until_the_longest_run_time_that_a_member_states() -> Resul
         .api
         .list("/api/v1/namespaces/pod-group/events?fieldSelector=reason=RunTimeExceeded")?;
     assert_eq!(events.len(), 1);
-    assert_contains(events[0].text("/message"), "its run time of 15s");
+    assert_contains(events[0].text("/message"), "their run time of 15s");
 
     let kubeconfig = TestEnv::shared().cluster.kubeconfig();
     let arguments = [

@@ -158,13 +158,14 @@ fn this_tree_takes_over_the_work_and_the_journal_that_the_release_left() -> Resu
 
 /// The starts of the keys that have been added since the release. It skips all but those about pods,
 /// which are written only in format 2.
-const ADDED_KEYS: [&str; 14] = [
+const ADDED_KEYS: [&str; 15] = [
     "annotation(HOLD).assignedIn",
     "annotation(HOLD).plan",
     "checkpoint.book.open.*.shortGracePeriod",
     "entry(decision).inputs.endsBy",
     "entry(decision).inputs.loads[].plannedPeak",
     "entry(decision).inputs.passed",
+    "entry(decision).inputs.workload.podSets[].requests",
     "entry(reserve).run.shortGracePeriod",
     "checkpoint.book.chargedUntil",
     "checkpoint.book.lostReplicas",
