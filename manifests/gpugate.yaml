@@ -45,8 +45,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions, gpuadjustments], verbs: [list, watch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status, gpuadjustments/status], verbs: [patch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuallowances], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}
@@ -73,7 +74,18 @@ rules:
   - {apiGroups: ["apps"], resources: ["replicasets"], verbs: [get]}
   - {apiGroups: [""], resources: ["pods"], verbs: [get, patch]}
 ---
-# Neither is aggregated into `edit` or `admin`: whoever may write these kinds may grant themselves GPUs.
+# Kubernetes adds this to `view`, and so to `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-allowance-viewer
+  labels:
+    app.kubernetes.io/name: gpugate
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuallowances], verbs: [get, list, watch]}
+---
+# None of the rest is aggregated: whoever may write these kinds may grant themselves GPUs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -91,6 +103,16 @@ metadata:
     app.kubernetes.io/name: gpugate
 rules:
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [get, list, watch, create, update, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-finance
+  labels:
+    app.kubernetes.io/name: gpugate
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuadjustments], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [gpugate.dev], resources: [gpubudgets, gpuallowances], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -715,6 +737,25 @@ webhooks:
         ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
         !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
+- name: adjustments.mutate.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {namespace: "gpugate-system", name: gpugate, path: /mutate, port: 443}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadjustments]}
+  matchConditions:
+    - name: is-new-or-changes-its-author
+      expression: |-
+        request.operation == 'CREATE' ||
+        object.metadata.?annotations[?'gpugate.dev/author'] != oldObject.metadata.?annotations[?'gpugate.dev/author']
 # A waiting Job that shrinks may belong in another queue. Shrinking must work while gpugate is down, so the
 # webhook above leaves it out, and this one ignores failures.
 - name: shrink.gpugate.dev
@@ -1276,6 +1317,25 @@ webhooks:
         ([oldObject, object].map(o, o.?spec.?runPolicy.or(o.?spec).?suspend.orValue(false) == true) != [true, false] ||
         !has(object.metadata.ownerReferences) && !object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].hasValue()) &&
         ['parallelism', 'replicas'].all(k, object.?spec[?k].orValue(1) <= oldObject.?spec[?k].orValue(1))))
+- name: adjustments.validate.gpugate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service: {namespace: "gpugate-system", name: gpugate, path: /validate, port: 443}
+  namespaceSelector:
+    matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadjustments]}
+  matchConditions:
+    - name: is-new-or-changes-its-author
+      expression: |-
+        request.operation == 'CREATE' ||
+        object.metadata.?annotations[?'gpugate.dev/author'] != oldObject.metadata.?annotations[?'gpugate.dev/author']
 # The rest ignore failures, so that autoscalers work, pods can be deleted and a policy can be changed while
 # gpugate is down.
 - name: scale.gpugate.dev
@@ -1338,7 +1398,7 @@ webhooks:
         operator: NotIn
         values: ["kube-system","kube-public","kube-node-lease","gpu-operator","kueue-system","gpugate-system"]
   rules:
-    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions]}
     - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpupolicyexceptions]}
 # This only warns: of a price that cannot be read, and of one that would reject waiting work.
 - name: prices.gpugate.dev

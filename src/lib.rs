@@ -3,7 +3,9 @@
 //! Its interface is the `gpugate` command, its webhooks and its custom resources. The library
 //! exists for that binary, and exports nothing else. `docs/architecture.md` maps the modules.
 
+mod allowance;
 mod api;
+mod archive;
 mod cli;
 mod cluster;
 mod console;

@@ -13,4 +13,6 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
       - uses: mamba-org/setup-micromamba@v2
+      # Alertmanager's test needs a user namespace.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -41,6 +41,28 @@ tls:
 # The settings file; see docs/settings.md.
 settings: {}
 
+# docs/archive.md explains these.
+archive:
+  # s3://, gs://, az:// or file://. With it, a CronJob copies the journal there, and retention waits for that.
+  url: ""
+  schedule: "17 * * * *"
+  # The zone of the months, and the provider in their FOCUS files.
+  timeZone: UTC
+  provider: gpugate
+  # For a workload identity.
+  serviceAccountAnnotations: {}
+  podLabels: {}
+  # For credentials and endpoints in variables.
+  env: []
+  envFrom: []
+  # For file://, or a key in a file. A volume may need an fsGroup.
+  volumes: []
+  volumeMounts: []
+  podSecurityContext: {}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
 logLevel: info
 # More variables, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: []

@@ -4,8 +4,10 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::status::{BudgetStatus, ExceptionStatus, PolicyStatus};
-use super::{BUDGETS, EXCEPTIONS, POLICIES, Resource};
+use super::status::{AdjustmentStatus, BudgetStatus, ExceptionStatus, PolicyStatus};
+use super::{ADJUSTMENTS, ALLOWANCES, BUDGETS, EXCEPTIONS, POLICIES, Resource};
+use crate::allowance::status::Allowance;
+use crate::policy::adjustment::spec::AdjustmentSpec;
 use crate::policy::budget::spec::BudgetSpec;
 use crate::policy::exception::ExceptionSpec;
 use crate::policy::spec::PolicySpec;
@@ -51,17 +53,66 @@ fn the_exception_crd_matches_the_types() {
     assert_crd::<ExceptionSpec, ExceptionStatus>(EXCEPTIONS, "gpuexception", about, &columns);
 }
 
+#[test]
+fn the_adjustment_crd_matches_the_types() {
+    let about =
+        "A refund, a corrected price or a charge. Each name is applied once, as signed evidence.";
+    let columns = [
+        ("State", "string", r#".status.conditions[?(@.type=="Applied")].reason"#),
+        ("Amount", "string", ".status.amount"),
+        ("Author", "string", ".status.author"),
+        ("Reason", "string", ".spec.reason"),
+    ];
+    assert_crd::<AdjustmentSpec, AdjustmentStatus>(ADJUSTMENTS, "gpuadj", about, &columns);
+}
+
+/// An allowance has no status subresource, so that one write both creates and fills it.
+#[test]
+fn the_allowance_crd_matches_the_types() {
+    let about = "What a namespace may use, at what price, and what it has left. gpugate writes it.";
+    let columns = [
+        ("Team", "string", ".status.team"),
+        ("Flavors", "string", ".status.summary.flavors"),
+        ("GPUs-In-Use", "string", ".status.summary.gpus"),
+        ("Remaining", "string", ".status.summary.remaining"),
+        ("This-Month", "string", ".status.summary.thisMonth"),
+        ("Changed", "date", ".status.asOf"),
+    ];
+    let properties = json!({"status": schema::<Allowance>()});
+    let schema = json!({"description": about, "type": "object", "properties": properties});
+    let mut crd = definition(ALLOWANCES, "gpuallow", schema, &columns);
+    crd["spec"]["scope"] = json!("Namespaced");
+    crd["spec"]["versions"][0].as_object_mut().unwrap().remove("subresources");
+    assert_files(ALLOWANCES, &crd);
+}
+
 fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(
     resource: Resource,
     short_name: &str,
     about: &str,
     columns: &[(&str, &str, &str)],
 ) {
-    let columns = columns.iter().chain(&[("Age", "date", ".metadata.creationTimestamp")]);
+    let schema = json!({
+        "description": about,
+        "type": "object",
+        "required": ["spec"],
+        "properties": {"spec": schema::<Spec>(), "status": schema::<Status>()},
+    });
+    let columns = [columns, &[("Age", "date", ".metadata.creationTimestamp")]].concat();
+    assert_files(resource, &definition(resource, short_name, schema, &columns));
+}
+
+fn definition(
+    resource: Resource,
+    short_name: &str,
+    schema: Value,
+    columns: &[(&str, &str, &str)],
+) -> Value {
     let columns: Vec<Value> = columns
+        .iter()
         .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))
         .collect();
-    let crd = json!({
+    json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
@@ -85,16 +136,14 @@ fn assert_crd<Spec: JsonSchema, Status: JsonSchema>(
                 "storage": true,
                 "subresources": {"status": {}},
                 "additionalPrinterColumns": columns,
-                "schema": {"openAPIV3Schema": {
-                    "description": about,
-                    "type": "object",
-                    "required": ["spec"],
-                    "properties": {"spec": schema::<Spec>(), "status": schema::<Status>()},
-                }},
+                "schema": {"openAPIV3Schema": schema},
             }],
         },
-    });
-    let yaml = serde_saphyr::to_string(&crd).unwrap();
+    })
+}
+
+fn assert_files(resource: Resource, crd: &Value) {
+    let yaml = serde_saphyr::to_string(crd).unwrap();
     let header = "# Generated from the Rust types by `cargo xtask generate`.\n";
     for folder in ["manifests/crds", "charts/gpugate/files/crds"] {
         assert_generated(&format!("{folder}/{}.yaml", resource.plural), &format!("{header}{yaml}"));

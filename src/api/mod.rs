@@ -13,7 +13,7 @@ use self::snapshot_builder::InputKind;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kinds::{Kind, group_of};
-use crate::policy::{budget, compile, exception};
+use crate::policy::{adjustment, budget, compile, exception};
 
 /// The names with which a resource is addressed on an API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +34,9 @@ pub const POLICIES: Resource =
 pub const BUDGETS: Resource = Resource::new(keys::API_VERSION, budget::KIND, "gpubudgets");
 pub const EXCEPTIONS: Resource =
     Resource::new(keys::API_VERSION, exception::KIND, "gpupolicyexceptions");
+pub const ADJUSTMENTS: Resource =
+    Resource::new(keys::API_VERSION, adjustment::KIND, "gpuadjustments");
+pub const ALLOWANCES: Resource = Resource::new(keys::API_VERSION, "GPUAllowance", "gpuallowances");
 pub const WORKLOADS: Resource = Resource::new(KUEUE, "Workload", "workloads");
 pub const COHORTS: Resource = Resource::new(KUEUE, "Cohort", "cohorts");
 pub const NODES: Resource = Resource::new("v1", "Node", "nodes");

@@ -36,6 +36,30 @@ pub struct BudgetStatus {
     pub balance: PrintedBalance,
 }
 
+/// Whether the adjustment has been applied, and for what amount.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AdjustmentStatus {
+    /// Applied is True once the adjustment is in the journal. If it is False, nothing has changed
+    /// and nothing will: delete the adjustment, and create a corrected one.
+    pub conditions: Vec<Condition>,
+    /// Who created it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// When it went into the journal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied_at: Option<String>,
+    /// The GPU-hours that it adds. A refund's are negative.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_hours: Option<String>,
+    /// The money that it adds. A refund's is negative.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<String>,
+    /// Both amounts, rounded and with their units, for `kubectl get`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub amount: Option<String>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {

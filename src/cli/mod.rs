@@ -1,7 +1,10 @@
 //! The command line, with one module for each command. A command parses its arguments, asks
-//! `views` for the answer, and prints it. `release` and `serve` change things, and so call `controller`.
+//! `views` for the answer, and prints it. `release` and `serve` change things, and so call `controller`,
+//! and `archive` calls the module of that name.
 
+mod archive;
 mod audit;
+mod balance;
 mod check;
 mod doctor;
 mod evidence;
@@ -20,6 +23,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::archive::{Archive, ArchiveError, Bucket};
 use crate::cluster::client::{ApiError, Client, NamespacedClient};
 
 /// Guards a Kubernetes cluster's GPUs.
@@ -46,12 +50,16 @@ enum Command {
     Audit(audit::Options),
     /// Say why a job waits, who owns the reason, and what to do next
     Why(why::Options),
+    /// Show what a namespace may use, what that costs, and what is left
+    Balance(balance::Options),
     /// Serve a read-only console on this machine, with your own rights
     Ui(ui::Options),
     /// Report GPU-hours and cost, for chargeback
     Usage(usage::Options),
     /// List, verify and replay the AdmissionCheck's decisions
     Evidence(evidence::Options),
+    /// Copy the journal and each finished month to a bucket or a folder
+    Archive(archive::Options),
     /// Release everything that gpugate holds or gates, for an emergency or an uninstall
     Release(release::Options),
     /// Find out whether this installation can do its job
@@ -107,6 +115,26 @@ impl InstallationArgs {
     }
 }
 
+// The flags that find a journal, in a cluster or in an archive.
+#[derive(Args)]
+struct JournalArgs {
+    /// Read this archive, and need no cluster
+    #[arg(long, value_name = "URL", global = true)]
+    archive: Option<String>,
+    #[command(flatten)]
+    installation: InstallationArgs,
+}
+
+impl JournalArgs {
+    /// Returns None if the journal is the cluster's.
+    async fn open_archive(&self) -> Result<Option<Archive>, ArchiveError> {
+        match &self.archive {
+            Some(url) => Archive::open(Bucket::open(url)?).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
 /// Runs the `gpugate` command with this process's arguments.
 pub fn run() -> ExitCode {
     // Installing the crypto provider fails only if one is already installed.
@@ -116,6 +144,8 @@ pub fn run() -> ExitCode {
         Command::Test(options) => test::run(&options),
         Command::Audit(options) => block_on(audit::run(options)),
         Command::Why(options) => block_on(why::run(options)),
+        Command::Balance(options) => block_on(balance::run(options)),
+        Command::Archive(options) => block_on(archive::run(options)),
         Command::Ui(options) => block_on(ui::run(options)),
         Command::Completions { shell } => completions(shell),
         Command::Doctor(options) => block_on(doctor::run(options)),

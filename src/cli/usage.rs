@@ -4,15 +4,15 @@ use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 
 use super::output::{self, DIM};
-use super::{ExitStatus, InstallationArgs};
+use super::{ExitStatus, JournalArgs};
 use crate::cluster::now;
 use crate::ledger::report::GroupBy;
 use crate::model::calendar::{Period, Window, Zone};
-use crate::model::prose::quoted;
+use crate::model::prose::{printable, quoted};
 use crate::model::time::Time;
 use crate::views::filter::ViewFilter;
 use crate::views::usage::{
-    FOCUS_GROUPS, NO_VALUE, RoundedUsage, UsageQuery, UsageView, to_focus_csv,
+    FOCUS_GROUPS, NO_VALUE, ReportedAdjustment, RoundedUsage, UsageQuery, UsageView, to_focus_csv,
 };
 
 #[derive(Args)]
@@ -26,11 +26,8 @@ pub struct Options {
     /// One whole month, such as 2026-11
     #[arg(long, value_name = "MONTH", conflicts_with_all = ["from", "to"])]
     month: Option<String>,
-    /// The zone of dates, days and months
-    #[arg(long, value_name = "ZONE", default_value = "UTC")]
-    time_zone: String,
     /// What to add up by: team, namespace, user, flavor, day, workload, price, source, priority-class,
-    /// price-factor, best-effort, or a required label's key. Several are joined by commas
+    /// price-factor, best-effort, adjustment, usage-month, or a required label's key. Several are joined by commas
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "team")]
     by: Vec<GroupBy>,
     /// Only this namespace's use
@@ -39,13 +36,31 @@ pub struct Options {
     /// Only this team's use
     #[arg(long)]
     team: Option<String>,
-    /// The provider and billing account in a FOCUS export, such as the cluster's name
-    #[arg(long, value_name = "NAME", default_value = "gpugate", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    provider: String,
+    #[command(flatten)]
+    report: ReportArgs,
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
     #[command(flatten)]
-    installation: InstallationArgs,
+    journal: JournalArgs,
+}
+
+// The flags that `archive` has too.
+#[derive(Args)]
+pub struct ReportArgs {
+    /// The zone of dates, days and months
+    #[arg(long, value_name = "ZONE", default_value = "UTC")]
+    time_zone: String,
+    /// The provider and billing account in a FOCUS export, such as the cluster's name
+    #[arg(long, value_name = "NAME", default_value = "gpugate", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub provider: String,
+}
+
+impl ReportArgs {
+    pub fn zone(&self) -> anyhow::Result<Zone> {
+        let name = quoted(&self.time_zone);
+        Zone::named(&self.time_zone)
+            .with_context(|| format!("--time-zone {name} is not a zone such as Europe/Berlin"))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -59,10 +74,7 @@ enum Format {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
-    let name = quoted(&options.time_zone);
-    let zone = Zone::named(&options.time_zone)
-        .with_context(|| format!("--time-zone {name} is not a zone such as Europe/Berlin"))?;
-    let now = now();
+    let (zone, now) = (options.report.zone()?, now());
     let filter = ViewFilter {
         namespace: options.namespace.clone(),
         team: options.team.clone(),
@@ -75,7 +87,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         filter: &filter,
         budget: None,
     };
-    let usage = UsageView::read(&options.installation.open().await?, &query, now).await?;
+    let usage = match options.journal.open_archive().await? {
+        Some(archive) => UsageView::from_archive(archive, &query, now).await?,
+        None => UsageView::read(&options.journal.installation.open().await?, &query, now).await?,
+    };
 
     for label in usage.unrecorded_labels() {
         output::warning(format_args!(
@@ -92,7 +107,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         Format::Table => print_table(&usage, &query)?,
         Format::Json => output::print_json(&usage)?,
         Format::Csv => output::print(&usage.to_csv()?)?,
-        Format::Focus => output::print(&to_focus_csv(&usage, &options.provider)?)?,
+        Format::Focus => output::print(&to_focus_csv(&usage, &options.report.provider)?)?,
     }
     Ok(ExitStatus::Success)
 }
@@ -115,7 +130,7 @@ impl Options {
             return Ok(zone.window(Period::Monthly, time));
         }
         let start = read("--from", &self.from)?.unwrap_or(zone.window(Period::Monthly, now).start);
-        let end = read("--to", &self.to)?.unwrap_or(now.max(Time(start.0 + 1)));
+        let end = read("--to", &self.to)?.unwrap_or(Window::through(start, now).end);
         ensure!(start < end, "--to is {end}, which is not after --from, {start}");
         Ok(Window { start, end })
     }
@@ -144,6 +159,10 @@ fn print_table(usage: &UsageView, query: &UsageQuery<'_>) -> std::io::Result<()>
     output::print_table(&header, rows)?;
 
     let mut footer = vec![format!("From {start} to {end}.")];
+    footer.extend(usage.adjustments().iter().map(|it| {
+        let ReportedAdjustment { change, name, with_units, author, reason, .. } = it;
+        printable(&format!("Includes {change} {name} ({with_units}) by {author}: {reason}"))
+    }));
     footer.extend(usage.caveats());
     footer.extend(usage.coverage());
     output::print(&format!("\n{DIM}{}{DIM:#}\n", footer.join("\n")))

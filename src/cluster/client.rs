@@ -45,6 +45,14 @@ pub struct NamespacedClient {
 }
 
 impl NamespacedClient {
+    /// The message for a namespace in which no leader has written a journal.
+    pub fn has_no_journal(&self) -> String {
+        format!(
+            "namespace {} has no journal; if gpugate runs in another, name it with --gpugate-namespace",
+            self.namespace
+        )
+    }
+
     /// Calls for a built-in kind in gpugate's namespace.
     pub fn api<K>(&self) -> TypedApi<K>
     where
@@ -144,6 +152,14 @@ impl Client {
         let (namespace, name) = split_key(key);
         let (api, params) = (self.raw(resource, namespace), PatchParams::default());
         Ok(with_deadline(api.patch_status(name, &params, &Patch::Merge(patch))).await?.value)
+    }
+
+    /// Creates or overwrites an object by server-side apply.
+    pub async fn apply(&self, resource: Resource, object: &Value) -> Result<(), ApiError> {
+        let api = self.raw(resource, namespace_of(object));
+        let (name, params) = (name_of(object), PatchParams::apply(FIELD_MANAGER).force());
+        with_deadline(api.patch(name.unwrap_or_default(), &params, &Patch::Apply(object))).await?;
+        Ok(())
     }
 
     /// Writes a status by server-side apply, which leaves other writers' entries in a keyed list

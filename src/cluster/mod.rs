@@ -1,11 +1,13 @@
 //! Access to the API server: calls with deadlines, watches that recover, and the cache that they fill.
 
 pub mod access;
+pub mod archive_progress;
 pub mod backoff;
 pub mod cache;
 pub mod client;
 mod clock;
 mod depth;
+pub mod dry_run;
 mod error;
 pub mod owners;
 pub mod planned_starts;

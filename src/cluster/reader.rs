@@ -55,6 +55,12 @@ impl ClusterReader {
         }
     }
 
+    /// Starts again from this snapshot, so that any fact which it lacks is asked for again.
+    pub fn use_snapshot(&mut self, snapshot: Snapshot) {
+        self.snapshot = snapshot;
+        self.tried.clear();
+    }
+
     /// Reads the policies, budgets and exceptions, and the facts of one namespace or of all.
     pub async fn read_rules(&mut self, namespace: Option<&str>) -> Result<(), ApiError> {
         let mut builder = SnapshotBuilder::new(self.snapshot.clone());

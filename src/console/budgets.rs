@@ -9,7 +9,7 @@ use super::form::{FormField, form};
 use super::page::Page;
 use super::query::PageQuery;
 use super::widgets::{
-    Column, command, job_link, notice, or_dash, percent_of, table, table_or_notice,
+    Column, ago, command, job_link, notice, or_dash, percent_of, table, table_or_notice, text,
 };
 use crate::views::budgets::{
     self, BudgetState, BudgetSummary, BudgetsView, SelectedBudget, TopSpenders,
@@ -29,6 +29,13 @@ const SPENDER_COLUMNS: [Column; 4] = [
     Column::text("Team"),
     Column::measured("GPU-hours"),
     Column::measured("Cost"),
+];
+
+const ADJUSTMENT_COLUMNS: [Column; 4] = [
+    Column::text("Adjustment"),
+    Column::text("Reason"),
+    Column::text("Applied"),
+    Column::number("Amount"),
 ];
 
 pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
@@ -75,6 +82,15 @@ fn draw(view: &BudgetsView, query: &PageQuery) -> Markup {
         @match &view.top_spenders {
             Ok(spenders) => (top_spenders(spenders, &view.currency, query)),
             Err(reason) => (notice(reason)),
+        }
+        @if !view.adjustments.is_empty() {
+            h2 { "Adjustments in these figures" }
+            (table(ADJUSTMENT_COLUMNS, &view.adjustments, |it| [
+                html! { (it.name) small { (it.change) " by " (it.author) } },
+                text(&it.reason),
+                ago(it.applied_at),
+                text(&it.with_units),
+            ]))
         }
         @for span in &view.unseen { p.quiet { (span.sentence()) } }
     }

@@ -6,6 +6,7 @@
 mod server;
 
 // The pages.
+mod balance;
 mod budgets;
 mod capacity;
 mod evidence;

@@ -11,10 +11,11 @@ use crate::views::listing::Unavailable;
 use crate::views::overview::Overview;
 
 /// The route and the label of each link in the navigation.
-const NAVIGATION: [(&str, &str); 5] = [
+const NAVIGATION: [(&str, &str); 6] = [
     ("workloads", "Workloads"),
     ("capacity", "Capacity"),
     ("budgets", "Budgets"),
+    ("balance", "Balance"),
     ("evidence", "Evidence"),
     ("queues", "Queues"),
 ];

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::query::PageQuery;
-use super::{budgets, capacity, evidence, job, queues, workloads};
+use super::{balance, budgets, capacity, evidence, job, queues, workloads};
 use crate::cluster::client::NamespacedClient;
 use crate::evidence::digest;
 use crate::views::cache::ViewCache;
@@ -106,6 +106,7 @@ impl Console {
             "job" => job::page(cache, query).await,
             "capacity" => capacity::page(cache, query).await,
             "budgets" => budgets::page(cache, query).await,
+            "balance" => balance::page(cache, query).await,
             "evidence" => evidence::page(cache, query).await,
             "queues" => queues::page(cache, query).await,
             _ => return (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),

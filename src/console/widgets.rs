@@ -39,34 +39,34 @@ pub fn notice(reason: &Unavailable) -> Markup {
 
 /// A column of a table.
 #[derive(Clone, Copy)]
-pub struct Column {
-    name: &'static str,
+pub struct Column<'a> {
+    name: &'a str,
     is_number: bool,
     /// Where its figures come from. This is both the tag's text and its CSS class.
     origin: Option<&'static str>,
 }
 
-impl Column {
-    pub const fn text(name: &'static str) -> Self {
+impl<'a> Column<'a> {
+    pub const fn text(name: &'a str) -> Self {
         Self { name, is_number: false, origin: None }
     }
 
-    pub const fn number(name: &'static str) -> Self {
+    pub const fn number(name: &'a str) -> Self {
         Self { name, is_number: true, origin: None }
     }
 
     /// A figure that someone wrote.
-    pub const fn configured(name: &'static str) -> Self {
+    pub const fn configured(name: &'a str) -> Self {
         Self { origin: Some("configured"), ..Self::number(name) }
     }
 
     /// A figure that is promised to admitted work.
-    pub const fn reserved(name: &'static str) -> Self {
+    pub const fn reserved(name: &'a str) -> Self {
         Self { origin: Some("reserved"), ..Self::number(name) }
     }
 
     /// A figure that was observed.
-    pub const fn measured(name: &'static str) -> Self {
+    pub const fn measured(name: &'a str) -> Self {
         Self { origin: Some("measured"), ..Self::number(name) }
     }
 }
@@ -74,18 +74,26 @@ impl Column {
 /// Draws one row for each item. On a phone each row becomes a card, so each cell carries its
 /// column's name.
 pub fn table<T, const N: usize>(
-    columns: [Column; N],
+    columns: [Column<'_>; N],
     items: impl IntoIterator<Item = T>,
     cells: impl Fn(T) -> [Markup; N],
 ) -> Markup {
-    let label = |column: &Column| match column.origin {
+    table_of_rows(&columns, items.into_iter().map(cells))
+}
+
+/// As [`table`], for columns that are known only at run time.
+pub fn table_of_rows(
+    columns: &[Column<'_>],
+    rows: impl Iterator<Item = impl IntoIterator<Item = Markup>>,
+) -> Markup {
+    let label = |column: &Column<'_>| match column.origin {
         Some(origin) => format!("{} ({origin})", column.name),
         None => column.name.to_owned(),
     };
     html! {
         table {
             thead { tr {
-                @for column in &columns {
+                @for column in columns {
                     th.number[column.is_number] scope="col" {
                         (column.name)
                         @if let Some(origin) = column.origin { (origin_tag(origin)) }
@@ -93,8 +101,8 @@ pub fn table<T, const N: usize>(
                 }
             } }
             tbody {
-                @for item in items { tr {
-                    @for (column, cell) in columns.iter().zip(cells(item)) {
+                @for row in rows { tr {
+                    @for (column, cell) in columns.iter().zip(row) {
                         td.number[column.is_number] data-label=(label(column)) { div { (cell) } }
                     }
                 } }
@@ -109,7 +117,7 @@ pub fn origin_tag(origin: &str) -> Markup {
 
 /// Draws a table, or the reason that there is none.
 pub fn table_or_notice<T, const N: usize>(
-    columns: [Column; N],
+    columns: [Column<'_>; N],
     listing: &Listing<T>,
     cells: impl Fn(&T) -> [Markup; N],
 ) -> Markup {

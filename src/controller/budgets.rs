@@ -91,7 +91,9 @@ fn status(
         Some(fault) => object.condition("Ready", False, "LabelNotRecorded", fault),
         None => object.condition("Ready", True, "Valid", "The budget is in force".to_owned()),
     };
-    let (status, reason, message) = if balance.is_exhausted() {
+    let (status, reason, message) = if budget.has_ended(balance.period.start) {
+        (True, "Ended", "The budget has ended. Move spec.end or delete it to let its work start")
+    } else if balance.is_exhausted() {
         (True, "NothingLeft", "All of the limit is spent or reserved")
     } else if balance.held > 0 {
         (True, "WorkIsWaiting", "What is left is less than waiting work needs")

@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::adjustments::StatusWrite;
 use super::event::{Event, EventSender};
 use super::{decision_log, gates, job_reads, pod_lookups, writes};
 use crate::cluster::client::Client;
@@ -18,7 +19,8 @@ use crate::policy::settings::Settings;
 use crate::reconcile::write::{WorkloadChange, WorkloadWrite};
 
 const MAX_CONCURRENT_CALLS: usize = 16;
-/// A new leader can have thousands of lookups for pods, so they have slots of their own.
+/// A new leader can have thousands of lookups for pods and of statuses to write, so they have slots
+/// of their own.
 const MAX_CONCURRENT_LOOKUPS: usize = 8;
 /// How long a fact that could not be read is left alone.
 const FACT_RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -114,6 +116,12 @@ impl Calls {
         for (key, owner) in jobs {
             let (client, settings) = (self.client.clone(), Arc::clone(&self.settings));
             self.spawn(Arc::clone(&self.slots), remove_stray_gate(client, settings, key, owner));
+        }
+    }
+
+    pub fn write_adjustment_statuses(&mut self, writes: Vec<StatusWrite>) {
+        for write in writes {
+            self.spawn(Arc::clone(&self.lookup_slots), write.send(self.client.clone()));
         }
     }
 

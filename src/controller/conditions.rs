@@ -8,12 +8,12 @@ use crate::api::meta::Metadata;
 use crate::api::status::Condition;
 use crate::cluster::now;
 
-/// A policy, budget, exception or AdmissionCheck, as the API server last showed it.
+/// One of gpugate's own objects or an AdmissionCheck, as the API server last showed it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Observed {
     pub metadata: Metadata,
-    spec: Option<Value>,
+    pub spec: Option<Value>,
     status: Value,
 }
 

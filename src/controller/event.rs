@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::allowances::AllowanceEvent;
 use crate::cluster::client::ApiError;
+use crate::cluster::watch::Change;
 use crate::metering::meter::PodEvent;
 use crate::model::facts::MissingFact;
 use crate::model::kueue::KueueWorkload;
@@ -38,6 +40,12 @@ pub enum Event {
         key: String,
         has_failed: bool,
     },
+    Adjustment(Change),
+    AdjustmentStatusWritten {
+        name: String,
+        has_failed: bool,
+    },
+    Allowance(AllowanceEvent),
 }
 
 #[derive(Clone)]

@@ -1,5 +1,7 @@
 //! The AdmissionCheck's controller. Every replica runs it, and the one that holds the lease decides.
 
+mod adjustments;
+mod allowances;
 mod budgets;
 mod calls;
 mod conditions;
@@ -13,6 +15,7 @@ mod lease;
 mod pod_lookups;
 mod pods;
 pub mod release;
+mod retention;
 mod session;
 mod status;
 mod workloads;

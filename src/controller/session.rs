@@ -13,23 +13,31 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
+use super::adjustments::AdjustmentObjects;
+use super::allowances::Allowances;
 use super::calls::Calls;
 use super::decision_log::DecisionReporter;
 use super::event::{Event, EventSender};
 use super::pods::PodFollower;
+use super::retention::AwaitedArchives;
 use super::status::LeaderStatus;
 use super::workloads::WorkloadFollower;
+use crate::api::ADJUSTMENTS;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::cluster::cache::Cache;
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::progress::{MeteringProgress, RecentVersions};
+use crate::cluster::watch::follow;
 use crate::cluster::{now, planned_starts};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
+use crate::ledger::adjusting::{AdjustmentBatch, ClosedTimes};
+use crate::ledger::adjustments::Adjustment;
 use crate::limits::budget::all::Refresh;
 use crate::model::duration::Seconds;
 use crate::model::facts::MissingFact;
 use crate::model::time::{Interval, Time};
+use crate::policy::snapshot::Snapshot;
 use crate::reconcile::planned_start::PlannedStarts;
 use crate::reconcile::reconciler::Reconciler;
 use crate::telemetry::metrics::METRICS;
@@ -37,6 +45,7 @@ use crate::telemetry::metrics::METRICS;
 const KEY_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// How often the balances that have changed only with the passing of time are written.
 const BALANCE_REFRESH_SECONDS: i64 = 60;
+const ARCHIVE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const PLAN_PUBLICATION_INTERVAL: Seconds = Seconds(3);
 
 /// What a term needs, and where it reports.
@@ -54,6 +63,8 @@ struct Session {
     reconciler: Reconciler,
     writer: Writer<NamespacedClient>,
     calls: Calls,
+    adjustments: AdjustmentObjects,
+    allowances: Allowances,
     pod_versions: RecentVersions,
     /// The plans that are to be published. None until this term has worked them out.
     planned_starts: watch::Sender<Option<PlannedStarts>>,
@@ -69,9 +80,12 @@ pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
     let mut session = Session::start(term, EventSender(sender)).await?;
     tracing::info!(term = session.writer.journal.head.term, "deciding");
 
-    let [mut tick, mut key_check] = [Duration::from_secs(1), KEY_CHECK_INTERVAL].map(interval);
-    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    key_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let periods = [Duration::from_secs(1), KEY_CHECK_INTERVAL, ARCHIVE_CHECK_INTERVAL];
+    let [mut tick, mut key_check, mut archive_check] = periods.map(|period| {
+        let mut timer = interval(period);
+        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        timer
+    });
     let mut batch = Vec::new();
     loop {
         tokio::select! {
@@ -79,11 +93,16 @@ pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
             _ = changes.changed() => changes.mark_changed(),
             _ = tick.tick() => {}
             _ = key_check.tick() => rotate_key(cluster, &mut session.writer).await,
+            _ = archive_check.tick() => {
+                if let Err(error) = session.awaited_archives().await {
+                    tracing::warn!(%error, "cannot read how far the archive has come");
+                }
+            }
         }
         let now = now();
         // A change of the configuration comes first, so that no Workload after it seems to be older.
         if changes.borrow_and_update().has_changed() {
-            session.reconciler.set_snapshot(cache.listed().await, now);
+            session.set_snapshot(cache.listed().await, now);
         }
         session.deliver(batch.drain(..), now);
         if let Some(since) = session.plan_and_act(now).await? {
@@ -94,14 +113,14 @@ pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
             tick.reset_immediately();
         } else if now != session.reported {
             session.report(term, now);
+            let Session { allowances, writer, reconciler, .. } = &mut session;
+            allowances.publish(cluster, &writer.journal, reconciler, now).await?;
+            if session.answer_adjustments(now).await? {
+                tick.reset_immediately();
+            }
         }
-        let Session { writer, reconciler, .. } = &mut session;
-        if writer.is_due(now) {
-            reconciler.forget_old(now);
-            let (ledger, needed_from) = (reconciler.ledger(), reconciler.earliest_relevant_use());
-            writer
-                .shorten(ledger, &reconciler.snapshot().settings.retention, needed_from, now)
-                .await?;
+        if session.writer.is_due(now) {
+            session.shorten_journal(now).await?;
         }
     }
 }
@@ -134,6 +153,11 @@ impl Session {
         // Workloads and pods normally share one etcd, and so one series of versions.
         let since = progress.as_ref().map(|progress| progress.resource_version.clone());
         calls.start_watch(workloads.run(with_runs, since));
+        let mut allowances = Allowances::start(client, &mut calls, &events);
+        allowances.publisher.set_snapshot(reconciler.snapshot());
+        let sender = events.clone();
+        let on_change = move |change| sender.send(Event::Adjustment(change));
+        calls.start_watch(follow(client.clone(), ADJUSTMENTS, on_change));
         let pods =
             PodFollower::new(client.clone(), settings, excluded_namespaces, progress, events);
         calls.start_watch(pods.run());
@@ -144,11 +168,18 @@ impl Session {
             reconciler,
             writer,
             calls,
+            adjustments: AdjustmentObjects::default(),
+            allowances,
             pod_versions,
             planned_starts,
             plan_publications,
             reported: Time::default(),
         })
+    }
+
+    fn set_snapshot(&mut self, snapshot: Arc<Snapshot>, now: Time) {
+        self.allowances.publisher.set_snapshot(&snapshot);
+        self.reconciler.set_snapshot(snapshot, now);
     }
 
     fn deliver(&mut self, events: impl Iterator<Item = Event>, now: Time) {
@@ -173,7 +204,13 @@ impl Session {
                 Event::GateChecked { key, has_failed: true } => {
                     reconciler.ungating_failed(&key, now)
                 }
-                Event::GateChecked { has_failed: false, .. } => {}
+                Event::Adjustment(change) => self.adjustments.observe(change),
+                Event::AdjustmentStatusWritten { name, has_failed: true } => {
+                    self.adjustments.write_failed(name)
+                }
+                Event::Allowance(event) => self.allowances.take(event, now),
+                Event::GateChecked { has_failed: false, .. }
+                | Event::AdjustmentStatusWritten { has_failed: false, .. } => {}
             }
         }
         if !facts.is_empty() {
@@ -209,7 +246,7 @@ impl Session {
             }
         }
         if has_added {
-            self.reconciler.set_snapshot(Arc::new(builder.build()), now);
+            self.set_snapshot(Arc::new(builder.build()), now);
         }
     }
 
@@ -220,6 +257,7 @@ impl Session {
         self.calls.read_owners(&plan.owners_to_read);
         self.calls.read_facts(&plan.missing_facts);
         self.writer.append(&plan, now).await?;
+        self.allowances.note(&plan);
         for decision in plan.decisions() {
             reporter.report(decision);
         }
@@ -227,6 +265,47 @@ impl Session {
         self.calls.remove_stray_gates(plan.stray_gates);
         self.calls.look_up(plan.pod_lookups);
         Ok(plan.history_needed_from)
+    }
+
+    /// Applies the adjustments that are new, and starts to write their statuses. Returns whether
+    /// there were any.
+    async fn answer_adjustments(&mut self, now: Time) -> Result<bool, JournalError> {
+        let requests = self.adjustments.requests();
+        let is_due = !requests.is_empty() && self.reconciler.can_adjust(now);
+        if is_due {
+            let Writer { journal, store, .. } = &self.writer;
+            // This is read after the requests were seen, which `gpugate archive` relies on.
+            let archived = self.awaited_archives().await?.closed_months();
+            let closed = ClosedTimes { expired_until: journal.usage_expired_until(), archived };
+            let mut batch = AdjustmentBatch::new(requests, self.reconciler.ledger(), &closed, now);
+            if let Some(used) = batch.use_needed() {
+                journal.usage(store, used.start, used.end, |record| batch.add(&record)).await?;
+            }
+            let plan = batch.finish(self.reconciler.ledger());
+            self.reconciler.adjust(&plan, now);
+            self.plan_and_act(now).await?;
+            for Adjustment { name, author, change, .. } in plan.new.iter().map(|it| &**it) {
+                tracing::info!(name, author, change = change.name(), "applied an adjustment");
+            }
+            for (name, outcome) in plan.outcomes {
+                self.adjustments.answer(&name, outcome, &self.writer.journal.head.currency);
+            }
+        }
+        self.calls.write_adjustment_statuses(self.adjustments.take_writes());
+        Ok(is_due)
+    }
+
+    async fn awaited_archives(&self) -> Result<AwaitedArchives, ApiError> {
+        AwaitedArchives::read(&self.writer.store, &self.reconciler.snapshot().settings).await
+    }
+
+    async fn shorten_journal(&mut self, now: Time) -> Result<(), JournalError> {
+        let archives = self.awaited_archives().await?;
+        let Self { writer, reconciler, .. } = self;
+        reconciler.forget_old(now);
+        let needed = archives.still_needed(reconciler.earliest_relevant_use());
+        let retention = &reconciler.snapshot().settings.retention;
+        writer.shorten(reconciler.ledger(), retention, needed, now).await
     }
 
     /// Passes on the balances, the metrics and the progress of metering.
@@ -258,6 +337,8 @@ impl Session {
         METRICS.held.set(gauge(reconciler.held_count()));
         METRICS.longest_unanswered.set(reconciler.longest_unanswered(now).0.cast_signed());
         METRICS.journal_bytes.set(gauge(writer.journal.bytes()));
+        let retention = &reconciler.snapshot().settings.retention;
+        METRICS.journal_overdue_bytes.set(gauge(writer.journal.overdue_bytes(retention)));
         METRICS.set_gpus_in_use(reconciler.ledger().gpus_by_source(now));
         self.reported = now;
     }

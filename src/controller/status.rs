@@ -168,7 +168,9 @@ impl StatusWriter {
         }
         if self.written.is_empty() || !Arc::ptr_eq(&self.leader.balances, &leader.balances) {
             let balances = snapshot.budgets().iter().filter_map(|b| leader.balances.get(&b.name));
-            METRICS.set_budgets(balances.map(|latest| (&*latest.budget.name, &latest.balance)));
+            METRICS.set_budgets(balances.map(|latest| {
+                (&*latest.budget.name, snapshot.team_of(&latest.budget), &latest.balance)
+            }));
         }
         let policies = snapshot.policies().iter().map(|policy| &policy.errors);
         let budgets = snapshot.budgets().iter().map(|budget| &budget.errors);

@@ -11,13 +11,13 @@ use crate::ledger::unknown::UnknownKeys;
 
 /// A journal stays in this format for as long as it can, so that the first release can still open it.
 const FIRST_FORMAT: u32 = 1;
-/// The format that has the use by pods, and the newest that this build reads.
-pub const FORMAT_WITH_PODS: u32 = 2;
+/// The format that has all that the first release cannot read, and the newest that this build reads.
+pub const SECOND_FORMAT: u32 = 2;
 
 /// Why a head cannot be opened. Each message completes the sentence "The head …".
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum HeadError {
-    #[error("has format {0}, and this gpugate reads up to {FORMAT_WITH_PODS}; upgrade it")]
+    #[error("has format {0}, and this gpugate reads up to {SECOND_FORMAT}; upgrade it")]
     TooNew(u64),
     #[error("cannot be read: {0}")]
     Unreadable(String),
@@ -52,7 +52,7 @@ impl Head {
     /// Returns the head and the key that signed it.
     pub fn open(signed: &Value) -> Result<(Self, PublicKey), HeadError> {
         if let Some(format) = signed.get("format").and_then(Value::as_u64)
-            && format > FORMAT_WITH_PODS.into()
+            && format > SECOND_FORMAT.into()
         {
             return Err(HeadError::TooNew(format));
         }

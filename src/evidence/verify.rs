@@ -66,22 +66,41 @@ impl Verifier {
 
     pub fn finish(self) -> Result<Summary, Breach> {
         let breach = |cause: String| Err(Breach { line: self.line, cause });
-        match (&self.summary.tip, &self.witness) {
-            (Some(tip), _) if !self.has_head => breach(format!(
+        match &self.summary.tip {
+            Some(tip) if !self.has_head => breach(format!(
                 "the export ends after entry {} with no head: it has been cut off",
                 tip.last
             )),
-            (None, _) if !self.has_head && self.summary.unsigned_envelopes == 0 => {
+            None if !self.has_head && self.summary.unsigned_envelopes == 0 => {
                 breach("there is nothing to verify".to_owned())
             }
-            (None, _) if !self.has_head && self.trusted.is_some() => {
+            None if !self.has_head && self.trusted.is_some() => {
                 breach("these envelopes are intact, but no key has signed them".to_owned())
             }
-            (_, Some(hash)) => breach(format!(
+            _ => {
+                let line = self.line;
+                self.finish_without_head().map_err(|cause| Breach { line, cause })
+            }
+        }
+    }
+
+    /// Ends a chain whose heads the caller has checked, as those of an archive.
+    pub fn finish_without_head(self) -> Result<Summary, String> {
+        match self.witness {
+            Some(hash) => Err(format!(
                 "no entry has the hash {hash}: the journal has been cut or rewritten, or that entry has expired"
             )),
-            _ => Ok(self.summary),
+            None => Ok(self.summary),
         }
+    }
+
+    pub fn tip(&self) -> Option<&Tip> {
+        self.summary.tip.as_ref()
+    }
+
+    /// Returns whether a signature covers every entry so far.
+    pub fn is_signed_to_tip(&self) -> bool {
+        self.tip().is_none_or(|tip| tip.last == self.signed_through)
     }
 
     fn entry(&mut self, entry: &Value) -> Result<(), String> {
@@ -138,7 +157,8 @@ impl Verifier {
         let (first, last) = (head.first, head.tip.last);
         match (self.summary.first, &self.summary.tip) {
             (None, _) if first > last => Ok(()),
-            (Some(start), _) if start != first => {
+            // An archive's export has entries that have expired in the cluster.
+            (Some(start), _) if start > first => {
                 Err(format!("the journal starts at entry {first}, and this export at {start}"))
             }
             (_, Some(tip)) if *tip == head.tip => Ok(()),
@@ -153,7 +173,8 @@ impl Verifier {
         }
     }
 
-    fn signed_by(&mut self, key: &PublicKey, what: &str) -> Result<(), String> {
+    /// Accepts the key that has signed `what`, if it is trusted.
+    pub fn signed_by(&mut self, key: &PublicKey, what: &str) -> Result<(), String> {
         if self.trusted.as_ref().is_some_and(|trusted| !trusted.contains(key)) {
             return Err(format!(
                 "{what} is signed by key {}, which is not one of the trusted keys",

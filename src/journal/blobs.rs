@@ -16,6 +16,11 @@ pub fn part_names(blob: &Blob) -> impl Iterator<Item = String> {
     (0..blob.bytes.div_ceil(PART_BYTES)).map(|index| format!("{}-{index}", blob.name))
 }
 
+/// Cuts a blob's bytes into its parts, each with its name.
+pub fn parts<'a>(blob: &Blob, compressed: &'a [u8]) -> impl Iterator<Item = (String, &'a [u8])> {
+    part_names(blob).zip(compressed.chunks(PART_BYTES))
+}
+
 /// The term in which a part was written, read from its name.
 pub fn term_of(part: &str) -> Option<u64> {
     part.split('-').nth(2)?.parse().ok()
@@ -34,7 +39,7 @@ pub async fn write(
         digest,
         bytes: compressed.len(),
     };
-    for (name, part) in part_names(&blob).zip(compressed.chunks(PART_BYTES)) {
+    for (name, part) in parts(&blob, compressed) {
         let Err(error) = store.create_part(&name, part).await else { continue };
         // The name holds the digest, so a part of this name has these same bytes: an earlier attempt
         // succeeded and its reply was lost. A 409 alone does not prove that the part exists, because

@@ -4,6 +4,7 @@ use super::error::JournalError;
 use super::store::BlobStore;
 use super::{blobs, codec};
 use crate::evidence::stored::{Blob, BlobRef, Checkpoint, Head, UsageBlock};
+use crate::ledger::adjustments::Adjustments;
 use crate::ledger::run::UsageRecord;
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
@@ -15,8 +16,21 @@ const DAY: u64 = 86_400;
 /// Each expires as a whole, so data can outlive its retention by up to this span.
 const ARCHIVE_BYTES: usize = 512 << 10;
 const ARCHIVE_SPAN: Seconds = Seconds(7 * DAY);
-const BLOCK_RECORDS: usize = 20_000;
+pub(super) const BLOCK_RECORDS: usize = 20_000;
 const BLOCK_SPAN: Seconds = Seconds(31 * DAY);
+
+/// What has to stay in the journal, whatever the retention says.
+#[derive(Clone, Copy, Debug)]
+pub struct StillNeeded {
+    /// The start of the usage that a budget counts, or that is not in the archive yet.
+    pub usage_from: Time,
+    /// The number of the first entry that is not in the archive yet.
+    pub entries_from: u64,
+}
+
+impl StillNeeded {
+    pub const NOTHING: Self = Self { usage_from: Time::NEVER, entries_from: u64::MAX };
+}
 
 impl Checkpoint {
     pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
@@ -72,27 +86,49 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Drops the archives and usage blocks that are past their retention, oldest first. Usage from
-    /// `needed_from` on stays, since dropping it would refill a budget. Returns the number of journal
-    /// entries dropped.
-    pub fn expire(&mut self, retention: &Retention, needed_from: Time) -> u64 {
-        let oldest = self.time.minus(retention.usage).min(needed_from);
-        let expired = self.usage.extract_if(.., |block| block.to < oldest).map(|block| block.to);
-        self.usage_expired_until = self.usage_expired_until.max(expired.max());
-        let mut bytes: usize = self.archives.iter().map(|archive| archive.blob.bytes).sum();
-        let max_bytes = usize::from(retention.evidence_mib) << 20;
-        let mut expired = 0;
-        for archive in &self.archives {
-            if bytes <= max_bytes && self.time.since(archive.to) <= retention.evidence {
-                break;
-            }
-            bytes -= archive.blob.bytes;
-            expired += 1;
-        }
+    /// Drops the archives and usage blocks that are past their retention and not needed, oldest
+    /// first. `first` is the number of the oldest entry. Returns the number of entries dropped.
+    pub fn expire(
+        &mut self,
+        retention: &Retention,
+        needed: StillNeeded,
+        first: u64,
+        adjustments: &Adjustments,
+    ) -> u64 {
+        self.expire_usage(self.time.minus(retention.usage).min(needed.usage_from), adjustments);
+        let mut next = first;
+        let is_copied = |archive: &&BlobRef| {
+            next += archive.count;
+            next <= needed.entries_from
+        };
+        let expired = self.past_retention(retention).iter().take_while(is_copied).count();
         let entries = self.archives.drain(..expired).map(|archive| archive.count).sum();
         if self.archives.last().is_none_or(|archive| archive.is_full) {
             self.policies.clear();
         }
         entries
+    }
+
+    /// Drops the usage from before `oldest`, except what a later adjustment corrects.
+    fn expire_usage(&mut self, oldest: Time, adjustments: &Adjustments) {
+        let oldest = adjustments.use_reported_in(Window { start: oldest, end: Time::NEVER }).start;
+        let expired = self.usage.extract_if(.., |block| block.to < oldest).map(|block| block.to);
+        let Some(until) = expired.max() else { return };
+        // A report shows an adjustment later than the use, and can no longer work out its amount.
+        let incomplete = adjustments.iter().filter(|it| !it.is_charge() && it.window.start < until);
+        let until = incomplete.map(|it| it.applied_at.plus(Seconds(1))).fold(until, Time::max);
+        self.usage_expired_until = self.usage_expired_until.max(Some(until));
+    }
+
+    /// Returns the oldest archives, as many as the retention would drop.
+    pub(super) fn past_retention(&self, retention: &Retention) -> &[BlobRef] {
+        let mut bytes: usize = self.archives.iter().map(|archive| archive.blob.bytes).sum();
+        let max_bytes = usize::from(retention.evidence_mib) << 20;
+        let is_past = |archive: &&BlobRef| {
+            let is_too_much = bytes > max_bytes;
+            bytes -= archive.blob.bytes;
+            is_too_much || self.time.since(archive.to) > retention.evidence
+        };
+        self.archives.get(..self.archives.iter().take_while(is_past).count()).unwrap_or_default()
     }
 }

@@ -3,9 +3,9 @@
 //! `store` defines the storage as two traits over bytes, and `config_maps` implements them. `reader`
 //! and `writer` work on any store. `docs/journal.md` describes the format.
 
-mod blobs;
+pub mod blobs;
 mod checkpoint;
-mod codec;
+pub mod codec;
 mod config_maps;
 mod error;
 pub mod keys;
@@ -17,4 +17,5 @@ pub mod store;
 pub mod tests;
 pub mod writer;
 
+pub use checkpoint::StillNeeded;
 pub use error::JournalError;

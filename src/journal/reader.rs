@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
+use super::checkpoint::BLOCK_RECORDS;
 use super::config_maps::{HEAD, PUBLIC_KEYS};
 use super::error::JournalError;
 use super::store::{BlobStore, HeadStore, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::head::HeadError;
 use crate::evidence::stored::{
-    Blob, Checkpoint, EntrySummary, GpusInUse, Head, PublicKey, ReplacementLimits, StoredAs,
-    UsageBlock,
+    Blob, BlobRef, Checkpoint, EntrySummary, GpusInUse, Head, PublicKey, ReplacementLimits,
+    StoredAs, UsageBlock,
 };
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::report::UsageReport;
@@ -21,6 +22,7 @@ use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
 use crate::model::prose::quoted;
 use crate::model::time::Time;
+use crate::policy::settings::Retention;
 
 /// The journal as of one head.
 pub struct Journal {
@@ -114,7 +116,7 @@ impl Journal {
     }
 
     /// Rebuilds the ledger's state from the head's checkpoint and the segments after it.
-    pub(super) async fn load(
+    pub async fn load(
         store: &impl BlobStore,
         head: Head,
         signed_head: Value,
@@ -124,26 +126,12 @@ impl Journal {
             Some(blob) => codec::decode(&blobs::read(store, blob).await?)?,
             None => Checkpoint::default(),
         };
-        let (mut ledger, mut tail_usage) =
-            (LedgerState::from_stored(std::mem::take(&mut checkpoint.ledger)), Vec::new());
+        let mut ledger = LedgerState::from_stored(std::mem::take(&mut checkpoint.ledger));
         let mut tail = Vec::new();
         for segment in blobs::read_all(store, head.segments.clone()).await? {
             tail.extend(codec::decompress(&segment)?);
         }
-        for line in tail.split_inclusive(|byte| *byte == b'\n') {
-            let EntrySummary { seq, event, digest } = codec::from_json(line)?;
-            checkpoint.policies.extend(digest);
-            if let Some(name) = event {
-                // Skipping an event would change a balance. The head has signed it, so it is no damage.
-                let event = serde_json::from_slice(line).map_err(|error| {
-                    JournalError::TooNew(format!(
-                        "entry {seq} has the ledger event {}, which this gpugate cannot read ({error}); upgrade it",
-                        quoted(&name)
-                    ))
-                })?;
-                tail_usage.extend(ledger.apply(&LedgerEvent::from_stored(event)));
-            }
-        }
+        let tail_usage = apply_entries(&mut ledger, &mut checkpoint, &tail)?;
         Ok(Self { head, signed_head, trusted, ledger, checkpoint, tail, tail_usage })
     }
 
@@ -171,8 +159,7 @@ impl Journal {
         to: Time,
         mut take: impl FnMut(UsageRecord),
     ) -> Result<(), JournalError> {
-        let blocks =
-            self.checkpoint.usage.iter().filter(|block| block.to > from && block.from < to);
+        let blocks = self.usage_blocks(Window { start: from, end: to });
         for compressed in
             blobs::read_all(store, blocks.map(|block| block.blob.clone()).collect()).await?
         {
@@ -186,26 +173,96 @@ impl Journal {
         Ok(())
     }
 
-    /// Adds to the report all use, ended or not, whose account and source pass `keep`.
+    /// Adds to the report all use, ended or not, and all charges, that pass `keep`. It is given
+    /// the account, the job and the source. A charge has no job, and counts as queued use does.
     pub async fn report(
         &self,
         store: &impl BlobStore,
         report: &mut UsageReport,
-        keep: impl Fn(&Account, Source) -> bool,
+        keep: impl Fn(&Account, &str, Source) -> bool,
         now: Time,
     ) -> Result<(), JournalError> {
-        let Window { start, end } = report.window;
+        let adjustments = &self.ledger.adjustments;
+        let is_kept = |record: &UsageRecord| keep(&record.account, &record.owner, record.source);
+        let Window { start, end } = report.use_needed(adjustments);
         self.usage(store, start, end, |record| {
-            if keep(&record.account, record.source) {
-                report.add_ended(&record);
+            if is_kept(&record) {
+                report.add_ended(&record, adjustments);
             }
         })
         .await?;
-        for run in self.ledger.runs().filter(|run| keep(&run.account, Source::Queued)) {
-            report.add_open(run, now);
+        for record in self.ledger.open_use(now).filter(is_kept) {
+            report.add_open(&record, adjustments);
         }
-        for pods in self.ledger.pod_uses().filter(|pods| keep(&pods.account, pods.source)) {
-            report.add_open_pods(pods, now);
+        for charge in adjustments.charges().filter(|it| keep(it.account, "", Source::Queued)) {
+            report.add_charge(&charge);
+        }
+        Ok(())
+    }
+
+    /// Returns how many ended records [`Self::usage`] reads for the window.
+    pub fn usage_rows(&self, window: Window) -> u64 {
+        self.usage_blocks(window).map(|block| block.count).sum::<u64>()
+            + self.tail_usage.len() as u64
+    }
+
+    fn usage_blocks(&self, window: Window) -> impl Iterator<Item = &BlobRef> {
+        let blocks = self.checkpoint.usage.iter();
+        blocks.filter(move |block| block.to > window.start && block.from < window.end)
+    }
+
+    /// Returns when the earliest use or charge that is retained began.
+    pub fn first_use(&self, now: Time) -> Option<Time> {
+        let start = |record: &UsageRecord| record.intervals.iter().map(|it| it.from).min();
+        let packed = self.checkpoint.usage.iter().map(|block| block.from);
+        packed
+            .chain(self.tail_usage.iter().filter_map(start))
+            .chain(self.ledger.open_use(now).filter_map(|record| start(&record)))
+            .chain(self.ledger.adjustments.charges().map(|charge| charge.at))
+            .min()
+    }
+
+    /// Returns each blob of older entries, with the number of its last entry.
+    pub fn evidence_blobs(&self) -> impl Iterator<Item = (&Blob, u64)> {
+        self.checkpoint.archives.iter().scan(self.head.first, |next, archive| {
+            *next += archive.count;
+            Some((&archive.blob, next.saturating_sub(1)))
+        })
+    }
+
+    /// Returns the time of the last entry, or of the checkpoint if that is later.
+    pub fn last_written(&self) -> Time {
+        let last = self.tail.split_inclusive(|byte| *byte == b'\n').next_back();
+        let entry = last.and_then(|line| codec::from_json::<Value>(line).ok());
+        let time = entry.and_then(|entry| Time::parse(entry.get("time")?.as_str()?));
+        time.unwrap_or(self.checkpoint.time)
+    }
+
+    /// Returns the entries after those blobs, as JSON Lines.
+    pub fn tail(&self) -> &[u8] {
+        &self.tail
+    }
+
+    /// Returns the blobs from which the ledger and all usage can be read. Those that a leader may
+    /// replace soon come first.
+    pub fn ledger_blobs(&self) -> impl Iterator<Item = &Blob> {
+        let usage = self.checkpoint.usage.iter().rev().map(|block| &block.blob);
+        self.head.segments.iter().chain(&self.head.checkpoint).chain(usage)
+    }
+
+    /// Applies entries that come after the head, as a reader of an archive has them. Their usage is
+    /// packed into the store as it grows.
+    pub async fn continue_with(
+        &mut self,
+        store: &impl BlobStore,
+        lines: &[u8],
+    ) -> Result<(), JournalError> {
+        self.tail_usage.extend(apply_entries(&mut self.ledger, &mut self.checkpoint, lines)?);
+        if self.tail_usage.len() >= BLOCK_RECORDS {
+            let records = std::mem::take(&mut self.tail_usage);
+            self.checkpoint.add_usage(store, &self.head, &records).await?;
+            let latest = self.checkpoint.usage.last().map(|block| block.to);
+            self.ledger.forget_old(latest.unwrap_or_default());
         }
         Ok(())
     }
@@ -213,6 +270,11 @@ impl Journal {
     /// The end of the latest usage that has expired, if any has.
     pub fn usage_expired_until(&self) -> Option<Time> {
         self.checkpoint.usage_expired_until
+    }
+
+    /// The stored size of the evidence that the retention would have dropped at the last checkpoint.
+    pub fn overdue_bytes(&self, retention: &Retention) -> usize {
+        self.checkpoint.past_retention(retention).iter().map(|archive| archive.blob.bytes).sum()
     }
 
     /// The stored size of all blobs.
@@ -224,4 +286,28 @@ impl Journal {
     pub(super) fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.head.checkpoint.iter().chain(&self.head.segments).chain(self.checkpoint.blobs())
     }
+}
+
+/// Applies the entries' events to the ledger, and returns the usage that they complete.
+fn apply_entries(
+    ledger: &mut LedgerState,
+    checkpoint: &mut Checkpoint,
+    lines: &[u8],
+) -> Result<Vec<UsageRecord>, JournalError> {
+    let mut usage = Vec::new();
+    for line in lines.split_inclusive(|byte| *byte == b'\n') {
+        let EntrySummary { seq, event, digest } = codec::from_json(line)?;
+        checkpoint.policies.extend(digest);
+        if let Some(name) = event {
+            // Skipping an event would change a balance. The head has signed it, so it is no damage.
+            let event = serde_json::from_slice(line).map_err(|error| {
+                    JournalError::TooNew(format!(
+                        "entry {seq} has the ledger event {}, which this gpugate cannot read ({error}); upgrade it",
+                        quoted(&name)
+                    ))
+                })?;
+            usage.extend(ledger.apply(&LedgerEvent::from_stored(event)));
+        }
+    }
+    Ok(usage)
 }

@@ -8,12 +8,13 @@ use std::collections::HashSet;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
+use super::checkpoint::StillNeeded;
 use super::error::JournalError;
 use super::reader::{self, Journal};
 use super::store::{HeadContent, PublishedContent, Store};
 use super::{blobs, codec, keys};
 use crate::evidence::chain;
-use crate::evidence::head::FORMAT_WITH_PODS;
+use crate::evidence::head::SECOND_FORMAT;
 use crate::evidence::signing::Signer;
 use crate::evidence::stored::{Checkpoint, GpusInUse, Head, ReplacementLimits, StoredAs};
 use crate::ledger::event::LedgerEvent;
@@ -97,13 +98,15 @@ impl<S: Store> Writer<S> {
         if records.is_empty() {
             return if has_changed { self.commit(head).await } else { Ok(()) };
         }
-        // The first release knows neither the use by pods nor the code of a house rule.
+        // The first release knows neither these two events nor the code of a house rule.
         let needs_second_format = |record: &JournalRecord| match record {
-            JournalRecord::Event(event) => matches!(event, LedgerEvent::SettlePods(_)),
+            JournalRecord::Event(event) => {
+                matches!(event, LedgerEvent::SettlePods(_) | LedgerEvent::Adjust(_))
+            }
             JournalRecord::Decision(record) => record.annotation.decision.rule.is_some(),
         };
         if records.iter().any(needs_second_format) {
-            head.format = FORMAT_WITH_PODS;
+            head.format = SECOND_FORMAT;
         }
         let policies = &mut self.journal.checkpoint.policies;
         let bodies =
@@ -132,19 +135,18 @@ impl<S: Store> Writer<S> {
     }
 
     /// Shortens the head's list of segments, by a checkpoint or by merging the newest segments. The
-    /// choice keeps the cost per entry from growing with the number of open runs. Usage from
-    /// `needed_from` on is kept whatever the retention says.
+    /// choice keeps the cost per entry from growing with the number of open runs.
     pub async fn shorten(
         &mut self,
         ledger: &LedgerState,
         retention: &Retention,
-        needed_from: Time,
+        needed: StillNeeded,
         now: Time,
     ) -> Result<(), JournalError> {
         let Journal { head, tail, .. } = &self.journal;
         let open = ledger.runs().count() + ledger.pod_uses().count();
         if self.needs_checkpoint(now) || tail.len() >= open * TAIL_BYTES_PER_RUN {
-            return self.compact(ledger, retention, needed_from, now).await;
+            return self.compact(ledger, retention, needed, now).await;
         }
         let (mut head, lines) = (head.clone(), tail.get(self.merged.bytes..).unwrap_or_default());
         head.segments.truncate(self.merged.segments);
@@ -161,7 +163,7 @@ impl<S: Store> Writer<S> {
         &mut self,
         ledger: &LedgerState,
         retention: &Retention,
-        needed_from: Time,
+        needed: StillNeeded,
         now: Time,
     ) -> Result<(), JournalError> {
         let mut head = self.journal.head.clone();
@@ -169,7 +171,7 @@ impl<S: Store> Writer<S> {
             Checkpoint { time: now, ledger: ledger.to_stored(), ..self.journal.checkpoint.clone() };
         checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
         checkpoint.add_usage(&self.store, &head, &self.journal.tail_usage).await?;
-        head.first += checkpoint.expire(retention, needed_from);
+        head.first += checkpoint.expire(retention, needed, head.first, &ledger.adjustments);
         let compressed = codec::encode(&checkpoint)?;
         head.checkpoint =
             Some(blobs::write(&self.store, "checkpoint", head.term, &compressed).await?);

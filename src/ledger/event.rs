@@ -1,5 +1,8 @@
 //! The changes that can be made to the ledger.
 
+use std::sync::Arc;
+
+use super::adjustments::Adjustment;
 use super::grants::GrantHistory;
 use super::pod_use::Settlement;
 use super::run::Run;
@@ -14,7 +17,8 @@ pub enum LedgerEvent {
     Reserve { run: Box<Run> },
     /// Kueue has admitted the Workload, and charging starts.
     Begin { uid: String, at: Time },
-    /// The Workload has another number of GPUs, as when some of its pods have finished.
+    /// The Workload has another number of GPUs, as when some of its pods have finished, or another
+    /// price.
     Resize { uid: String, at: Time, allocations: Vec<Allocation> },
     End {
         uid: String,
@@ -28,6 +32,8 @@ pub enum LedgerEvent {
     SetGrants { budget: String, history: GrantHistory },
     /// The use by pods has been brought up to date. The first such event starts the metering of pods.
     SettlePods(Box<Settlement>),
+    /// A GPUAdjustment has been applied.
+    Adjust(Arc<Adjustment>),
 }
 
 impl LedgerEvent {
@@ -36,7 +42,7 @@ impl LedgerEvent {
         match self {
             Self::Reserve { run } => Some(&run.uid),
             Self::Begin { uid, .. } | Self::Resize { uid, .. } | Self::End { uid, .. } => Some(uid),
-            Self::SetGrants { .. } | Self::SettlePods(_) => None,
+            Self::SetGrants { .. } | Self::SettlePods(_) | Self::Adjust(_) => None,
         }
     }
 }

@@ -1,83 +1,28 @@
 //! Usage over a span of time, added up by any of the things that a run records.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use super::pod_use::PodUse;
-use super::run::{Run, Source, UsageInterval, UsageRecord};
+use super::adjustments::{Adjustment, Adjustments, Charge, Correction};
+pub use super::group_by::GroupBy;
+use super::run::{Source, UsageInterval, UsageRecord};
+use crate::model::account::{Account, Allocation};
 use crate::model::amount::Amount;
 use crate::model::calendar::{Period, Window, Zone};
-use crate::model::labels;
 use crate::model::priority::PriceFactor;
+use crate::model::signed_amount::SignedAmount;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
 
-/// One column of a report's key, as `usage --by` names it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum GroupBy {
-    Team,
-    Namespace,
-    User,
-    Flavor,
-    Day,
-    Workload,
-    Price,
-    PriorityClass,
-    PriceFactor,
-    BestEffort,
-    Source,
-    Label(String),
-    /// All recorded labels, as one JSON object.
-    Labels,
-}
-
-const NAMED: [(&str, GroupBy); 12] = [
-    ("team", GroupBy::Team),
-    ("namespace", GroupBy::Namespace),
-    ("user", GroupBy::User),
-    ("flavor", GroupBy::Flavor),
-    ("day", GroupBy::Day),
-    ("workload", GroupBy::Workload),
-    ("price", GroupBy::Price),
-    ("priority-class", GroupBy::PriorityClass),
-    ("price-factor", GroupBy::PriceFactor),
-    ("best-effort", GroupBy::BestEffort),
-    ("source", GroupBy::Source),
-    ("labels", GroupBy::Labels),
-];
-
-impl FromStr for GroupBy {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
-        if let Some((_, by)) = NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(text)) {
-            return Ok(by);
-        }
-        match text.strip_prefix("label:").unwrap_or(text) {
-            key if labels::is_key(key) => Ok(Self::Label(key.to_owned())),
-            _ => Err(
-                "use team, namespace, user, flavor, day, workload, price, priority-class, price-factor, \
-                 best-effort, source or a label's key",
-            ),
-        }
-    }
-}
-
-impl fmt::Display for GroupBy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Label(key) => write!(f, "label:{key}"),
-            _ => f.write_str(NAMED.iter().find(|(_, by)| by == self).map_or("", |(name, _)| name)),
-        }
-    }
-}
+/// What `usage --by source` shows for an adjustment.
+const ADJUSTMENT_SOURCE: &str = "adjustment";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
+    /// The use as it was metered.
     pub amount: Amount,
+    /// What adjustments have added to that.
+    pub adjusted: SignedAmount,
     /// The number of runs. An unqueued job counts as one. Lingering use is the tail of a run, so it
     /// counts only in a line of its own.
     pub runs: u64,
@@ -89,6 +34,13 @@ pub struct Totals {
     pub running: Amount,
     /// The number of the last run that was counted. One run can add many intervals.
     last_run: u64,
+}
+
+impl Totals {
+    /// Returns what is charged: the use, with its adjustments.
+    pub fn net(&self) -> SignedAmount {
+        SignedAmount::from(self.amount) + self.adjusted
+    }
 }
 
 /// One value for each [`GroupBy`], or None where a run has no such value.
@@ -103,6 +55,8 @@ pub struct UsageReport {
     pub budget: Option<Arc<Budget>>,
     pub lines: BTreeMap<GroupKey, Totals>,
     pub total: Totals,
+    /// By name, each adjustment that is in the report, with what it adds there.
+    pub adjustments: BTreeMap<String, (Arc<Adjustment>, SignedAmount)>,
     runs_added: u64,
     /// The jobs whose pods have been counted as a run: in which line, or with None in the total.
     counted_jobs: HashSet<(Option<GroupKey>, String)>,
@@ -114,6 +68,20 @@ enum RunState {
     Open,
 }
 
+/// What one line's key is made from.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    account: &'a Account,
+    /// The job, as `Kind/name`. A charge has none.
+    owner: Option<&'a str>,
+    source: &'static str,
+    allocation: &'a Allocation,
+    /// When the report shows it.
+    reported_at: Time,
+    used_at: Time,
+    adjustment: Option<&'a Arc<Adjustment>>,
+}
+
 impl UsageReport {
     pub fn new(by: Vec<GroupBy>, window: Window, zone: Zone) -> Self {
         Self {
@@ -123,39 +91,67 @@ impl UsageReport {
             budget: None,
             lines: BTreeMap::new(),
             total: Totals::default(),
+            adjustments: BTreeMap::new(),
             runs_added: 0,
             counted_jobs: HashSet::new(),
         }
     }
 
-    pub fn add_ended(&mut self, record: &UsageRecord) {
-        self.add(record, RunState::Ended);
+    /// Returns the time whose ended use has to be added.
+    pub fn use_needed(&self, adjustments: &Adjustments) -> Window {
+        if self.budget.is_some() { self.window } else { adjustments.use_reported_in(self.window) }
     }
 
-    /// Adds what an open run has used so far.
-    pub fn add_open(&mut self, run: &Run, now: Time) {
-        self.add(&run.record_until(run.latest_end(now)), RunState::Open);
+    /// Adds use that has ended, with its corrections.
+    pub fn add_ended(&mut self, record: &UsageRecord, adjustments: &Adjustments) {
+        self.add(record, RunState::Ended, adjustments);
     }
 
-    /// Adds what a job's pods have held since their last change.
-    pub fn add_open_pods(&mut self, pods: &PodUse, now: Time) {
-        self.add(&pods.record_until(now), RunState::Open);
+    /// Adds one of the ledger's [`open_use`](super::state::LedgerState::open_use), with its corrections.
+    pub fn add_open(&mut self, record: &UsageRecord, adjustments: &Adjustments) {
+        self.add(record, RunState::Open, adjustments);
     }
 
-    fn add(&mut self, record: &UsageRecord, state: RunState) {
+    pub fn add_charge(&mut self, charge: &Charge<'_>) {
+        if self.window.contains(charge.at) && self.counts(&charge.allocation) {
+            let row = Row {
+                account: charge.account,
+                owner: None,
+                source: ADJUSTMENT_SOURCE,
+                allocation: &charge.allocation,
+                reported_at: charge.at,
+                used_at: charge.at,
+                adjustment: Some(charge.adjustment),
+            };
+            self.adjust(row, charge.adjustment, charge.adjustment.amount);
+        }
+    }
+
+    fn counts(&self, allocation: &Allocation) -> bool {
+        self.budget.as_ref().is_none_or(|budget| budget.charges(allocation))
+    }
+
+    /// Returns the period at whose ends use has to be cut, so that each part has one key.
+    fn grain(&self) -> Period {
+        if self.by.contains(&GroupBy::Day) {
+            Period::Daily
+        } else if self.by.contains(&GroupBy::UsageMonth) {
+            Period::Monthly
+        } else {
+            Period::Once
+        }
+    }
+
+    fn add(&mut self, record: &UsageRecord, state: RunState, adjustments: &Adjustments) {
         self.runs_added += 1;
-        let period = if self.by.contains(&GroupBy::Day) { Period::Daily } else { Period::Once };
-        for interval in &record.intervals {
-            let allocation = &interval.allocation;
-            if self.budget.as_ref().is_some_and(|budget| !budget.charges(allocation)) {
+        for UsageInterval { allocation, from, to } in &record.intervals {
+            if !self.counts(allocation) {
                 continue;
             }
-            let mut rest = Window { start: interval.from, end: interval.to }.intersect(self.window);
-            while rest.start < rest.end {
-                let part = self.zone.window(period, rest.start).intersect(rest);
+            let within = Window { start: *from, end: *to }.intersect(self.window);
+            for part in self.zone.cut(self.grain(), within) {
                 let amount = allocation.rate().times(part.length().0);
-                let key: GroupKey =
-                    self.by.iter().map(|by| self.value(by, record, interval, part)).collect();
+                let key = self.key(Row::of(record, allocation, part.start));
                 let is_run = [Some(&key), None].map(|line| self.counts_as_run(record, line));
                 let both = [self.lines.entry(key).or_default(), &mut self.total];
                 for (totals, is_run) in both.into_iter().zip(is_run) {
@@ -174,9 +170,49 @@ impl UsageReport {
                         totals.runs += 1;
                     }
                 }
-                rest.start = part.end;
             }
         }
+        if adjustments.count() > 0 {
+            let UsageRecord { account, owner, intervals, .. } = record;
+            adjustments.apply(account, owner, intervals, |it| self.correct(record, &it));
+        }
+    }
+
+    /// Takes the use off as it was charged, and adds it as it is charged now. A budget takes that in
+    /// the period of the use. Any other report shows it when the adjustment was applied.
+    fn correct(&mut self, record: &UsageRecord, correction: &Correction<'_>) {
+        let Correction { adjustment, before, after } = correction;
+        let (used, grain, applied_at) = match self.budget {
+            Some(_) => (after.window.intersect(self.window), self.grain(), None),
+            None if !self.window.contains(adjustment.applied_at) => return,
+            None => (after.window, Period::Monthly, Some(adjustment.applied_at)),
+        };
+        if !self.counts(&after.allocation) {
+            return;
+        }
+        for part in self.zone.cut(grain, used) {
+            let [old, new] = [before, after].map(|it| SignedAmount::from(it.amount_in(part)));
+            if old == new {
+                continue;
+            }
+            for (allocation, amount) in [(&before.allocation, -old), (&after.allocation, new)] {
+                let row = Row {
+                    source: ADJUSTMENT_SOURCE,
+                    reported_at: applied_at.unwrap_or(part.start),
+                    adjustment: Some(adjustment),
+                    ..Row::of(record, allocation, part.start)
+                };
+                self.adjust(row, adjustment, amount);
+            }
+        }
+    }
+
+    fn adjust(&mut self, row: Row<'_>, adjustment: &Arc<Adjustment>, amount: SignedAmount) {
+        let key = self.key(row);
+        self.lines.entry(key).or_default().adjusted += amount;
+        self.total.adjusted += amount;
+        let none = || (Arc::clone(adjustment), SignedAmount::ZERO);
+        self.adjustments.entry(adjustment.name.clone()).or_insert_with(none).1 += amount;
     }
 
     /// Returns whether the record adds to the runs of this line, or with None to those of the total.
@@ -192,22 +228,21 @@ impl UsageReport {
         }
     }
 
-    fn value(
-        &self,
-        by: &GroupBy,
-        record: &UsageRecord,
-        interval: &UsageInterval,
-        part: Window,
-    ) -> Option<String> {
-        let (consumer, labels) = (&record.account.consumer, &record.account.labels);
-        let allocation = &interval.allocation;
+    fn key(&self, row: Row<'_>) -> GroupKey {
+        self.by.iter().map(|by| self.value(by, row)).collect()
+    }
+
+    fn value(&self, by: &GroupBy, row: Row<'_>) -> Option<String> {
+        let Row { account: Account { consumer, labels }, allocation, .. } = row;
+        let unless_empty = |text: &String| (!text.is_empty()).then(|| text.clone());
         match by {
             GroupBy::Team => consumer.team.clone(),
-            GroupBy::Namespace => Some(consumer.namespace.clone()),
+            GroupBy::Namespace => unless_empty(&consumer.namespace),
             GroupBy::User => consumer.user.clone(),
-            GroupBy::Flavor => (!allocation.flavor.is_empty()).then(|| allocation.flavor.clone()),
-            GroupBy::Day => Some(self.zone.date(part.start).to_string()),
-            GroupBy::Workload => Some(format!("{}/{}", consumer.namespace, record.owner)),
+            GroupBy::Flavor => unless_empty(&allocation.flavor),
+            GroupBy::Day => Some(self.zone.date(row.reported_at).to_string()),
+            GroupBy::UsageMonth => Some(self.zone.month(row.used_at)),
+            GroupBy::Workload => row.owner.map(|owner| format!("{}/{owner}", consumer.namespace)),
             GroupBy::Price => allocation.price.map(|price| price.to_string()),
             GroupBy::PriorityClass => allocation.class.as_ref().map(|class| class.name.clone()),
             GroupBy::PriceFactor => Some(
@@ -218,9 +253,24 @@ impl UsageReport {
                     .to_string(),
             ),
             GroupBy::BestEffort => Some(allocation.is_best_effort().to_string()),
-            GroupBy::Source => Some(record.source.name().to_owned()),
+            GroupBy::Source => Some(row.source.to_owned()),
+            GroupBy::Adjustment => row.adjustment.map(|adjustment| adjustment.name.clone()),
             GroupBy::Label(key) => labels.get(key).cloned(),
             GroupBy::Labels => (!labels.is_empty()).then(|| serde_json::json!(labels).to_string()),
+        }
+    }
+}
+
+impl<'a> Row<'a> {
+    fn of(record: &'a UsageRecord, allocation: &'a Allocation, used_at: Time) -> Self {
+        Self {
+            account: &record.account,
+            owner: Some(&record.owner),
+            source: record.source.name(),
+            allocation,
+            reported_at: used_at,
+            used_at,
+            adjustment: None,
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::adjustments::Adjustments;
 use super::event::LedgerEvent;
 use super::grants::GrantHistory;
 use super::pod_use::{EndedRun, PodLedger, PodUse};
 use super::run::{Run, Source, UsageRecord};
 use super::services::LostReplica;
 use super::unknown::UnknownKeys;
-use crate::model::account::Consumer;
+use crate::model::account::{Account, Consumer};
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::kueue::KueueWorkload;
@@ -39,6 +40,8 @@ pub struct LedgerState {
     pub grants: BTreeMap<String, GrantHistory>,
     /// None until pods have been metered, which takes journal format 2.
     pub pods: Option<PodLedger>,
+    /// They are kept for ever, so that no name is applied twice.
+    pub adjustments: Arc<Adjustments>,
     pub unknown_keys: UnknownKeys,
 }
 
@@ -81,6 +84,9 @@ impl LedgerState {
                 let first = || PodLedger { since: settlement.until, ..PodLedger::default() };
                 self.pods.get_or_insert_with(first).apply(settlement);
                 return settlement.usage.clone();
+            }
+            LedgerEvent::Adjust(adjustment) => {
+                Arc::make_mut(&mut self.adjustments).push(Arc::clone(adjustment));
             }
         }
         Vec::new()
@@ -148,6 +154,23 @@ impl LedgerState {
 
     pub fn pod_uses(&self) -> impl Iterator<Item = &Arc<PodUse>> {
         self.pods.iter().flat_map(|pods| pods.open.values())
+    }
+
+    /// Returns what the open runs have used so far, and what pods have held since their last change.
+    pub fn open_use(&self, now: Time) -> impl Iterator<Item = UsageRecord> {
+        self.open_use_of(|_| true, now)
+    }
+
+    /// As [`Self::open_use`], for some of the accounts.
+    pub fn open_use_of(
+        &self,
+        is_wanted: impl Fn(&Account) -> bool + Copy,
+        now: Time,
+    ) -> impl Iterator<Item = UsageRecord> {
+        let runs = self.runs().filter(move |run| is_wanted(&run.account));
+        let pods = self.pod_uses().filter(move |pods| is_wanted(&pods.account));
+        runs.map(move |run| run.record_until(run.latest_end(now)))
+            .chain(pods.map(move |pods| pods.record_until(now)))
     }
 
     /// Drops the jobs and lost replicas that are too old to matter, which keeps checkpoints small.

@@ -201,8 +201,13 @@ fn exhausted(
     demand: &Demand,
     submission: &Submission<'_>,
 ) -> Problem {
-    let is_later_period = fit.resets_at.is_some() && fit.resets_at != balance.resets_at();
-    let text = if is_later_period {
+    let is_later_period = match fit.past_end {
+        Some(end) => end != balance.period.start,
+        None => fit.resets_at != balance.resets_at(),
+    };
+    let text = if let Some(end) = fit.past_end {
+        format!("would run after {end}, the end of budget {}.", quoted(&fit.budget))
+    } else if is_later_period {
         format!(
             "would reserve {} in a later period, for which budget {} has {}.",
             share(fit.asked_in_period, fit.measure, &fit.unit, demand),
@@ -222,6 +227,7 @@ fn exhausted(
         _ if refuses => "Make this change when the budget has room.",
         _ if is_growth => "It will overdraw the budget if it runs that long.",
         OnExhausted::Deny => "It will be rejected unless the budget has room by then.",
+        _ if fit.past_end.is_some() => "It will wait until the budget is extended or deleted.",
         _ => "It will wait until the budget has room.",
     };
     Problem { code: Code::BudgetExhausted, text, fix: fix.to_owned(), refuses }

@@ -1,6 +1,6 @@
 //! All the limits of one snapshot, with how much of each is in use.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::budget::all::{AllBudgets, Refresh};
@@ -191,9 +191,10 @@ impl Limits {
         }
     }
 
-    /// Returns whether a budget has changed, or entered a new period, since the last [`Self::advance`].
-    pub fn have_budgets_changed(&self, now: Time) -> bool {
-        !self.budgets.is_current(self.snapshot.budgets(), now)
+    /// Returns whether a budget has changed or entered a new period, or an adjustment has been
+    /// applied, since the last [`Self::advance`].
+    pub fn have_budgets_changed(&self, ledger: &LedgerState, now: Time) -> bool {
+        !self.budgets.is_current(self.snapshot.budgets(), ledger, now)
     }
 
     /// Takes up changed budgets and new periods, and renews reservations that move with the clock.
@@ -324,11 +325,21 @@ impl Limits {
     /// Returns the balances to publish. Their `held` is zero, since the limits do not know who waits.
     pub fn take_balances(
         &mut self,
-        refresh: Refresh,
+        refresh: Refresh<'_>,
         ledger: &LedgerState,
         now: Time,
     ) -> Vec<(Arc<Budget>, Balance)> {
         self.budgets.take_balances(refresh, ledger, &self.snapshot.settings.currency, now)
+    }
+
+    /// Returns the balances of the budgets with these names, as [`Self::take_balances`] would.
+    pub fn balances_of(
+        &self,
+        names: &BTreeSet<String>,
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Vec<(Arc<Budget>, Balance)> {
+        self.budgets.balances(Refresh::Named(names), ledger, &self.snapshot.settings.currency, now)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::model::kinds::group_of;
 use crate::model::path::FieldPath;
 
 /// A parsed document, with the file and the lines that it came from.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Document {
     pub file: String,
     pub value: Value,

@@ -15,6 +15,8 @@ use crate::model::facts::FactKind;
 use crate::model::field::Malformed;
 use crate::model::keys;
 use crate::model::path::FieldPath;
+use crate::model::time::Time;
+use crate::policy::adjustment::{self, AdjustmentTerms};
 use crate::policy::compile::Policy;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
@@ -35,6 +37,18 @@ pub fn add_rules(snapshot: &mut Snapshot, documents: &[Document], errors: &mut V
         add_own_kind(&mut builder, kind, documents, errors);
     }
     *snapshot = builder.build();
+    check_adjustments(documents, errors);
+}
+
+/// Reports what is wrong with any adjustment. Whether a time has come yet is for the cluster to say.
+fn check_adjustments(documents: &[Document], errors: &mut Vec<ManifestError>) {
+    let mut seen: BTreeMap<&str, &Document> = BTreeMap::new();
+    for document in documents.iter().filter(|document| document.kind() == adjustment::KIND) {
+        let spec = document.value.get("spec").unwrap_or(&serde_json::Value::Null);
+        let mut problems = AdjustmentTerms::compile(spec, Time::NEVER).err().unwrap_or_default();
+        problems.extend(identity_errors(document, seen.insert(document.name(), document)));
+        errors.extend(problems.iter().map(|problem| document.error_at(problem)));
+    }
 }
 
 /// Compiles only the policies among these documents.

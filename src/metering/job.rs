@@ -9,7 +9,7 @@ use super::span::PodSpan;
 use super::timeline::{self, ByFlavor, Holding, by_flavor, total};
 use crate::ledger::pod_use::{PodUse, Settlement};
 use crate::ledger::run::{Run, Source, UsageInterval};
-use crate::model::account::{Allocation, total_gpus};
+use crate::model::account::{Allocation, class_price, total_gpus};
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
 use crate::model::gpu_pod::Termination;
@@ -179,6 +179,7 @@ impl MeteredJob {
         let expected_end = ends_by.or(self.pods.expected_end).filter(|end| now < *end);
         let run = Run {
             uid: self.pods.key.clone(),
+            owner: self.pods.owner.clone(),
             account: self.pods.account.clone(),
             allocations,
             began_at: Some(now),
@@ -279,6 +280,33 @@ impl MeteredJob {
             _ => {}
         }
         next_change
+    }
+
+    /// Settles the job up to now, and charges the flavor at this price from then on.
+    pub fn reprice(
+        &mut self,
+        (flavor, price): (&str, Money),
+        stored: Option<&Arc<PodUse>>,
+        context: JobContext<'_>,
+        settlement: &mut Settlement,
+    ) {
+        let (now, mut own) = (context.now, Settlement::default());
+        self.settle(stored, now, context, &mut own);
+        settlement.usage.extend(own.usage);
+        settlement.closed.extend(own.closed);
+        let pods = self.edit();
+        let so_far = pods.record_until(now);
+        if !so_far.intervals.is_empty() {
+            settlement.usage.push(so_far);
+            pods.since = now;
+        }
+        for (_, known) in pods.prices.iter_mut().filter(|(known, _)| known == flavor) {
+            *known = class_price(pods.class.as_ref(), price);
+        }
+        pods.allocations = pods.allocations.iter().map(|it| it.repriced(flavor, price)).collect();
+        if self.is_stored() {
+            settlement.open.push(Arc::clone(&self.pods));
+        }
     }
 
     /// Returns whether the ledger has to have the job, as of the last settlement.

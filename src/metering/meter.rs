@@ -16,6 +16,7 @@ use crate::model::duration::Seconds;
 use crate::model::gpu_pod::GpuPod;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
+use crate::model::money::Money;
 use crate::model::time::{Interval, Time};
 use crate::policy::snapshot::Snapshot;
 
@@ -326,6 +327,38 @@ impl PodMeter {
         self.final_before = self.final_before.max(latest.minus(MAX_LATENESS));
         self.checked_until = Some(until);
         (settlement != unchanged).then_some(settlement)
+    }
+
+    /// Returns whether [`Self::reprice`] would reach all the pods that are metered.
+    pub fn can_reprice(&self) -> bool {
+        !self.is_awaited || self.is_metering()
+    }
+
+    /// Returns the settlement by which the pods on this flavor go on at another price. A job whose
+    /// pods hold nothing beyond its run needs none, because it takes its prices from that run.
+    pub fn reprice(
+        &mut self,
+        flavor: &str,
+        price: Money,
+        ledger: &LedgerState,
+        now: Time,
+    ) -> Option<Settlement> {
+        let until = ledger.pods.as_ref().filter(|_| self.is_metering())?.settled_until;
+        let has_own_price = |job: &&MeteredJob| {
+            (job.is_unqueued() || !job.pods.allocations.is_empty())
+                && job.pods.prices.iter().any(|(known, _)| known == flavor)
+        };
+        let keys: BTreeSet<String> =
+            self.jobs.iter().filter(has_own_price).map(|job| job.pods.key.clone()).collect();
+        let mut settlement = Settlement { until, ..Settlement::default() };
+        for key in &keys {
+            let runs = self.runs.runs(key, ledger);
+            let context = JobContext { runs: &runs, final_before: self.final_before, now };
+            if let Some(job) = self.jobs.edit(key) {
+                job.reprice((flavor, price), ledger.pod_use(key), context, &mut settlement);
+            }
+        }
+        (!keys.is_empty()).then_some(settlement)
     }
 
     /// Returns a settlement that only lets the ledger forget ended runs. It is for a moment at which

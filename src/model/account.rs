@@ -43,9 +43,24 @@ impl Allocation {
         Amount::of(self.gpus, self.price, Seconds(1))
     }
 
+    /// Returns these GPUs as they would be if `flavor` had this price.
+    pub fn repriced(&self, flavor: &str, price: Money) -> Self {
+        let price = if self.flavor == flavor {
+            class_price(self.class.as_ref(), price)
+        } else {
+            self.price
+        };
+        Self { price, ..self.clone() }
+    }
+
     pub fn is_best_effort(&self) -> bool {
         self.class.as_ref().is_some_and(|class| class.is_best_effort)
     }
+}
+
+/// Returns what work of this class pays for a flavor at this price.
+pub fn class_price(class: Option<&ClassTerms>, price: Money) -> Option<Money> {
+    class.map_or(Some(price), |class| class.price_factor.times(Some(price)))
 }
 
 pub fn total_gpus(allocations: &[Allocation]) -> Gpus {

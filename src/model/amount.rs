@@ -62,7 +62,7 @@ impl Amount {
         self.min_each(other) == self
     }
 
-    fn map(self, change: impl Fn(u128) -> u128) -> Self {
+    pub fn map(self, change: impl Fn(u128) -> u128) -> Self {
         Self { time: change(self.time), cost: change(self.cost) }
     }
 

@@ -15,6 +15,8 @@ pub struct Balance {
     pub currency: String,
     /// The present period. A `Once` budget's period ends at [`Time::NEVER`].
     pub period: Window,
+    /// When the budget ends, if it does.
+    pub ends_at: Option<Time>,
     /// The base limit, with what was carried over and granted.
     pub limit: Amount,
     pub spent: Amount,
@@ -33,7 +35,7 @@ pub struct Balance {
 
 impl Balance {
     pub fn resets_at(&self) -> Option<Time> {
-        self.period.finite_end()
+        self.period.finite_end().filter(|end| Some(*end) != self.ends_at)
     }
 
     /// Formats an amount in each of the budget's measures: "12h, 30.00 USD".

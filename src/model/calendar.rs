@@ -38,6 +38,10 @@ impl Zone {
         TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).map(Self)
     }
 
+    pub fn name(&self) -> &str {
+        self.0.iana_name().unwrap_or("UTC")
+    }
+
     /// Parses a time with an offset. A month, a date, or a date and time without an offset is read
     /// in this zone.
     pub fn parse(&self, text: &str) -> Option<Time> {
@@ -51,8 +55,13 @@ impl Zone {
 
     /// Returns the period that contains `time`. For `Once`, that is all of time.
     pub fn window(&self, period: Period, time: Time) -> Window {
+        self.fiscal_window(period, 1, time)
+    }
+
+    /// As [`Self::window`], with quarters and years that count from the month `year_starts_in`.
+    pub fn fiscal_window(&self, period: Period, year_starts_in: i8, time: Time) -> Window {
         let find = || {
-            let (first, length) = first_day_and_length(period, self.date(time))?;
+            let (first, length) = first_day_and_length(period, year_starts_in, self.date(time))?;
             let next = first.checked_add(length).ok()?;
             let start = self.start_of_day(first)?;
             let end = self.start_of_day(next)?;
@@ -63,7 +72,23 @@ impl Zone {
             let next_end = self.start_of_day(next.checked_add(length).ok()?)?;
             Some(Window { start: end, end: next_end })
         };
-        find().unwrap_or(Window { start: Time(i64::MIN), end: Time::NEVER })
+        find().unwrap_or(Window::ALL)
+    }
+
+    /// Returns the month of `time`, as in "2026-12".
+    pub fn month(&self, time: Time) -> String {
+        self.date(time).strftime("%Y-%m").to_string()
+    }
+
+    /// Cuts the window wherever a period ends.
+    pub fn cut(&self, period: Period, mut rest: Window) -> impl Iterator<Item = Window> + use<> {
+        let zone = self.clone();
+        std::iter::from_fn(move || {
+            let part =
+                (!rest.is_empty()).then(|| zone.window(period, rest.start).intersect(rest))?;
+            rest.start = part.end;
+            Some(part)
+        })
     }
 
     /// Returns the first moment of a day, even if daylight saving skips that day's midnight.
@@ -72,22 +97,45 @@ impl Zone {
     }
 }
 
-fn first_day_and_length(period: Period, date: Date) -> Option<(Date, Span)> {
+fn first_day_and_length(period: Period, year_starts_in: i8, date: Date) -> Option<(Date, Span)> {
+    let of_months = |length: i8| {
+        let elapsed = (date.month() - year_starts_in).rem_euclid(length);
+        Some((date.first_of_month().checked_sub(elapsed.months()).ok()?, length.months()))
+    };
     Some(match period {
         Period::Daily => (date, 1.day()),
         Period::Weekly => {
             (date.checked_sub(date.weekday().to_monday_zero_offset().days()).ok()?, 1.week())
         }
         Period::Monthly => (date.first_of_month(), 1.month()),
-        Period::Quarterly => {
-            (Date::new(date.year(), (date.month() - 1) / 3 * 3 + 1, 1).ok()?, 3.months())
-        }
-        Period::Yearly => (date.first_of_year(), 1.year()),
+        Period::Quarterly => of_months(3)?,
+        Period::Yearly => of_months(12)?,
         Period::Once => return None,
     })
 }
 
 impl Window {
+    pub const ALL: Self = Self { start: Time(i64::MIN), end: Time::NEVER };
+
+    /// Returns the window from `start` that still holds the second `last`, and so an adjustment
+    /// that has only just been applied.
+    pub fn through(start: Time, last: Time) -> Self {
+        Self { start, end: last.max(start).plus(Seconds(1)) }
+    }
+
+    pub fn contains(self, time: Time) -> bool {
+        self.start <= time && time < self.end
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.start >= self.end
+    }
+
+    /// Returns the shortest window that holds both.
+    pub fn spanning(self, other: Self) -> Self {
+        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    }
+
     /// Returns the end, or None for a window that never ends.
     pub fn finite_end(self) -> Option<Time> {
         (self.end != Time::NEVER).then_some(self.end)
@@ -125,6 +173,17 @@ mod tests {
             let window = Zone::named(zone).unwrap().window(period, Time::parse(time).unwrap());
             assert_eq!((&*window.start.to_string(), window.length().0), (start, hours * 3600));
         }
+    }
+
+    #[test]
+    fn a_fiscal_year_moves_the_quarters_too() {
+        let window = |period, time| {
+            let window = Zone::UTC.fiscal_window(period, 8, Time::parse(time).unwrap());
+            [window.start, window.end].map(|time| Zone::UTC.month(time))
+        };
+        assert_eq!(window(Period::Yearly, "2027-07-31T23:59:59Z"), ["2026-08", "2027-08"]);
+        assert_eq!(window(Period::Yearly, "2027-08-01T00:00:00Z"), ["2027-08", "2028-08"]);
+        assert_eq!(window(Period::Quarterly, "2027-01-15T00:00:00Z"), ["2026-11", "2027-02"]);
     }
 
     #[test]

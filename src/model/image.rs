@@ -74,10 +74,16 @@ impl Registry {
     }
 
     pub fn holds(&self, image: &Image) -> bool {
-        image
-            .name
-            .strip_prefix(&self.0)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        self.is_prefix_of(&image.name)
+    }
+
+    /// Returns whether this holds every image that `other` holds.
+    pub fn includes(&self, other: &Self) -> bool {
+        self.is_prefix_of(&other.0)
+    }
+
+    fn is_prefix_of(&self, name: &str) -> bool {
+        name.strip_prefix(&self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 

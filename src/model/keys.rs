@@ -12,6 +12,8 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 pub const ADDED: &str = "gpugate.dev/added";
 /// The identity that created a MultiKueue copy of a Workload. Only the webhook writes it.
 pub const COPIED_BY: &str = "gpugate.dev/copied-by";
+/// Who created a GPUAdjustment.
+pub const AUTHOR: &str = "gpugate.dev/author";
 pub const DECISION: &str = "gpugate.dev/decision";
 pub const HELD: &str = "gpugate.dev/held";
 /// Marks a child job that has lost its controller. The value is that controller's kind and name.

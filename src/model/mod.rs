@@ -34,6 +34,7 @@ pub mod queues;
 pub mod requests;
 pub mod rollout;
 pub mod shutdown;
+pub mod signed_amount;
 pub mod statement;
 pub mod time;
 pub mod update;

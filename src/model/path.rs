@@ -46,6 +46,10 @@ impl FieldPath {
         }
     }
 
+    pub fn from_pointer(pointer: &str) -> Self {
+        Self(pointer.to_owned())
+    }
+
     pub fn pointer(&self) -> &str {
         &self.0
     }

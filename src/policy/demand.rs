@@ -81,18 +81,31 @@ impl FlavorTerms {
     /// Returns the terms that such a job would get if it were submitted to `namespace` now.
     pub fn of(snapshot: &Snapshot, namespace: &str, flavor: &Flavor, now: Time) -> Self {
         let job = Workload { namespace: namespace.to_owned(), ..Workload::default() };
-        // The empty job stands for one with GPUs, so the policies for accelerated workloads apply.
-        let matching =
-            snapshot.matching(namespace, true).filter(|(policy, _)| !policy.is_selective());
-        let context = billing_context(snapshot, Subject::stored(&job, now), matching);
+        Self::under(&namespace_context(snapshot, &job, now), flavor)
+    }
+
+    /// `context` is a [`namespace_context`].
+    pub fn under(context: &EvalContext<'_>, flavor: &Flavor) -> Self {
         // A flavor with no known model is usable by pods that select a model, so assume such pods.
-        let model_labels = snapshot.settings.catalogue.model_labels();
+        let model_labels = context.snapshot.settings.catalogue.model_labels();
         let selector = model_labels.take(1).map(|key| (key.to_owned(), String::new())).collect();
         Self {
             is_allowed: context.may_have(flavor, &Placement { selector, ..Placement::default() }),
             price: pricing::price(flavor, &context.policies),
         }
     }
+}
+
+/// Returns the context of the policies that judge every GPU job in a namespace. `job` has only that
+/// namespace, and stands for one with GPUs.
+pub fn namespace_context<'a>(
+    snapshot: &'a Snapshot,
+    job: &'a Workload,
+    now: Time,
+) -> EvalContext<'a> {
+    let matching =
+        snapshot.matching(&job.namespace, true).filter(|(policy, _)| !policy.is_selective());
+    billing_context(snapshot, Subject::stored(job, now), matching)
 }
 
 /// Returns the context that decides the account and the prices. Usage is recorded in every mode, so

@@ -134,6 +134,19 @@ impl Finding {
         printable(&format!("{code}: {message} {fix} (GPU {})", self.authority()))
     }
 
+    /// Reads what [`Self::line`] writes. The fix is taken to begin at the second sentence.
+    pub fn from_line(line: &str, action: Action, field: FieldPath) -> Option<Self> {
+        let (code, rest) = line.split_once(": ")?;
+        let (text, authority) = rest.strip_suffix("\")")?.rsplit_once(" (GPU ")?;
+        let policy = match authority.split_once(" \"")? {
+            ("budget", name) => format!("{BUDGET_PREFIX}{name}"),
+            (_, name) => name.to_owned(),
+        };
+        let (message, fix) = text.split_at(text.find(". ").map_or(text.len(), |stop| stop + 1));
+        let (code, message, fix) = (Code::named(code)?, message.to_owned(), fix.trim().to_owned());
+        Some(Self { code, action, policy, field, message, fix, exception: None, rule: None })
+    }
+
     pub fn rule_name(&self) -> Option<&str> {
         self.rule.as_ref().map(|rule| rule.name.as_str())
     }

@@ -16,13 +16,14 @@
 //! [`MissingFact`]: crate::model::facts::MissingFact
 
 mod additions;
+pub mod adjustment;
 mod affordability;
 pub mod assess;
 pub mod budget;
 pub mod caps;
 pub mod children;
 pub mod compile;
-mod context;
+pub mod context;
 pub mod cost_estimate;
 pub mod deletion;
 pub mod demand;

@@ -28,8 +28,13 @@ pub fn class_of(workload: &Workload, facts: &Facts, is_at_check: bool) -> Option
 
 impl EvalContext<'_> {
     pub fn applied_class(&self) -> Option<AppliedClass> {
+        let class = class_of(self.workload, &self.snapshot.facts, self.is_at_check())?;
+        Some(self.apply_class(class))
+    }
+
+    /// Returns the terms that the workload would have in this class.
+    pub fn apply_class(&self, class: ClassRef) -> AppliedClass {
         let facts = &self.snapshot.facts;
-        let class = class_of(self.workload, facts, self.is_at_check())?;
         let (lookup, ordinary) =
             (facts.classes(class.kind).get(&class.name), PriorityClass::default());
         let object = lookup.clone().ok().flatten().unwrap_or(&ordinary);
@@ -37,7 +42,7 @@ impl EvalContext<'_> {
         let lists_it = |it: &&Policy| it.enforces() && it.priority_classes().contains(&class.name);
         let is_listed = self.policies.iter().any(lists_it);
         let factor = object.price_factor().unwrap_or(PriceFactor::ONE);
-        Some(AppliedClass {
+        AppliedClass {
             terms: ClassTerms {
                 name: class.name.clone(),
                 price_factor: if is_listed { factor } else { factor.max(PriceFactor::ONE) },
@@ -47,7 +52,7 @@ impl EvalContext<'_> {
             is_discount_ignored: !is_listed && object.is_discounted(),
             missing_fact: lookup.err(),
             class,
-        })
+        }
     }
 
     pub fn is_best_effort(&self) -> bool {

@@ -46,6 +46,9 @@ pub struct Settings {
     #[serde(deserialize_with = "duration")]
     pub lease_duration: Seconds,
     pub retention: Retention,
+    /// The archive that must have a copy of whatever the retention deletes.
+    #[serde(rename = "archiveURL")]
+    pub archive_url: Option<String>,
     pub certificates: Certificates,
 }
 
@@ -108,6 +111,7 @@ impl Default for Settings {
             count_unqueued: false,
             lease_duration: Seconds(15),
             retention: Retention::default(),
+            archive_url: None,
             certificates: Certificates::default(),
         }
     }

@@ -127,6 +127,26 @@ impl Snapshot {
         is_current.then_some(&**balance)
     }
 
+    /// Returns the team that a budget belongs to: the one that its scope names, or else the one that
+    /// all of its namespaces belong to.
+    pub fn team_of<'a>(&'a self, budget: &'a Budget) -> Option<&'a str> {
+        let scope = &budget.spec.scope;
+        let by_label = || {
+            let mut keys =
+                self.policies.iter().filter(|it| !it.is_selective()).map(|it| it.team_key());
+            keys.find_map(|key| labels::value(&scope.labels, key))
+        };
+        let of_namespace = |name: &String| {
+            let key = team_key_of(self.matching(name, true).map(|(policy, _)| policy));
+            labels::value(&self.facts.namespaces.get(name).ok()??.labels, key)
+        };
+        let by_namespaces = || {
+            let first = of_namespace(scope.namespaces.first()?)?;
+            scope.namespaces.iter().all(|name| of_namespace(name) == Some(first)).then_some(first)
+        };
+        scope.team.as_deref().or_else(by_label).or_else(by_namespaces)
+    }
+
     pub fn set_budgets(&mut self, budgets: impl IntoIterator<Item = Arc<Budget>>) {
         self.budgets = budgets.into_iter().collect();
     }

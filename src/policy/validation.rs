@@ -6,7 +6,7 @@ use serde_path_to_error::Segment;
 
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
-use crate::model::labels;
+use crate::model::labels::{self, Labels};
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
@@ -85,6 +85,24 @@ impl ValidationErrors {
     pub fn check_label_key(&mut self, field: FieldPath, key: &str) {
         if !labels::is_key(key) {
             self.add(field, format!("{} is not a label key", quoted(key)));
+        }
+    }
+
+    /// Checks the fields `team` and `labels` of `parent`.
+    pub fn check_team_and_labels(
+        &mut self,
+        parent: FieldPath,
+        team: Option<&String>,
+        labels: &Labels,
+    ) {
+        let values = labels.iter().map(|(key, value)| (parent.at("labels").key(key), value));
+        for (field, value) in team.map(|team| (parent.at("team"), team)).into_iter().chain(values) {
+            if !labels::is_name(value) {
+                self.add(field, format!("{} cannot be the value of a label", quoted(value)));
+            }
+        }
+        for key in labels.keys() {
+            self.check_label_key(parent.at("labels").key(key), key);
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::plan::{JournalRecord, Plan};
 use super::work_queue::WorkQueue;
+use crate::ledger::adjusting::AdjustmentPlan;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::meter::{self, Deletion};
 use crate::ledger::pod_use::Settlement;
@@ -93,6 +94,33 @@ impl Accounting {
         let parts = settlement.into_iter().flat_map(Settlement::split);
         self.record(parts.map(|part| LedgerEvent::SettlePods(part.into())), plan, queue, now);
         self.count_pods(queue, now);
+    }
+
+    /// Records the adjustments, and moves running work to its new prices.
+    pub fn adjust(
+        &mut self,
+        adjustments: &AdjustmentPlan,
+        plan: &mut Plan,
+        queue: &mut WorkQueue,
+        now: Time,
+    ) {
+        self.record(adjustments.new.iter().cloned().map(LedgerEvent::Adjust), plan, queue, now);
+        for (flavor, price) in &adjustments.running_prices {
+            let repriced = |run: &Run| {
+                let allocations: Vec<_> =
+                    run.allocations.iter().map(|it| it.repriced(flavor, *price)).collect();
+                (allocations != run.allocations).then(|| LedgerEvent::Resize {
+                    uid: run.uid.clone(),
+                    at: now,
+                    allocations,
+                })
+            };
+            let mut events: Vec<LedgerEvent> = self.ledger.runs().filter_map(repriced).collect();
+            let settlement = self.pods.reprice(flavor, *price, &self.ledger, now);
+            let parts = settlement.into_iter().flat_map(Settlement::split);
+            events.extend(parts.map(|part| LedgerEvent::SettlePods(part.into())));
+            self.record(events, plan, queue, now);
+        }
     }
 
     /// A job's pods are deleted together with its Workload, so their times stand in for its own.

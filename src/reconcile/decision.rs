@@ -372,6 +372,10 @@ fn budget_shortage(fit: &BudgetFit, state: &LimitState) -> Option<Shortage> {
     let resets = resets_at.map(|time| format!(" It resets at {time}.")).unwrap_or_default();
     let amounts = format!("used {used}, asked {asked}, limit {limit} {unit}.{resets}");
     let (code, sentence) = match fit.status {
+        _ if let Some(end) = fit.past_end.filter(|_| fit.status != FitStatus::Unpriced) => (
+            Code::BudgetExhausted,
+            format!("{budget} has nothing after its end, {end}, and this would run later."),
+        ),
         FitStatus::Behind => {
             (Code::BudgetExhausted, format!("work ahead of this waits for {budget}: {amounts}"))
         }

@@ -109,7 +109,7 @@ fn with_new_limits(before: &Snapshot, after: &Snapshot, now: Time) -> Snapshot {
     for new in after.budgets() {
         let old = before.budgets().iter().find(|old| old.name == new.name);
         let Some((old, balance)) = old.zip(balances.get_mut(&new.name)) else { continue };
-        let [from, to] = [old, new].map(|budget| budget.base + budget.grants_in_force(now));
+        let [from, to] = [old, new].map(|budget| budget.base_at(now) + budget.grants_in_force(now));
         let limit = balance.limit + to - from;
         let remaining = limit - balance.spent - balance.reserved;
         if from != to {

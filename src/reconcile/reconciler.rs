@@ -15,10 +15,12 @@ use super::tracked::TrackedWorkload;
 use super::work_queue::WorkQueue;
 use super::workloads::Workloads;
 use super::write::WorkloadWrite;
+use crate::ledger::adjusting::AdjustmentPlan;
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::meter::{self, Deletion};
 use crate::ledger::run::UsageRecord;
 use crate::ledger::state::LedgerState;
+use crate::limits::Limits;
 use crate::limits::budget::all::Refresh;
 use crate::metering::meter::{PodEvent, PodMeter};
 use crate::model::balance::Balance;
@@ -81,7 +83,7 @@ impl Reconciler {
         self.queue.wake_by_time(now);
         self.fire_timers(now);
         self.wake_held_replicas();
-        if self.accounting.limits.have_budgets_changed(now) {
+        if self.accounting.limits.have_budgets_changed(&self.accounting.ledger, now) {
             self.queue.wake_all_waiting();
         }
         let grant_changes = self.accounting.limits.advance(&self.accounting.ledger, now);
@@ -302,8 +304,22 @@ impl Reconciler {
         self.accounting.limits.finish_loading_history();
     }
 
+    /// Returns whether the ledger is up to date, so that an adjustment would see all use.
+    pub fn can_adjust(&self, now: Time) -> bool {
+        self.is_ready(now) && self.accounting.pods.can_reprice()
+    }
+
+    /// Applies the adjustments. They count once the next plan's records are in the journal.
+    pub fn adjust(&mut self, adjustments: &AdjustmentPlan, now: Time) {
+        self.accounting.adjust(adjustments, &mut self.plan, &mut self.queue, now);
+    }
+
     /// Returns the balances to publish. There are none until the reconciler is ready to decide.
-    pub fn take_balances(&mut self, refresh: Refresh, now: Time) -> Vec<(Arc<Budget>, Balance)> {
+    pub fn take_balances(
+        &mut self,
+        refresh: Refresh<'_>,
+        now: Time,
+    ) -> Vec<(Arc<Budget>, Balance)> {
         if !self.is_ready(now) {
             return Vec::new();
         }
@@ -355,8 +371,7 @@ impl Reconciler {
         due.chain(self.unreadable.values().copied()).min().map_or(Seconds(0), |it| now.since(it))
     }
 
-    #[cfg(test)]
-    pub fn limits(&self) -> &crate::limits::Limits {
+    pub fn limits(&self) -> &Limits {
         &self.accounting.limits
     }
 

@@ -14,6 +14,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::model::balance::Balance;
 use crate::model::gpus::Gpus;
+use crate::model::time::Time;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -59,11 +60,14 @@ pub struct Metrics {
     pub held: Gauge,
     pub longest_unanswered: Gauge,
     pub journal_bytes: Gauge,
+    pub journal_overdue_bytes: Gauge,
     pub malformed: Gauge,
     pub unreadable_prices: Gauge,
     pub certificate_expiry: Gauge,
     pub certificate_failing: Gauge,
     gpus_in_use: Gauges,
+    last_archived: Gauges,
+    budget_info: Gauges,
     budget_limit: Gauges,
     budget_spent: Gauges,
     budget_reserved: Gauges,
@@ -145,6 +149,16 @@ impl Metrics {
             ),
             held: add(r, "held_workloads", "Workloads that gpugate holds"),
             journal_bytes: add(r, "journal_bytes", "The journal's size in ConfigMaps"),
+            journal_overdue_bytes: add(
+                r,
+                "journal_overdue_bytes",
+                "Evidence that is past its retention, and is kept until it has been archived",
+            ),
+            last_archived: add(
+                r,
+                "archive_last_run_timestamp_seconds",
+                "When gpugate archive last finished, or 0. Absent if there is no archive",
+            ),
             malformed: add(r, "malformed_objects", "Policies and budgets that cannot be applied"),
             unreadable_prices: add(
                 r,
@@ -161,6 +175,7 @@ impl Metrics {
                 "certificate_renewal_failing",
                 "1 while a new certificate cannot be read, issued or made trusted",
             ),
+            budget_info: add(r, "budget_info", "1 for each budget, with its team if it has one"),
             budget_limit: add(r, "budget_limit", "This period's limit, with carry-over and grants"),
             budget_spent: add(r, "budget_spent", "What has been used in this period"),
             budget_reserved: add(
@@ -198,11 +213,27 @@ impl Metrics {
         }
     }
 
-    /// Replaces all budget series, so that a deleted budget disappears from the metrics.
-    pub fn set_budgets<'a>(&self, balances: impl Iterator<Item = (&'a str, &'a Balance)>) {
+    /// `time` is None if there is no archive.
+    pub fn set_last_archived(&self, time: Option<Time>) {
+        match time {
+            Some(time) => {
+                self.last_archived.get_or_create(&Vec::new()).set(time.0 as f64);
+            }
+            None => self.last_archived.clear(),
+        }
+    }
+
+    /// Replaces all budget series, so that a deleted budget disappears from the metrics. Each
+    /// budget is given by its name and its team.
+    pub fn set_budgets<'a>(
+        &self,
+        balances: impl Iterator<Item = (&'a str, Option<&'a str>, &'a Balance)>,
+    ) {
         self.clear_budgets();
-        for (name, balance) in balances {
+        for (name, team, balance) in balances {
             let labels = vec![("budget", name.to_owned())];
+            let team = team.map(|team| ("team", team.to_owned()));
+            self.budget_info.get_or_create(&labels.iter().cloned().chain(team).collect()).set(1.0);
             self.budget_held.get_or_create(&labels).set(balance.held.into());
             self.budget_threshold
                 .get_or_create(&labels)
@@ -234,17 +265,20 @@ impl Metrics {
             &self.held,
             &self.longest_unanswered,
             &self.journal_bytes,
+            &self.journal_overdue_bytes,
             &self.malformed,
             &self.unreadable_prices,
         ] {
             gauge.set(0);
         }
         self.gpus_in_use.clear();
+        self.last_archived.clear();
         self.clear_budgets();
     }
 
     fn clear_budgets(&self) {
         for family in [
+            &self.budget_info,
             &self.budget_limit,
             &self.budget_spent,
             &self.budget_reserved,

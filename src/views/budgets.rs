@@ -11,7 +11,7 @@ use super::filter::{Suggestions, ViewFilter};
 use super::job_ref::JobRef;
 use super::listing::{self, Listing, Unavailable, percent};
 use super::overview::Overview;
-use super::usage::{UsageQuery, UsageView};
+use super::usage::{ReportedAdjustment, UsageQuery, UsageView};
 use crate::api::BUDGETS;
 use crate::cluster::client::NamespacedClient;
 use crate::cluster::now;
@@ -36,6 +36,8 @@ pub struct BudgetsView {
     pub selected: Option<SelectedBudget>,
     /// Who spends the selected budget or, if there is none, who uses the cluster.
     pub top_spenders: Result<TopSpenders, Unavailable>,
+    /// The refunds, reprices and charges that are in those figures.
+    pub adjustments: Vec<ReportedAdjustment>,
     /// The times for which the top spenders may lack use.
     pub unseen: Vec<UnseenSpan>,
 }
@@ -154,6 +156,7 @@ impl BudgetsView {
                     })
                 }),
             }),
+            adjustments: by_job.as_ref().map(UsageView::adjustments).unwrap_or_default(),
             unseen: by_job.as_ref().map(|usage| usage.unseen.clone()).unwrap_or_default(),
             top_spenders: by_job.and_then(|usage| top_spenders(&usage.report)),
         }
@@ -201,23 +204,27 @@ async fn read_usage(
         Some((budget, _)) => (budget.zone.clone(), budget.period(now)),
         None => (Zone::UTC, Zone::UTC.window(Period::Monthly, now)),
     };
-    let window = Window { start: filter.since(now).unwrap_or(period.start), end: now };
+    let window = Window::through(filter.since(now).unwrap_or(period.start), now);
     let query = UsageQuery { by, window, zone, filter, budget };
     UsageView::read(cluster, &query, now).await.map_err(Unavailable::from_journal_error)
 }
 
 /// `by_job` is grouped by team and workload.
 fn top_spenders(by_job: &UsageReport) -> Result<TopSpenders, Unavailable> {
-    let mut groups: Vec<_> = by_job.lines.iter().collect();
-    groups.sort_by_key(|(_, totals)| Reverse((totals.amount.cost, totals.amount.time)));
+    let is_of_job = |key: &[Option<String>]| key.last().is_some_and(Option::is_some);
+    let mut groups: Vec<_> = by_job.lines.iter().filter(|(key, _)| is_of_job(key)).collect();
+    groups.sort_by_key(|(_, totals)| Reverse((totals.net().cost, totals.net().time)));
     let spenders = groups.into_iter().take(TOP_SPENDERS).filter_map(|(key, totals)| {
         let [team, Some(job)] = key.as_slice() else { return None };
         Some(Spender {
             job: JobRef::parse(job),
             team: team.clone(),
-            gpu_hours: Measure::Hours.show(totals.amount),
-            gpu_hours_percent: percent(totals.amount.time, by_job.total.amount.time),
-            cost: Measure::Cost.show(totals.amount),
+            gpu_hours: totals.net().show(Measure::Hours),
+            gpu_hours_percent: percent(
+                totals.net().positive().time,
+                by_job.total.net().positive().time,
+            ),
+            cost: totals.net().show(Measure::Cost),
         })
     });
     let since = by_job.window.start;

@@ -3,10 +3,11 @@
 use serde::Serialize;
 
 use crate::ledger::report::UsageReport;
-use crate::model::amount::{Amount, Measure};
+use crate::model::amount::Measure;
 use crate::model::balance::{Balance, projected_exhaustion};
 use crate::model::calendar::{Period, Window};
 use crate::model::duration::Seconds;
+use crate::model::signed_amount::SignedAmount;
 use crate::model::time::Time;
 use crate::policy::budget::Budget;
 
@@ -47,7 +48,7 @@ impl BurnDown {
         let limit = balance.limit;
         let Window { start, end: now } = daily.window;
         // A budget that never resets is projected for half as long again as it has run.
-        let end = balance.resets_at().unwrap_or(now.plus(Seconds(now.since(start).0 / 2)));
+        let end = balance.period.finite_end().unwrap_or(now.plus(Seconds(now.since(start).0 / 2)));
         let whole = measure.of(limit).max(1);
         let seconds_to = |time: Time| time.since(start).0 as f64;
         let point = |time: Time, spent: f64| ChartPoint {
@@ -56,29 +57,30 @@ impl BurnDown {
         };
 
         let mut history = vec![point(start, 0.0)];
-        let mut spent_so_far = Amount::ZERO;
+        let mut spent_so_far = SignedAmount::ZERO;
         for (key, totals) in &daily.lines {
             let Some(midnight) = key.first().and_then(|day| budget.zone.parse(day.as_deref()?))
             else {
                 continue;
             };
             let day = budget.zone.window(Period::Daily, midnight).intersect(daily.window);
-            history.push(point(day.start, measure.of(spent_so_far) as f64));
-            spent_so_far += totals.amount;
-            history.push(point(day.end, measure.of(spent_so_far) as f64));
+            history.push(point(day.start, measure.of(spent_so_far.positive()) as f64));
+            spent_so_far += totals.net();
+            history.push(point(day.end, measure.of(spent_so_far.positive()) as f64));
         }
-        let spent = measure.of(daily.total.amount);
+        let total = daily.total.net().positive();
+        let spent = measure.of(total);
         history.push(point(now, spent as f64));
 
-        let runs_out = projected_exhaustion(measure, limit, daily.total.amount, daily.window)
-            .filter(|time| *time < end);
+        let runs_out =
+            projected_exhaustion(measure, limit, total, daily.window).filter(|time| *time < end);
         let projected_until = runs_out.unwrap_or(end).max(now);
         let pace = spent as f64 / seconds_to(now).max(1.0);
         let date = |time: Time| budget.zone.date(time).to_string();
         Self {
             unit: measure.unit(&balance.currency).to_owned(),
             limit: measure.show(limit),
-            unspent: measure.show(limit - daily.total.amount),
+            unspent: measure.show(limit - total),
             start_date: date(start),
             end_date: date(end),
             history,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::archive::ArchivedJournal;
 use crate::cluster::client::NamespacedClient;
 use crate::cluster::progress::MeteringProgress;
 use crate::journal::JournalError;
@@ -22,6 +23,8 @@ pub struct Coverage {
     pub stopped_at: Option<Time>,
     recorded_gaps: Vec<Window>,
     expired_until: Option<Time>,
+    /// The time up to which the archive has all use, if the journal was read from one.
+    archived_until: Option<Time>,
 }
 
 /// A span of time for which a report may lack use.
@@ -39,6 +42,8 @@ pub enum UnseenReason {
     Expired,
     BeforeMetering,
     NotWatching,
+    /// It lies after the archive's last run.
+    NotArchived,
 }
 
 impl Coverage {
@@ -47,21 +52,28 @@ impl Coverage {
         journal: &Journal,
         now: Time,
     ) -> Result<Self, JournalError> {
-        let expired_until = journal.usage_expired_until();
-        let Some(pods) = &journal.ledger.pods else {
-            return Ok(Self { expired_until, ..Self::default() });
-        };
+        let Some(pods) = &journal.ledger.pods else { return Ok(Self::recorded(journal)) };
         let last_seen = match MeteringProgress::read(cluster).await {
             // A caller who may not read the Lease learns of an outage once a leader has recorded it.
             Err(error) if error.has_code(403) => now,
             progress => progress?.map_or(pods.settled_until, |it| it.until.max(pods.settled_until)),
         };
-        Ok(Self {
-            since: Some(pods.since),
-            stopped_at: (now.since(last_seen) >= STALE_AFTER).then_some(last_seen),
-            recorded_gaps: pods.unseen.clone(),
-            expired_until,
-        })
+        let stopped_at = (now.since(last_seen) >= STALE_AFTER).then_some(last_seen);
+        Ok(Self { stopped_at, ..Self::recorded(journal) })
+    }
+
+    pub fn of_archive(archived: &ArchivedJournal) -> Self {
+        Self { archived_until: Some(archived.metered_until), ..Self::recorded(&archived.journal) }
+    }
+
+    fn recorded(journal: &Journal) -> Self {
+        let pods = journal.ledger.pods.as_ref();
+        Self {
+            since: pods.map(|pods| pods.since),
+            recorded_gaps: pods.map(|pods| pods.unseen.clone()).unwrap_or_default(),
+            expired_until: journal.usage_expired_until(),
+            ..Self::default()
+        }
     }
 
     /// Returns the parts of the window, up to `now`, for which use may be missing.
@@ -75,6 +87,7 @@ impl Coverage {
         for (from, to) in gaps.chain(self.stopped_at.map(|time| (time, now))) {
             spans.push((from.max(expired_until), to, UnseenReason::NotWatching));
         }
+        spans.extend(self.archived_until.map(|time| (time, now, UnseenReason::NotArchived)));
         let clipped = spans.into_iter().map(|(from, to, reason)| UnseenSpan {
             from: from.max(window.start),
             to: to.min(window.end).min(now),
@@ -94,6 +107,7 @@ impl UnseenSpan {
             UnseenReason::NotWatching => {
                 "gpugate was not watching, so pods that were deleted then may be missing"
             }
+            UnseenReason::NotArchived => "the archive has nothing later",
         };
         format!("Not seen from {} to {}: {what}.", self.from, self.to)
     }
@@ -116,6 +130,7 @@ mod tests {
             stopped_at: Some(Time(900)),
             recorded_gaps: vec![Window { start: Time(400), end: Time(500) }],
             expired_until: Some(Time(100)),
+            archived_until: None,
         };
         assert_eq!(
             unseen(&coverage, 0, 5000),

@@ -44,12 +44,5 @@ pub async fn read_journal<T>(
             outcome = attempt().await;
         }
     }
-    outcome?.with_context(|| no_journal_message(cluster))
-}
-
-pub fn no_journal_message(cluster: &NamespacedClient) -> String {
-    format!(
-        "namespace {} has no journal; if gpugate runs in another, name it with --gpugate-namespace",
-        cluster.namespace
-    )
+    outcome?.with_context(|| cluster.has_no_journal())
 }

@@ -5,6 +5,7 @@
 
 // The views.
 pub mod audit;
+pub mod balance;
 pub mod budgets;
 pub mod burn_down;
 pub mod capacity;

@@ -111,6 +111,9 @@ pub fn from_verdict(
     } else {
         Response::refuse(403, verdict.refusal(&format!("{kind} {namespace}/{name}"), &id))
     };
+    if request.dry_run == Some(true) {
+        response.add_causes(verdict.with_action(Action::Deny));
+    }
     response.warn(
         verdict
             .with_action(Action::Waived)

@@ -10,7 +10,7 @@ use super::answer::{self, unavailable};
 use super::config_changes::{self, Previews};
 use super::ownership::{self, Ownership};
 use super::review::{Operation, Request, Response};
-use super::{deletions, multikueue, own_kinds, rollouts};
+use super::{adjustments, deletions, multikueue, own_kinds, rollouts};
 use crate::cluster::access::AccessCache;
 use crate::cluster::cache::{Cache, with_live};
 use crate::cluster::client::{ApiError, NamespacedClient};
@@ -117,6 +117,9 @@ impl AdmissionHandler {
         let Some(snapshot) = self.cache.snapshot() else {
             return unavailable("gpugate is starting, and has not read its policies yet", span);
         };
+        if adjustments::is_adjustment(request) {
+            return adjustments::review(phase, request, &snapshot);
+        }
         if let Some(kind) = config_changes::kind_of(request)
             && phase == Phase::Validate
             && request.sub_resource.is_empty()

@@ -1,5 +1,6 @@
 //! The admission webhooks: `POST /mutate` and `POST /validate`.
 
+mod adjustments;
 mod answer;
 mod config_changes;
 mod deletions;
@@ -7,6 +8,7 @@ pub mod handler;
 mod multikueue;
 mod own_kinds;
 mod ownership;
+mod recorded_user;
 mod replacements;
 pub mod review;
 mod rollouts;

@@ -4,6 +4,7 @@
 use serde_json::Value;
 
 use super::review::{Operation, Request, Response};
+use crate::model::field::Malformed;
 use crate::model::json::Json;
 use crate::model::prose::{printable, quoted};
 use crate::policy::budget::{self, Budget};
@@ -29,9 +30,11 @@ pub fn review(request: &Request<'_>) -> Response {
         exception::KIND => Exception::compile(name, &spec).errors,
         _ => Vec::new(),
     };
-    if errors.is_empty() {
-        return Response::allow();
-    }
+    if errors.is_empty() { Response::allow() } else { refuse(request, &errors) }
+}
+
+pub fn refuse(request: &Request<'_>, errors: &[Malformed]) -> Response {
+    let (kind, name) = (&request.kind.kind, request.name());
     let numbered = errors.iter().take(MAX_LISTED_ERRORS).zip(1..);
     let list: String = numbered
         .map(|(error, number)| format!("\n  {number}. {}.", printable(&error.to_string())))

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use crate::model::json::Json;
 use crate::model::prose::quoted;
+use crate::policy::finding::Finding;
 
+const MAX_CAUSES: usize = 100;
 const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
 /// If all warnings together pass 4,096 characters, the API server cuts each to 256, which would cut off
@@ -180,6 +182,8 @@ struct Status {
     code: u16,
     reason: &'static str,
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Value>,
 }
 
 impl Response {
@@ -197,7 +201,16 @@ impl Response {
             503 => "ServiceUnavailable",
             _ => "BadRequest",
         };
-        Self { status: Some(Status { code, reason, message }), ..Self::default() }
+        Self { status: Some(Status { code, reason, message, details: None }), ..Self::default() }
+    }
+
+    /// Lists a refusal's findings as the causes of its Status, for a program that made a dry run.
+    pub fn add_causes<'a>(&mut self, findings: impl Iterator<Item = &'a Finding>) {
+        let cause = |finding: &Finding| json!({"reason": finding.code, "field": finding.field.pointer(), "message": finding.line()});
+        if let Some(status) = &mut self.status {
+            let causes: Vec<Value> = findings.take(MAX_CAUSES).map(cause).collect();
+            status.details = Some(json!({"causes": causes}));
+        }
     }
 
     /// The status code of a refusal, or None if the request is allowed.

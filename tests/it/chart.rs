@@ -17,6 +17,7 @@ pub fn all_options() -> Value {
         "tls": {"mode": "cert-manager", "clientCAConfigMap": "api-server-ca"},
         "networkPolicy": {"enabled": true, "webhookFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}}]},
         "monitoring": {"serviceMonitor": true, "alerts": true, "dashboard": true, "labels": {"release": "prometheus"}},
+        "archive": {"url": "s3://evidence/cluster", "envFrom": [{"secretRef": {"name": "s3"}}], "podLabels": {"a": "b"}},
         "env": [{"name": "OTEL_SERVICE_NAME", "value": "gate"}],
         "settings": {"currency": "EUR", "accelerators": {"resources": {"example.com/npu*": "1/2"}}, "retention": {"evidenceMiB": 5}},
     })
@@ -73,6 +74,7 @@ fn a_mistake_in_the_values_is_refused() {
     let invalid = [
         (json!({"replica": 3}), "replica"),
         (json!({"tls": {"mode": "secret"}}), "secretName"),
+        (json!({"archive": {"url": "evidence/cluster"}}), "url"),
         (json!({"settings": {"leaseDuration": "15"}}), "leaseDuration"),
     ];
     for (values, field) in invalid {

@@ -55,15 +55,20 @@ fn every_field_and_setting_is_described() -> Result<()> {
     let section = |text: &str, title: &str| {
         text.split("\n## ").find(|section| section.starts_with(title)).unwrap().to_owned()
     };
+    let finance = page("docs/finance.md");
     let references = [
         (spec("gpuadmissionpolicies")?, section(&policies, "GPUAdmissionPolicy")),
         (spec("gpubudgets")?, section(&page("docs/budgets.md"), "Fields")),
+        (
+            spec("gpuadjustments")?,
+            section(&finance, "Corrections").split("| State").next().unwrap().to_owned(),
+        ),
         (spec("gpupolicyexceptions")?, section(&policies, "GPUPolicyException")),
     ];
     for (schema, text) in &references {
         assert_eq!(rows(text), schema["properties"].as_object().unwrap().keys().cloned().collect());
     }
-    let text = policies + &page("docs/budgets.md");
+    let text = policies + &page("docs/budgets.md") + &finance;
     for field in references.iter().flat_map(|(schema, _)| fields(schema)) {
         assert_contains(&text, &format!("`{field}`"));
     }
@@ -76,7 +81,7 @@ fn every_field_and_setting_is_described() -> Result<()> {
         .flatten()
         .filter(|name| *name != "global")
         .cloned()
-        .chain(["kueueUsername".to_owned()]);
+        .chain(["kueueUsername", "archiveURL"].map(str::to_owned));
     assert_eq!(rows(&settings), names.collect());
     Ok(())
 }

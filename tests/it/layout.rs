@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use xtask::repo;
 
 /// Each module may use only those before it.
-const LAYERS: [&str; 19] = [
+const LAYERS: [&str; 21] = [
     "model",
     "expression",
     "policy",
     "ledger",
     "metering",
     "limits",
+    "allowance",
     "reconcile",
     "evidence",
     "api",
@@ -20,6 +21,7 @@ const LAYERS: [&str; 19] = [
     "telemetry",
     "cluster",
     "journal",
+    "archive",
     "tls",
     "controller",
     "webhook",
@@ -27,8 +29,17 @@ const LAYERS: [&str; 19] = [
     "console",
     "cli",
 ];
-const PURE: [&str; 8] =
-    ["model", "expression", "policy", "ledger", "metering", "limits", "reconcile", "evidence"];
+const PURE: [&str; 9] = [
+    "model",
+    "expression",
+    "policy",
+    "ledger",
+    "metering",
+    "limits",
+    "allowance",
+    "reconcile",
+    "evidence",
+];
 
 /// The path and text of every file under this folder, except for test modules.
 fn sources(folder: &Path) -> Vec<(PathBuf, String)> {

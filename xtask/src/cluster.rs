@@ -57,7 +57,8 @@ impl Cluster {
         })
     }
 
-    fn apply_chart(&self, values: &Value, is_wanted_kind: impl Fn(&str) -> bool) -> Result<()> {
+    /// Applies the chart's objects of some kinds, rendered with these values.
+    pub fn apply_chart(&self, values: &Value, is_wanted_kind: impl Fn(&str) -> bool) -> Result<()> {
         for object in chart::objects_of(&self.chart, values)? {
             if is_wanted_kind(object.text("/kind")) {
                 self.admin.apply(&object)?;
@@ -161,13 +162,7 @@ impl Cluster {
     /// rules from kube-controller-manager, so this needs the simulator or a node.
     pub fn editor(&self, namespace: &str) -> Result<Api> {
         let user = format!("{namespace}-editor");
-        self.admin.apply(&json!({
-            "apiVersion": "rbac.authorization.k8s.io/v1",
-            "kind": "RoleBinding",
-            "metadata": {"name": "editor", "namespace": namespace},
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"},
-            "subjects": [{"kind": "User", "name": user}],
-        }))?;
+        self.bind(&user, "edit", namespace)?;
         for verb in ["create", "list"] {
             self.wait_for_access(
                 &user,
@@ -177,7 +172,18 @@ impl Cluster {
         Ok(self.admin.as_user(&user))
     }
 
-    fn wait_for_access(&self, user: &str, access: &Value) -> Result<()> {
+    /// Gives the user a ClusterRole in one namespace.
+    pub fn bind(&self, user: &str, role: &str, namespace: &str) -> Result<Value> {
+        self.admin.apply(&json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": user, "namespace": namespace},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": user}],
+        }))
+    }
+
+    pub fn wait_for_access(&self, user: &str, access: &Value) -> Result<()> {
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": access}});
         eventually("the grant", || {
             ensure!(self.admin.create(&review)?.at("/status/allowed") == true, "not yet");

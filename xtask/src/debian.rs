@@ -18,6 +18,36 @@ pub fn promtool() -> Result<PathBuf> {
     })
 }
 
+/// Finds Prometheus. Its package is only unpacked, as promtool's is.
+pub fn prometheus() -> Result<PathBuf> {
+    let folder = repo(".tools/prometheus");
+    let unpacked = [&folder, &repo(".tools/promtool")].map(|root| root.join("usr/bin"));
+    find_or_install("prometheus", &[path_folders(), unpacked.into()].concat(), || {
+        unpack(&["prometheus"], &folder)
+    })
+}
+
+/// Returns the command that starts Alertmanager. Debian's build reads its templates from a fixed
+/// folder, so an unpacked one runs in a mount namespace that has them there.
+pub fn alertmanager() -> Result<Command> {
+    const NAME: &str = "prometheus-alertmanager";
+    if let Some(installed) = find(NAME, &path_folders()) {
+        return Ok(Command::new(installed));
+    }
+    let folder = repo(".tools").join(NAME);
+    let program = find_or_install(NAME, &[folder.join("usr/bin")], || unpack(&[NAME], &folder))?;
+    let mut command = Command::new("unshare");
+    command.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount --bind "$0" /usr/share && exec "$@""#,
+    ]);
+    command.arg(folder.join("usr/share")).arg(program);
+    Ok(command)
+}
+
 /// The folder that holds containerd, runc, the CNI plugins and a static busybox, at Debian's paths.
 /// The packages are only unpacked, because installing them would start or replace the machine's
 /// own containerd.

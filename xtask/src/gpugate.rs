@@ -14,7 +14,7 @@ use crate::{ValueExt, eventually};
 pub struct Gpugate {
     pub process: Process,
     pub(crate) port: u16,
-    pub(crate) admin_port: u16,
+    pub admin_port: u16,
     pub scratch: Scratch,
 }
 

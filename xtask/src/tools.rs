@@ -41,6 +41,8 @@ pub const LINTERS: Bundle = Bundle {
     packages: &["actionlint", "biome", "shellcheck"],
 };
 pub const OPA: Bundle = Bundle { name: "opa", programs: &["opa"], packages: &["opa"] };
+pub const SEAWEEDFS: Bundle =
+    Bundle { name: "seaweedfs", programs: &["weed"], packages: &["seaweedfs>=4"] };
 const PYTHON: Bundle =
     Bundle { name: "python", programs: &["python3.12"], packages: &["python=3.12"] };
 

@@ -85,10 +85,35 @@ groups:
         annotations:
           summary: "The journal takes over 400 MiB of etcd."
           runbook: docs/runbook.md#gpugatejournallarge
+      - alert: GpugateArchiveStale
+        expr: time() - max(gpugate_archive_last_run_timestamp_seconds) > 2 * 86400
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "No run of gpugate archive has finished for two days, so new evidence has no copy."
+          runbook: docs/runbook.md#gpugatearchivestale
+      - alert: GpugateJournalWaitsForArchive
+        expr: max(gpugate_journal_overdue_bytes) > 50 * 1024 * 1024
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 50 MiB of evidence cannot expire until it is archived, and etcd fills up."
+          runbook: docs/runbook.md#gpugatejournalwaitsforarchive
       - alert: GpugateBudgetThreshold
-        expr: max by (budget) (gpugate_budget_threshold_reached_percent) > 0
+        expr: |-
+          max by (budget) (gpugate_budget_threshold_reached_percent > 0)
+          * on (budget) group_left (team) topk by (budget) (1, gpugate_budget_info)
         for: 5m
         labels: {severity: info}
         annotations:
           summary: "Budget {{ $labels.budget }} has reached {{ $value }}% of its limit."
           runbook: docs/runbook.md#gpugatebudgetthreshold
+      - alert: GpugateBudgetRunsOut
+        expr: |-
+          max by (budget) (gpugate_budget_projected_exhaustion_timestamp_seconds > time())
+          * on (budget) group_left (team) topk by (budget) (1, gpugate_budget_info)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "At its present pace, budget {{ $labels.budget }} runs out at {{ $value | humanizeTimestamp }}, before its period ends."
+          runbook: docs/runbook.md#gpugatebudgetrunsout

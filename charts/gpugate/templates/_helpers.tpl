@@ -64,6 +64,18 @@ oldObject.?spec.?schedulingGates.orValue([]).all(g, !g.name.startsWith('kueue.x-
         values: {{ concat $values.webhook.excludedNamespaces (list $values.kueue.namespace .root.Release.Namespace) | uniq | toJson }}
 {{- end }}
 
+{{/* The author of an adjustment is evidence, so both of its webhooks fail closed. */}}
+{{- define "gpugate.adjustmentWebhook" -}}
+{{ include "gpugate.webhook" (dict "root" .root "step" .step "name" (printf "adjustments.%s" .step) "failure" "Fail") }}
+  rules:
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadjustments]}
+  matchConditions:
+    - name: is-new-or-changes-its-author
+      expression: |-
+        request.operation == 'CREATE' ||
+        object.metadata.?annotations[?'gpugate.dev/author'] != oldObject.metadata.?annotations[?'gpugate.dev/author']
+{{- end }}
+
 {{/* One webhook for each family of kinds, so that the API server evaluates one short condition. */}}
 {{- define "gpugate.workloadWebhooks" -}}
 {{- $root := .root }}

@@ -18,8 +18,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [list, watch]}
-  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status], verbs: [patch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions, gpuadjustments], verbs: [list, watch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies/status, gpubudgets/status, gpupolicyexceptions/status, gpuadjustments/status], verbs: [patch]}
+  - {apiGroups: [gpugate.dev], resources: [gpuallowances], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, cohorts, resourceflavors, admissionchecks, workloadpriorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list, watch, patch]}

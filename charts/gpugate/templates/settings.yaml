@@ -8,6 +8,9 @@ metadata:
 data:
   settings.yaml: |
     kueueUsername: system:serviceaccount:{{ .Values.kueue.namespace }}:{{ .Values.kueue.serviceAccount }}
+    {{- with dig "archive" "url" "" .Values.AsMap }}
+    archiveURL: {{ quote . }}
+    {{- end }}
     {{- with .Values.settings }}
     {{- toYaml . | nindent 4 }}
     {{- end }}

@@ -1,4 +1,15 @@
-# Neither is aggregated into `edit` or `admin`: whoever may write these kinds may grant themselves GPUs.
+# Kubernetes adds this to `view`, and so to `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-allowance-viewer
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuallowances], verbs: [get, list, watch]}
+---
+# None of the rest is aggregated: whoever may write these kinds may grant themselves GPUs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -16,6 +27,16 @@ metadata:
     {{- include "gpugate.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [gpugate.dev], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions], verbs: [get, list, watch, create, update, patch, delete]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpugate-finance
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [gpugate.dev], resources: [gpuadjustments], verbs: [get, list, watch, create, update, patch, delete]}
+  - {apiGroups: [gpugate.dev], resources: [gpubudgets, gpuallowances], verbs: [get, list, watch]}
 ---
 # For `gpugate usage` and `gpugate evidence`.
 apiVersion: rbac.authorization.k8s.io/v1

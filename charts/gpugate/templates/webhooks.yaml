@@ -12,6 +12,7 @@ metadata:
   {{- end }}
 webhooks:
 {{- include "gpugate.workloadWebhooks" (dict "root" . "step" "mutate") }}
+{{ include "gpugate.adjustmentWebhook" (dict "root" . "step" "mutate") }}
 # A waiting Job that shrinks may belong in another queue. Shrinking must work while gpugate is down, so the
 # webhook above leaves it out, and this one ignores failures.
 {{ include "gpugate.webhook" (dict "root" . "step" "mutate" "name" "shrink" "failure" "Ignore") }}
@@ -49,6 +50,7 @@ metadata:
   {{- end }}
 webhooks:
 {{- include "gpugate.workloadWebhooks" (dict "root" . "step" "validate") }}
+{{ include "gpugate.adjustmentWebhook" (dict "root" . "step" "validate") }}
 # The rest ignore failures, so that autoscalers work, pods can be deleted and a policy can be changed while
 # gpugate is down.
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "scale" "failure" "Ignore") }}
@@ -78,7 +80,7 @@ webhooks:
       expression: request.operation == 'DELETE' || !authorizer.group('').resource('nodes').check('update').allowed()
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "own-kinds" "failure" "Ignore") }}
   rules:
-    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: ["*"]}
+    - {operations: [CREATE, UPDATE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpubudgets, gpupolicyexceptions]}
     - {operations: [DELETE], apiGroups: [gpugate.dev], apiVersions: ["*"], resources: [gpuadmissionpolicies, gpupolicyexceptions]}
 # This only warns: of a price that cannot be read, and of one that would reject waiting work.
 {{ include "gpugate.webhook" (dict "root" . "step" "validate" "name" "prices" "failure" "Ignore") }}

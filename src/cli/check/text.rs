@@ -66,7 +66,12 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
     {
         write!(out, ", queue {}", printable(queue))?;
     }
-    writeln!(out, "{}", if result.policies.is_empty() { ", no policy applies" } else { "" })?;
+    let basis = match (result.dry_run, result.policies.is_empty()) {
+        (true, _) => ", by a dry run",
+        (false, true) => ", no policy applies",
+        (false, false) => "",
+    };
+    writeln!(out, "{basis}")?;
     if result.allowed
         && let Some(estimate) = &result.estimate
     {

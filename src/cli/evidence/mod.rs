@@ -5,18 +5,20 @@ mod verify;
 
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use clap::{Args, Subcommand};
 
 use super::output::{self, Format};
-use super::{ExitStatus, InstallationArgs};
-use crate::views::decisions::{JournalExport, SigningKeys};
+use super::{ExitStatus, JournalArgs};
+use crate::archive::Bucket;
+use crate::views::decisions::{self, JournalExport, SigningKeys};
 
 #[derive(Args)]
 pub struct Options {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    installation: InstallationArgs,
+    journal: JournalArgs,
     #[arg(short, long, value_enum, default_value = "text", global = true)]
     output: Format,
 }
@@ -58,40 +60,48 @@ enum Command {
     Keys,
 }
 
-/// Opens the export in `file`, or else the cluster's journal.
-async fn open(
-    file: Option<&Path>,
-    installation: &InstallationArgs,
-) -> anyhow::Result<JournalExport> {
-    match file {
-        Some(path) => JournalExport::from_file(path),
-        None => JournalExport::from_cluster(&installation.open().await?).await,
+/// Opens the export in `file`, the archive, or else the cluster's journal.
+async fn open(file: Option<&Path>, journal: &JournalArgs) -> anyhow::Result<JournalExport> {
+    ensure!(file.is_none() || journal.archive.is_none(), "name a file or --archive, and not both");
+    match (file, journal.open_archive().await?) {
+        (Some(path), _) => JournalExport::from_file(path),
+        (None, Some(archive)) => Ok(JournalExport::from_archive(archive)),
+        (None, None) => JournalExport::from_cluster(&journal.installation.open().await?).await,
     }
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
-    let (installation, format) = (&options.installation, options.output);
+    let (journal, format) = (&options.journal, options.output);
     match options.command {
         Command::List(filter) => {
-            browse::list(open(filter.file.as_deref(), installation).await?, filter, format)
+            browse::list(open(filter.file.as_deref(), journal).await?, filter, format)
         }
         Command::Show { id, file } => {
-            browse::show(open(file.as_deref(), installation).await?, &id, format)
+            browse::show(open(file.as_deref(), journal).await?, &id, format)
         }
         Command::Export => {
-            for batch in open(None, installation).await?.batches {
+            for batch in open(None, journal).await?.batches {
                 output::print(&String::from_utf8_lossy(&batch?))?;
             }
             Ok(ExitStatus::Success)
         }
         Command::Verify { file, key, head } => {
-            verify::verify(open(file.as_deref(), installation).await, key.as_deref(), head, format)
+            let verification = match &journal.archive {
+                Some(url) if file.is_none() => {
+                    decisions::verify_archive(Bucket::open(url)?, key.as_deref(), head).await?
+                }
+                _ => decisions::verify(open(file.as_deref(), journal).await, key.as_deref(), head)?,
+            };
+            verify::print(&verification, format)
         }
         Command::Replay { file, policy } => {
-            verify::replay(open(file.as_deref(), installation).await?, &policy, format)
+            verify::replay(open(file.as_deref(), journal).await?, &policy, format)
         }
         Command::Keys => {
-            let keys = SigningKeys::read(&installation.open().await?).await?;
+            let keys = match journal.open_archive().await? {
+                Some(archive) => SigningKeys::of(&archive.keys()),
+                None => SigningKeys::read(&journal.installation.open().await?).await?,
+            };
             match format {
                 Format::Text => output::print(
                     &keys.keys.iter().map(|key| key.pem.as_str()).collect::<String>(),

@@ -1,9 +1,10 @@
 //! `evidence verify` and `evidence replay`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::ensure;
 
+use crate::archive::ArchiveSummary;
 use crate::cli::ExitStatus;
 use crate::cli::output::{self, BAD, Format, GOOD};
 use crate::manifest::{self, load};
@@ -13,16 +14,10 @@ use crate::views::decisions::{
     self, JournalExport, ReplayReport, Verification, VerificationResult,
 };
 
-pub fn verify(
-    export: anyhow::Result<JournalExport>,
-    key_file: Option<&Path>,
-    required_hash: Option<String>,
-    format: Format,
-) -> anyhow::Result<ExitStatus> {
-    let verification = decisions::verify(export, key_file, required_hash)?;
+pub fn print(verification: &Verification, format: Format) -> anyhow::Result<ExitStatus> {
     match format {
-        Format::Json => output::print_sorted_json(&verification)?,
-        Format::Text => output::print(&describe(&verification))?,
+        Format::Json => output::print_sorted_json(verification)?,
+        Format::Text => output::print(&describe(verification))?,
     }
     Ok(if verification.intact { ExitStatus::Success } else { ExitStatus::Problem })
 }
@@ -37,7 +32,7 @@ fn describe(verification: &Verification) -> String {
              wrote it.\n",
             counted(summary.unsigned_envelopes as usize, "envelope")
         ),
-        VerificationResult::Intact { keys_trusted, summary, .. } => {
+        VerificationResult::Intact { keys_trusted, summary, archive, .. } => {
             let range = match (summary.first, &summary.tip) {
                 (Some(first), Some(tip)) => format!(
                     "entries {first} to {}, with {}.\nHead: {}",
@@ -47,15 +42,36 @@ fn describe(verification: &Verification) -> String {
                 ),
                 _ => "no entries.".to_owned(),
             };
-            let caveat = if *keys_trusted {
-                ""
-            } else {
-                ", as the file itself says. Pass --key to accept only keys that you trust"
+            let caveat = match (keys_trusted, archive) {
+                (true, _) => "",
+                (false, None) => {
+                    ", as the file itself says. Pass --key to accept only keys that you trust"
+                }
+                (false, Some(_)) => {
+                    ". The keys came from the archive itself. Pass --key to accept only keys that you trust"
+                }
             };
+            let pieces = archive.as_ref().map(describe_archive).unwrap_or_default();
             let keys = joined(&summary.keys, "and");
-            format!("{GOOD}Intact:{GOOD:#} {range}\nSigned by {keys}{caveat}.\n")
+            format!("{GOOD}Intact:{GOOD:#} {range}\n{pieces}Signed by {keys}{caveat}.\n")
         }
     }
+}
+
+fn describe_archive(ArchiveSummary { pieces, months, without_receipt }: &ArchiveSummary) -> String {
+    let months = match months.as_slice() {
+        [] => "no finished month".to_owned(),
+        [only] => format!("the month {only}"),
+        [first, .., last] => format!("{} from {first} to {last}", counted(months.len(), "month")),
+    };
+    let mut text = format!("The archive has {}, with {months}.\n", counted(*pieces, "piece"));
+    if !without_receipt.is_empty() {
+        let names = joined(without_receipt, "and");
+        text += &format!(
+            "No receipt lists {names}: the last run has not finished, or its receipt is lost.\n"
+        );
+    }
+    text
 }
 
 pub fn replay(

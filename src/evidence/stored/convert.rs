@@ -77,7 +77,7 @@ macro_rules! stored_as_itself {
 }
 
 stored_as_itself!(bool, i64, u64, usize, String, Gpus, Money, Seconds, Time, FieldPath, Operator);
-stored_as_itself!(BTreeSet<String>, PriceFactor, UnknownKeys);
+stored_as_itself!(BTreeSet<String>, PriceFactor, UnknownKeys, serde_json::Value);
 
 impl<S, W: StoredAs<S>> StoredAs<Option<S>> for Option<W> {
     fn to_stored(&self) -> Option<S> {

@@ -329,6 +329,8 @@ struct BudgetFit {
     budget: String,
     on_exhausted: OnExhausted,
     fit: FitStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    past_end: Option<Time>,
     #[serde(flatten)]
     figures: LimitFigures,
 }
@@ -340,6 +342,7 @@ impl StoredAs<BudgetFit> for fit::BudgetFit {
             budget: self.budget.clone(),
             on_exhausted: self.on_exhausted,
             fit: self.status.to_stored(),
+            past_end: self.past_end,
             figures: decision::LimitFigures::of_budget(self).to_stored(),
         }
     }
@@ -360,6 +363,7 @@ impl StoredAs<BudgetFit> for fit::BudgetFit {
             asked_in_period: Amount::ZERO,
             limit,
             resets_at,
+            past_end: stored.past_end,
         }
     }
 }

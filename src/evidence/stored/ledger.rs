@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Not;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::adjustment::Adjustment;
 use super::convert::{StoredAs, map_struct};
 use super::pods::{PodLedger, Settlement};
 use crate::ledger::unknown::UnknownKeys;
@@ -42,8 +44,11 @@ pub enum LedgerEvent {
         budget: String,
         terms: GrantHistory,
     },
-    /// Format 2 added this event.
+    /// Format 2 added this event and the next.
     Pods(Box<Settlement>),
+    Adjust {
+        adjustment: Box<Adjustment>,
+    },
 }
 
 impl StoredAs<LedgerEvent> for event::LedgerEvent {
@@ -64,6 +69,7 @@ impl StoredAs<LedgerEvent> for event::LedgerEvent {
                 LedgerEvent::Terms { budget: budget.clone(), terms: history.to_stored() }
             }
             Self::SettlePods(settlement) => LedgerEvent::Pods(Box::new(settlement.to_stored())),
+            Self::Adjust(it) => LedgerEvent::Adjust { adjustment: Box::new(it.to_stored()) },
         }
     }
 
@@ -85,6 +91,9 @@ impl StoredAs<LedgerEvent> for event::LedgerEvent {
             LedgerEvent::Pods(settlement) => {
                 Self::SettlePods(Box::new(StoredAs::from_stored(*settlement)))
             }
+            LedgerEvent::Adjust { adjustment } => {
+                Self::Adjust(Arc::new(StoredAs::from_stored(*adjustment)))
+            }
         }
     }
 }
@@ -103,6 +112,8 @@ pub struct LedgerState {
     terms: BTreeMap<String, GrantHistory>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pods: Option<PodLedger>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    adjustments: Vec<Adjustment>,
     #[serde(flatten)]
     unknown_keys: UnknownKeys,
 }
@@ -116,6 +127,7 @@ impl StoredAs<LedgerState> for state::LedgerState {
             charged_until,
             grants,
             pods,
+            adjustments,
             unknown_keys,
         } = self;
         let vacancies = lost_replicas.iter().map(|(owner, lost)| {
@@ -129,6 +141,7 @@ impl StoredAs<LedgerState> for state::LedgerState {
             charged_until: charged_until.clone(),
             terms: grants.to_stored(),
             pods: pods.to_stored(),
+            adjustments: adjustments.to_stored(),
             unknown_keys: unknown_keys.clone(),
         }
     }
@@ -147,6 +160,7 @@ impl StoredAs<LedgerState> for state::LedgerState {
             charged_until: stored.charged_until,
             grants: StoredAs::from_stored(stored.terms),
             pods: StoredAs::from_stored(stored.pods),
+            adjustments: StoredAs::from_stored(stored.adjustments),
             unknown_keys: stored.unknown_keys,
         }
     }

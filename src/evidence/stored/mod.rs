@@ -5,7 +5,7 @@
 //! maps them to these. Renaming a working field therefore changes one line of a mapping, and never
 //! the format.
 //!
-//! Format 2 is format 1 with the ledger event for pods, so these types read both. Every reader skips
+//! Format 2 is format 1 with the ledger events for pods and adjustments, so these types read both. Every reader skips
 //! a key that it does not know, so a new key needs no new format if it has a default and a reader
 //! that ignores it still gets the balances right. In what a leader rewrites, put a new key on a type
 //! that has `unknown_keys`, or a rollback would drop it.
@@ -14,6 +14,7 @@
 //! are already API: `onExhausted` and selector operators. A reader skips a finding code that it does
 //! not know, but the first release cannot, so a journal that is still in format 1 must not get one.
 
+mod adjustment;
 mod checkpoint;
 mod convert;
 mod decision;

@@ -50,7 +50,7 @@ struct EndedRun {
 map_struct!(EndedRun, pod_use::EndedRun { run: run, at: at });
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Window {
+pub struct Window {
     from: Time,
     to: Time,
 }

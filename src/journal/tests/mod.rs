@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use xtask::samples;
 
+use super::StillNeeded;
 use super::error::JournalError;
 use super::memory::{Crash, MemoryStore};
 use super::reader::Journal;
@@ -15,6 +16,7 @@ use crate::evidence::replay::{ReplayError, Replayer};
 use crate::evidence::signing::Signer;
 use crate::evidence::stored::{Body, Entry, StoredAs};
 use crate::evidence::verify::{Summary, Verifier};
+use crate::ledger::adjusting::{AdjustmentBatch, AdjustmentRequest, ClosedTimes};
 use crate::ledger::report::{GroupBy, Totals, UsageReport};
 use crate::limits::budget::all::Refresh;
 use crate::model::calendar::{Window, Zone};
@@ -32,13 +34,23 @@ pub struct Leader {
     pub cluster: FakeCluster,
     pub store: MemoryStore,
     pub retention: Retention,
+    /// What an archive has yet to copy.
+    pub uncopied: StillNeeded,
+    /// The adjustments that have no answer yet.
+    pub requests: Vec<AdjustmentRequest>,
+    /// The seed of the signing key.
+    pub key: u8,
     writer: Option<Writer<MemoryStore>>,
     /// Decisions before this are left out, as if they had expired.
     evidence_from: Time,
 }
 
 fn signer() -> Signer {
-    Signer::from_pem(Signer::pem_from(&[7; 32]).as_bytes()).unwrap()
+    signer_from(7)
+}
+
+fn signer_from(seed: u8) -> Signer {
+    Signer::from_pem(Signer::pem_from(&[seed; 32]).as_bytes()).unwrap()
 }
 
 impl Leader {
@@ -47,6 +59,9 @@ impl Leader {
             cluster,
             store: MemoryStore::default(),
             retention: Retention::default(),
+            uncopied: StillNeeded::NOTHING,
+            requests: Vec::new(),
+            key: 7,
             writer: None,
             evidence_from: Time(0),
         }
@@ -68,7 +83,8 @@ impl Leader {
 
     async fn pass(&mut self) -> Result<bool, JournalError> {
         if self.writer.is_none() {
-            let (writer, ledger) = Writer::take_over(self.store.clone(), signer(), "USD").await?;
+            let (writer, ledger) =
+                Writer::take_over(self.store.clone(), signer_from(self.key), "USD").await?;
             self.writer = Some(writer);
             self.cluster.restart_from(ledger);
         }
@@ -89,16 +105,35 @@ impl Leader {
         }
         if writer.is_due(cluster.now) {
             cluster.reconciler.forget_old(cluster.now);
-            let needed_from = cluster.reconciler.earliest_relevant_use();
+            let usage_from =
+                cluster.reconciler.earliest_relevant_use().min(self.uncopied.usage_from);
+            let needed = StillNeeded { usage_from, ..self.uncopied };
             writer
-                .shorten(cluster.reconciler.ledger(), &self.retention, needed_from, cluster.now)
+                .shorten(cluster.reconciler.ledger(), &self.retention, needed, cluster.now)
                 .await?;
         }
-        Ok(cluster.act(&plan))
+        if cluster.act(&plan) {
+            return Ok(true);
+        }
+        if self.requests.is_empty() {
+            return Ok(false);
+        }
+        let (journal, now) = (&writer.journal, cluster.now);
+        let closed =
+            ClosedTimes { expired_until: journal.usage_expired_until(), archived: Vec::new() };
+        let mut batch =
+            AdjustmentBatch::new(self.requests.clone(), cluster.reconciler.ledger(), &closed, now);
+        journal.usage(&self.store, Time(0), now, |record| batch.add(&record)).await?;
+        cluster.reconciler.adjust(&batch.finish(cluster.reconciler.ledger()), now);
+        let plan = cluster.plan();
+        writer.append(&plan, now).await?;
+        self.requests.clear();
+        cluster.act(&plan);
+        Ok(true)
     }
 
     /// Runs one job of two GPU-hours on each day.
-    async fn work(&mut self, days: usize) {
+    pub async fn work(&mut self, days: usize) {
         for _ in 0..days {
             let name = format!("job-{}", self.cluster.now.0);
             self.cluster.submit(&Job { name: &name, gpus: 2, limit: Some(7200), ..Job::ANY });
@@ -112,14 +147,14 @@ impl Leader {
     }
 
     /// Reads the journal as a command would, and returns its usage and the result of verifying it.
-    async fn read(&self) -> (Totals, Summary) {
+    pub async fn read(&self) -> (Totals, Summary) {
         let journal = Journal::open(&self.store).await.unwrap().unwrap();
         let mut report = UsageReport::new(
             vec![GroupBy::Team],
             Window { start: Time(0), end: Time::NEVER },
             Zone::UTC,
         );
-        journal.report(&self.store, &mut report, |_, _| true, self.cluster.now).await.unwrap();
+        journal.report(&self.store, &mut report, |_, _, _| true, self.cluster.now).await.unwrap();
         let mut verifier = Verifier::new(Some(journal.trusted.clone()), None);
         for batch in journal.export(&self.store).await.unwrap() {
             for value in serde_json::Deserializer::from_slice(&batch.unwrap()).into_iter() {
@@ -130,7 +165,7 @@ impl Leader {
     }
 }
 
-fn leader() -> Leader {
+pub fn leader() -> Leader {
     let budget = samples::budget("b", &json!({"gpuHours": 1000}));
     Leader::new(FakeCluster::new("2027-03-01T00:00:00Z", &[budget]))
 }
@@ -165,7 +200,10 @@ async fn among_many_open_runs_segments_are_merged_and_nothing_is_lost() {
     }
     leader.settle().await;
     let (writer, ledger) = (leader.writer.as_mut().unwrap(), leader.cluster.reconciler.ledger());
-    writer.compact(ledger, &leader.retention, Time::NEVER, leader.cluster.now).await.unwrap();
+    writer
+        .compact(ledger, &leader.retention, StillNeeded::NOTHING, leader.cluster.now)
+        .await
+        .unwrap();
     let checkpoint = writer.journal.head.checkpoint.clone();
     leader.cluster.now.0 += 3600;
     for name in &names[..140] {
@@ -353,6 +391,7 @@ async fn write_a_year() {
     std::fs::write(std::env::var_os("GPUGATE_YEAR").unwrap(), objects.to_string()).unwrap();
 }
 
+mod adjustments;
 mod newer_version;
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use super::{Leader, leader, signer};
 use crate::evidence::replay::Replayer;
 use crate::evidence::stored::{Body, Entry, Head, StoredAs};
 use crate::evidence::{chain, digest};
+use crate::journal::StillNeeded;
 use crate::journal::reader::Journal;
 use crate::journal::store::{HeadContent, HeadStore};
 use crate::journal::writer::Writer;
@@ -92,7 +93,10 @@ async fn unknown_keys_and_codes_are_skipped_and_survive_a_checkpoint() {
 
     leader.settle().await;
     let (writer, ledger) = (leader.writer.as_mut().unwrap(), leader.cluster.reconciler.ledger());
-    writer.compact(ledger, &leader.retention, Time::NEVER, leader.cluster.now).await.unwrap();
+    writer
+        .compact(ledger, &leader.retention, StillNeeded::NOTHING, leader.cluster.now)
+        .await
+        .unwrap();
     assert_eq!(leader.read().await.1.decisions, 2);
     let journal = Journal::open(&leader.store).await.unwrap().unwrap();
     assert_eq!(json!(journal.ledger.to_stored())["open"]["job"]["colour"], "teal");

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::fit::BudgetFit;
 use super::spans::UsageBySpan;
 use super::usage::{BudgetUsage, FURTHEST_AHEAD};
+use crate::ledger::adjustments::{Adjustments, BilledUse};
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::grants::GrantHistory;
 use crate::ledger::run::{Run, UsageInterval, UsageRecord};
@@ -25,10 +26,12 @@ const RENEWAL_INTERVAL: Seconds = Seconds(60);
 
 /// Which balances to work out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Refresh {
+pub enum Refresh<'a> {
     /// Those that something other than the passing of time has changed.
     Changed,
     All,
+    /// Those of the budgets with these names.
+    Named(&'a BTreeSet<String>),
 }
 
 /// Every `usize` in here is an index into `usages`.
@@ -48,6 +51,8 @@ pub struct AllBudgets {
     reservations: HashMap<String, Reservation>,
     /// The uids of the reservations, by when each has to be renewed.
     renewals: BTreeSet<(Time, String)>,
+    /// The adjustments that all of the above includes.
+    adjustments: Arc<Adjustments>,
     /// When the next period of any budget begins.
     next_period: Time,
 }
@@ -56,7 +61,7 @@ pub struct AllBudgets {
 struct Reservation {
     budgets: Arc<[usize]>,
     /// What the run has used, and what it may still use.
-    intervals: Vec<UsageInterval>,
+    billed: Vec<BilledUse>,
     /// The run's allocations if it is a service's, and otherwise none.
     of_service: Vec<Allocation>,
     renew_at: Time,
@@ -115,9 +120,11 @@ impl AllBudgets {
         indexes
     }
 
-    /// Returns whether this holds these very budgets, each in its present period.
-    pub fn is_current(&self, budgets: &[Arc<Budget>], now: Time) -> bool {
+    /// Returns whether this holds these very budgets, each in its present period, and has the
+    /// ledger's adjustments.
+    pub fn is_current(&self, budgets: &[Arc<Budget>], ledger: &LedgerState, now: Time) -> bool {
         now < self.next_period
+            && self.adjustments.count() == ledger.adjustments.count()
             && budgets.len() == self.usages.len()
             && budgets.iter().zip(&self.usages).all(|(new, old)| Arc::ptr_eq(new, &old.budget))
     }
@@ -129,7 +136,7 @@ impl AllBudgets {
         ledger: &LedgerState,
         now: Time,
     ) -> Vec<LedgerEvent> {
-        let events = if self.is_current(budgets, now) {
+        let events = if self.is_current(budgets, ledger, now) {
             Vec::new()
         } else {
             self.rebuild(budgets, ledger, now)
@@ -147,10 +154,14 @@ impl AllBudgets {
         ledger: &LedgerState,
         now: Time,
     ) -> Vec<LedgerEvent> {
-        let old = std::mem::replace(self, Self { next_period: Time::NEVER, ..Self::default() });
+        let adjustments = Arc::clone(&ledger.adjustments);
+        let blank = Self { next_period: Time::NEVER, adjustments, ..Self::default() };
+        let old = std::mem::replace(self, blank);
+        // An adjustment changes what past use costs, so every budget loads its history again.
+        let is_adjusted = old.adjustments.count() != self.adjustments.count();
         let mut loaded: HashMap<String, BudgetUsage> = HashMap::new();
         for (index, usage) in old.usages.into_iter().enumerate() {
-            if !old.loading.contains(&index) {
+            if !old.loading.contains(&index) && !is_adjusted {
                 loaded.insert(usage.budget.name.clone(), usage);
             }
         }
@@ -171,10 +182,10 @@ impl AllBudgets {
                 Some(old)
                     if old.counts_from <= usage.counts_from && old.budget.counts_like(budget) =>
                 {
-                    usage.ended = old.ended;
-                    usage.ended.forget_before(usage.counts_from);
+                    usage.continue_from(old);
                 }
                 _ => {
+                    usage.add_charges(&self.adjustments);
                     self.loading.insert(index);
                 }
             }
@@ -203,11 +214,7 @@ impl AllBudgets {
 
     /// Charges an old run to the budgets that are loading their history.
     pub fn load_history(&mut self, record: &UsageRecord) {
-        for index in self.cached_indexes_covering(&record.account).iter() {
-            if self.loading.contains(index) {
-                self.add_ended(*index, record);
-            }
-        }
+        self.add_ended(record, |is_loading| is_loading);
     }
 
     pub fn finish_loading_history(&mut self) {
@@ -217,16 +224,20 @@ impl AllBudgets {
     /// Charges a run that has just ended. It skips budgets that are still loading history, because
     /// the load includes this run.
     pub fn charge(&mut self, record: &UsageRecord) {
-        for index in self.cached_indexes_covering(&record.account).iter() {
-            if !self.loading.contains(index) {
-                self.add_ended(*index, record);
-            }
-        }
+        self.add_ended(record, |is_loading| !is_loading);
     }
 
-    fn add_ended(&mut self, index: usize, record: &UsageRecord) {
-        if let Some(usage) = self.usages.get_mut(index) {
-            usage.ended.add(usage.charges_for(&record.intervals));
+    /// Charges the budgets that cover the record, and that are wanted by whether they are loading.
+    fn add_ended(&mut self, record: &UsageRecord, is_wanted: impl Fn(bool) -> bool) {
+        let indexes = self.cached_indexes_covering(&record.account);
+        if indexes.is_empty() {
+            return;
+        }
+        let billed = self.adjustments.bill(&record.account, &record.owner, &record.intervals);
+        for index in indexes.iter().filter(|index| is_wanted(self.loading.contains(index))) {
+            if let Some(usage) = self.usages.get_mut(*index) {
+                usage.ended.add(usage.charges_for(&billed));
+            }
         }
     }
 
@@ -267,7 +278,8 @@ impl AllBudgets {
         if !budgets.is_empty() {
             let (intervals, renew_at) = used_and_reserved(run, now);
             let of_service = if run.is_service { run.allocations.clone() } else { Vec::new() };
-            let reservation = Reservation { budgets, intervals, of_service, renew_at };
+            let billed = self.adjustments.bill(&run.account, &run.owner, &intervals);
+            let reservation = Reservation { budgets, billed, of_service, renew_at };
             self.edit_open_use(&reservation, Edit::Add);
             self.renewals.insert((renew_at, uid.to_owned()));
             self.reservations.insert(uid.to_owned(), reservation);
@@ -277,7 +289,7 @@ impl AllBudgets {
     fn edit_open_use(&mut self, reservation: &Reservation, edit: Edit) {
         for index in reservation.budgets.iter() {
             if let Some(usage) = self.usages.get_mut(*index) {
-                let charges = usage.charges_for(&reservation.intervals);
+                let charges = usage.charges_for(&reservation.billed);
                 let service_rate = usage.budget.rate(&reservation.of_service);
                 match edit {
                     Edit::Add => {
@@ -322,14 +334,28 @@ impl AllBudgets {
 
     pub fn take_balances(
         &mut self,
-        refresh: Refresh,
+        refresh: Refresh<'_>,
         ledger: &LedgerState,
         currency: &str,
         now: Time,
     ) -> Vec<(Arc<Budget>, Balance)> {
-        let changed = std::mem::take(&mut self.changed);
-        let is_wanted =
-            |index: usize, _: &BudgetUsage| refresh == Refresh::All || changed.contains(&index);
+        let balances = self.balances(refresh, ledger, currency, now);
+        self.changed.clear();
+        balances
+    }
+
+    pub fn balances(
+        &self,
+        refresh: Refresh<'_>,
+        ledger: &LedgerState,
+        currency: &str,
+        now: Time,
+    ) -> Vec<(Arc<Budget>, Balance)> {
+        let is_wanted = |index: usize, usage: &BudgetUsage| match refresh {
+            Refresh::Changed => self.changed.contains(&index),
+            Refresh::All => true,
+            Refresh::Named(names) => names.contains(&usage.budget.name),
+        };
         let spent = self.spent_so_far(is_wanted, ledger, now).into_iter();
         spent
             .map(|(usage, spent)| (Arc::clone(&usage.budget), usage.balance(&spent, currency, now)))
@@ -355,7 +381,12 @@ impl AllBudgets {
                 if let Some((usage, spans)) = spent.get_mut(index)
                     && let Some(run) = ledger.run(uid).or(self.pod_runs.get(uid))
                 {
-                    spans.add(usage.charges_for(&run.usage_until(now)));
+                    let used = run.usage_until(now);
+                    spans.add(usage.charges_for(&self.adjustments.bill(
+                        &run.account,
+                        &run.owner,
+                        &used,
+                    )));
                 }
             }
         }

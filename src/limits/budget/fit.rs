@@ -26,4 +26,6 @@ pub struct BudgetFit {
     pub limit: Amount,
     /// When the period ends, unless a reset could not help.
     pub resets_at: Option<Time>,
+    /// The budget's end, if the period is the time after it.
+    pub past_end: Option<Time>,
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::fit::BudgetFit;
 use super::spans::UsageBySpan;
+use crate::ledger::adjustments::{Adjustments, BilledUse};
 use crate::ledger::grants::GrantHistory;
-use crate::ledger::run::UsageInterval;
 use crate::limits::fit::FitRequest;
 use crate::limits::limit::FitStatus;
 use crate::model::amount::{Amount, Measure};
@@ -27,6 +27,9 @@ pub struct BudgetUsage {
     pub ended: UsageBySpan,
     /// The use of open runs, with what they still reserve.
     pub open: UsageBySpan,
+    /// What negative charges have taken off. Use cannot be less than none, so a credit is added
+    /// to its period's limit here, and only the balance shows it as less spending.
+    credits: UsageBySpan,
     /// What the open runs of services use each second.
     pub service_rate: Amount,
     /// The present period's limit, if this was made from a published balance. That has no
@@ -41,7 +44,7 @@ struct PeriodUse {
     used: Amount,
     /// The part of `used` that grants paid for.
     paid_by_grants: Amount,
-    /// The base limit and the carry-over.
+    /// The base limit, the carry-over and any credit.
     allowance: Amount,
     /// What the grants in force have left. It counts toward the present period alone.
     left_in_grants: Amount,
@@ -86,6 +89,7 @@ impl BudgetUsage {
             history,
             ended: UsageBySpan::default(),
             open: UsageBySpan::default(),
+            credits: UsageBySpan::default(),
             service_rate: Amount::ZERO,
             published_limit: None,
         }
@@ -132,7 +136,7 @@ impl BudgetUsage {
         let limit = budget.highest_limit(now);
         let exceeded = budget.measures.iter().find(|measure| measure.of(asked) > measure.of(limit));
         if let Some(measure) = exceeded
-            && now >= budget.start
+            && (budget.start..budget.end).contains(&now)
         {
             return BudgetFit {
                 asked,
@@ -167,7 +171,7 @@ impl BudgetUsage {
         let starts = || added.iter().map(|(start, _)| *start);
         let Some((first, last)) = starts().min().zip(starts().max()) else { return true };
         // Only a carry-over and a grant tie one period to another, so most periods need no adding up.
-        let mut window = Window { start: Time(i64::MIN), end: Time::NEVER };
+        let mut window = Window::ALL;
         if self.history.grants.is_empty() {
             window.end = self.budget.period(last).end;
             let start = self.budget.period(first).start;
@@ -218,12 +222,12 @@ impl BudgetUsage {
     pub fn balance(&self, spent: &UsageBySpan, currency: &str, now: Time) -> Balance {
         let (budget, present) =
             (&self.budget, self.periods(&self.spent_and_reserved(), now).present);
-        let (spent, limit, period) =
-            (self.periods(spent, now).present.used, present.limit(), present.period);
+        let (spent, period) = (self.periods(spent, now).present.used, present.period);
+        let credit = self.credit_in(period).min_each(spent);
+        let [spent, used, limit] = [spent, present.used, present.limit()].map(|it| it - credit);
         let elapsed = Window { start: period.start, end: now };
         let runs_out_at = |measure: &Measure| projected_exhaustion(*measure, limit, spent, elapsed);
-        let threshold_reached =
-            |measure: &Measure| budget.threshold_reached(*measure, present.used, limit);
+        let threshold_reached = |measure: &Measure| budget.threshold_reached(*measure, used, limit);
         // A Once budget has no end, and a date centuries away helps nobody.
         let foreseeable = now..period.end.min(now.plus(FURTHEST_AHEAD));
         let earliest_exhaustion = budget.measures.iter().filter_map(runs_out_at).min();
@@ -233,11 +237,13 @@ impl BudgetUsage {
             period,
             limit,
             spent,
-            reserved: present.used - spent,
-            remaining: limit - present.used,
+            ends_at: budget.finite_end(),
+            reserved: used - spent,
+            remaining: limit - used,
             projected_exhaustion: earliest_exhaustion.filter(|time| foreseeable.contains(time)),
             held: 0,
-            threshold_reached: budget.measures.iter().filter_map(threshold_reached).max(),
+            threshold_reached: (budget.measures.iter().filter_map(threshold_reached).max())
+                .filter(|_| !budget.has_ended(now)),
         }
     }
 
@@ -247,12 +253,34 @@ impl BudgetUsage {
         spans
     }
 
-    /// Returns what the budget charges for these intervals, by span.
-    pub fn charges_for(&self, intervals: &[UsageInterval]) -> Vec<(Time, Amount)> {
-        let charged = intervals.iter().filter(|interval| self.budget.charges(&interval.allocation));
-        let cut =
-            |i: &UsageInterval| self.cut(i.allocation.rate(), Window { start: i.from, end: i.to });
-        charged.flat_map(cut).collect()
+    /// Returns what the budget charges for this use, by span.
+    pub fn charges_for(&self, billed: &[BilledUse]) -> Vec<(Time, Amount)> {
+        let mut charges = Vec::new();
+        for billed in billed.iter().filter(|billed| self.budget.charges(&billed.allocation)) {
+            let parts = self.parts(billed.window);
+            charges.extend(parts.map(|(start, part)| (start, billed.amount_in(part))));
+        }
+        charges
+    }
+
+    /// Adds the adjustments of the type `charge` that the budget covers to the use of ended runs.
+    pub fn add_charges(&mut self, adjustments: &Adjustments) {
+        for charge in adjustments.charges() {
+            if self.budget.covers(charge.account)
+                && self.budget.charges(&charge.allocation)
+                && self.counts_from <= charge.at
+            {
+                let (start, amount) = (self.span_at(charge.at).start, charge.adjustment.amount);
+                self.ended.add([(start, amount.positive())]);
+                self.credits.add([(start, amount.negative())]);
+            }
+        }
+    }
+
+    /// Takes the ended use and the charges that an earlier version of the budget has loaded.
+    pub fn continue_from(&mut self, earlier: Self) {
+        (self.ended, self.credits) = (earlier.ended, earlier.credits);
+        self.ended.forget_before(self.counts_from);
     }
 
     /// Returns what the budget would reserve for the request, by span.
@@ -274,15 +302,20 @@ impl BudgetUsage {
         rate: Amount,
         window: Window,
     ) -> impl Iterator<Item = (Time, Amount)> + use<'_> {
+        self.parts(window).map(move |(start, part)| (start, rate.times(part.length().0)))
+    }
+
+    /// Returns the start of each span that the window touches, with the window's part in it.
+    fn parts(&self, window: Window) -> impl Iterator<Item = (Time, Window)> + use<'_> {
         let mut rest = Window { start: window.start.max(self.counts_from), ..window };
         std::iter::from_fn(move || {
-            if rest.start >= rest.end {
+            if rest.is_empty() {
                 return None;
             }
             let span = self.span_at(rest.start);
-            let length = span.intersect(rest).length();
+            let part = span.intersect(rest);
             rest.start = span.end;
-            Some((span.start, rate.times(length.0)))
+            Some((span.start, part))
         })
     }
 
@@ -309,7 +342,7 @@ impl BudgetUsage {
                 .unwrap_or_else(|| self.unused(budget.period(start)));
             let mut unpaid = used;
             for (recorded, left) in grants.iter().zip(&mut left_by_grant) {
-                if (recorded.first_seen..recorded.grant.end()).contains(&start) {
+                if (recorded.first_seen..recorded.grant.end().min(budget.end)).contains(&start) {
                     let paid = unpaid.min_each(*left);
                     unpaid -= paid;
                     *left -= paid;
@@ -323,13 +356,13 @@ impl BudgetUsage {
         let window = budget.period(now);
         let mut present =
             periods.iter().copied().find(|p| p.period == window).unwrap_or(self.unused(window));
-        let in_force = grants.iter().zip(left_by_grant).filter(|(g, _)| now < g.grant.end());
+        let in_force =
+            grants.iter().zip(left_by_grant).filter(|(g, _)| now < g.grant.end().min(budget.end));
         present.left_in_grants = in_force.map(|(_, left)| left).sum();
         // Only the present period gets a carry-over. That of a later one is not known yet.
-        if self.history.first_seen < window.start {
+        if self.history.first_seen < window.start && !budget.has_ended(now) {
             let last = periods.iter().find(|last| last.period.end == window.start);
-            let unused =
-                budget.base - last.map_or(Amount::ZERO, |last| last.used - last.paid_by_grants);
+            let unused = last.map_or(budget.base, |it| it.allowance + it.paid_by_grants - it.used);
             present.allowance += unused.min_each(budget.max_carry_over());
         }
         periods.retain(|later| later.period.start >= window.end);
@@ -349,9 +382,13 @@ impl BudgetUsage {
             period,
             used: Amount::ZERO,
             paid_by_grants: Amount::ZERO,
-            allowance: self.budget.base,
+            allowance: self.budget.base_at(period.start) + self.credit_in(period),
             left_in_grants: Amount::ZERO,
         }
+    }
+
+    fn credit_in(&self, period: Window) -> Amount {
+        self.credits.within(period).map(|(_, amount)| amount).sum()
     }
 
     fn first_measure(&self) -> Measure {
@@ -376,7 +413,8 @@ impl BudgetUsage {
             asked: Amount::ZERO,
             asked_in_period: Amount::ZERO,
             limit: period.limit(),
-            resets_at: period.period.finite_end(),
+            resets_at: period.period.finite_end().filter(|end| *end != self.budget.end),
+            past_end: self.budget.finite_end().filter(|end| *end == period.period.start),
         }
     }
 }

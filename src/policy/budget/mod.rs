@@ -13,7 +13,6 @@ use crate::model::calendar::{Period, Window, Zone};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
-use crate::model::labels;
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
@@ -22,7 +21,8 @@ use crate::model::time::Time;
 pub const KIND: &str = "GPUBudget";
 /// How far ahead a budget reserves for a service, or for a job with no run time.
 pub const ROLLING_RESERVATION: Seconds = Seconds(3600);
-const EXPECTED_TIME: &str = "a time such as 2027-01-04T08:00:00Z, or a date";
+const MONTHS: std::ops::RangeInclusive<i8> = 1..=12;
+pub(super) const EXPECTED_TIME: &str = "a time such as 2027-01-04T08:00:00Z, or a date";
 
 #[derive(Debug)]
 pub struct Budget {
@@ -35,6 +35,8 @@ pub struct Budget {
     pub zone: Zone,
     /// When the budget begins. Earlier usage is not charged to this budget.
     pub start: Time,
+    /// When the budget ends, or [`Time::NEVER`]. All later time is one period, with a limit of zero.
+    pub end: Time,
     /// What the budget limits: GPU-hours, cost or both.
     pub measures: Vec<Measure>,
     /// The limit for one period, without carry-over and grants.
@@ -85,6 +87,11 @@ impl Budget {
                 "is required with period Once, and not allowed with other periods",
             );
         }
+        let end = errors.parse(in_spec("end"), &spec.end, |text| zone.parse(text), EXPECTED_TIME);
+        if end.is_some() && end <= start {
+            errors.add(in_spec("end"), "is not after start");
+        }
+        check_fiscal_year(&spec, &mut errors);
         let measures = measures(spec.gpu_hours, &spec.cost);
         if measures.is_empty() {
             errors.add(FieldPath::of("spec"), "has neither gpuHours nor cost");
@@ -105,6 +112,7 @@ impl Budget {
             source: source.clone(),
             errors: errors.0,
             start: start.unwrap_or(Time(i64::MIN)),
+            end: end.filter(|end| Some(*end) > start).unwrap_or(Time::NEVER),
             spec,
             zone,
             measures,
@@ -119,14 +127,17 @@ impl Budget {
 
     /// Returns whether both budgets charge the same usage to the same periods.
     pub fn counts_like(&self, other: &Self) -> bool {
-        (&self.spec.scope, self.spec.period, &self.zone, self.start)
-            == (&other.spec.scope, other.spec.period, &other.zone, other.start)
+        let periods = |it: &Self| (it.spec.period, it.spec.year_starts_in, it.start, it.end);
+        (&self.spec.scope, &self.zone, periods(self))
+            == (&other.spec.scope, &other.zone, periods(other))
     }
 
     pub fn covers(&self, account: &Account) -> bool {
         let (scope, consumer) = (&self.spec.scope, &account.consumer);
         (scope.team.is_none() || scope.team == consumer.team)
             && (scope.namespaces.is_empty() || scope.namespaces.contains(&consumer.namespace))
+            && (scope.users.is_empty()
+                || consumer.user.as_ref().is_some_and(|user| scope.users.contains(user)))
             && scope.labels.iter().all(|(key, value)| account.labels.get(key) == Some(value))
     }
 
@@ -160,8 +171,25 @@ impl Budget {
     }
 
     pub fn period(&self, time: Time) -> Window {
-        let window = self.zone.window(self.spec.period, time);
-        Window { start: window.start.max(self.start), ..window }
+        if self.has_ended(time) {
+            return Window { start: self.end, end: Time::NEVER };
+        }
+        let first_month = self.spec.year_starts_in.filter(|it| MONTHS.contains(it)).unwrap_or(1);
+        let window = self.zone.fiscal_window(self.spec.period, first_month, time);
+        window.intersect(Window { start: self.start, end: self.end })
+    }
+
+    pub fn has_ended(&self, time: Time) -> bool {
+        self.finite_end().is_some_and(|end| end <= time)
+    }
+
+    pub fn finite_end(&self) -> Option<Time> {
+        (self.end != Time::NEVER).then_some(self.end)
+    }
+
+    /// Returns the base limit of the period that contains `time`.
+    pub fn base_at(&self, time: Time) -> Amount {
+        if self.has_ended(time) { Amount::ZERO } else { self.base }
     }
 
     pub fn max_carry_over(&self) -> Amount {
@@ -183,7 +211,8 @@ impl Budget {
 
     /// Returns the sum of the grants in the spec that have not expired at `time`.
     pub fn grants_in_force(&self, time: Time) -> Amount {
-        self.grants.iter().filter(|grant| time < grant.end()).map(Grant::amount).sum()
+        let in_force = |grant: &&Grant| time < grant.end() && !self.has_ended(time);
+        self.grants.iter().filter(in_force).map(Grant::amount).sum()
     }
 
     /// Returns the highest possible limit for one period: the base, a full carry-over and every
@@ -244,15 +273,11 @@ fn compile_grant(
 /// Rejects names that no label or object can have. Such a scope would silently charge nobody.
 fn check_scope(spec: &BudgetSpec, errors: &mut ValidationErrors) {
     let scope = &spec.scope;
-    let values = scope.labels.iter().map(|(key, value)| (in_spec("scope.labels").key(key), value));
-    for (field, value) in scope.team.iter().map(|team| (in_spec("scope.team"), team)).chain(values)
-    {
-        if !labels::is_name(value) {
-            errors.add(field, format!("{} cannot be the value of a label", quoted(value)));
+    errors.check_team_and_labels(in_spec("scope"), scope.team.as_ref(), &scope.labels);
+    for (index, user) in scope.users.iter().enumerate() {
+        if user.trim().is_empty() || user == "*" {
+            errors.add(in_spec("scope.users").key(index), "must be the name of one user");
         }
-    }
-    for key in scope.labels.keys() {
-        errors.check_label_key(in_spec("scope.labels").key(key), key);
     }
     for (list, names) in
         [("scope.namespaces", &scope.namespaces), ("scope.flavors", &scope.flavors)]
@@ -260,6 +285,16 @@ fn check_scope(spec: &BudgetSpec, errors: &mut ValidationErrors) {
         for (index, name) in names.iter().enumerate() {
             errors.check_object_name(in_spec(list).key(index), name);
         }
+    }
+}
+
+fn check_fiscal_year(spec: &BudgetSpec, errors: &mut ValidationErrors) {
+    let Some(month) = spec.year_starts_in else { return };
+    if !MONTHS.contains(&month) {
+        errors.add(in_spec("yearStartsIn"), "must be a month's number, from 1 to 12");
+    }
+    if ![Period::Quarterly, Period::Yearly].contains(&spec.period) {
+        errors.add(in_spec("yearStartsIn"), "is allowed only with period Quarterly or Yearly");
     }
 }
 

@@ -17,6 +17,11 @@ use crate::policy::spec::MONEY;
         "message": "is required with period Once, and not allowed with other periods",
         "fieldPath": ".start",
     },
+    {
+        "rule": "!has(self.yearStartsIn) || self.period in ['Quarterly', 'Yearly']",
+        "message": "is allowed only with period Quarterly or Yearly",
+        "fieldPath": ".yearStartsIn",
+    },
 ]))]
 pub struct BudgetSpec {
     /// Whose usage is charged. Usage must match every field that is set. An empty scope charges
@@ -28,6 +33,13 @@ pub struct BudgetSpec {
     pub period: Period,
     /// When a Once budget begins: 2027-01-04, or 2027-01-04T08:00:00Z.
     pub start: Option<String>,
+    /// When the budget ends: 2028-01-01, or 2028-01-01T08:00:00Z. It has nothing from then on, so
+    /// work in its scope must end before that. Delete the budget to lift it.
+    pub end: Option<String>,
+    /// The number of the month in which a Yearly budget resets, and from which a Quarterly one
+    /// counts. Without it, January.
+    #[schemars(range(min = 1, max = 12))]
+    pub year_starts_in: Option<i8>,
     /// The zone whose midnights end the periods, such as Europe/Berlin.
     #[schemars(extend("default" = "UTC"))]
     pub time_zone: Option<String>,
@@ -63,6 +75,9 @@ pub struct BudgetScope {
     /// Charges only workloads in these namespaces.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
+    /// Charges only what these users submit. They share the limit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<String>,
     /// Charges only workloads that have these labels with these values. Only labels that a policy
     /// requires are recorded.
     #[serde(skip_serializing_if = "Labels::is_empty")]

@@ -25,10 +25,14 @@ pub struct PrintedBalance {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub period_start: Option<Time>,
-    /// When the budget resets. Absent for period Once.
+    /// When the budget resets. Absent for period Once, and in the last period before its end.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub period_end: Option<Time>,
+    /// When the budget ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub ends_at: Option<Time>,
     /// When the limit would be spent at this period's average rate, if that is before the budget
     /// resets.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,6 +70,7 @@ impl PrintedBalance {
             summary: Some(PrintedAmounts::of(balance, |amount| balance.with_units(amount))),
             period_start: Some(balance.period.start),
             period_end: balance.resets_at(),
+            ends_at: balance.ends_at,
             projected_exhaustion: balance.projected_exhaustion,
             held: balance.held,
             threshold_reached: balance.threshold_reached,
@@ -78,13 +83,13 @@ impl PrintedBalance {
         let printed = Self::deserialize(budget.get("status")?).ok()?;
         // The summary of a budget that limits cost ends with the currency.
         let currency = printed.summary.as_ref().and_then(|summary| summary.limit.rsplit_once(' '));
+        let start = printed.period_start?;
+        let end = printed.period_end.or(printed.ends_at.filter(|end| start < *end));
         let mut balance = Balance {
             measures: Vec::new(),
             currency: currency.map_or("", |(_, currency)| currency).to_owned(),
-            period: Window {
-                start: printed.period_start?,
-                end: printed.period_end.unwrap_or(Time::NEVER),
-            },
+            period: Window { start, end: end.unwrap_or(Time::NEVER) },
+            ends_at: printed.ends_at,
             limit: Amount::ZERO,
             spent: Amount::ZERO,
             reserved: Amount::ZERO,

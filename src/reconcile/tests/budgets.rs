@@ -200,3 +200,45 @@ fn a_long_grace_period_is_asked_for_with_the_run_time() {
     let message = DecisionAnnotation::on(&cluster.workloads["slow"]).unwrap().message();
     assert!(message.contains("used 7, asked 4, limit 10 GPU-hours"), "{message}");
 }
+
+#[test]
+fn a_personal_budget_charges_only_its_users() {
+    let mut cluster = under(json!({"scope": {"users": ["alice", "bob"]}}));
+    for (user, state) in [("alice", "ALLOW"), ("carol", "ALLOW"), ("bob", HELD)] {
+        let submitter = json!({"metadata": {"annotations": {"gpugate.dev/submitter": user}}});
+        cluster.submit_with(&job(user, 1, 6), &submitter);
+        assert_eq!(cluster.state(user), state, "{user}");
+    }
+    assert_eq!(hours(&mut cluster), ["10", "0", "6", "4"]);
+}
+
+#[test]
+fn a_budget_has_nothing_after_its_end_and_holds_work_until_it_is_extended() {
+    let ending = |end| json!({"end": end, "carryOverPercent": 100, "grants": [{"name": "g", "gpuHours": 5}]});
+    let mut cluster = under(ending("2027-03-10T05:00:00Z"));
+    let balance = cluster.balance("b");
+    assert_eq!((balance.period_end, balance.ends_at), (None, Time::parse("2027-03-10T05:00:00Z")));
+    assert_eq!(cluster.ask(&job("long", 1, 6)), HELD);
+    let message = cluster.annotation("long").message();
+    assert!(message.contains("has nothing after its end, 2027-03-10T05:00:00Z"), "{message}");
+    run(&mut cluster, "short", 1, 5);
+
+    cluster.wait(48 * HOUR);
+    assert_eq!(hours(&mut cluster), ["0", "0", "0", "0"]);
+    assert_eq!([cluster.state("long"), cluster.ask(&job("huge", 100, 1))], [HELD, HELD]);
+    assert_eq!(cluster.balance("b").threshold_reached, None);
+    cluster.delete("huge");
+    cluster.apply(budget(ending("2027-04-01")));
+    assert_eq!(cluster.state("long"), "ALLOW");
+}
+
+#[test]
+fn a_fiscal_year_resets_in_its_first_month() {
+    let mut cluster = under(json!({"period": "Yearly", "yearStartsIn": 4}));
+    run(&mut cluster, "march", 10, 1);
+    assert_eq!(cluster.ask(&job("next", 1, 1)), HELD);
+    assert_eq!(cluster.planned_start("next").start, Time::parse("2027-04-01T00:00:00Z"));
+    cluster.wait(22 * 24 * HOUR);
+    assert_eq!(cluster.state("next"), "ALLOW");
+    assert_eq!(cluster.balance("b").period_end, Time::parse("2028-04-01T00:00:00Z"));
+}

@@ -10,6 +10,9 @@ use super::fake_pods::FakePods;
 use crate::api::kueue;
 use crate::api::meta::decode;
 use crate::evidence::stored::StoredAs;
+use crate::ledger::adjusting::{
+    AdjustmentBatch, AdjustmentOutcome, AdjustmentRequest, ClosedTimes,
+};
 use crate::ledger::event::LedgerEvent;
 use crate::ledger::report::{GroupBy, UsageReport};
 use crate::ledger::run::UsageRecord;
@@ -101,6 +104,12 @@ impl Job<'_> {
             },
         })
     }
+}
+
+/// Returns a GPUAdjustment with this spec, an author and a reason.
+pub fn request(name: &str, spec: &Value) -> AdjustmentRequest {
+    let spec = merged(json!({"reason": "a test"}), spec);
+    AdjustmentRequest { name: name.to_owned(), author: Some("finance".to_owned()), spec }
 }
 
 pub fn flavor(name: &str, price: &str) -> Value {
@@ -263,7 +272,7 @@ impl FakeCluster {
         assert_eq!(plan.missing_facts, []);
         for (key, owners) in &plan.owners_to_read {
             let owner = &owners[0];
-            let labels = self.workloads[key.trim_start_matches("ml/")].labels.clone();
+            let labels = self.workloads[key.split_once('/').unwrap().1].labels.clone();
             let (kind, name) = (owner.kind.clone(), owner.name.clone());
             let job = Workload {
                 uid: owner.uid.clone(),
@@ -293,7 +302,7 @@ impl FakeCluster {
     }
 
     fn write(&mut self, write: &WorkloadWrite) -> String {
-        let (name, now) = (write.key.trim_start_matches("ml/"), self.now);
+        let (name, now) = (write.key.split_once('/').unwrap().1, self.now);
         let annotate = |workload: &mut KueueWorkload, annotation: &DecisionAnnotation| {
             workload.annotations.insert(keys::DECISION.to_owned(), json!(annotation).to_string());
             if annotation.is(Outcome::Hold) {
@@ -403,18 +412,42 @@ impl FakeCluster {
 
     /// Returns all use so far, as `usage` would read it from the journal.
     pub fn report(&self, by: &[GroupBy]) -> UsageReport {
-        let window = Window { start: Time(0), end: Time::NEVER };
+        self.report_on(by, Window { start: Time(0), end: Time::NEVER })
+    }
+
+    pub fn report_on(&self, by: &[GroupBy], window: Window) -> UsageReport {
         let mut report = UsageReport::new(by.to_vec(), window, Zone::UTC);
-        for record in &self.usage {
-            report.add_ended(record);
-        }
-        for run in self.ledger.runs() {
-            report.add_open(run, self.now);
-        }
-        for pods in self.ledger.pod_uses() {
-            report.add_open_pods(pods, self.now);
-        }
+        let adjustments = &self.ledger.adjustments;
+        self.usage.iter().for_each(|record| report.add_ended(record, adjustments));
+        self.ledger.open_use(self.now).for_each(|record| report.add_open(&record, adjustments));
+        adjustments.charges().for_each(|charge| report.add_charge(&charge));
         report
+    }
+
+    /// Applies the adjustments in one batch, and returns the outcome of each that the batch decides.
+    pub fn adjust_all(
+        &mut self,
+        specs: &[(&str, Value)],
+        closed: &ClosedTimes,
+    ) -> Vec<AdjustmentOutcome> {
+        self.settle();
+        assert!(self.reconciler.can_adjust(self.now));
+        let requests = specs.iter().map(|(name, spec)| request(name, spec)).collect();
+        let mut batch = AdjustmentBatch::new(requests, self.reconciler.ledger(), closed, self.now);
+        self.usage.iter().for_each(|record| batch.add(record));
+        let plan = batch.finish(self.reconciler.ledger());
+        self.reconciler.adjust(&plan, self.now);
+        self.settle();
+        let outcome_of = |name: &str| plan.outcomes.iter().find(|(it, _)| it == name);
+        specs.iter().filter_map(|(name, _)| Some(outcome_of(name)?.1.clone())).collect()
+    }
+
+    /// Applies one adjustment, and returns its amount or the reason why it has failed.
+    pub fn adjust(&mut self, name: &str, spec: Value) -> String {
+        match self.adjust_all(&[(name, spec)], &ClosedTimes::default()).remove(0) {
+            Ok(applied) => applied.amount.with_units("USD"),
+            Err(failure) => failure.reason.to_owned(),
+        }
     }
 
     /// Returns the budget's balance as its status would print it.

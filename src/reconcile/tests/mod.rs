@@ -1,5 +1,8 @@
 //! The reconciler against a cluster in memory, whose clock the tests move.
 
+mod adjustment_properties;
+mod adjustments;
+mod allowances;
 mod answers;
 mod backfill;
 mod backfill_benchmarks;

@@ -221,7 +221,7 @@ fn simulate(start: &str, seed: u64) {
         Zone::UTC,
     );
     for record in &simulation.cluster.usage {
-        report.add_ended(record);
+        report.add_ended(record, &Default::default());
     }
     assert_eq!(
         (report.total.runs, report.total.estimated.time),

@@ -9,6 +9,7 @@ use super::live::{Existing, LiveState};
 use super::prices;
 use super::report::{CheckReport, RuleState};
 use super::requester::Requester;
+use super::tenant::TenantCheck;
 use crate::api::POLICIES;
 use crate::cluster::reader::ClusterReader;
 use crate::manifest::{self, Document, ManifestError, load};
@@ -60,11 +61,19 @@ impl CheckFiles {
     ) -> anyhow::Result<CheckReport> {
         let namespace = &requester.namespace;
         reader.read_rules(None).await?;
-        ensure!(
-            !reader.forbidden.iter().any(|what| what == POLICIES.plural),
-            "you may not list {}; ask for the role gpugate-viewer, or use --policy without --cluster",
-            POLICIES.plural
-        );
+        if reader.forbidden.iter().any(|what| what == POLICIES.plural) {
+            ensure!(
+                self.rules.is_none() && requester.name.is_none(),
+                "--policy and --as need the cluster's policies, and you may not list {}; leave them \
+                 out, or ask for the role gpugate-viewer",
+                POLICIES.plural
+            );
+            let mut report = TenantCheck { reader, requester, existing }.run(&self.inputs).await?;
+            // The report says what each answer rests on.
+            reader.forbidden.clear();
+            report.errors.splice(..0, self.input_errors);
+            return Ok(report);
+        }
         self.add_separate_rules(&mut reader.snapshot, namespace);
         let mut live = Vec::new();
         for document in &self.inputs {

@@ -121,6 +121,7 @@ pub(super) fn judge(
     Ok(Some(CheckResult {
         update: old.is_some(),
         allowed: verdict.is_allowed(),
+        dry_run: false,
         gpus: workload.gpus().number(),
         estimate: CostEstimate::of(&demand, &workload, &snapshot.settings.currency),
         queue: workload.queue().map(str::to_owned),

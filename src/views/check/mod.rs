@@ -1,6 +1,7 @@
 //! The webhook's answer for manifests, with or without a cluster.
 
 mod files;
+mod from_allowance;
 mod judge;
 mod live;
 mod misplaced;
@@ -8,6 +9,7 @@ mod other_kinds;
 mod prices;
 mod report;
 mod requester;
+mod tenant;
 
 pub use self::files::CheckFiles;
 pub use self::live::Existing;

@@ -88,6 +88,9 @@ pub struct CheckResult {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub update: bool,
     pub allowed: bool,
+    /// Whether the verdict comes from a server-side dry run. `policies` then has only those with a finding.
+    #[serde(rename = "dryRun", skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
     pub gpus: Number,
     /// It is None for an object without GPUs.
     pub estimate: Option<CostEstimate>,
@@ -183,6 +186,16 @@ impl CheckReport {
             Ok(Some(result)) => self.results.push(result),
             Ok(None) => *self.passed_over.entry(document.kind().to_owned()).or_default() += 1,
             Err(malformed) => self.errors.push(document.error_at(&malformed)),
+        }
+    }
+
+    /// Adds the report on some more documents.
+    pub(super) fn extend(&mut self, other: Self) {
+        self.results.extend(other.results);
+        self.not_checked.extend(other.not_checked);
+        self.errors.extend(other.errors);
+        for (kind, count) in other.passed_over {
+            *self.passed_over.entry(kind).or_default() += count;
         }
     }
 

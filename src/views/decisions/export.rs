@@ -1,4 +1,4 @@
-//! The journal as JSON Lines, from the cluster or from a file.
+//! The journal as JSON Lines, from the cluster, an archive or a file.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -7,7 +7,10 @@ use std::path::Path;
 use anyhow::Context;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 
+use crate::archive::Archive;
 use crate::cluster::client::NamespacedClient;
 use crate::evidence::stored::Entry;
 use crate::evidence::stored::PublicKey;
@@ -18,7 +21,7 @@ use crate::views::installation;
 pub struct JournalExport {
     /// The text, in batches of whole lines.
     pub batches: Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>>>,
-    /// The keys that the cluster lists as trusted. It is None for a file.
+    /// The keys that the cluster lists as trusted. It is None for a file and an archive.
     pub(super) trusted_keys: Option<Vec<PublicKey>>,
 }
 
@@ -29,6 +32,19 @@ impl JournalExport {
         })
         .await?;
         Ok(Self { batches: Box::new(batches.map(|batch| Ok(batch?))), trusted_keys: Some(trusted) })
+    }
+
+    /// Each piece is read when the iterator reaches it, which blocks the thread.
+    pub fn from_archive(archive: Archive) -> Self {
+        let mut unread = Some(archive);
+        let batches = std::iter::from_fn(move || {
+            let archive = unread.as_mut()?;
+            match block_in_place(|| Handle::current().block_on(archive.next_lines())) {
+                Ok(None) => unread.take()?.head_line().map(Ok),
+                read => read.map_err(anyhow::Error::from).transpose(),
+            }
+        });
+        Self { batches: Box::new(batches), trusted_keys: None }
     }
 
     /// The path `-` is standard input.

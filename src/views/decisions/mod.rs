@@ -10,4 +10,4 @@ pub use self::export::JournalExport;
 pub use self::log::{DecisionLog, DecisionsView};
 pub use self::replay::{ReplayReport, replay};
 pub use self::summary::{DecisionDetail, DecisionFilter, DecisionSummary, find, list};
-pub use self::verify::{SigningKeys, Verification, VerificationResult, verify};
+pub use self::verify::{SigningKeys, Verification, VerificationResult, verify, verify_archive};

@@ -6,12 +6,12 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::export::JournalExport;
+use crate::archive::{Archive, ArchiveError, ArchiveSummary, Bucket};
 use crate::cluster::client::NamespacedClient;
 use crate::evidence::stored::PublicKey;
 use crate::evidence::verify::{Breach, Summary, Verifier};
 use crate::journal::{JournalError, keys};
 use crate::manifest;
-use crate::views::installation;
 
 /// The JSON form is the output of `evidence verify -o json`, and must stay stable.
 #[derive(Serialize)]
@@ -30,9 +30,11 @@ pub enum VerificationResult {
         keys_trusted: bool,
         #[serde(flatten)]
         summary: Summary,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        archive: Option<ArchiveSummary>,
     },
     Damaged {
-        /// The line at fault. It is None if the cluster's journal could not even be exported.
+        /// The line at fault. It is None for an archive, and for a journal that could not be exported.
         line: Option<usize>,
         problem: String,
     },
@@ -54,7 +56,8 @@ pub fn verify(
         let mut verifier = Verifier::new(trusted_keys, required_hash);
         export.for_each_value(|line, value| Ok(verifier.take(line, &value)?))?;
         let summary = verifier.finish()?;
-        Ok(VerificationResult::Intact { signed: !summary.keys.is_empty(), keys_trusted, summary })
+        let signed = !summary.keys.is_empty();
+        Ok(VerificationResult::Intact { signed, keys_trusted, summary, archive: None })
     });
     let error = match verified {
         Ok(result) => return Ok(Verification { intact: true, result }),
@@ -68,6 +71,30 @@ pub fn verify(
         intact: false,
         result: VerificationResult::Damaged { line, problem: error.to_string() },
     })
+}
+
+/// As [`verify`], for every piece of an archive.
+pub async fn verify_archive(
+    bucket: Bucket,
+    key_file: Option<&Path>,
+    required_hash: Option<String>,
+) -> anyhow::Result<Verification> {
+    let keys = key_file.map(read_keys).transpose()?;
+    let keys_trusted = keys.is_some();
+    let verified = async { Archive::open(bucket).await?.verify(keys, required_hash).await };
+    let result = match verified.await {
+        Ok((summary, archive)) => VerificationResult::Intact {
+            signed: true,
+            keys_trusted,
+            summary,
+            archive: Some(archive),
+        },
+        Err(error @ ArchiveError::Damaged { .. }) => {
+            VerificationResult::Damaged { line: None, problem: error.to_string() }
+        }
+        Err(error) => return Err(error.into()),
+    };
+    Ok(Verification { intact: matches!(result, VerificationResult::Intact { .. }), result })
 }
 
 fn read_keys(path: &Path) -> anyhow::Result<Vec<PublicKey>> {
@@ -92,9 +119,13 @@ pub struct PublishedKey {
 impl SigningKeys {
     pub async fn read(cluster: &NamespacedClient) -> anyhow::Result<Self> {
         let keys = keys::trusted(cluster).await?;
-        ensure!(!keys.is_empty(), installation::no_journal_message(cluster));
-        Ok(Self {
+        ensure!(!keys.is_empty(), cluster.has_no_journal());
+        Ok(Self::of(&keys))
+    }
+
+    pub fn of(keys: &[PublicKey]) -> Self {
+        Self {
             keys: keys.iter().map(|key| PublishedKey { id: key.id(), pem: key.pem() }).collect(),
-        })
+        }
     }
 }

@@ -9,7 +9,6 @@ use crate::ledger::run::{Source, UsageRecord};
 use crate::limits::Limits;
 use crate::model::account::Account;
 use crate::model::amount::Amount;
-use crate::model::calendar::Window;
 use crate::model::gpus::Gpus;
 use crate::model::prose::{joined, quoted};
 use crate::model::time::Time;
@@ -104,9 +103,10 @@ async fn effects_on_budgets(
             if record.source != Source::Unqueued || !budget.covers(&record.account) {
                 continue;
             }
-            for interval in record.intervals.iter().filter(|it| budget.charges(&it.allocation)) {
-                let part = Window { start: interval.from, end: interval.to }.intersect(*period);
-                *amount += interval.allocation.rate().times(part.length().0);
+            let all =
+                journal.ledger.adjustments.bill(&record.account, &record.owner, &record.intervals);
+            for billed in all.iter().filter(|it| budget.charges(&it.allocation)) {
+                *amount += billed.amount_in(billed.window.intersect(*period));
             }
         }
     };

@@ -1,6 +1,7 @@
 //! Whether an installation can do its job, with a fix for each thing that is wrong.
 
 mod admission_check;
+mod archive;
 mod diagnostic;
 mod limit_ranges;
 mod metering;
@@ -58,6 +59,7 @@ impl DoctorReport {
         }
         report.add("defaults", limit_ranges::accelerator_defaults(cluster).await)?;
         report.add("sharing", shared_gpus::diagnose(cluster).await)?;
+        report.add("archive", archive::diagnose(cluster).await)?;
         Ok(report)
     }
 

@@ -6,10 +6,14 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::spreadsheet;
+use crate::archive::{Archive, ArchivedJournal};
 use crate::cluster::client::NamespacedClient;
+use crate::journal::JournalError;
+use crate::journal::reader::Journal;
+use crate::journal::store::BlobStore;
 use crate::ledger::report::{GroupBy, Totals, UsageReport};
 use crate::ledger::run::Source;
-use crate::model::account::Account;
+use crate::model::account::{Account, Consumer};
 use crate::model::amount::{Amount, Measure};
 use crate::model::calendar::{Window, Zone};
 use crate::model::time::Time;
@@ -58,9 +62,27 @@ pub struct RoundedUsage {
     pub runs: u64,
 }
 
+/// One adjustment, with what it adds to this report.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReportedAdjustment {
+    pub name: String,
+    /// `refund`, `reprice` or `charge`.
+    pub change: &'static str,
+    pub author: String,
+    pub reason: String,
+    pub applied_at: Time,
+    gpu_hours: String,
+    cost: String,
+    #[serde(skip)]
+    pub with_units: String,
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct UsageJson<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    adjustments: Vec<ReportedAdjustment>,
     currency: &'a str,
     from: Time,
     pods_metered_since: Option<Time>,
@@ -73,32 +95,75 @@ struct UsageJson<'a> {
 /// The member names depend on what the report is grouped by.
 type GroupJson = BTreeMap<String, serde_json::Value>;
 
+impl UsageQuery<'_> {
+    async fn report(
+        &self,
+        journal: &Journal,
+        store: &impl BlobStore,
+        now: Time,
+    ) -> Result<UsageReport, JournalError> {
+        let is_counted = |account: &Account, _: &str, source: Source| {
+            let Consumer { namespace, team, .. } = &account.consumer;
+            self.budget
+                .is_none_or(|(it, settings)| it.covers(account) && source.fills_limits(settings))
+                && self.filter.includes_owner(namespace, team.as_deref())
+        };
+        let mut report = UsageReport::new(self.by.to_vec(), self.window, self.zone.clone());
+        report.budget = self.budget.map(|(budget, _)| Arc::clone(budget));
+        journal.report(store, &mut report, is_counted, now).await?;
+        Ok(report)
+    }
+}
+
 impl UsageView {
     pub async fn read(
         cluster: &NamespacedClient,
         query: &UsageQuery<'_>,
         now: Time,
     ) -> anyhow::Result<Self> {
-        let is_counted = |account: &Account, source: Source| {
-            query.budget.is_none_or(|(budget, settings)| {
-                budget.covers(account) && source.fills_limits(settings)
-            }) && query
-                .filter
-                .includes_owner(&account.consumer.namespace, account.consumer.team.as_deref())
-        };
         installation::read_journal(cluster, async |journal| {
-            let mut report = UsageReport::new(query.by.to_vec(), query.window, query.zone.clone());
-            report.budget = query.budget.map(|(budget, _)| Arc::clone(budget));
-            journal.report(cluster, &mut report, is_counted, now).await?;
-            let coverage = Coverage::read(cluster, journal, now).await?;
-            Ok(Self {
-                report,
-                currency: journal.head.currency.clone(),
-                pods_metered_since: coverage.since,
-                unseen: coverage.unseen(query.window, now),
-            })
+            let report = query.report(journal, cluster, now).await?;
+            Ok(Self::new(report, journal, &Coverage::read(cluster, journal, now).await?, now))
         })
         .await
+    }
+
+    /// Work that was running at the archive's last run counts up to then.
+    pub async fn from_archive(
+        archive: Archive,
+        query: &UsageQuery<'_>,
+        now: Time,
+    ) -> anyhow::Result<Self> {
+        let archived = archive.into_journal().await?;
+        let ArchivedJournal { journal, parts, metered_until } = &archived;
+        let report = query.report(journal, parts, *metered_until).await?;
+        Ok(Self::new(report, journal, &Coverage::of_archive(&archived), now))
+    }
+
+    fn new(report: UsageReport, journal: &Journal, coverage: &Coverage, now: Time) -> Self {
+        Self {
+            currency: journal.head.currency.clone(),
+            pods_metered_since: coverage.since,
+            unseen: coverage.unseen(report.window, now),
+            report,
+        }
+    }
+
+    /// The adjustments that are in the report, oldest first.
+    pub fn adjustments(&self) -> Vec<ReportedAdjustment> {
+        let mut all: Vec<_> = self.report.adjustments.values().collect();
+        all.sort_by_key(|(adjustment, _)| adjustment.applied_at);
+        let reported = all.into_iter().map(|(adjustment, amount)| ReportedAdjustment {
+            name: adjustment.name.clone(),
+            change: adjustment.change.name(),
+            author: adjustment.author.clone(),
+            reason: adjustment.reason.clone(),
+            applied_at: adjustment.applied_at,
+            gpu_hours: amount.precise(Measure::Hours),
+            cost: amount.precise(Measure::Cost),
+            with_units: amount.with_units(&self.currency),
+        });
+        reported.collect()
     }
 
     pub fn groups(&self) -> Vec<RoundedUsage> {
@@ -112,9 +177,14 @@ impl UsageView {
     /// Sentences about the parts of the total that are provisional or have no price.
     pub fn caveats(&self) -> Vec<String> {
         let total = &self.report.total;
+        let unpriced = if self.report.adjustments.is_empty() {
+            "have no price, and add no cost"
+        } else {
+            "were metered with no price, and add no cost unless they have been repriced"
+        };
         let parts = [
             (total.running, "belong to runs that have not ended"),
-            (total.unpriced, "have no price, and add no cost"),
+            (total.unpriced, unpriced),
             (total.estimated, "are estimated, because gpugate did not see their start or end"),
         ];
         let present = parts.into_iter().filter(|(amount, _)| *amount != Amount::ZERO);
@@ -173,6 +243,7 @@ impl Serialize for UsageView {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let report = &self.report;
         let json = UsageJson {
+            adjustments: self.adjustments(),
             currency: &self.currency,
             from: report.window.start,
             pods_metered_since: self.pods_metered_since,
@@ -188,8 +259,8 @@ impl Serialize for UsageView {
 fn rounded(key: Vec<Option<String>>, totals: &Totals) -> RoundedUsage {
     RoundedUsage {
         key,
-        gpu_hours: Measure::Hours.show(totals.amount),
-        cost: Measure::Cost.show(totals.amount),
+        gpu_hours: totals.net().show(Measure::Hours),
+        cost: totals.net().show(Measure::Cost),
         runs: totals.runs,
     }
 }
@@ -198,8 +269,8 @@ fn rounded(key: Vec<Option<String>>, totals: &Totals) -> RoundedUsage {
 fn exact_figures(totals: &Totals) -> [String; 5] {
     let hours = |amount| Measure::Hours.precise(amount);
     [
-        hours(totals.amount),
-        Measure::Cost.precise(totals.amount),
+        totals.net().precise(Measure::Hours),
+        totals.net().precise(Measure::Cost),
         hours(totals.unpriced),
         hours(totals.estimated),
         hours(totals.running),

@@ -265,7 +265,8 @@ fn held(
                 ),
                 (None, _) => "On a grant, a higher limit, or a refund from work that ends early.",
             };
-            advice("gpugate holds it until its budget has room.", changes, "kubectl get gpubudgets")
+            let next = format!("gpugate balance -n {}", shell_word(&context.namespace));
+            advice("gpugate holds it until its budget has room.", changes, &next)
         }
         Some(Code::MalformedPolicy) => {
             let mut changes = "When an administrator fixes the policy.".to_owned();

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use xtask::api::path_of;
 use xtask::cluster::NAMESPACE;
+use xtask::process::Scratch;
 use xtask::{ValueExt, eventually, merged, samples, tools};
 
 use super::workloads::{decision, settle};
 use super::{Tenant, TestEnv, assert_refused};
 use crate::{assert_contains, run};
 
-fn hours(hours: u32) -> Value {
+pub fn hours(hours: u32) -> Value {
     json!({"metadata": {"annotations": {"gpugate.dev/estimated-hours": hours.to_string()}}})
 }
 
@@ -29,7 +30,7 @@ impl Tenant<'_> {
         })
     }
 
-    fn wait_for_budget(&self, is_wanted: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub fn wait_for_budget(&self, is_wanted: impl Fn(&Value) -> bool) -> Result<Value> {
         eventually("the budget's status", || {
             let budget = self.api.reread(&samples::budget(&self.name, &Value::Null))?;
             ensure!(is_wanted(&budget), "{}", budget["status"]);
@@ -52,7 +53,7 @@ fn seconds_until(workload: &Value, end: &str) -> i64 {
 }
 
 /// Waits until the job's runs have ended, and returns its row of the usage report.
-fn charged(env: &TestEnv, job: &Value) -> Result<Value> {
+pub fn charged(env: &TestEnv, job: &Value) -> Result<Value> {
     let name = format!("{}/Job/{}", job.text("/metadata/namespace"), job.name());
     eventually("the charge", || {
         let report = env.run(&["usage", "--from=2020-01", "--by=workload", "-ojson"]).json();
@@ -200,7 +201,7 @@ fn charges_survive_a_crash_a_deletion_during_it_and_a_restore_from_backup() -> R
     let csv = report(&env, "csv");
     assert_contains(&csv, "\n(none),'=1+1,a100,");
     assert_contains(&report(&env, "table"), "are estimated");
-    focus_is_valid(&env, &report(&env, "focus"))?;
+    focus_is_valid(&report(&env, "focus"))?;
 
     // Back up and restore the journal as docs/journal.md describes.
     let kubectl = |arguments: &[&str]| {
@@ -219,9 +220,10 @@ fn charges_survive_a_crash_a_deletion_during_it_and_a_restore_from_backup() -> R
     Ok(())
 }
 
-fn focus_is_valid(env: &TestEnv, csv: &str) -> Result<()> {
+pub fn focus_is_valid(csv: &str) -> Result<()> {
     let (validator, package) = tools::focus_validator()?;
-    let file = env.cluster.scratch.write("focus.csv", csv)?;
+    let scratch = Scratch::new()?;
+    let file = scratch.write("focus.csv", csv)?;
     let mut command = Command::new("sh");
     // The validator looks for its currency list relative to the working folder.
     command

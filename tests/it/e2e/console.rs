@@ -10,8 +10,15 @@ use super::TestEnv;
 use super::why::{MARKUP, jobs_in_every_state};
 use crate::{assert_contains, binary};
 
-const VIEWS: [&str; 6] =
-    ["workloads", "job?job=viewed/Job/unplaced", "capacity", "budgets", "evidence", "queues"];
+const VIEWS: [&str; 7] = [
+    "workloads",
+    "job?job=viewed/Job/unplaced",
+    "capacity",
+    "budgets",
+    "evidence",
+    "queues",
+    "balance?ns=viewed",
+];
 
 /// One user's console, and the browser that shows it.
 struct Viewer<'a> {

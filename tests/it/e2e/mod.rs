@@ -1,6 +1,8 @@
 //! gpugate behind a real kube-apiserver, with its service account's rights.
 
 mod admission;
+mod alerts;
+mod allowances;
 mod budgets;
 mod burst;
 mod caps;
@@ -13,6 +15,7 @@ mod differential;
 mod edits;
 mod evidence;
 mod exceptions;
+mod finance;
 mod gates;
 mod harness;
 mod house_rules;
@@ -45,6 +48,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::{Api, Reply, collection_of};
+use xtask::clock::Clock;
 use xtask::cluster::Cluster;
 use xtask::gpugate::Gpugate;
 use xtask::kueue::Kueue;
@@ -128,6 +132,18 @@ impl TestEnv {
             Ok((env, simulator))
         };
         &ENV.get_or_init(|| start().unwrap()).0
+    }
+
+    /// Starts an environment whose gpugate reads this clock, with its webhooks registered.
+    fn with_clock(clock: &Clock, settings: &Value) -> Result<Self> {
+        // A certificate that was renewed in the future would not be valid for the API server.
+        let lasting = json!({"certificates": {"lifetime": "700d"}, "leaseDuration": "4s"});
+        let settings = merged(lasting, settings);
+        let env = Self::on(Cluster::start()?, |cluster| {
+            cluster.start_gpugate_with(binary(), &settings, |command, _| clock.attach(command))
+        })?;
+        env.cluster.register(&env.gpugate)?;
+        Ok(env)
     }
 
     /// Runs a gpugate command as this user.

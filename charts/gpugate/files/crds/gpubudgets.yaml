@@ -65,6 +65,9 @@ spec:
                 description: "Money for each period, as a decimal in quotes: \"12000.00\"."
                 pattern: ^[0-9]{1,12}(\.[0-9]{1,6})?$
                 type: string
+              end:
+                description: "When the budget ends: 2028-01-01, or 2028-01-01T08:00:00Z. It has nothing from then on, so work in its scope must end before that. Delete the budget to lift it."
+                type: string
               gpuHours:
                 description: GPU-hours for each period.
                 minimum: 0
@@ -152,6 +155,11 @@ spec:
                   team:
                     description: The value of the team label.
                     type: string
+                  users:
+                    description: Charges only what these users submit. They share the limit.
+                    items:
+                      type: string
+                    type: array
                 type: object
               start:
                 description: "When a Once budget begins: 2027-01-04, or 2027-01-04T08:00:00Z."
@@ -170,6 +178,13 @@ spec:
                   minimum: 1
                   type: integer
                 type: array
+              yearStartsIn:
+                description: >-
+                  The number of the month in which a Yearly budget resets, and from which a
+                  Quarterly one counts. Without it, January.
+                maximum: 12
+                minimum: 1
+                type: integer
             type: object
             x-kubernetes-validations:
             - message: set gpuHours, cost or both
@@ -177,6 +192,9 @@ spec:
             - fieldPath: .start
               message: is required with period Once, and not allowed with other periods
               rule: (self.period == 'Once') == has(self.start)
+            - fieldPath: .yearStartsIn
+              message: is allowed only with period Quarterly or Yearly
+              rule: "!has(self.yearStartsIn) || self.period in ['Quarterly', 'Yearly']"
           status:
             description: The budget's balance. While work runs, the figures are up to a minute old.
             properties:
@@ -236,6 +254,9 @@ spec:
                 - reserved
                 - remaining
                 type: object
+              endsAt:
+                description: When the budget ends.
+                type: string
               gpuHours:
                 description: This period's GPU-hours.
                 properties:
@@ -263,7 +284,9 @@ spec:
                 minimum: 0
                 type: integer
               periodEnd:
-                description: When the budget resets. Absent for period Once.
+                description: >-
+                  When the budget resets. Absent for period Once, and in the last period before
+                  its end.
                 type: string
               periodStart:
                 description: When this period began.
