@@ -8,6 +8,7 @@
 )]
 
 mod against_release;
+mod allowances;
 mod burst;
 mod cluster;
 mod contenders;
@@ -35,7 +36,7 @@ type Part = fn() -> Result<()>;
 /// A part that is given the release's binary.
 type ReleasePart = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("cpu", webhook::cpu),
     ("house", house_rules::run),
     ("latency", webhook::latency),
@@ -47,6 +48,7 @@ const PARTS: [(&str, Part); 14] = [
     ("pods", pods::run),
     ("burst", burst::run),
     ("cluster", cluster::run),
+    ("allowances", allowances::run),
     ("year", year::run),
     ("backfill", waiting::backfill),
     ("held", waiting::held),

@@ -40,6 +40,17 @@ impl fmt::Display for Memory {
     }
 }
 
+/// Returns the peak resident memory of a process in MiB, as it was just before the process ended.
+pub fn peak_until_exit(process: &Process) -> f64 {
+    let read_peak = || {
+        let status = read_to_string(format!("/proc/{}/status", process.id())).ok()?;
+        let line = status.lines().find(|line| line.starts_with("VmHWM"))?;
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        line.split_whitespace().nth(1)?.parse::<f64>().ok()
+    };
+    std::iter::from_fn(read_peak).fold(0.0, f64::max) / 1024.0
+}
+
 /// The sum of a Prometheus metric's series.
 pub fn metric(gpugate: &Gpugate, name: &str) -> f64 {
     let metrics = gpugate.admin("/metrics").unwrap().body;

@@ -1,4 +1,5 @@
-//! A year of 100,000 runs a month: the journal's size, a restart over it, and a month's report.
+//! A year of 100,000 runs a month: the journal's size, a restart over it, a month's report, and
+//! its archive.
 
 use std::process::Command;
 use std::time::Instant;
@@ -6,8 +7,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use xtask::clock::Clock;
 use xtask::cluster::{Cluster, NAMESPACE};
-use xtask::{ValueExt, merged, samples, tools};
+use xtask::process::Process;
+use xtask::s3::{BUCKET, S3Server};
+use xtask::{ValueExt, eventually, merged, samples, tools};
 
 use crate::measure::{self, Rounds};
 use crate::{binary, workloads};
@@ -22,6 +26,50 @@ pub fn run() -> Result<()> {
     let [restart, report] =
         Rounds::alternate_between(3, [&|| time_restart(&cluster), &|| time_report(&cluster)])?;
     println!("s: from a start to deciding {restart:.2}, a month's report {report:.2}");
+    archive(&cluster)
+}
+
+/// Reprices a month, archives the whole journal to a real S3 server, and reads it back.
+fn archive(cluster: &Cluster) -> Result<()> {
+    // The leader's clock moves on by a month, so that the reprice's lines are in a finished one.
+    let (clock, s3, url) = (Clock::new()?, S3Server::start()?, format!("s3://{BUCKET}/year"));
+    let days_ago =
+        |days: i64| format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(24 * days));
+    let reprice = json!({"reprice": {"flavor": "a100", "price": "2", "from": days_ago(60), "to": days_ago(30)}});
+    let author = json!({"metadata": {"annotations": {"gpugate.dev/author": "finance"}}});
+    let gpugate = cluster.start_gpugate_with(binary(), &Value::Null, |it, _| clock.attach(it))?;
+    measure::wait_for_gauge(&gpugate, "gpugate_deciding");
+    let start = Instant::now();
+    let adjustment =
+        cluster.admin.create(&merged(samples::adjustment("month", &reprice), &author))?;
+    eventually("the reprice", || {
+        ensure!(cluster.admin.reread(&adjustment)?.is("Applied"));
+        Ok(())
+    })?;
+    println!("s: a reprice of one month {:.1}", start.elapsed().as_secs_f64());
+    clock.set_ahead(32 * 86_400)?;
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    gpugate.shut_down()?;
+
+    let commands: [(&str, &[&str]); 4] = [
+        ("the first run of archive", &["archive", &url]),
+        ("the next run", &["archive", &url]),
+        ("verify", &["evidence", "verify", "--archive", &url]),
+        ("usage", &["usage", "--from=2020-01", "--archive", &url]),
+    ];
+    for (name, arguments) in commands {
+        let mut command = Command::new(binary());
+        s3.attach(command.args(arguments).env("KUBECONFIG", cluster.kubeconfig()), "writer");
+        let start = Instant::now();
+        let mut process = Process::start(command, &cluster.scratch.path(name))?;
+        let peak = measure::peak_until_exit(&process);
+        ensure!(process.wait()?.success(), "{}", process.tail());
+        let summary = process.log().lines().next().unwrap_or_default().to_owned();
+        println!(
+            "{name}: {:.0} s, at the peak {peak:.0} MiB. {summary}",
+            start.elapsed().as_secs_f64()
+        );
+    }
     Ok(())
 }
 
