@@ -46,9 +46,9 @@ archive:
   # s3://, gs://, az:// or file://. With it, a CronJob copies the journal there, and retention waits for that.
   url: ""
   schedule: "17 * * * *"
-  # The zone of the months, and the provider in their FOCUS files.
-  timeZone: UTC
-  provider: gpugate
+  # The zone of the months, and the provider in their FOCUS files. Empty keeps the archive's, or is UTC and gpugate.
+  timeZone: ""
+  provider: ""
   # For a workload identity.
   serviceAccountAnnotations: {}
   podLabels: {}

@@ -37,17 +37,21 @@ impl NamespaceAccounts {
 
     pub fn shows(&self, budget: &Budget) -> bool {
         let (scope, own) = (&budget.spec.scope, &self.own);
-        // This is the job of the namespace that comes closest to the budget's scope.
-        let closest = || {
-            let team = own.consumer.team.clone().or(scope.team.clone());
-            let consumer =
-                Consumer { team, user: scope.users.first().cloned(), ..own.consumer.clone() };
-            let labels = scope.labels.clone().into_iter().chain(own.labels.clone()).collect();
-            Account { consumer, labels }
-        };
-        let is_tied = scope.namespaces.contains(&own.consumer.namespace)
+        let names_namespace = scope.namespaces.contains(&own.consumer.namespace);
+        let is_tied = names_namespace
             || (scope.team.is_some() && scope.team == own.consumer.team)
             || scope.labels.iter().any(|(key, value)| own.labels.get(key) == Some(value));
+        // This is the job that comes closest to the scope. Only a budget that names the namespace
+        // shows for a team or a label that the Namespace does not give.
+        let closest = || {
+            let mut job = own.clone();
+            job.consumer.user = scope.users.first().cloned();
+            if names_namespace {
+                job.consumer.team = job.consumer.team.or(scope.team.clone());
+                job.labels = scope.labels.clone().into_iter().chain(job.labels).collect();
+            }
+            job
+        };
         (is_tied && budget.covers(&closest()))
             || self.used.iter().chain([own]).any(|account| budget.covers(account))
     }

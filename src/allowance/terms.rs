@@ -113,7 +113,7 @@ fn priority_classes(context: &EvalContext<'_>) -> Vec<ClassPrice> {
         let applied = context.apply_class(class);
         ClassPrice {
             name: applied.class.name,
-            kind: format!("{:?}", applied.class.kind),
+            kind: applied.class.kind.name().to_owned(),
             price_factor: (!applied.has_unreadable_factor)
                 .then(|| applied.terms.price_factor.to_string()),
             best_effort: applied.terms.is_best_effort,

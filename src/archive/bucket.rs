@@ -29,11 +29,20 @@ pub struct Bucket {
 }
 
 /// What a bucket holds.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Listing {
     pub pieces: BTreeSet<Piece>,
     /// The names of all other objects.
     pub others: BTreeSet<String>,
+}
+
+impl Listing {
+    pub fn last_receipt(&self) -> Option<u64> {
+        self.pieces.iter().rev().find_map(|piece| match piece {
+            Piece::Receipt(number) => Some(*number),
+            _ => None,
+        })
+    }
 }
 
 impl Bucket {
@@ -67,6 +76,19 @@ impl Bucket {
         };
         let store = store.map_err(|error| failure("open", url, &error))?;
         Ok(Self { url: url.to_owned(), store: Arc::new(PrefixStore::new(store, folder)) })
+    }
+
+    /// Lists until nothing changes. A list takes several requests, so while a run writes, one can have
+    /// a receipt and lack a piece that came before it.
+    pub(super) async fn list_steadily(&self) -> Result<Listing, ArchiveError> {
+        let mut listing = self.list().await?;
+        for _ in 0..RETRIES {
+            let earlier = std::mem::replace(&mut listing, self.list().await?);
+            if earlier == listing {
+                break;
+            }
+        }
+        Ok(listing)
     }
 
     pub(super) async fn list(&self) -> Result<Listing, ArchiveError> {

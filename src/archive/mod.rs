@@ -20,5 +20,6 @@ mod writer;
 pub use self::bucket::Bucket;
 pub use self::error::ArchiveError;
 pub use self::reader::{Archive, ArchivedJournal};
+pub use self::receipt::MonthSettings;
 pub use self::run::{RunReport, run};
 pub use self::verify::ArchiveSummary;

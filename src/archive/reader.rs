@@ -8,7 +8,7 @@ use super::bucket::{Bucket, Listing};
 use super::entries::{self, Entries, Position};
 use super::error::ArchiveError;
 use super::piece::Piece;
-use super::receipt::Receipt;
+use super::receipt::{MonthSettings, Receipt};
 use super::start::{Parts, Start};
 use crate::evidence::digest;
 use crate::evidence::stored::{PublicKey, Tip};
@@ -48,7 +48,7 @@ pub struct ArchivedJournal {
 impl Archive {
     /// Reads the receipts and the first piece, and checks that all which they list is there.
     pub async fn open(bucket: Bucket) -> Result<Self, ArchiveError> {
-        let listing = bucket.list().await?;
+        let listing = bucket.list_steadily().await?;
         if listing.pieces.is_empty() {
             return Err(ArchiveError::Unusable(format!("{} holds no archive", bucket.url)));
         }
@@ -109,6 +109,10 @@ impl Archive {
         self.heads.push(SignedTip { piece, tip: head.tip, key });
         self.last = receipt;
         Ok(())
+    }
+
+    pub fn month_settings(&self) -> MonthSettings {
+        self.last.month_settings.clone()
     }
 
     /// Returns the keys that the archive itself lists.

@@ -31,14 +31,38 @@ pub struct Receipt {
     pub keys: Vec<PublicKey>,
     /// Those entries have all use up to this time.
     pub metered_until: Time,
-    /// The zone of the months.
-    pub time_zone: String,
+    #[serde(flatten)]
+    pub month_settings: MonthSettings,
     /// The digest of each piece that is new since the last receipt, by its name.
     pub stored: BTreeMap<String, String>,
     /// All months that this or an earlier receipt lists as stored.
     pub months: BTreeSet<String>,
     /// The digests that the file of each other month may have, by the month.
     pub announced: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// What the FOCUS files of an archive are made with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MonthSettings {
+    pub time_zone: String,
+    pub provider: String,
+}
+
+impl Default for MonthSettings {
+    fn default() -> Self {
+        Self { time_zone: "UTC".to_owned(), provider: "gpugate".to_owned() }
+    }
+}
+
+impl MonthSettings {
+    /// Returns those of the archive's last run, or the defaults if there was none.
+    pub async fn of(bucket: &Bucket) -> Result<Self, ArchiveError> {
+        match bucket.list().await?.last_receipt() {
+            Some(number) => Ok(Receipt::read(bucket, number).await?.month_settings),
+            None => Ok(Self::default()),
+        }
+    }
 }
 
 impl Receipt {

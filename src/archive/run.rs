@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::bucket::Bucket;
 use super::error::ArchiveError;
+use super::receipt::MonthSettings;
 use super::writer::ArchiveWriter;
 use crate::api::ADJUSTMENTS;
 use crate::cluster::archive_progress::{self, ArchiveProgress};
@@ -53,6 +54,7 @@ struct Run<'a, F> {
     cluster: &'a NamespacedClient,
     bucket: &'a Bucket,
     zone: &'a Zone,
+    settings: MonthSettings,
     month_file: F,
     report: RunReport,
 }
@@ -63,9 +65,12 @@ pub async fn run(
     cluster: &NamespacedClient,
     bucket: &Bucket,
     zone: &Zone,
+    provider: &str,
     month_file: impl AsyncFn(&Journal, Window, Time) -> anyhow::Result<Vec<u8>>,
 ) -> anyhow::Result<RunReport> {
-    let mut run = Run { cluster, bucket, zone, month_file, report: RunReport::default() };
+    let settings =
+        MonthSettings { time_zone: zone.name().to_owned(), provider: provider.to_owned() };
+    let mut run = Run { cluster, bucket, zone, settings, month_file, report: RunReport::default() };
     let mut damaged_attempts = 0;
     for _ in 0..ATTEMPTS {
         let progress = (run.report.entries, run.report.months.len());
@@ -92,8 +97,13 @@ pub async fn run(
 
 impl<F: AsyncFn(&Journal, Window, Time) -> anyhow::Result<Vec<u8>>> Run<'_, F> {
     async fn attempt(&mut self) -> anyhow::Result<()> {
-        let mut writer = ArchiveWriter::open(self.bucket, self.zone.name()).await?;
+        let mut writer = ArchiveWriter::open(self.bucket, &self.settings).await?;
         let mut metered = self.read_journal().await?;
+        if writer.is_new() {
+            writer.begin(&metered.journal, self.cluster).await?;
+            // From here on the retention waits, so a later run can complete this one.
+            self.record(|_| {}).await?;
+        }
         let copied = self.copy(&mut writer, &mut metered).await;
         self.report.entries += writer.entries_added;
         copied?;

@@ -49,7 +49,7 @@ impl Folder {
 
     /// Makes one run, which adds this month unless the archive has it.
     async fn copy(&self, leader: &Leader, month: &str) -> Result<(), ArchiveError> {
-        let mut writer = ArchiveWriter::open(&self.bucket, "UTC").await?;
+        let mut writer = ArchiveWriter::open(&self.bucket, &Default::default()).await?;
         let journal = Journal::open(&leader.store).await?.unwrap();
         writer.copy(&journal, &leader.store, leader.cluster.now).await?;
         if !writer.has_month(month) {
@@ -146,7 +146,7 @@ async fn a_run_that_is_cut_off_after_any_piece_leaves_a_whole_archive_that_the_n
 async fn of_two_runs_at_once_the_slower_loses_and_changes_nothing() {
     let (mut leader, [_, files]) = two_runs(7).await;
     let folder = Folder::with(&files);
-    let mut slower = ArchiveWriter::open(&folder.bucket, "UTC").await.unwrap();
+    let mut slower = ArchiveWriter::open(&folder.bucket, &Default::default()).await.unwrap();
     leader.work(1).await;
     folder.copy(&leader, "2027-02").await.unwrap();
     let by_faster = folder.files().await;
@@ -242,7 +242,9 @@ async fn the_retention_waits_for_the_archive_which_then_reports_what_the_cluster
     let waiting = journal(&leader).await;
     assert!(waiting.head.first <= copied + 1);
     assert!(
-        waiting.usage_expired_until().is_none() && waiting.overdue_bytes(&leader.retention) > 0
+        waiting.usage_expired_until().is_none()
+            && waiting.overdue_bytes(&leader.retention, copied + 1) > 0
+            && waiting.overdue_bytes(&leader.retention, u64::MAX) == 0
     );
     folder.copy(&leader, "2027-01").await.unwrap();
 

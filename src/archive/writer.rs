@@ -6,7 +6,7 @@ use super::bucket::{Bucket, Listing};
 use super::entries::{self, Entries, Position};
 use super::error::ArchiveError;
 use super::piece::Piece;
-use super::receipt::Receipt;
+use super::receipt::{MonthSettings, Receipt};
 use super::start::Start;
 use crate::evidence::digest;
 use crate::evidence::stored::PublicKey;
@@ -30,15 +30,12 @@ pub struct ArchiveWriter<'a> {
 impl<'a> ArchiveWriter<'a> {
     /// Finds the archive's end, and takes over what a run that was cut off has left. The cluster's
     /// journal must be opened after this, so that the archive cannot be ahead of it.
-    pub async fn open(bucket: &'a Bucket, time_zone: &str) -> Result<Self, ArchiveError> {
-        let Listing { pieces, others } = bucket.list().await?;
-        let receipt = Receipt { time_zone: time_zone.to_owned(), ..Receipt::default() };
+    pub async fn open(bucket: &'a Bucket, settings: &MonthSettings) -> Result<Self, ArchiveError> {
+        let listing = bucket.list().await?;
+        let Listing { pieces, others } = &listing;
+        let receipt = Receipt { month_settings: settings.clone(), ..Receipt::default() };
         let mut writer = Self { bucket, receipt, position: None, signer: None, entries_added: 0 };
-        let numbers = pieces.iter().filter_map(|piece| match piece {
-            Piece::Receipt(number) => Some(*number),
-            _ => None,
-        });
-        match (numbers.max(), others.first()) {
+        match (listing.last_receipt(), others.first()) {
             (_, Some(other)) if pieces.is_empty() => {
                 let url = &bucket.url;
                 let problem =
@@ -52,23 +49,25 @@ impl<'a> ArchiveWriter<'a> {
             (Some(last), _) => writer.continue_after(Receipt::read(bucket, last).await?)?,
             (None, _) => writer.continue_after_start().await?,
         }
-        writer.take_over(&pieces).await?;
+        writer.take_over(pieces).await?;
         Ok(writer)
     }
 
     fn continue_after(&mut self, mut last: Receipt) -> Result<(), ArchiveError> {
         let (head, key) = last.open_head()?;
-        let time_zone = std::mem::take(&mut self.receipt.time_zone);
-        if last.time_zone != time_zone && !(last.months.is_empty() && last.announced.is_empty()) {
-            let (url, stored) = (&self.bucket.url, &last.time_zone);
+        let month_settings = self.receipt.month_settings.clone();
+        if last.month_settings.time_zone != month_settings.time_zone
+            && !(last.months.is_empty() && last.announced.is_empty())
+        {
+            let (url, stored) = (&self.bucket.url, &last.month_settings.time_zone);
             return Err(ArchiveError::Unusable(format!(
-                "the months in {url} are in the zone {stored}; pass --time-zone {stored}, or name a new URL"
+                "the months in {url} are in the zone {stored}; leave out --time-zone, or name a new URL"
             )));
         }
         self.position = Some(Position { next: head.tip.last + 1, hash: Some(head.tip.hash) });
         self.signer = Some(key);
         last.stored.clear();
-        self.receipt = Receipt { time_zone, ..last };
+        self.receipt = Receipt { month_settings, ..last };
         Ok(())
     }
 
@@ -111,6 +110,11 @@ impl<'a> ArchiveWriter<'a> {
         self.receipt.months.insert(month.to_owned());
     }
 
+    /// Returns whether no run has come as far as a receipt.
+    pub fn is_new(&self) -> bool {
+        self.receipt.number == 0
+    }
+
     pub fn has_month(&self, month: &str) -> bool {
         self.receipt.months.contains(month)
     }
@@ -119,12 +123,11 @@ impl<'a> ArchiveWriter<'a> {
         self.receipt.months.last().map(String::as_str)
     }
 
-    /// Copies the entries that the archive lacks. The journal has all use up to `metered_until`.
-    pub async fn copy(
+    /// Writes the first piece, unless the archive has it and is of this cluster.
+    pub async fn begin(
         &mut self,
         journal: &Journal,
         store: &impl BlobStore,
-        metered_until: Time,
     ) -> Result<(), ArchiveError> {
         if self.signer.as_ref().is_some_and(|key| !journal.trusted.contains(key)) {
             return Err(self.other_journal("is signed by a key that this cluster has never had"));
@@ -135,6 +138,17 @@ impl<'a> ArchiveWriter<'a> {
             self.bucket.create(&Piece::Start, piece).await?;
             self.note_start(digest, journal.head.first);
         }
+        Ok(())
+    }
+
+    /// Copies the entries that the archive lacks. The journal has all use up to `metered_until`.
+    pub async fn copy(
+        &mut self,
+        journal: &Journal,
+        store: &impl BlobStore,
+        metered_until: Time,
+    ) -> Result<(), ArchiveError> {
+        self.begin(journal, store).await?;
         if self.next_entry() < journal.head.first {
             let (from, to) = (self.next_entry(), journal.head.first - 1);
             return Err(

@@ -5,7 +5,7 @@ use clap::Args;
 use super::output::{self, Format};
 use super::usage::ReportArgs;
 use super::{ExitStatus, InstallationArgs};
-use crate::archive::{self, Bucket, RunReport};
+use crate::archive::{self, Bucket, MonthSettings, RunReport};
 use crate::model::prose::{joined, printable};
 use crate::views::usage::month_file;
 
@@ -22,12 +22,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
-    let (zone, bucket) = (options.report.zone()?, Bucket::open(&options.url)?);
+    let bucket = Bucket::open(&options.url)?;
+    let (zone, provider) = options.report.or(MonthSettings::of(&bucket).await?)?;
     let cluster = options.installation.open().await?;
-    let report = archive::run(&cluster, &bucket, &zone, async |journal, month, until| {
-        month_file(journal, &cluster, month, until, &zone, &options.report.provider).await
-    })
-    .await?;
+    let report =
+        archive::run(&cluster, &bucket, &zone, &provider, async |journal, month, until| {
+            month_file(journal, &cluster, month, until, &zone, &provider).await
+        })
+        .await?;
     if let Some(cause) = &report.postponed {
         output::warning(format_args!("a finished month is left for the next run, because {cause}"));
     }

@@ -5,6 +5,7 @@ use clap::{Args, ValueEnum};
 
 use super::output::{self, DIM};
 use super::{ExitStatus, JournalArgs};
+use crate::archive::{Archive, MonthSettings};
 use crate::cluster::now;
 use crate::ledger::report::GroupBy;
 use crate::model::calendar::{Period, Window, Zone};
@@ -47,19 +48,23 @@ pub struct Options {
 // The flags that `archive` has too.
 #[derive(Args)]
 pub struct ReportArgs {
-    /// The zone of dates, days and months
-    #[arg(long, value_name = "ZONE", default_value = "UTC")]
-    time_zone: String,
-    /// The provider and billing account in a FOCUS export, such as the cluster's name
-    #[arg(long, value_name = "NAME", default_value = "gpugate", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub provider: String,
+    /// The zone of dates, days and months. Without it, the archive's, or else UTC
+    #[arg(long, value_name = "ZONE")]
+    time_zone: Option<String>,
+    /// The provider and billing account in a FOCUS export, such as the cluster's name. Without it,
+    /// the archive's, or else gpugate
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    provider: Option<String>,
 }
 
 impl ReportArgs {
-    pub fn zone(&self) -> anyhow::Result<Zone> {
-        let name = quoted(&self.time_zone);
-        Zone::named(&self.time_zone)
-            .with_context(|| format!("--time-zone {name} is not a zone such as Europe/Berlin"))
+    /// Returns the zone and the provider.
+    pub fn or(&self, defaults: MonthSettings) -> anyhow::Result<(Zone, String)> {
+        let name = self.time_zone.as_ref().unwrap_or(&defaults.time_zone);
+        let zone = Zone::named(name).with_context(|| {
+            format!("--time-zone {} is not a zone such as Europe/Berlin", quoted(name))
+        })?;
+        Ok((zone, self.provider.clone().unwrap_or(defaults.provider)))
     }
 }
 
@@ -74,7 +79,9 @@ enum Format {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
-    let (zone, now) = (options.report.zone()?, now());
+    let (archive, now) = (options.journal.open_archive().await?, now());
+    let defaults = archive.as_ref().map(Archive::month_settings).unwrap_or_default();
+    let (zone, provider) = options.report.or(defaults)?;
     let filter = ViewFilter {
         namespace: options.namespace.clone(),
         team: options.team.clone(),
@@ -87,7 +94,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         filter: &filter,
         budget: None,
     };
-    let usage = match options.journal.open_archive().await? {
+    let usage = match archive {
         Some(archive) => UsageView::from_archive(archive, &query, now).await?,
         None => UsageView::read(&options.journal.installation.open().await?, &query, now).await?,
     };
@@ -107,7 +114,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         Format::Table => print_table(&usage, &query)?,
         Format::Json => output::print_json(&usage)?,
         Format::Csv => output::print(&usage.to_csv()?)?,
-        Format::Focus => output::print(&to_focus_csv(&usage, &options.report.provider)?)?,
+        Format::Focus => output::print(&to_focus_csv(&usage, &provider)?)?,
     }
     Ok(ExitStatus::Success)
 }

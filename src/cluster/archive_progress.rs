@@ -34,17 +34,17 @@ pub struct ArchiveProgress {
 /// By the archive's URL.
 pub type Archives = BTreeMap<String, ArchiveProgress>;
 
-/// Returns the archives that the leader waits for: the one that the settings name, or else all
+pub async fn read(cluster: &NamespacedClient) -> Result<Archives, ApiError> {
+    Ok(decode(cluster.api::<ConfigMap>().get(NAME).await?.as_ref()))
+}
+
+/// Returns the archives that the retention waits for: the one that the settings name, or else all
 /// that have been written to.
-pub async fn awaited(
-    cluster: &NamespacedClient,
-    settings: &Settings,
-) -> Result<Archives, ApiError> {
-    let mut all = decode(cluster.api::<ConfigMap>().get(NAME).await?.as_ref());
-    Ok(match settings.archive_url.as_deref().map(key_of) {
+pub fn awaited(mut all: Archives, settings: &Settings) -> Archives {
+    match settings.archive_url.as_deref().map(key_of) {
         Some(url) => [(url.to_owned(), all.remove(url).unwrap_or_default())].into(),
         None => all,
-    })
+    }
 }
 
 /// Edits the progress of one archive, which is added if it is new.
@@ -58,12 +58,16 @@ pub async fn update(
 
 /// Records that the archive has nothing of this journal, if the ConfigMap lists it.
 pub async fn reset(cluster: &NamespacedClient, url: &str) -> Result<(), ApiError> {
-    edit_all(cluster, |archives| {
-        if let Some(progress) = archives.get_mut(key_of(url)) {
-            *progress = ArchiveProgress { closed: progress.closed, ..ArchiveProgress::default() };
-        }
-    })
-    .await
+    edit_all(cluster, |archives| archives.get_mut(key_of(url)).into_iter().for_each(forget)).await
+}
+
+/// Does the same for each archive that is ahead of the journal's `last` entry, as after a restore.
+pub async fn reset_ahead_of(cluster: &NamespacedClient, last: u64) -> Result<(), ApiError> {
+    edit_all(cluster, |all| all.values_mut().filter(|it| it.entry > last).for_each(forget)).await
+}
+
+fn forget(progress: &mut ArchiveProgress) {
+    *progress = ArchiveProgress { closed: progress.closed, ..ArchiveProgress::default() };
 }
 
 async fn edit_all(

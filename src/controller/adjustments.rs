@@ -20,6 +20,7 @@ use crate::ledger::adjustments::Adjustment;
 use crate::model::amount::Measure;
 use crate::model::calendar::Window;
 use crate::model::keys;
+use crate::model::time::Time;
 
 const APPLIED: &str = "Applied";
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -81,6 +82,11 @@ impl AdjustmentObjects {
             name: object.metadata.name.clone(),
             author: object.metadata.annotations.get(keys::AUTHOR).cloned(),
             spec: object.spec.clone().unwrap_or_default(),
+            applied_at: object
+                .status::<AdjustmentStatus>()
+                .applied_at
+                .as_deref()
+                .and_then(Time::parse),
         };
         waiting.into_iter().map(request).collect()
     }

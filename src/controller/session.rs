@@ -19,7 +19,7 @@ use super::calls::Calls;
 use super::decision_log::DecisionReporter;
 use super::event::{Event, EventSender};
 use super::pods::PodFollower;
-use super::retention::AwaitedArchives;
+use super::retention::ArchiveState;
 use super::status::LeaderStatus;
 use super::workloads::WorkloadFollower;
 use crate::api::ADJUSTMENTS;
@@ -28,7 +28,7 @@ use crate::cluster::cache::Cache;
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::progress::{MeteringProgress, RecentVersions};
 use crate::cluster::watch::follow;
-use crate::cluster::{now, planned_starts};
+use crate::cluster::{archive_progress, now, planned_starts};
 use crate::journal::writer::Writer;
 use crate::journal::{JournalError, keys};
 use crate::ledger::adjusting::{AdjustmentBatch, ClosedTimes};
@@ -65,6 +65,8 @@ struct Session {
     calls: Calls,
     adjustments: AdjustmentObjects,
     allowances: Allowances,
+    /// As it was last read.
+    archives: ArchiveState,
     pod_versions: RecentVersions,
     /// The plans that are to be published. None until this term has worked them out.
     planned_starts: watch::Sender<Option<PlannedStarts>>,
@@ -94,7 +96,7 @@ pub async fn run(term: Term<'_>) -> Result<Infallible, JournalError> {
             _ = tick.tick() => {}
             _ = key_check.tick() => rotate_key(cluster, &mut session.writer).await,
             _ = archive_check.tick() => {
-                if let Err(error) = session.awaited_archives().await {
+                if let Err(error) = session.read_archives().await {
                     tracing::warn!(%error, "cannot read how far the archive has come");
                 }
             }
@@ -137,6 +139,8 @@ impl Session {
         let progress = MeteringProgress::read(cluster).await?;
         let progress =
             progress.filter(|it| ledger.pods.is_some() && it.entry <= writer.journal.head.tip.last);
+        archive_progress::reset_ahead_of(cluster, writer.journal.head.tip.last).await?;
+        let archives = ArchiveState::read(cluster, &settings).await?;
         let with_runs = ledger.runs().map(|run| run.workload_key()).collect();
         let mut reconciler = Reconciler::new(snapshot, ledger);
         reconciler.expect_pods(progress.as_ref().map(|progress| progress.until.min(now())));
@@ -170,6 +174,7 @@ impl Session {
             calls,
             adjustments: AdjustmentObjects::default(),
             allowances,
+            archives,
             pod_versions,
             planned_starts,
             plan_publications,
@@ -273,9 +278,10 @@ impl Session {
         let requests = self.adjustments.requests();
         let is_due = !requests.is_empty() && self.reconciler.can_adjust(now);
         if is_due {
-            let Writer { journal, store, .. } = &self.writer;
-            // This is read after the requests were seen, which `gpugate archive` relies on.
-            let archived = self.awaited_archives().await?.closed_months();
+            // The closed months are read after the requests were seen, which `gpugate archive` relies on.
+            self.read_archives().await?;
+            let (Writer { journal, store, .. }, archived) =
+                (&self.writer, self.archives.closed_months.clone());
             let closed = ClosedTimes { expired_until: journal.usage_expired_until(), archived };
             let mut batch = AdjustmentBatch::new(requests, self.reconciler.ledger(), &closed, now);
             if let Some(used) = batch.use_needed() {
@@ -295,15 +301,18 @@ impl Session {
         Ok(is_due)
     }
 
-    async fn awaited_archives(&self) -> Result<AwaitedArchives, ApiError> {
-        AwaitedArchives::read(&self.writer.store, &self.reconciler.snapshot().settings).await
+    async fn read_archives(&mut self) -> Result<(), ApiError> {
+        let settings = &self.reconciler.snapshot().settings;
+        self.archives = ArchiveState::read(&self.writer.store, settings).await?;
+        Ok(())
     }
 
     async fn shorten_journal(&mut self, now: Time) -> Result<(), JournalError> {
-        let archives = self.awaited_archives().await?;
-        let Self { writer, reconciler, .. } = self;
+        self.read_archives().await?;
+        let Self { writer, reconciler, archives, .. } = self;
         reconciler.forget_old(now);
-        let needed = archives.still_needed(reconciler.earliest_relevant_use());
+        let mut needed = archives.uncopied;
+        needed.usage_from = needed.usage_from.min(reconciler.earliest_relevant_use());
         let retention = &reconciler.snapshot().settings.retention;
         writer.shorten(reconciler.ledger(), retention, needed, now).await
     }
@@ -338,7 +347,8 @@ impl Session {
         METRICS.longest_unanswered.set(reconciler.longest_unanswered(now).0.cast_signed());
         METRICS.journal_bytes.set(gauge(writer.journal.bytes()));
         let retention = &reconciler.snapshot().settings.retention;
-        METRICS.journal_overdue_bytes.set(gauge(writer.journal.overdue_bytes(retention)));
+        let overdue = writer.journal.overdue_bytes(retention, self.archives.uncopied.entries_from);
+        METRICS.journal_overdue_bytes.set(gauge(overdue));
         METRICS.set_gpus_in_use(reconciler.ledger().gpus_by_source(now));
         self.reported = now;
     }

@@ -1,4 +1,4 @@
-//! Compaction: moving entries and usage from the tail into a checkpoint's archives and blocks.
+//! Compaction: moving entries and usage from the tail into a checkpoint's blocks.
 
 use super::error::JournalError;
 use super::store::BlobStore;
@@ -12,12 +12,12 @@ use crate::model::time::Time;
 use crate::policy::settings::Retention;
 
 const DAY: u64 = 86_400;
-/// Each compaction rewrites the newest archive and usage block, until it is this large or old.
+/// Each compaction rewrites the newest evidence block and usage block, until it is this large or old.
 /// Each expires as a whole, so data can outlive its retention by up to this span.
-const ARCHIVE_BYTES: usize = 512 << 10;
-const ARCHIVE_SPAN: Seconds = Seconds(7 * DAY);
-pub(super) const BLOCK_RECORDS: usize = 20_000;
-const BLOCK_SPAN: Seconds = Seconds(31 * DAY);
+const EVIDENCE_BYTES: usize = 512 << 10;
+const EVIDENCE_SPAN: Seconds = Seconds(7 * DAY);
+pub(super) const USAGE_RECORDS: usize = 20_000;
+const USAGE_SPAN: Seconds = Seconds(31 * DAY);
 
 /// What has to stay in the journal, whatever the retention says.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +34,11 @@ impl StillNeeded {
 
 impl Checkpoint {
     pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        self.archives.iter().chain(&self.usage).map(|reference| &reference.blob)
+        self.evidence.iter().chain(&self.usage).map(|reference| &reference.blob)
     }
 
-    /// Adds entries, as JSON Lines, to the newest archive.
-    pub async fn archive(
+    /// Adds entries, as JSON Lines, to the newest evidence block.
+    pub async fn add_evidence(
         &mut self,
         store: &impl BlobStore,
         head: &Head,
@@ -47,7 +47,7 @@ impl Checkpoint {
         if lines.is_empty() {
             return Ok(());
         }
-        let open = self.archives.pop_if(|archive| !archive.is_full);
+        let open = self.evidence.pop_if(|block| !block.is_full);
         let mut bytes = match &open {
             Some(open) => blobs::read(store, &open.blob).await?,
             None => Vec::new(),
@@ -55,10 +55,10 @@ impl Checkpoint {
         // Concatenated gzip streams are valid gzip, so the old entries need no recompression.
         bytes.extend(codec::compress(lines));
         let (earlier, opened) = open.map_or((0, self.time), |open| (open.count, open.opened));
-        let is_full = bytes.len() >= ARCHIVE_BYTES || self.time.since(opened) >= ARCHIVE_SPAN;
+        let is_full = bytes.len() >= EVIDENCE_BYTES || self.time.since(opened) >= EVIDENCE_SPAN;
         let count = earlier + lines.iter().filter(|byte| **byte == b'\n').count() as u64;
         let blob = blobs::write(store, "evidence", head.term, &bytes).await?;
-        self.archives.push(BlobRef { blob, count, from: opened, to: self.time, opened, is_full });
+        self.evidence.push(BlobRef { blob, count, from: opened, to: self.time, opened, is_full });
         Ok(())
     }
 
@@ -80,13 +80,13 @@ impl Checkpoint {
         block.extend(records);
         let Window { start: from, end: to } = block.span();
         let opened = open.map_or(self.time, |open| open.opened);
-        let is_full = block.len() >= BLOCK_RECORDS || self.time.since(opened) >= BLOCK_SPAN;
+        let is_full = block.len() >= USAGE_RECORDS || self.time.since(opened) >= USAGE_SPAN;
         let blob = blobs::write(store, "usage", head.term, &codec::encode(&block)?).await?;
         self.usage.push(BlobRef { blob, count: block.len() as u64, from, to, opened, is_full });
         Ok(())
     }
 
-    /// Drops the archives and usage blocks that are past their retention and not needed, oldest
+    /// Drops the blocks that are past their retention and not needed, oldest
     /// first. `first` is the number of the oldest entry. Returns the number of entries dropped.
     pub fn expire(
         &mut self,
@@ -96,14 +96,10 @@ impl Checkpoint {
         adjustments: &Adjustments,
     ) -> u64 {
         self.expire_usage(self.time.minus(retention.usage).min(needed.usage_from), adjustments);
-        let mut next = first;
-        let is_copied = |archive: &&BlobRef| {
-            next += archive.count;
-            next <= needed.entries_from
-        };
-        let expired = self.past_retention(retention).iter().take_while(is_copied).count();
-        let entries = self.archives.drain(..expired).map(|archive| archive.count).sum();
-        if self.archives.last().is_none_or(|archive| archive.is_full) {
+        let (expired, _) = self.past_retention(retention, first, needed.entries_from);
+        let expired = expired.len();
+        let entries = self.evidence.drain(..expired).map(|block| block.count).sum();
+        if self.evidence.last().is_none_or(|block| block.is_full) {
             self.policies.clear();
         }
         entries
@@ -120,15 +116,27 @@ impl Checkpoint {
         self.usage_expired_until = self.usage_expired_until.max(Some(until));
     }
 
-    /// Returns the oldest archives, as many as the retention would drop.
-    pub(super) fn past_retention(&self, retention: &Retention) -> &[BlobRef] {
-        let mut bytes: usize = self.archives.iter().map(|archive| archive.blob.bytes).sum();
+    /// Returns the evidence blocks that the retention would drop, oldest first: those that are not
+    /// needed, and then those that are. `first` is the number of the oldest entry.
+    pub(super) fn past_retention(
+        &self,
+        retention: &Retention,
+        first: u64,
+        needed_from: u64,
+    ) -> (&[BlobRef], &[BlobRef]) {
+        let mut bytes: usize = self.evidence.iter().map(|block| block.blob.bytes).sum();
         let max_bytes = usize::from(retention.evidence_mib) << 20;
-        let is_past = |archive: &&BlobRef| {
+        let is_past = |block: &&BlobRef| {
             let is_too_much = bytes > max_bytes;
-            bytes -= archive.blob.bytes;
-            is_too_much || self.time.since(archive.to) > retention.evidence
+            bytes -= block.blob.bytes;
+            is_too_much || self.time.since(block.to) > retention.evidence
         };
-        self.archives.get(..self.archives.iter().take_while(is_past).count()).unwrap_or_default()
+        let (past, _) = self.evidence.split_at(self.evidence.iter().take_while(is_past).count());
+        let mut next = first;
+        let is_copied = |block: &&BlobRef| {
+            next += block.count;
+            next <= needed_from
+        };
+        past.split_at(past.iter().take_while(is_copied).count())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::checkpoint::BLOCK_RECORDS;
+use super::checkpoint::USAGE_RECORDS;
 use super::config_maps::{HEAD, PUBLIC_KEYS};
 use super::error::JournalError;
 use super::store::{BlobStore, HeadStore, PublishedContent, Store};
@@ -141,13 +141,13 @@ impl Journal {
         &self,
         store: &S,
     ) -> Result<impl Iterator<Item = Result<Vec<u8>, JournalError>> + use<S>, JournalError> {
-        let archives = blobs::read_all(
+        let blocks = blobs::read_all(
             store,
-            self.checkpoint.archives.iter().map(|archive| archive.blob.clone()).collect(),
+            self.checkpoint.evidence.iter().map(|block| block.blob.clone()).collect(),
         )
         .await?;
         let rest = [&self.tail, self.signed_head.to_string().as_bytes(), b"\n"].concat();
-        Ok(archives.into_iter().map(|archive| codec::decompress(&archive)).chain([Ok(rest)]))
+        Ok(blocks.into_iter().map(|block| codec::decompress(&block)).chain([Ok(rest)]))
     }
 
     /// Calls `take` with the usage of each ended run. Blocks that lie wholly outside `from..to` are
@@ -224,9 +224,9 @@ impl Journal {
 
     /// Returns each blob of older entries, with the number of its last entry.
     pub fn evidence_blobs(&self) -> impl Iterator<Item = (&Blob, u64)> {
-        self.checkpoint.archives.iter().scan(self.head.first, |next, archive| {
-            *next += archive.count;
-            Some((&archive.blob, next.saturating_sub(1)))
+        self.checkpoint.evidence.iter().scan(self.head.first, |next, block| {
+            *next += block.count;
+            Some((&block.blob, next.saturating_sub(1)))
         })
     }
 
@@ -258,7 +258,7 @@ impl Journal {
         lines: &[u8],
     ) -> Result<(), JournalError> {
         self.tail_usage.extend(apply_entries(&mut self.ledger, &mut self.checkpoint, lines)?);
-        if self.tail_usage.len() >= BLOCK_RECORDS {
+        if self.tail_usage.len() >= USAGE_RECORDS {
             let records = std::mem::take(&mut self.tail_usage);
             self.checkpoint.add_usage(store, &self.head, &records).await?;
             let latest = self.checkpoint.usage.last().map(|block| block.to);
@@ -272,9 +272,11 @@ impl Journal {
         self.checkpoint.usage_expired_until
     }
 
-    /// The stored size of the evidence that the retention would have dropped at the last checkpoint.
-    pub fn overdue_bytes(&self, retention: &Retention) -> usize {
-        self.checkpoint.past_retention(retention).iter().map(|archive| archive.blob.bytes).sum()
+    /// The stored size of the evidence that is past its retention, and stays because the entries from
+    /// `needed_from` on have not been archived.
+    pub fn overdue_bytes(&self, retention: &Retention, needed_from: u64) -> usize {
+        let (_, kept) = self.checkpoint.past_retention(retention, self.head.first, needed_from);
+        kept.iter().map(|block| block.blob.bytes).sum()
     }
 
     /// The stored size of all blobs.

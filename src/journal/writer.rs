@@ -158,7 +158,7 @@ impl<S: Store> Writer<S> {
         Ok(())
     }
 
-    /// Replaces the segments with a checkpoint, an archive and a usage block, and expires old data.
+    /// Replaces the segments with a checkpoint and its blocks, and expires old data.
     pub(super) async fn compact(
         &mut self,
         ledger: &LedgerState,
@@ -169,7 +169,7 @@ impl<S: Store> Writer<S> {
         let mut head = self.journal.head.clone();
         let mut checkpoint =
             Checkpoint { time: now, ledger: ledger.to_stored(), ..self.journal.checkpoint.clone() };
-        checkpoint.archive(&self.store, &head, &self.journal.tail).await?;
+        checkpoint.add_evidence(&self.store, &head, &self.journal.tail).await?;
         checkpoint.add_usage(&self.store, &head, &self.journal.tail_usage).await?;
         head.first += checkpoint.expire(retention, needed, head.first, &ledger.adjustments);
         let compressed = codec::encode(&checkpoint)?;

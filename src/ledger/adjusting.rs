@@ -23,6 +23,9 @@ pub struct AdjustmentRequest {
     /// Who created it, as the webhook has recorded.
     pub author: Option<String>,
     pub spec: Value,
+    /// When its status says that it was applied. If the ledger lacks it all the same, the journal has
+    /// been restored from a backup, and it is applied again as of that time.
+    pub applied_at: Option<Time>,
 }
 
 /// Why an adjustment changes nothing.
@@ -51,8 +54,9 @@ pub struct AdjustmentPlan {
     pub outcomes: Vec<(String, AdjustmentOutcome)>,
     /// The adjustments to add to the ledger, in order.
     pub new: Vec<Arc<Adjustment>>,
-    /// The flavors on which running work goes on at another price, in order.
-    pub running_prices: Vec<(String, Money)>,
+    /// The flavors on which running work goes on at another price, in order, each with the time
+    /// from which it does.
+    pub running_prices: Vec<(String, Money, Time)>,
 }
 
 /// Some requests, which are tried together in one reading of the usage.
@@ -118,7 +122,9 @@ impl AdjustmentBatch {
         request: AdjustmentRequest,
         archived: &[Window],
     ) -> Result<Candidate, Failure> {
-        let AdjustmentRequest { name, author, spec } = request;
+        let AdjustmentRequest { name, author, spec, applied_at } = request;
+        let archived = if applied_at.is_some() { &[] } else { archived };
+        let applied_at = applied_at.unwrap_or(self.now).min(self.now);
         let AdjustmentTerms { reason, change, mut window, amount } =
             AdjustmentTerms::compile(&spec, self.now)
                 .map_err(|errors| failure("Malformed", joined(errors, "and")))?;
@@ -131,7 +137,7 @@ impl AdjustmentBatch {
         }
         let is_open_ended = window.end == Time::NEVER;
         if !matches!(change, Change::Charge { .. }) {
-            window.end = window.end.min(self.now);
+            window.end = window.end.min(applied_at);
         } else if let Some(months) = archived.iter().find(|it| it.contains(window.start)) {
             let message = format!(
                 "spec.charge.at lies in a month that has been archived. Date it at {} or later",
@@ -139,7 +145,7 @@ impl AdjustmentBatch {
             );
             return Err(failure("MonthArchived", message));
         }
-        let (applied_at, unknown_keys) = (self.now, UnknownKeys::new());
+        let unknown_keys = UnknownKeys::new();
         let adjustment = Adjustment {
             name,
             author,
@@ -175,9 +181,7 @@ impl AdjustmentBatch {
         let UsageRecord { account, owner, intervals, .. } = record;
         let (candidates, matches) = (&self.candidates, &mut self.matches);
         self.trial.apply(account, owner, intervals, |Correction { adjustment, before, after }| {
-            let is_new = adjustment.applied_at == self.now
-                && candidates.iter().any(|it| Arc::ptr_eq(&it.adjustment, adjustment));
-            if is_new {
+            if candidates.iter().any(|it| Arc::ptr_eq(&it.adjustment, adjustment)) {
                 let window = after.window;
                 let none = Matched { window, amount: SignedAmount::ZERO };
                 let matched = matches.entry(adjustment.name.clone()).or_insert(none);
@@ -200,7 +204,7 @@ impl AdjustmentBatch {
                 if let Change::Reprice { flavor, price } = &adjustment.change
                     && candidate.is_open_ended
                 {
-                    self.plan.running_prices.push((flavor.clone(), *price));
+                    self.plan.running_prices.push((flavor.clone(), *price, adjustment.applied_at));
                 }
             }
             // The later candidates were tried on top of this one, so they have to be tried again.

@@ -49,7 +49,8 @@ impl GrantHistory {
     /// Returns the time from which use still affects the balance. That is the start of this period,
     /// or of the last one with a carry-over, or of any grant that was in force then.
     pub fn earliest_relevant_use(&self, budget: &Budget, now: Time) -> Time {
-        let mut earliest = budget.period(now).start;
+        // A budget that has ended can be extended, and then goes on from its last period.
+        let mut earliest = budget.period(now.min(Time(budget.end.0 - 1))).start;
         if budget.spec.carry_over_percent > Some(0) {
             earliest = budget.period(Time(earliest.0.saturating_sub(1))).start;
         }

@@ -57,6 +57,11 @@ impl Amount {
         self.zip(other, u128::min)
     }
 
+    /// Returns the larger of the two amounts in each measure.
+    pub fn max_each(self, other: Self) -> Self {
+        self.zip(other, u128::max)
+    }
+
     /// Returns whether this is at most `other` in each measure.
     pub fn is_within(self, other: Self) -> bool {
         self.min_each(other) == self

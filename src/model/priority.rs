@@ -21,6 +21,16 @@ pub enum ClassKind {
     PriorityClass,
 }
 
+impl ClassKind {
+    /// Returns the kind as Kubernetes names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WorkloadPriorityClass => "WorkloadPriorityClass",
+            Self::PriorityClass => "PriorityClass",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassRef {
     pub kind: ClassKind,
@@ -29,7 +39,7 @@ pub struct ClassRef {
 
 impl fmt::Display for ClassRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.name)
+        write!(f, "{} {}", self.kind.name(), self.name)
     }
 }
 

@@ -105,15 +105,12 @@ impl Accounting {
         now: Time,
     ) {
         self.record(adjustments.new.iter().cloned().map(LedgerEvent::Adjust), plan, queue, now);
-        for (flavor, price) in &adjustments.running_prices {
+        for (flavor, price, since) in &adjustments.running_prices {
             let repriced = |run: &Run| {
                 let allocations: Vec<_> =
                     run.allocations.iter().map(|it| it.repriced(flavor, *price)).collect();
-                (allocations != run.allocations).then(|| LedgerEvent::Resize {
-                    uid: run.uid.clone(),
-                    at: now,
-                    allocations,
-                })
+                (allocations != run.allocations && run.allowed_at <= *since)
+                    .then(|| LedgerEvent::Resize { uid: run.uid.clone(), at: *since, allocations })
             };
             let mut events: Vec<LedgerEvent> = self.ledger.runs().filter_map(repriced).collect();
             let settlement = self.pods.reprice(flavor, *price, &self.ledger, now);

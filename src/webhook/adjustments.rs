@@ -61,8 +61,19 @@ fn likely_mistake(terms: &AdjustmentTerms, snapshot: &Snapshot) -> Option<String
                 )
             })
         }
-        Change::Charge { account, .. } if snapshot.budgets_for(account).next().is_none() => {
-            Some("No budget covers this charge, so only reports will show it.".to_owned())
+        Change::Charge { account, .. } => {
+            let (at, mut budgets) = (terms.window.start, snapshot.budgets_for(account).peekable());
+            if budgets.peek().is_none() {
+                return Some(
+                    "No budget covers this charge, so only reports will show it.".to_owned(),
+                );
+            }
+            let starts = budgets.map(|budget| (budget.period(now()).start, &budget.name));
+            let (start, name) = starts.min().filter(|(start, _)| at < *start)?;
+            Some(format!(
+                "No budget counts this charge now: the present period of {} began at {start}.",
+                quoted(name)
+            ))
         }
         _ => None,
     }

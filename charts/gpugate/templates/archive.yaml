@@ -90,8 +90,12 @@ spec:
               args:
                 - archive
                 - --gpugate-namespace={{ .Release.Namespace }}
-                - {{ printf "--time-zone=%s" ($archive.timeZone | default "UTC") | quote }}
-                - {{ printf "--provider=%s" ($archive.provider | default "gpugate") | quote }}
+                {{- with $archive.timeZone }}
+                - {{ printf "--time-zone=%s" . | quote }}
+                {{- end }}
+                {{- with $archive.provider }}
+                - {{ printf "--provider=%s" . | quote }}
+                {{- end }}
                 - {{ quote $archive.url }}
               {{- with $archive.env }}
               env: {{ toJson . }}

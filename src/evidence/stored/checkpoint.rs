@@ -15,10 +15,11 @@ pub struct Checkpoint {
     pub time: Time,
     #[serde(rename = "book")]
     pub ledger: LedgerState,
-    /// The digests of the policies in the newest archive. Each archive holds every policy that its
-    /// decisions need, so older archives can expire.
+    /// The digests of the policies in the newest evidence block. Each block holds every policy that its
+    /// decisions need, so older blocks can expire.
     pub policies: BTreeSet<String>,
-    pub archives: Vec<BlobRef>,
+    #[serde(rename = "archives")]
+    pub evidence: Vec<BlobRef>,
     pub usage: Vec<BlobRef>,
     /// The end of the latest usage that has expired.
     #[serde(rename = "usageExpiredUntil", default, skip_serializing_if = "Option::is_none")]
@@ -27,7 +28,7 @@ pub struct Checkpoint {
     pub unknown_keys: UnknownKeys,
 }
 
-/// Where an evidence archive or a usage block is stored, and what it covers.
+/// Where a block of evidence or of usage is stored, and what it covers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlobRef {

@@ -28,7 +28,7 @@ pub struct BudgetUsage {
     /// The use of open runs, with what they still reserve.
     pub open: UsageBySpan,
     /// What negative charges have taken off. Use cannot be less than none, so a credit is added
-    /// to its period's limit here, and only the balance shows it as less spending.
+    /// to its period's limit here, and only the figures for people show it as less spending.
     credits: UsageBySpan,
     /// What the open runs of services use each second.
     pub service_rate: Amount,
@@ -45,19 +45,19 @@ struct PeriodUse {
     /// The part of `used` that grants paid for.
     paid_by_grants: Amount,
     /// The base limit, the carry-over and any credit.
-    allowance: Amount,
+    own_limit: Amount,
     /// What the grants in force have left. It counts toward the present period alone.
     left_in_grants: Amount,
 }
 
 impl PeriodUse {
     fn limit(&self) -> Amount {
-        self.allowance + self.paid_by_grants + self.left_in_grants
+        self.own_limit + self.paid_by_grants + self.left_in_grants
     }
 
-    /// Returns the use that neither the grants nor the allowance cover.
+    /// Returns the use that neither the grants nor the period's own limit cover.
     fn overdraft(&self) -> Amount {
-        self.used - self.paid_by_grants - self.allowance
+        self.used - self.paid_by_grants - self.own_limit
     }
 
     /// Returns whether going from `before` to this passes the limit, or passes it by more.
@@ -133,7 +133,8 @@ impl BudgetUsage {
 
         // A growing workload is judged at its whole size here.
         let asked = budget.use_in_one_period(request.demand.allocations(), length, now);
-        let limit = budget.highest_limit(now);
+        // After a negative charge, more can be left than any period starts with.
+        let limit = budget.highest_limit(now).max_each(fits.limit - fits.used);
         let exceeded = budget.measures.iter().find(|measure| measure.of(asked) > measure.of(limit));
         if let Some(measure) = exceeded
             && (budget.start..budget.end).contains(&now)
@@ -153,11 +154,11 @@ impl BudgetUsage {
         let asked_in_period = after.used - before.used;
         let is_oversize = measure.of(asked_in_period) > measure.of(after.limit());
         let status = if is_oversize { FitStatus::Oversize } else { FitStatus::Short };
+        let period = PeriodUse { used: before.used, ..after };
         BudgetFit {
-            used: before.used,
             asked: fits.asked,
             asked_in_period,
-            ..self.figures(status, measure, &after, currency)
+            ..self.figures(status, measure, &period, currency)
         }
     }
 
@@ -340,7 +341,9 @@ impl BudgetUsage {
             let mut period = periods
                 .pop_if(|last| start < last.period.end)
                 .unwrap_or_else(|| self.unused(budget.period(start)));
-            let mut unpaid = used;
+            // A credit comes before the grants, so that taking back a charge restores them.
+            let after_credit = used - self.credit_in(Window::through(start, start));
+            let mut unpaid = after_credit;
             for (recorded, left) in grants.iter().zip(&mut left_by_grant) {
                 if (recorded.first_seen..recorded.grant.end().min(budget.end)).contains(&start) {
                     let paid = unpaid.min_each(*left);
@@ -349,7 +352,7 @@ impl BudgetUsage {
                 }
             }
             period.used += used;
-            period.paid_by_grants += used - unpaid;
+            period.paid_by_grants += after_credit - unpaid;
             periods.push(period);
         }
 
@@ -362,16 +365,16 @@ impl BudgetUsage {
         // Only the present period gets a carry-over. That of a later one is not known yet.
         if self.history.first_seen < window.start && !budget.has_ended(now) {
             let last = periods.iter().find(|last| last.period.end == window.start);
-            let unused = last.map_or(budget.base, |it| it.allowance + it.paid_by_grants - it.used);
-            present.allowance += unused.min_each(budget.max_carry_over());
+            let unused = last.map_or(budget.base, |it| it.own_limit + it.paid_by_grants - it.used);
+            present.own_limit += unused.min_each(budget.max_carry_over());
         }
         periods.retain(|later| later.period.start >= window.end);
 
         if let Some(limit) = self.published_limit {
-            present.allowance = limit;
+            present.own_limit = limit;
             // What each grant has left is not published, so a later period may count on all of it.
             for later in &mut periods {
-                later.allowance += budget.grants_in_force(later.period.start);
+                later.own_limit += budget.grants_in_force(later.period.start);
             }
         }
         Periods { present, later: periods }
@@ -382,7 +385,7 @@ impl BudgetUsage {
             period,
             used: Amount::ZERO,
             paid_by_grants: Amount::ZERO,
-            allowance: self.budget.base_at(period.start) + self.credit_in(period),
+            own_limit: self.budget.base_at(period.start) + self.credit_in(period),
             left_in_grants: Amount::ZERO,
         }
     }
@@ -403,16 +406,17 @@ impl BudgetUsage {
         period: &PeriodUse,
         currency: &str,
     ) -> BudgetFit {
+        let credit = self.credit_in(period.period).min_each(period.used);
         BudgetFit {
             budget: self.budget.name.clone(),
             on_exhausted: self.budget.spec.on_exhausted,
             status,
             measure,
             unit: measure.unit(currency).to_owned(),
-            used: period.used,
+            used: period.used - credit,
             asked: Amount::ZERO,
             asked_in_period: Amount::ZERO,
-            limit: period.limit(),
+            limit: period.limit() - credit,
             resets_at: period.period.finite_end().filter(|end| *end != self.budget.end),
             past_end: self.budget.finite_end().filter(|end| *end == period.period.start),
         }

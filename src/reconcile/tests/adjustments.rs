@@ -282,3 +282,45 @@ fn a_failure_in_a_batch_has_no_effect_on_the_adjustments_after_it() {
     let half = cluster.adjust_all(&specs[1..], &closed).remove(0).unwrap();
     assert_eq!(half.amount.with_units("USD"), "-2h, -5.00 USD");
 }
+
+#[test]
+fn taking_back_a_charge_restores_the_grant_that_paid_for_it() {
+    let mut cluster = cluster(json!({"grants": [{"name": "year", "cost": "1000"}]}));
+    cluster.settle();
+    cluster.adjust("mistake", charge("1000", "2027-03-30"));
+    cluster.adjust("undo", charge("-1000", "2027-03-30"));
+    assert_eq!(money(&mut cluster), ["1100.00", "0.00", "0.00", "1100.00"]);
+    cluster.wait(72 * HOUR);
+    assert_eq!(money(&mut cluster), ["1100.00", "0.00", "0.00", "1100.00"]);
+}
+
+#[test]
+fn the_check_decides_by_the_figures_that_the_status_shows_after_a_credit() {
+    let mut cluster = cluster(json!({}));
+    cluster.adjust("opening", charge("1000", "2027-03-01"));
+    cluster.adjust("credit", charge("-1020", "2027-03-01"));
+    assert_eq!(cluster.ask(&job("large", 4, 11)), "ALLOW");
+    assert_eq!(cluster.ask(&job("next", 4, 2)), "HOLD budget_exhausted");
+    let message = cluster.annotation("next").message();
+    assert!(message.contains("used 90.00, asked 20.00, limit 100.00 USD"), "{message}");
+}
+
+#[test]
+fn after_a_restore_an_adjustment_is_applied_again_as_of_its_first_time() {
+    let mut cluster = cluster(json!({}));
+    cluster.ask(&job("long", 1, 10));
+    let first_time = cluster.now.plus(crate::model::duration::Seconds(HOUR));
+    cluster.wait(4 * HOUR);
+    let specs = [refund("long", json!({})), reprice("1", json!({})), charge("7", "2027-03-01")];
+    let requests = specs.iter().zip(["a", "b", "c"]).map(|(spec, name)| AdjustmentRequest {
+        applied_at: Some(first_time),
+        ..request(name, spec)
+    });
+    let closed = ClosedTimes { expired_until: None, archived: vec![Window::ALL] };
+    let ledger = cluster.reconciler.ledger();
+    let plan =
+        AdjustmentBatch::new(requests.collect(), ledger, &closed, cluster.now).finish(ledger);
+    assert!(plan.new.len() == 3 && plan.new.iter().all(|it| it.applied_at == first_time));
+    cluster.reconciler.adjust(&plan, cluster.now);
+    assert_eq!(money(&mut cluster)[1], "10.00");
+}

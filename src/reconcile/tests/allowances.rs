@@ -243,3 +243,18 @@ fn writes_keep_to_their_rates_and_stop_when_nothing_changes() {
     written.run_for(10, &mut cluster);
     assert_eq!((written.log.len(), written.stored.get("ns-399")), (1, None));
 }
+
+#[test]
+fn one_shared_label_does_not_show_another_teams_budget() {
+    let budget = |name, scope| samples::budget(name, &json!({"gpuHours": 100, "scope": scope}));
+    let objects = [
+        samples::namespace("ml", &json!({"env": "prod"})),
+        samples::policy("labels", &json!({"requiredLabels": ["env", "project"]})),
+        budget("of-env", json!({"labels": {"env": "prod"}})),
+        budget("of-team", json!({"team": "speech", "labels": {"env": "prod"}})),
+        budget("of-project", json!({"labels": {"env": "prod", "project": "x"}})),
+        budget("of-project-here", json!({"namespaces": ["ml"], "labels": {"project": "x"}})),
+    ];
+    let allowance = allowance_of("ml", &mut FakeCluster::new("2027-03-10T00:00:00Z", &objects));
+    assert_eq!(names(&allowance, "/budgets", "name"), ["of-env", "of-project-here"]);
+}

@@ -242,3 +242,18 @@ fn a_fiscal_year_resets_in_its_first_month() {
     assert_eq!(cluster.state("next"), "ALLOW");
     assert_eq!(cluster.balance("b").period_end, Time::parse("2028-04-01T00:00:00Z"));
 }
+
+#[test]
+fn a_budget_that_is_extended_after_its_end_keeps_what_its_grants_paid() {
+    let until = |end| {
+        let grant = json!({"name": "g", "gpuHours": 5, "expires": "2027-03-11"});
+        json!({"period": "Once", "start": "2027-03-01", "end": end, "grants": [grant]})
+    };
+    let mut cluster = under(until("2027-03-12"));
+    run(&mut cluster, "first", 7, 2);
+    cluster.wait(72 * HOUR);
+    cluster.restart();
+    cluster.settle();
+    cluster.apply(budget(until("2027-04-01")));
+    assert_eq!(hours(&mut cluster), ["15", "14", "0", "1"]);
+}

@@ -109,7 +109,12 @@ impl Job<'_> {
 /// Returns a GPUAdjustment with this spec, an author and a reason.
 pub fn request(name: &str, spec: &Value) -> AdjustmentRequest {
     let spec = merged(json!({"reason": "a test"}), spec);
-    AdjustmentRequest { name: name.to_owned(), author: Some("finance".to_owned()), spec }
+    AdjustmentRequest {
+        name: name.to_owned(),
+        author: Some("finance".to_owned()),
+        spec,
+        applied_at: None,
+    }
 }
 
 pub fn flavor(name: &str, price: &str) -> Value {

@@ -11,6 +11,7 @@ use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::cluster::client::key_of;
 use crate::model::facts::FactKind;
 use crate::model::keys;
+use crate::model::priority::ClassKind;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 
@@ -63,7 +64,7 @@ fn facts(namespace: &str, terms: &Terms) -> Vec<(FactKind, Value)> {
         facts.push((FactKind::ResourceFlavor, json!({"metadata": metadata, "spec": spec})));
     }
     for class in &terms.priority_classes {
-        let is_kueues = class.kind == format!("{:?}", FactKind::WorkloadPriorityClass);
+        let is_kueues = class.kind == ClassKind::WorkloadPriorityClass.name();
         let kind =
             if is_kueues { FactKind::WorkloadPriorityClass } else { FactKind::PriorityClass };
         let factor = class.price_factor.as_deref().unwrap_or("unreadable");

@@ -37,5 +37,6 @@ pub async fn diagnose(cluster: &NamespacedClient) -> Result<Vec<Diagnostic>, Api
             }
         }
     };
-    Ok(archive_progress::awaited(cluster, &settings).await?.into_iter().map(describe).collect())
+    let awaited = archive_progress::awaited(archive_progress::read(cluster).await?, &settings);
+    Ok(awaited.into_iter().map(describe).collect())
 }

@@ -207,6 +207,22 @@ fn a_month_is_corrected_closed_archived_and_read_when_the_cluster_is_gone() -> R
     let keys = scratch.write("keys.pem", env.run(&["evidence", "keys"]).stdout)?;
     let folder = format!("file://{}", scratch.path("copy").display());
     assert_contains(&env.run(&["archive", &folder]).stdout, "Copied ");
+    let other_zone = env.run(&["archive", &folder, "--time-zone=Asia/Tokyo"]);
+    assert_contains(&other_zone.stderr, "are in the zone UTC");
+    let in_tokyo = format!("{folder}-tokyo");
+    env.run(&["archive", &in_tokyo, "--time-zone=Asia/Tokyo", "--provider=tokyo"]);
+    assert_contains(&env.run(&["archive", &in_tokyo]).stdout, "Nothing is new");
+    let by_default =
+        env.run(&["usage", "--archive", &in_tokyo, "--from=2020-01", "-ofocus"]).stdout;
+    assert_contains(&by_default, "tokyo,Cluster,USD");
+    assert_contains(&by_default, "T15:00:00Z");
+
+    // After a restore, the progress is about entries that the journal no longer has.
+    let ahead = json!({&url: {"entry": 1_000_000}}).to_string();
+    cluster.admin.patch(&progress, &json!({"data": {"archives.json": ahead}}))?;
+    env.gpugate.restart()?;
+    env.gpugate.wait_until_deciding()?;
+    assert_contains(cluster.admin.reread(&progress)?.text("/data/archives.json"), "\"entry\": 0");
     drop(env);
 
     for url in [&url, &folder] {
