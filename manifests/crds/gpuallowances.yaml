@@ -192,6 +192,33 @@ spec:
               defaultRunTime:
                 description: The run time of a job that states none.
                 type: string
+              disallowedFlavors:
+                description: The flavors that those queues have and the policies forbid.
+                items:
+                  properties:
+                    model:
+                      description: Its GPU model, if that is known.
+                      type: string
+                    name:
+                      default: ""
+                      description: The ResourceFlavor's name.
+                      type: string
+                    nodeLabels:
+                      additionalProperties:
+                        type: string
+                      default: {}
+                      description: The nodeSelector that picks it.
+                      type: object
+                    price:
+                      description: The price of one GPU-hour. Absent if it has none.
+                      type: string
+                    resources:
+                      description: The resources under which a pod asks for it.
+                      items:
+                        type: string
+                      type: array
+                  type: object
+                type: array
               flavors:
                 description: The GPU flavors that those queues have and the policies allow.
                 items:
@@ -274,11 +301,22 @@ spec:
                     default:
                       description: Whether a job that names no queue goes here, unless a queue rule picks another.
                       type: boolean
+                    disallowedFlavors:
+                      description: Its other GPU flavors.
+                      items:
+                        type: string
+                      type: array
                     flavors:
                       description: The allowed flavors that it can give.
                       items:
                         type: string
                       type: array
+                    minGPUs:
+                      description: >-
+                        The size from which a queue rule sends a job here, if that is all that the rule
+                        asks.
+                      minimum: 0
+                      type: integer
                     name:
                       default: ""
                       description: The LocalQueue's name.

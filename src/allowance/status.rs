@@ -62,6 +62,8 @@ pub struct Terms {
     pub queues: Vec<QueueTerms>,
     /// The GPU flavors that those queues have and the policies allow.
     pub flavors: Vec<FlavorPrice>,
+    /// The flavors that those queues have and the policies forbid.
+    pub disallowed_flavors: Vec<FlavorPrice>,
     /// The priority classes that a job may name.
     pub priority_classes: Vec<ClassPrice>,
     /// The registries that images must come from. Absent if any is allowed.
@@ -86,11 +88,17 @@ pub struct QueueTerms {
     /// Whether a job that names no queue goes here, unless a queue rule picks another.
     #[serde(skip_serializing_if = "Not::not")]
     pub default: bool,
+    /// The size from which a queue rule sends a job here, if that is all that the rule asks.
+    #[serde(rename = "minGPUs", skip_serializing_if = "Option::is_none")]
+    pub min_gpus: Option<u32>,
     /// Why it admits nothing, if that is so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
     /// The allowed flavors that it can give.
     pub flavors: Vec<String>,
+    /// Its other GPU flavors.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub disallowed_flavors: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,18 +15,34 @@ use crate::policy::flavors::model_of;
 /// `context` is a namespace's, and `queues` are the names of its LocalQueues.
 pub fn of(context: &EvalContext<'_>, queues: &BTreeSet<String>) -> Terms {
     let default = context.policies.iter().find_map(|it| it.spec.queue.as_ref()?.default.as_deref());
+    let min_gpus = |name: &String| {
+        let mut rules = context
+            .policies
+            .iter()
+            .filter_map(|it| it.spec.queue.as_ref()?.rules.as_ref())
+            .flatten();
+        let by_size =
+            rules.find(|it| it.queue == *name && it.kinds.is_none() && it.labels.is_none());
+        by_size?.min_gpus
+    };
     let mut flavors = BTreeMap::new();
     let queues = queues.iter().map(|name| QueueTerms {
         default: name == default.unwrap_or("default"),
+        min_gpus: min_gpus(name),
         ..queue_terms(context, name, &mut flavors)
     });
+    let queues: Vec<QueueTerms> = queues.collect();
+    let is_allowed =
+        |flavor: &FlavorPrice| queues.iter().any(|it| it.flavors.contains(&flavor.name));
+    let (flavors, disallowed_flavors) = flavors.into_values().partition(is_allowed);
     let required: BTreeSet<&String> = enforcing(context)
         .flat_map(Policy::required_labels)
         .filter(|key| context.exception_for(Code::MissingRequiredLabel, Some(key)).is_none())
         .collect();
     Terms {
-        queues: queues.collect(),
-        flavors: flavors.into_values().collect(),
+        queues,
+        flavors,
+        disallowed_flavors,
         priority_classes: priority_classes(context),
         registries: registries(context),
         required_labels: required.into_iter().cloned().collect(),
@@ -40,7 +56,7 @@ fn enforcing<'a>(context: &EvalContext<'a>) -> impl Iterator<Item = &'a Policy> 
     context.policies.iter().copied().filter(|policy| policy.enforces())
 }
 
-/// Describes one LocalQueue, and adds its allowed flavors to `flavors`.
+/// Describes one LocalQueue, and adds its GPU flavors to `flavors`.
 fn queue_terms(
     context: &EvalContext<'_>,
     name: &str,
@@ -64,15 +80,13 @@ fn queue_terms(
         let resources: Vec<&String> = group.resources.iter().filter(is_gpu).collect();
         let known = group.flavors.iter().filter_map(|name| facts.flavors.get(name).ok()?);
         for flavor in known.filter(|_| !resources.is_empty()) {
-            let FlavorTerms { is_allowed: true, price } = FlavorTerms::under(context, flavor)
-            else {
-                continue;
-            };
-            terms.flavors.push(flavor.name.clone());
+            let FlavorTerms { is_allowed, price } = FlavorTerms::under(context, flavor);
+            let names = if is_allowed { &mut terms.flavors } else { &mut terms.disallowed_flavors };
+            names.push(flavor.name.clone());
             let listed = flavors.entry(flavor.name.clone()).or_insert_with(|| FlavorPrice {
                 name: flavor.name.clone(),
                 model: model_of(flavor, catalogue).map(str::to_owned),
-                price: price.map(|price| price.to_string()),
+                price: price.filter(|_| is_allowed).map(|price| price.to_string()),
                 resources: Vec::new(),
                 node_labels: flavor.node_labels.clone(),
             });

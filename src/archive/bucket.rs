@@ -55,7 +55,9 @@ impl Bucket {
                 quoted(url)
             ))
         };
-        let parsed = Url::parse(url).map_err(|_| not_an_archive())?;
+        // A URL's parser takes `file:folder` for `/folder`.
+        let parsed =
+            Url::parse(url).ok().filter(|_| url.contains("://")).ok_or_else(not_an_archive)?;
         if parsed.password().is_some() || parsed.query().is_some() || parsed.fragment().is_some() {
             let problem = "the archive's URL may have no password, query or fragment; credentials \
                            come from the environment";

@@ -6,6 +6,8 @@ use super::bucket::Bucket;
 use super::error::ArchiveError;
 use super::piece::Piece;
 use crate::evidence::digest;
+use crate::evidence::stored::Tip;
+use crate::evidence::verify::Verifier;
 use crate::journal::codec;
 
 /// An entry's place in the chain.
@@ -51,7 +53,7 @@ pub struct Entries {
 
 impl Entries {
     /// Reads the piece at this position, and moves the position past it. `expected` is its digest,
-    /// if a receipt has that.
+    /// if a receipt has that. Without one, its entries are verified.
     pub async fn read(
         bucket: &Bucket,
         position: &mut Position,
@@ -73,11 +75,35 @@ impl Entries {
             ));
         }
         *position = Position::after(last);
-        Ok(Self { piece, digest, lines })
+        let entries = Self { piece, digest, lines };
+        if expected.is_none() {
+            entries.verify(&mut Verifier::new(None, None), |_| Ok(()))?;
+        }
+        Ok(entries)
+    }
+
+    /// Checks each entry's hash and signature, and calls `on_entry` with the chain's end after it.
+    pub fn verify(
+        &self,
+        verifier: &mut Verifier,
+        mut on_entry: impl FnMut(&Tip) -> Result<(), ArchiveError>,
+    ) -> Result<(), ArchiveError> {
+        let piece = &self.piece;
+        for (line, number) in lines_of(&self.lines).zip(1..) {
+            let entry =
+                serde_json::from_slice(line).map_err(|it| ArchiveError::changed(piece, it))?;
+            let taken = verifier.take(number, &entry);
+            taken.map_err(|breach| ArchiveError::damaged(format_args!("{piece},"), breach))?;
+            verifier.tip().map_or(Ok(()), &mut on_entry)?;
+        }
+        if !verifier.is_signed_to_tip() {
+            return Err(ArchiveError::changed(piece, "its last entry has no signature"));
+        }
+        Ok(())
     }
 }
 
-pub fn lines_of(lines: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+fn lines_of(lines: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
     lines.split_inclusive(|byte| *byte == b'\n')
 }
 

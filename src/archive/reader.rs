@@ -46,7 +46,7 @@ pub struct ArchivedJournal {
 }
 
 impl Archive {
-    /// Reads the receipts and the first piece, and checks that all which they list is there.
+    /// Reads the receipts and the first piece, and checks that all entries which they list are there.
     pub async fn open(bucket: Bucket) -> Result<Self, ArchiveError> {
         let listing = bucket.list_steadily().await?;
         if listing.pieces.is_empty() {
@@ -100,8 +100,11 @@ impl Archive {
         if !has_same_origin {
             return Err(ArchiveError::foreign(piece, "it is from another cluster"));
         }
-        let is_there =
-            |name: &&String| Piece::parse(name).is_some_and(|it| self.listing.pieces.contains(&it));
+        let is_there = |name: &&String| {
+            Piece::parse(name).is_some_and(|it| {
+                matches!(it, Piece::Month(_)) || self.listing.pieces.contains(&it)
+            })
+        };
         if let Some(name) = receipt.stored.keys().find(|name| !is_there(name)) {
             return Err(ArchiveError::missing(name));
         }

@@ -37,6 +37,8 @@ pub struct Receipt {
     pub stored: BTreeMap<String, String>,
     /// All months that this or an earlier receipt lists as stored.
     pub months: BTreeSet<String>,
+    /// How many adjustments the journal had when each month was announced, by the month.
+    pub adjustments_before: BTreeMap<String, usize>,
     /// The digests that the file of each other month may have, by the month.
     pub announced: BTreeMap<String, BTreeSet<String>>,
 }

@@ -42,6 +42,9 @@ pub struct RunReport {
     /// Why a finished month has been left for the next run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postponed: Option<String>,
+    /// The charges that are in the journal's copy, but not in the file of their month.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missed_charges: Vec<String>,
 }
 
 /// The journal, and the time up to which it has all use.
@@ -110,6 +113,7 @@ impl<F: AsyncFn(&Journal, Window, Time) -> anyhow::Result<Vec<u8>>> Run<'_, F> {
         let Metered { journal, until } = metered;
         writer.finish(journal.ledger.open_use(until).next().is_some()).await?;
 
+        self.report.missed_charges = writer.missed_charges(&journal, self.zone);
         let last_month = writer.last_month().and_then(|month| self.zone.parse(month));
         let months_until = last_month.map(|start| self.zone.window(Period::Monthly, start).end);
         let tip = journal.head.tip;
@@ -140,7 +144,7 @@ impl<F: AsyncFn(&Journal, Window, Time) -> anyhow::Result<Vec<u8>>> Run<'_, F> {
         for month in months {
             let name = self.zone.month(month.start);
             let file = (self.month_file)(&metered.journal, month, metered.until).await?;
-            writer.add_month(&name, file).await?;
+            writer.add_month(&name, &metered.journal, file).await?;
             self.report.months.push(name);
         }
         Ok(())

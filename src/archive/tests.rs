@@ -11,9 +11,9 @@ use super::piece::Piece;
 use super::writer::ArchiveWriter;
 use super::{Archive, ArchiveError, Bucket};
 use crate::evidence::stored::PublicKey;
-use crate::journal::StillNeeded;
 use crate::journal::reader::Journal;
 use crate::journal::tests::{Leader, leader};
+use crate::journal::{StillNeeded, codec};
 use crate::ledger::report::UsageReport;
 use crate::model::calendar::{Window, Zone};
 use crate::model::duration::Seconds;
@@ -53,7 +53,9 @@ impl Folder {
         let journal = Journal::open(&leader.store).await?.unwrap();
         writer.copy(&journal, &leader.store, leader.cluster.now).await?;
         if !writer.has_month(month) {
-            writer.add_month(month, format!("{month} of key {}", leader.key).into_bytes()).await?;
+            writer
+                .add_month(month, &journal, format!("{month} of key {}", leader.key).into_bytes())
+                .await?;
         }
         writer.finish(false).await
     }
@@ -269,6 +271,7 @@ fn a_url_that_is_no_archive_is_refused() {
         "/tmp/archive",
         "archive",
         "file://relative/path",
+        "file:relative",
         "https://example.com/a",
         "s3:///a",
         "memory:///",
@@ -280,4 +283,31 @@ fn a_url_that_is_no_archive_is_refused() {
     }
     let error = Bucket::open("s3://key:secret@bucket/a").err().unwrap().to_string();
     assert!(error.contains("no password") && !error.contains("secret@"), "{error}");
+}
+
+#[tokio::test]
+async fn a_report_refuses_an_edited_piece_that_has_no_receipt() {
+    let (_, [_, mut files]) = two_runs(7).await;
+    files.retain(|name, _| !name.starts_with("receipts/") && !name.starts_with("focus/"));
+    let (name, last) = files.iter_mut().rfind(|(name, _)| name.starts_with("journal/")).unwrap();
+    let lines = String::from_utf8(codec::decompress(last).unwrap()).unwrap();
+    *last = codec::compress(lines.replacen("2027", "2028", 1).as_bytes());
+    let name = name.clone();
+    let folder = Folder::with(&files);
+    let read = Archive::open(folder.bucket.clone()).await.unwrap().into_journal().await;
+    let error = read.err().unwrap().to_string();
+    assert!(error.starts_with(&name) && error.contains("has been edited"), "{error}");
+}
+
+#[tokio::test]
+async fn a_charge_that_a_months_file_lacks_is_noticed() {
+    let (mut leader, [_, files]) = two_runs(7).await;
+    let charge = |name, at| request(name, &json!({"charge": {"team": "a", "cost": "1", "at": at}}));
+    leader.requests = vec![charge("late", "2027-02-10"), charge("in-time", "2027-03-02")];
+    leader.settle().await;
+    let folder = Folder::with(&files);
+    folder.copy(&leader, "2027-03").await.unwrap();
+    let writer = ArchiveWriter::open(&folder.bucket, &Default::default()).await.unwrap();
+    let journal = Journal::open(&leader.store).await.unwrap().unwrap();
+    assert_eq!(writer.missed_charges(&journal, &Zone::UTC), ["late"]);
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::entries::{Entries, lines_of};
 use super::error::ArchiveError;
 use super::piece::Piece;
 use super::reader::{Archive, SignedTip};
@@ -39,6 +38,10 @@ impl Archive {
                 .map_err(|cause| ArchiveError::foreign(piece, cause))?;
         }
         let chain = self.verify_entries(&mut verifier).await?;
+        let mut stored_months = self.last.months.iter().map(|month| Piece::Month(month.clone()));
+        if let Some(piece) = stored_months.find(|it| !self.listing.pieces.contains(it)) {
+            return Err(ArchiveError::missing(piece));
+        }
         let mut months = Vec::new();
         for piece in &self.listing.pieces {
             match piece {
@@ -71,25 +74,15 @@ impl Archive {
             heads.entry(head.tip.last).or_default().push(head);
         }
         let mut chain = BTreeSet::new();
-        while let Some(Entries { piece, lines, .. }) = self.next_entries().await? {
-            for (line, number) in lines_of(&lines).zip(1..) {
-                let entry =
-                    serde_json::from_slice(line).map_err(|it| ArchiveError::changed(&piece, it))?;
-                verifier
-                    .take(number, &entry)
-                    .map_err(|it| ArchiveError::damaged(format_args!("{piece},"), it))?;
-                let Some(tip) = verifier.tip() else { continue };
-                if let Some(other) =
-                    heads.remove(&tip.last).into_iter().flatten().find(|it| it.tip != *tip)
-                {
-                    let cause = format_args!("its head does not fit entry {} in {piece}", tip.last);
-                    return Err(ArchiveError::foreign(other.piece, cause));
-                }
-            }
-            if !verifier.is_signed_to_tip() {
-                return Err(ArchiveError::changed(&piece, "its last entry has no signature"));
-            }
-            chain.insert(piece);
+        while let Some(entries) = self.next_entries().await? {
+            entries.verify(verifier, |tip| {
+                let mut at_tip = heads.remove(&tip.last).into_iter().flatten();
+                let Some(other) = at_tip.find(|head| head.tip != *tip) else { return Ok(()) };
+                let cause =
+                    format_args!("its head does not fit entry {} in {}", tip.last, entries.piece);
+                Err(ArchiveError::foreign(other.piece, cause))
+            })?;
+            chain.insert(entries.piece);
         }
         // The first piece is written before its entries, and a receipt after them.
         let next = self.next_entry();

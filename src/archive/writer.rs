@@ -1,6 +1,7 @@
 //! Adding to an archive. After any error the writer must be dropped, and a new one reads the bucket again.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::bucket::{Bucket, Listing};
 use super::entries::{self, Entries, Position};
@@ -13,6 +14,8 @@ use crate::evidence::stored::PublicKey;
 use crate::journal::reader::Journal;
 use crate::journal::store::BlobStore;
 use crate::journal::{JournalError, blobs, codec};
+use crate::ledger::adjustments::Adjustment;
+use crate::model::calendar::Zone;
 use crate::model::time::Time;
 
 pub struct ArchiveWriter<'a> {
@@ -123,6 +126,18 @@ impl<'a> ArchiveWriter<'a> {
         self.receipt.months.last().map(String::as_str)
     }
 
+    /// Returns the names of the charges that were applied after the file of their month was made. The
+    /// leader takes such a charge only if it no longer knows of the archive.
+    pub fn missed_charges(&self, journal: &Journal, zone: &Zone) -> Vec<String> {
+        let is_missed = |(index, adjustment): &(usize, &Arc<Adjustment>)| {
+            let included =
+                self.receipt.adjustments_before.get(&zone.month(adjustment.reported_at()));
+            adjustment.is_charge() && included.is_some_and(|count| index >= count)
+        };
+        let all = journal.ledger.adjustments.iter().enumerate();
+        all.filter(is_missed).map(|(_, adjustment)| adjustment.name.clone()).collect()
+    }
+
     /// Writes the first piece, unless the archive has it and is of this cluster.
     pub async fn begin(
         &mut self,
@@ -204,7 +219,15 @@ impl<'a> ArchiveWriter<'a> {
     }
 
     /// Announces a month's file, and then stores it. The entries must have been copied.
-    pub async fn add_month(&mut self, month: &str, file: Vec<u8>) -> Result<(), ArchiveError> {
+    pub async fn add_month(
+        &mut self,
+        month: &str,
+        journal: &Journal,
+        file: Vec<u8>,
+    ) -> Result<(), ArchiveError> {
+        self.receipt
+            .adjustments_before
+            .insert(month.to_owned(), journal.ledger.adjustments.count());
         let digest = digest::of_bytes(&file);
         self.receipt.announced.entry(month.to_owned()).or_default().insert(digest.clone());
         self.write_receipt().await?;

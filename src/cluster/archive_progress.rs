@@ -58,15 +58,20 @@ pub async fn update(
 
 /// Records that the archive has nothing of this journal, if the ConfigMap lists it.
 pub async fn reset(cluster: &NamespacedClient, url: &str) -> Result<(), ApiError> {
-    edit_all(cluster, |archives| archives.get_mut(key_of(url)).into_iter().for_each(forget)).await
+    edit_all(cluster, |archives| archives.get_mut(key_of(url)).into_iter().for_each(clear)).await
 }
 
 /// Does the same for each archive that is ahead of the journal's `last` entry, as after a restore.
 pub async fn reset_ahead_of(cluster: &NamespacedClient, last: u64) -> Result<(), ApiError> {
-    edit_all(cluster, |all| all.values_mut().filter(|it| it.entry > last).for_each(forget)).await
+    edit_all(cluster, |all| all.values_mut().filter(|it| it.entry > last).for_each(clear)).await
 }
 
-fn forget(progress: &mut ArchiveProgress) {
+/// Takes the archive out of the ConfigMap.
+pub async fn remove(cluster: &NamespacedClient, url: &str) -> Result<(), ApiError> {
+    edit_all(cluster, |archives| archives.retain(|other, _| other != key_of(url))).await
+}
+
+fn clear(progress: &mut ArchiveProgress) {
     *progress = ArchiveProgress { closed: progress.closed, ..ArchiveProgress::default() };
 }
 
@@ -98,7 +103,8 @@ async fn edit_all(
     attempt().await
 }
 
-fn key_of(url: &str) -> &str {
+/// Returns the URL as the ConfigMap has it.
+pub fn key_of(url: &str) -> &str {
     url.trim_end_matches('/')
 }
 

@@ -11,16 +11,17 @@ use crate::telemetry::metrics::METRICS;
 pub struct ArchiveState {
     /// What the archives that the retention waits for have yet to copy.
     pub uncopied: StillNeeded,
-    /// The months that any archive has closed.
-    pub closed_months: Vec<Window>,
+    /// The months that any archive has closed, with its URL.
+    pub closed_months: Vec<(String, Window)>,
 }
 
 impl ArchiveState {
     /// Also updates the metric that says when the archives were last written to.
     pub async fn read(cluster: &NamespacedClient, settings: &Settings) -> Result<Self, ApiError> {
         let all = archive_progress::read(cluster).await?;
-        let closed = all.values().filter_map(|archive| archive.closed);
-        let closed_months = closed.map(|(start, end)| Window { start, end }).collect();
+        let closed = all.iter().filter_map(|(url, archive)| Some((url.clone(), archive.closed?)));
+        let closed_months =
+            closed.map(|(url, (start, end))| (url, Window { start, end })).collect();
         let awaited = archive_progress::awaited(all, settings);
         METRICS
             .set_last_archived(awaited.values().map(|it| it.copied_at.unwrap_or_default()).min());

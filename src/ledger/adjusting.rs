@@ -43,8 +43,8 @@ pub type AdjustmentOutcome = Result<Arc<Adjustment>, Failure>;
 pub struct ClosedTimes {
     /// The end of the usage that has expired.
     pub expired_until: Option<Time>,
-    /// The months that have been archived.
-    pub archived: Vec<Window>,
+    /// The months that have been archived, with the archive's URL.
+    pub archived: Vec<(String, Window)>,
 }
 
 /// What to do about a batch of requests.
@@ -120,7 +120,7 @@ impl AdjustmentBatch {
     fn candidate(
         &self,
         request: AdjustmentRequest,
-        archived: &[Window],
+        archived: &[(String, Window)],
     ) -> Result<Candidate, Failure> {
         let AdjustmentRequest { name, author, spec, applied_at } = request;
         let archived = if applied_at.is_some() { &[] } else { archived };
@@ -138,9 +138,11 @@ impl AdjustmentBatch {
         let is_open_ended = window.end == Time::NEVER;
         if !matches!(change, Change::Charge { .. }) {
             window.end = window.end.min(applied_at);
-        } else if let Some(months) = archived.iter().find(|it| it.contains(window.start)) {
+        } else if let Some((url, months)) =
+            archived.iter().find(|(_, it)| it.contains(window.start))
+        {
             let message = format!(
-                "spec.charge.at lies in a month that has been archived. Date it at {} or later",
+                "spec.charge.at lies in a month that {url} has. Date it at {} or later",
                 months.end
             );
             return Err(failure("MonthArchived", message));

@@ -21,6 +21,8 @@ pub const HOUSE_RULE_PREFIX: &str = "validations.";
 pub const SELECTOR_RULE: &str = "match.namespaceSelector";
 /// What a skipped rule needs when no user is known.
 pub const NEEDS_USER: &str = "the submitter's identity";
+/// What all the rules need that an allowance does not have.
+pub const NEEDS_DRY_RUN: &str = "the right to apply the object, for a dry run";
 
 /// The kind of a finding. These names are API: scripts and dashboards match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

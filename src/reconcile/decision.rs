@@ -374,7 +374,7 @@ fn budget_shortage(fit: &BudgetFit, state: &LimitState) -> Option<Shortage> {
     let (code, sentence) = match fit.status {
         _ if let Some(end) = fit.past_end.filter(|_| fit.status != FitStatus::Unpriced) => (
             Code::BudgetExhausted,
-            format!("{budget} has nothing after its end, {end}, and this would run later."),
+            format!("{budget} has no room after its end, {end}, unless it is extended or deleted."),
         ),
         FitStatus::Behind => {
             (Code::BudgetExhausted, format!("work ahead of this waits for {budget}: {amounts}"))

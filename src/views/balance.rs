@@ -118,7 +118,12 @@ impl BalanceView {
     fn spending(&self) -> Table {
         let months = [&self.allowance.this_month, &self.allowance.last_month].into_iter();
         let rows = months.map(|it| vec![it.month.clone(), it.gpu_hours.clone(), it.cost.clone()]);
-        Table::new("Spending", &["Month (UTC)", "#GPU-hours", &self.money("Cost")], rows, "")
+        Table::new(
+            "Spending of this namespace",
+            &["Month (UTC)", "#GPU-hours", &self.money("Cost")],
+            rows,
+            "",
+        )
     }
 
     fn runs(&self) -> Table {
@@ -159,6 +164,7 @@ impl BalanceView {
                 .default
                 .then(|| "the default".to_owned())
                 .into_iter()
+                .chain(queue.min_gpus.map(|gpus| format!("for jobs of {gpus} GPUs or more")))
                 .chain(queue.problem.clone());
             vec![queue.name.clone(), list(&queue.flavors), notes.collect::<Vec<_>>().join("; ")]
         });

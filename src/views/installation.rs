@@ -44,5 +44,12 @@ pub async fn read_journal<T>(
             outcome = attempt().await;
         }
     }
-    outcome?.with_context(|| cluster.has_no_journal())
+    match outcome {
+        Err(JournalError::Api(error)) if error.has_code(403) => Err(JournalError::Api(error))
+            .context(format!(
+                "the journal needs the Role gpugate-auditor in {}",
+                cluster.namespace
+            )),
+        outcome => outcome?.with_context(|| cluster.has_no_journal()),
+    }
 }

@@ -9,11 +9,8 @@ use crate::api::ADJUSTMENTS;
 use crate::cluster::now;
 use crate::model::json::Json;
 use crate::model::keys;
-use crate::model::prose::quoted;
-use crate::model::time::Time;
-use crate::policy::adjustment::{AdjustmentTerms, Change};
+use crate::policy::adjustment::AdjustmentTerms;
 use crate::policy::finding::Code;
-use crate::policy::pricing;
 use crate::policy::snapshot::Snapshot;
 
 pub fn is_adjustment(request: &Request<'_>) -> bool {
@@ -43,38 +40,8 @@ pub fn review(phase: Phase, request: &Request<'_>, snapshot: &Snapshot) -> Respo
         Err(errors) => own_kinds::refuse(request, &errors),
         Ok(terms) => {
             let mut response = Response::allow();
-            response.warn(likely_mistake(&terms, snapshot).into_iter());
+            response.warn(terms.warnings(snapshot, now()).into_iter());
             response
         }
-    }
-}
-
-fn likely_mistake(terms: &AdjustmentTerms, snapshot: &Snapshot) -> Option<String> {
-    match &terms.change {
-        Change::Reprice { flavor, price } if terms.window.end == Time::NEVER => {
-            let listed = pricing::price(snapshot.facts.flavors.get(flavor).ok()??, &[]);
-            (listed != Some(*price)).then(|| {
-                format!(
-                    "This does not set the price of new work. For that, set {} on flavor {} to {price}.",
-                    keys::GPU_HOUR_PRICE,
-                    quoted(flavor),
-                )
-            })
-        }
-        Change::Charge { account, .. } => {
-            let (at, mut budgets) = (terms.window.start, snapshot.budgets_for(account).peekable());
-            if budgets.peek().is_none() {
-                return Some(
-                    "No budget covers this charge, so only reports will show it.".to_owned(),
-                );
-            }
-            let starts = budgets.map(|budget| (budget.period(now()).start, &budget.name));
-            let (start, name) = starts.min().filter(|(start, _)| at < *start)?;
-            Some(format!(
-                "No budget counts this charge now: the present period of {} began at {start}.",
-                quoted(name)
-            ))
-        }
-        _ => None,
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use crate::cli::output::{BAD, BOLD, DIM, GOOD, WARN};
 use crate::model::prose::{counted, joined, printable, quoted};
-use crate::policy::finding::{Action, NEEDS_USER};
+use crate::policy::finding::{Action, NEEDS_DRY_RUN, NEEDS_USER};
 use crate::views::check::{CheckReport, CheckResult, CheckedObject, LocatedFinding};
 
 pub fn render(report: &CheckReport) -> String {
@@ -68,6 +68,9 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
     }
     let basis = match (result.dry_run, result.policies.is_empty()) {
         (true, _) => ", by a dry run",
+        _ if result.skipped.iter().any(|it| it.needs == NEEDS_DRY_RUN) => {
+            ", by the allowance alone"
+        }
         (false, true) => ", no policy applies",
         (false, false) => "",
     };
@@ -102,6 +105,14 @@ fn write_result(out: &mut String, result: &CheckResult) -> fmt::Result {
 
 fn write_skipped(out: &mut String, report: &CheckReport) -> fmt::Result {
     for skipped in report.skipped_rules() {
+        if skipped.needs == NEEDS_DRY_RUN {
+            writeln!(
+                out,
+                "{WARN}skipped{WARN:#}: the budgets, and all rules that `gpugate balance` does not \
+                 show, were not checked for the objects that you may not apply"
+            )?;
+            continue;
+        }
         let (verb, need) =
             if skipped.rules.len() == 1 { ("was", "it needs") } else { ("were", "they need") };
         let hint = if skipped.needs == NEEDS_USER { ". Pass --as." } else { "" };

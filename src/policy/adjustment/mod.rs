@@ -1,6 +1,7 @@
 //! Compiles a GPUAdjustment: what it changes, and for which time.
 
 pub mod spec;
+mod warnings;
 
 use serde_json::Value;
 

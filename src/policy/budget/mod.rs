@@ -75,6 +75,9 @@ impl Budget {
             BudgetSpec { scope, on_exhausted, gpu_hours: Some(0.0), ..BudgetSpec::default() }
         });
         check_scope(&spec, &mut errors);
+        if source.pointer("/scope/users").is_some_and(|users| *users == Value::Array(Vec::new())) {
+            errors.add(in_spec("scope.users"), "is empty, and would charge everyone");
+        }
         check_percentages(&spec, &mut errors);
         let expected = "a time zone such as Europe/Berlin";
         let zone = errors.parse(in_spec("timeZone"), &spec.time_zone, Zone::named, expected);

@@ -236,10 +236,10 @@ fn an_adjustment_that_fails_names_the_cause_and_changes_nothing() {
     let time = |text| Zone::UTC.parse(text).unwrap();
     let closed = ClosedTimes {
         expired_until: Some(time("2027-03-30T01:00:00Z")),
-        archived: vec![Window {
-            start: time("2027-03-30T01:00:00Z"),
-            end: time("2027-03-30T01:30:00Z"),
-        }],
+        archived: vec![(
+            "s3://a".into(),
+            Window { start: time("2027-03-30T01:00:00Z"), end: time("2027-03-30T01:30:00Z") },
+        )],
     };
     let cases = [
         (refund("other", json!({})), "NoUse", "No use by \"Workload/other\" in namespace ml"),
@@ -255,7 +255,7 @@ fn an_adjustment_that_fails_names_the_cause_and_changes_nothing() {
         (
             charge("1", "2027-03-30T01:10:00Z"),
             "MonthArchived",
-            "Date it at 2027-03-30T01:30:00Z or later",
+            "that s3://a has. Date it at 2027-03-30T01:30:00Z or later",
         ),
         (refund("ran", json!({"percent": 101})), "Malformed", "spec.refund.percent"),
     ];
@@ -316,7 +316,8 @@ fn after_a_restore_an_adjustment_is_applied_again_as_of_its_first_time() {
         applied_at: Some(first_time),
         ..request(name, spec)
     });
-    let closed = ClosedTimes { expired_until: None, archived: vec![Window::ALL] };
+    let closed =
+        ClosedTimes { expired_until: None, archived: vec![("s3://a".into(), Window::ALL)] };
     let ledger = cluster.reconciler.ledger();
     let plan =
         AdjustmentBatch::new(requests.collect(), ledger, &closed, cluster.now).finish(ledger);

@@ -114,7 +114,7 @@ fn the_terms_are_what_all_enforcing_policies_and_the_exceptions_leave() {
         "defaultRunTime": "8h",
         "priorityClasses": [{"name": "spare", "kind": "WorkloadPriorityClass", "priceFactor": "0.5"}],
         "queues": [
-            {"name": "gpu", "default": true, "flavors": ["l4"]},
+            {"name": "gpu", "default": true, "flavors": ["l4"], "disallowedFlavors": ["a100"]},
             {"name": "lost", "problem": "its ClusterQueue does not exist", "flavors": []},
         ],
         "flavors": [{"name": "l4", "model": "l4", "price": "0.70", "resources": [samples::GPU], "nodeLabels": {samples::MODEL: "l4"}}],

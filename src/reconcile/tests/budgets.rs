@@ -220,7 +220,7 @@ fn a_budget_has_nothing_after_its_end_and_holds_work_until_it_is_extended() {
     assert_eq!((balance.period_end, balance.ends_at), (None, Time::parse("2027-03-10T05:00:00Z")));
     assert_eq!(cluster.ask(&job("long", 1, 6)), HELD);
     let message = cluster.annotation("long").message();
-    assert!(message.contains("has nothing after its end, 2027-03-10T05:00:00Z"), "{message}");
+    assert!(message.contains("has no room after its end, 2027-03-10T05:00:00Z"), "{message}");
     run(&mut cluster, "short", 1, 5);
 
     cluster.wait(48 * HOUR);

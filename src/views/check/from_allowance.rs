@@ -33,6 +33,18 @@ pub fn snapshot(namespace: &str, allowance: &Allowance) -> Snapshot {
 fn policy(terms: &Terms) -> Value {
     let classes: Vec<&String> = terms.priority_classes.iter().map(|class| &class.name).collect();
     let ceilings = &terms.ceilings;
+    // An empty list would allow every flavor.
+    let flavors: Vec<&str> = terms.flavors.iter().map(|flavor| &*flavor.name).collect();
+    let flavors = if flavors.is_empty() { vec!["none"] } else { flavors };
+    let mut by_size: Vec<_> =
+        terms.queues.iter().filter_map(|it| Some((it.min_gpus?, &it.name))).collect();
+    by_size.sort();
+    let rules: Vec<Value> = by_size
+        .iter()
+        .rev()
+        .map(|(gpus, queue)| json!({"queue": queue, "minGPUs": gpus}))
+        .collect();
+    let default = terms.queues.iter().find(|queue| queue.default).map(|queue| &queue.name);
     let mut policy = json!({});
     // A merge patch leaves out whatever is null.
     let patch = json!({"metadata": {"name": POLICY}, "spec": {
@@ -40,7 +52,8 @@ fn policy(terms: &Terms) -> Value {
         "requiredLabels": terms.required_labels,
         "allowedImageRegistries": terms.registries,
         "allowedPriorityClasses": classes,
-        "queue": {"default": terms.queues.iter().find(|queue| queue.default).map(|it| &it.name)},
+        "allowedFlavors": (!terms.disallowed_flavors.is_empty()).then_some(flavors),
+        "queue": {"default": default, "rules": rules},
         "maxGPUsPerWorkload": ceilings.gpus,
         "maxGPUHoursPerWorkload": ceilings.gpu_hours.as_ref().and_then(|it| it.parse::<f64>().ok()),
         "maxCostPerWorkload": ceilings.cost,
@@ -56,7 +69,7 @@ fn facts(namespace: &str, terms: &Terms) -> Vec<(FactKind, Value)> {
         (FactKind::Namespace, json!({"metadata": {"name": namespace, "labels": terms.labels}})),
         (FactKind::AdmissionCheck, check),
     ];
-    for flavor in &terms.flavors {
+    for flavor in terms.flavors.iter().chain(&terms.disallowed_flavors) {
         let annotations =
             json!({keys::GPU_HOUR_PRICE: flavor.price, keys::GPU_MODEL: flavor.model});
         let metadata = json!({"name": flavor.name, "annotations": annotations});
@@ -80,7 +93,7 @@ fn facts(namespace: &str, terms: &Terms) -> Vec<(FactKind, Value)> {
         ));
         let spec = json!({
             "namespaceSelector": {},
-            "resourceGroups": resource_groups(terms, &queue.flavors),
+            "resourceGroups": resource_groups(terms, &[&queue.flavors[..], &queue.disallowed_flavors].concat()),
             "admissionChecksStrategy": {"admissionChecks": [{"name": POLICY}]},
         });
         facts.push((
@@ -93,7 +106,13 @@ fn facts(namespace: &str, terms: &Terms) -> Vec<(FactKind, Value)> {
 
 /// Returns one group for each resource. The quotas are not known, so each is as large as it can be.
 fn resource_groups(terms: &Terms, names: &[String]) -> Vec<Value> {
-    let flavors = || terms.flavors.iter().filter(|flavor| names.contains(&flavor.name));
+    let flavors = || {
+        terms
+            .flavors
+            .iter()
+            .chain(&terms.disallowed_flavors)
+            .filter(|flavor| names.contains(&flavor.name))
+    };
     let resources: std::collections::BTreeSet<&String> =
         flavors().flat_map(|it| &it.resources).collect();
     let group = |resource: &String| {

@@ -20,7 +20,7 @@ use crate::manifest::Document;
 use crate::model::field::Malformed;
 use crate::model::path::FieldPath;
 use crate::model::prose::{printable, quoted};
-use crate::policy::finding::{Action, Finding, Skipped};
+use crate::policy::finding::{Action, Finding, NEEDS_DRY_RUN, Skipped};
 use crate::views::balance::BalanceView;
 use crate::views::listing::Unavailable;
 
@@ -105,8 +105,8 @@ impl TenantCheck<'_> {
             }
             Answer::Forbidden => result.skipped.push(Skipped {
                 policy: POLICY.to_owned(),
-                rule: "every other rule".into(),
-                needs: "the right to apply the object, for a dry run".to_owned(),
+                rule: "every other rule, and the budgets".into(),
+                needs: NEEDS_DRY_RUN.to_owned(),
             }),
             Answer::Refused(findings) => {
                 result = with_findings(result, findings, &dry_run.warnings, document);

@@ -18,9 +18,9 @@ pub async fn diagnose(cluster: &NamespacedClient) -> Result<Vec<Diagnostic>, Api
         Some(_) => format!(
             "Read the log of its CronJob: kubectl logs -n {namespace} -l app.kubernetes.io/name={NAME}"
         ),
-        None => format!(
-            "Run gpugate archive, or stop waiting for it: kubectl delete configmap {NAME} -n {namespace}"
-        ),
+        None => {
+            "Run gpugate archive, or run it with --forget to stop waiting for that URL.".to_owned()
+        }
     };
     let describe = |(url, progress): (String, ArchiveProgress)| {
         let (url, effect) = (printable(&url), "The journal keeps all that it lacks, and grows.");

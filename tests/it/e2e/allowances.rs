@@ -23,8 +23,10 @@ fn a_tenant_sees_its_balance_and_checks_its_files() -> Result<()> {
     let cluster = &env.cluster;
     let _aggregation = cluster.start_controller_manager("clusterrole-aggregation")?;
     let house_rule = json!({"name": "even", "expression": "int(workload.gpus) % 2 == 0", "message": "GPUs come in pairs."});
-    let limits = json!({"namespaceGPUQuota": {"*": 16}, "maxGPUsPerWorkload": 8, "validations": [house_rule]});
+    let limits = json!({"namespaceGPUQuota": {"*": 16}, "maxGPUsPerWorkload": 8, "validations": [house_rule], "queue": {"rules": [{"queue": "large", "minGPUs": 6}]}});
     let tenant = Tenant::with_quota(cluster, "vision", 64, merged(rules(), &limits))?;
+    tenant
+        .add_queue("large", samples::cluster_queue("large", &["h100", "a100"], 64, &["gpugate"]))?;
     let other = Tenant::with_quota(cluster, "speech", 64, rules())?;
     tenant.set_budget(json!({"gpuHours": 100, "cost": "1000"}))?;
     other.set_budget(json!({"gpuHours": 7}))?;
@@ -115,6 +117,14 @@ fn check_works_with_those_rights(env: &TestEnv, tenant: &Tenant<'_>) -> Result<(
         assert_eq!(
             (result["dryRun"] == true, result.items("/skipped").is_empty()),
             (user == "eddie", user == "eddie")
+        );
+
+        assert_eq!(check(user, &job(6))?.text("/results/0/queue"), "large", "{user}");
+        let h100 = json!({"spec": {"template": {"spec": {"nodeSelector": {samples::MODEL: "NVIDIA-H100-80GB-HBM3"}}}}});
+        assert_eq!(
+            codes(&check(user, &merged(job(6), &h100))?),
+            json!(["disallowed_flavor"]),
+            "{user}"
         );
 
         let refused = check(user, &foreign)?;

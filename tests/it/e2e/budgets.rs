@@ -134,6 +134,9 @@ fn a_mistake_in_a_budget_is_refused_with_its_field() -> Result<()> {
     let tenant = Tenant::without_queue(&TestEnv::shared().cluster, "sums", json!({}))?;
     let invalid = [
         (json!({"gpuHours": -1}), "spec.gpuHours"),
+        (json!({"gpuHours": 1, "scope": {"users": []}}), "spec.scope.users is empty"),
+        (json!({"gpuHours": 1, "end": "soon"}), "spec.end"),
+        (json!({"gpuHours": 1, "yearStartsIn": 7}), "spec.yearStartsIn"),
         (json!({"cost": "12,000"}), "spec.cost"),
         (json!({"gpuHours": null}), "set gpuHours, cost or both"),
         (json!({"timeZone": "Europe/Berln"}), "spec.timeZone \"Europe/Berln\" is not a time zone"),

@@ -217,6 +217,9 @@ fn a_month_is_corrected_closed_archived_and_read_when_the_cluster_is_gone() -> R
     assert_contains(&by_default, "tokyo,Cluster,USD");
     assert_contains(&by_default, "T15:00:00Z");
 
+    assert_eq!(env.run(&["archive", &in_tokyo, "--forget"]).code, 0);
+    assert_contains(&env.run(&["archive", &in_tokyo, "--forget"]).stderr, "knows no archive at");
+
     // After a restore, the progress is about entries that the journal no longer has.
     let ahead = json!({&url: {"entry": 1_000_000}}).to_string();
     cluster.admin.patch(&progress, &json!({"data": {"archives.json": ahead}}))?;
