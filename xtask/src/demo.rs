@@ -207,9 +207,15 @@ fn add_nodes_and_jobs(cluster: &Cluster) -> Result<()> {
 fn save_screenshots(console: &Console, folder: &Path) -> Result<()> {
     let browser = Browser::start()?;
     std::fs::create_dir_all(folder)?;
-    for view in
-        ["workloads", "job?job=ml-vision/Job/sweep-c", "capacity", "budgets", "evidence", "queues"]
-    {
+    for view in [
+        "workloads",
+        "job?job=ml-vision/Job/sweep-c",
+        "capacity",
+        "budgets",
+        "balance",
+        "evidence",
+        "queues",
+    ] {
         for (width, scheme) in [(1280, "light"), (1280, "dark"), (390, "light")] {
             browser.emulate(width, scheme)?;
             browser.open(&format!("{}{view}", console.url))?;

@@ -35,7 +35,9 @@ impl UsageBySpan {
 
     /// Returns the spans that start within the window.
     pub fn within(&self, window: Window) -> impl Iterator<Item = (Time, Amount)> {
-        self.0.range(window.start..window.end).map(|(start, amount)| (*start, *amount))
+        self.0
+            .range(window.start..window.end.max(window.start))
+            .map(|(start, amount)| (*start, *amount))
     }
 
     /// Returns the start of the last span with any use.
