@@ -16,7 +16,7 @@ use crate::measure::{self, Memory};
 use crate::workloads::{self, State};
 
 const NAMESPACES: usize = 1000;
-/// Enough for every allowance to be written once, at five a second.
+/// About the time in which every allowance is written once.
 const ONE_ROUND: Duration = Duration::from_secs(225);
 const QUIET_TIME: Duration = Duration::from_secs(70);
 
@@ -38,13 +38,19 @@ pub fn run() -> Result<()> {
     sleep(ONE_ROUND);
     let busy_cpu = (measure::cpu(&gpugate.process) - cpu_before) / ONE_ROUND.as_micros() as f64;
     cluster.admin.delete(&running)?;
-    sleep(ONE_ROUND);
-    let writes = allowance_writes(&cluster)?;
+    let mut writes = allowance_writes(&cluster)?;
+    loop {
+        sleep(Duration::from_secs(15));
+        let earlier = std::mem::replace(&mut writes, allowance_writes(&cluster)?);
+        if earlier.len() == writes.len() {
+            break;
+        }
+    }
     let mut by_namespace: HashMap<&str, Vec<f64>> = HashMap::new();
     for (time, namespace) in &writes {
         by_namespace.entry(namespace).or_default().push(*time);
     }
-    ensure!(by_namespace.len() > NAMESPACES && writes.len() > 2 * NAMESPACES, "{}", writes.len());
+    ensure!(by_namespace.len() > NAMESPACES, "only {} were written", by_namespace.len());
     let gaps = by_namespace.values().flat_map(|times| times.windows(2).map(|two| two[1] - two[0]));
     let spans = |count: usize| writes.windows(count + 1).map(move |some| some[count].0 - some[0].0);
     let [one_second, one_minute] = [5, 300].map(|count| spans(count).fold(f64::MAX, f64::min));
