@@ -6,6 +6,7 @@
     reason = "a helper fails its test by panicking"
 )]
 
+mod case_table;
 mod chart;
 mod check;
 mod docs;

@@ -6,20 +6,20 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
 use serde_json::{Value, json};
-use xtask::cases::{self, AdmissionResult, EntryPoint};
+use xtask::cases::{AdmissionResult, EntryPoint};
 use xtask::gpugate::Gpugate;
 use xtask::process::Scratch;
 use xtask::{ValueExt, eventually, merged, repo, samples};
 
 use crate::{assert_contains, binary, gpugate, stream};
 
-struct Server {
+pub struct Server {
     gpugate: Gpugate,
     files: Scratch,
 }
 
 impl Server {
-    fn start(settings: &Value, given: &[Value]) -> Result<Self> {
+    pub fn start(settings: &Value, given: &[Value]) -> Result<Self> {
         let files = Scratch::new()?;
         let path = files.write("given.json", stream(given))?;
         Ok(Self {
@@ -85,11 +85,6 @@ impl EntryPoint for Server {
             gpus: None,
         })
     }
-}
-
-#[test]
-fn the_case_table() {
-    cases::run(|_| true, |case, given| Server::start(&case.settings, given)).unwrap();
 }
 
 fn review(gpus: u64) -> Value {

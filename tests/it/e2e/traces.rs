@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use jiff::{SignedDuration, Timestamp};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
@@ -94,7 +95,8 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
     )])?;
     cluster.install()?;
     let env = TestEnv::on(cluster, |cluster| {
-        cluster.start_gpugate_with(binary(), &Value::Null, |command, _| {
+        let settings = json!({"archiveURL": "s3://evidence/traced"});
+        cluster.start_gpugate_with(binary(), &settings, |command, _| {
             command
                 .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}"))
                 .env("OTEL_BSP_SCHEDULE_DELAY", "200");
@@ -179,11 +181,13 @@ fn a_review_is_under_the_api_servers_span_and_the_check_links_to_it() -> Result<
         }
     }
 
-    // Every metric that the alerts or the dashboard use is served.
-    tenant.set_budget(json!({"gpuHours": 1000}))?;
+    // Every metric that the alerts or the dashboard use is served. Some need an archive, or a budget
+    // that will run out.
+    let an_hour_ago = format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(1));
+    tenant.set_budget(json!({"gpuHours": 10, "period": "Once", "start": an_hour_ago}))?;
     let metrics = eventually("the budget's metrics", || {
         let metrics = env.gpugate.metrics()?;
-        anyhow::ensure!(metrics.contains("gpugate_budget_limit"));
+        anyhow::ensure!(metrics.contains("gpugate_budget_projected_exhaustion_timestamp_seconds"));
         Ok(metrics)
     })?;
     assert_contains(
