@@ -15,6 +15,9 @@ use xtask::{ValueExt, chaos, release, repo};
 enum Task {
     /// Start a real API server with gpugate in it, show what it does, and stay up
     Demo {
+        /// Run this gpugate, and build none.
+        #[arg(long)]
+        binary: Option<PathBuf>,
         /// Stop after the tour
         #[arg(long)]
         exit: bool,
@@ -64,9 +67,9 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Demo { exit, screenshots } => {
+        Task::Demo { binary, exit, screenshots } => {
             tools::KUBERNETES.ensure()?;
-            demo::run(&build()?, exit, screenshots.as_deref())
+            demo::run(&binary.map_or_else(build, Ok)?, exit, screenshots.as_deref())
         }
         Task::Test { arguments } => test(&arguments),
         Task::Bench { parts, against_release } => {
