@@ -15,7 +15,7 @@ use xtask::{ValueExt, chaos, release, repo};
 enum Task {
     /// Start a real API server with gpugate in it, show what it does, and stay up
     Demo {
-        /// Run this gpugate, and build none.
+        /// Run this gpugate, and build none
         #[arg(long)]
         binary: Option<PathBuf>,
         /// Stop after the tour
