@@ -263,7 +263,7 @@ fn play(steps: &[Step]) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, ..crate::testing::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 300, ..crate::testing::seeded() })]
 
     #[test]
     fn any_order_of_runs_adjustments_and_restarts_gives_the_plain_totals(
