@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::capacity::TeamCapacity;
 use super::limits::{NamespaceAccounts, budget_balance, shows_use};
 use super::spending::SpendingHistory;
 use super::status::{Allowance, Summary};
@@ -25,6 +26,8 @@ pub struct Sources<'a> {
     pub limits: &'a Limits,
     pub ledger: &'a LedgerState,
     pub history: &'a SpendingHistory,
+    /// Returns a namespace's capacity. That costs far more than the rest, so the publisher adds it.
+    pub capacity: &'a dyn Fn(&str) -> Vec<TeamCapacity>,
     pub now: Time,
 }
 
@@ -34,7 +37,7 @@ pub fn allowances(
     namespaces: &[(&str, &BTreeSet<String>)],
     sources: Sources<'_>,
 ) -> Vec<Allowance> {
-    let Sources { limits, ledger, history, now } = sources;
+    let Sources { limits, ledger, history, now, .. } = sources;
     let snapshot = limits.snapshot();
     let wanted: BTreeSet<&str> = namespaces.iter().map(|(name, _)| *name).collect();
     let is_wanted = |account: &Account| wanted.contains(&*account.consumer.namespace);
@@ -62,6 +65,7 @@ pub fn allowances(
             team: context.team().map(str::to_owned),
             summary: Summary { gpus: gpus.unwrap_or("no cap".to_owned()), ..Summary::default() },
             terms: terms::of(&context, queues),
+            capacity: Vec::new(),
             caps: caps.into_iter().map(|(cap, _)| cap).collect(),
             budgets: Vec::new(),
             this_month,

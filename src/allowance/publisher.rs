@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use serde::Serialize;
+
 use super::build;
 pub use super::build::Sources;
 use super::status::Allowance;
@@ -19,6 +21,8 @@ const RECHECK_INTERVAL: Seconds = Seconds(60);
 const RETRY_DELAY: Seconds = Seconds(10);
 /// The most allowances that are worked out in one second. It bounds the delay that they add to a decision.
 const CHECKS_PER_SECOND: usize = 50;
+/// The most of those whose capacity is worked out too.
+const CAPACITIES_PER_SECOND: usize = 20;
 
 /// One write. Without an allowance, the object is deleted.
 pub struct AllowanceWrite {
@@ -40,13 +44,24 @@ pub struct Publisher {
 #[derive(Default)]
 struct Published {
     queues: BTreeSet<String>,
-    /// The hash of what the cluster has, if it has an allowance.
-    stored: Option<u64>,
+    /// What the cluster has, if it has an allowance.
+    stored: Option<Hashes>,
     /// No write may start before this time.
     not_before: Time,
-    /// When it was last found to be up to date or written, and at which revision.
-    checked: (Time, u64),
+    /// When it was last found to be up to date or written.
+    checked_at: Time,
+    /// The revision at that time, unless the stored allowance has changed since.
+    checked_revision: Option<u64>,
+    /// When its capacity was last worked out.
+    capacity_at: Time,
     is_being_written: bool,
+}
+
+/// An allowance without its time, in two parts.
+#[derive(Clone, Copy, PartialEq)]
+struct Hashes {
+    capacity: u64,
+    rest: u64,
 }
 
 impl Publisher {
@@ -75,8 +90,8 @@ impl Publisher {
         if let Some(as_of) = stored.as_ref().and_then(|it| it.as_of) {
             published.not_before = published.not_before.max(as_of.min(now).plus(WRITE_INTERVAL));
         }
-        published.stored = stored.map(hash_of);
-        published.checked.1 = 0;
+        published.stored = stored.map(Hashes::of);
+        published.checked_revision = None;
     }
 
     /// Takes the namespaces that have an allowance, at the end of a list.
@@ -101,7 +116,7 @@ impl Publisher {
         if !self.has_listed || room == 0 || due.is_empty() {
             return Vec::new();
         }
-        due.sort_by_key(|(_, published)| published.checked.0);
+        due.sort_by_key(|(_, published)| published.checked_at);
         let due: Vec<_> = due
             .into_iter()
             .take(CHECKS_PER_SECOND)
@@ -110,19 +125,24 @@ impl Publisher {
         let names: Vec<String> = due.iter().map(|(name, _)| (*name).to_owned()).collect();
         let allowances = build::allowances(&due, sources);
 
-        let mut writes = Vec::new();
-        for (namespace, allowance) in names.into_iter().zip(allowances) {
+        let (mut writes, mut capacities) = (Vec::new(), 0);
+        for (namespace, mut allowance) in names.into_iter().zip(allowances) {
             let Some(published) = self.namespaces.get_mut(&namespace) else { continue };
-            let wanted = Some(allowance).filter(|_| !published.queues.is_empty());
-            if wanted.clone().map(hash_of) != published.stored {
-                if writes.len() == room {
+            let has_queues = !published.queues.is_empty();
+            let rest = has_queues.then(|| Hashes::of(allowance.clone()).rest);
+            if rest != published.stored.map(|it| it.rest) || published.is_capacity_old(now) {
+                if writes.len() == room || capacities == CAPACITIES_PER_SECOND {
                     continue;
                 }
-                published.is_being_written = true;
-                let allowance = wanted.map(|it| Allowance { as_of: Some(now), ..it });
-                writes.push(AllowanceWrite { namespace, allowance });
+                allowance.capacity = (sources.capacity)(&namespace);
+                (published.capacity_at, capacities) = (now, capacities + 1);
+                let wanted = has_queues.then_some(Allowance { as_of: Some(now), ..allowance });
+                if wanted.clone().map(Hashes::of) != published.stored {
+                    published.is_being_written = true;
+                    writes.push(AllowanceWrite { namespace, allowance: wanted });
+                }
             }
-            published.checked = (now, revision);
+            (published.checked_at, published.checked_revision) = (now, Some(revision));
         }
         self.writes_in_flight += writes.len();
         writes
@@ -133,10 +153,11 @@ impl Publisher {
         let Some(published) = self.namespaces.get_mut(&write.namespace) else { return };
         published.is_being_written = false;
         if is_stored {
-            published.stored = write.allowance.map(hash_of);
+            published.stored = write.allowance.map(Hashes::of);
             published.not_before = now.plus(WRITE_INTERVAL);
         } else {
-            (published.not_before, published.checked.1) = (now.plus(RETRY_DELAY), 0);
+            (published.not_before, published.checked_revision) = (now.plus(RETRY_DELAY), None);
+            published.capacity_at = Time::default();
         }
     }
 }
@@ -144,18 +165,25 @@ impl Publisher {
 impl Published {
     /// A clock that has been set back delays nothing by more than the usual interval.
     fn is_due(&self, revision: u64, now: Time) -> bool {
-        let (checked_at, checked_revision) = self.checked;
         let must_wait = now < self.not_before && self.not_before <= now.plus(WRITE_INTERVAL);
-        let is_recent = (checked_at..checked_at.plus(RECHECK_INTERVAL)).contains(&now);
-        !self.is_being_written && !must_wait && (checked_revision != revision || !is_recent)
+        let may_have_changed = self.checked_revision != Some(revision) || self.is_capacity_old(now);
+        !self.is_being_written && !must_wait && may_have_changed
+    }
+
+    fn is_capacity_old(&self, now: Time) -> bool {
+        !(self.capacity_at..self.capacity_at.plus(RECHECK_INTERVAL)).contains(&now)
     }
 }
 
-/// Returns a hash of all but the allowance's time.
-fn hash_of(allowance: Allowance) -> u64 {
+impl Hashes {
+    fn of(mut allowance: Allowance) -> Self {
+        let capacity = hash_of(&std::mem::take(&mut allowance.capacity));
+        Self { capacity, rest: hash_of(&Allowance { as_of: None, ..allowance }) }
+    }
+}
+
+fn hash_of(value: &impl Serialize) -> u64 {
     let mut hasher = DefaultHasher::new();
-    serde_json::to_vec(&Allowance { as_of: None, ..allowance })
-        .unwrap_or_default()
-        .hash(&mut hasher);
+    serde_json::to_vec(value).unwrap_or_default().hash(&mut hasher);
     hasher.finish()
 }

@@ -5,6 +5,7 @@ use std::ops::Not;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::capacity::TeamCapacity;
 use crate::model::calendar::Period;
 use crate::model::labels::Labels;
 use crate::model::time::Time;
@@ -29,6 +30,9 @@ pub struct Allowance {
     pub summary: Summary,
     #[serde(flatten)]
     pub terms: Terms,
+    /// How many GPUs of each flavor one job could start, with the default run time and apart from any
+    /// limit for a person. It is worked out about once a minute.
+    pub capacity: Vec<TeamCapacity>,
     /// The limits on the GPUs in use at once.
     pub caps: Vec<CapBalance>,
     /// The budgets that this namespace's work is charged to.
@@ -99,6 +103,11 @@ pub struct QueueTerms {
     /// Its other GPU flavors.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub disallowed_flavors: Vec<String>,
+}
+
+impl QueueTerms {
+    /// The `problem` of a queue that has a `stopPolicy`, or whose ClusterQueue has.
+    pub const STOPPED: &str = "it is stopped";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

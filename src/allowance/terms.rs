@@ -73,11 +73,8 @@ fn queue_terms(
         return with_problem(terms, "its ClusterQueue does not admit this namespace");
     }
     for group in &cluster.groups {
-        let is_gpu = |resource: &&String| {
-            catalogue.weight(resource).is_some()
-                || catalogue.queued_as.values().any(|it| it == *resource)
-        };
-        let resources: Vec<&String> = group.resources.iter().filter(is_gpu).collect();
+        let resources = group.resources.iter().filter(|it| catalogue.is_queue_accelerator(it));
+        let resources: Vec<&String> = resources.collect();
         let known = group.flavors.iter().filter_map(|name| facts.flavors.get(name).ok()?);
         for flavor in known.filter(|_| !resources.is_empty()) {
             let FlavorTerms { is_allowed, price } = FlavorTerms::under(context, flavor);
@@ -96,7 +93,7 @@ fn queue_terms(
         }
     }
     if local.is_stopped || cluster.is_stopped {
-        with_problem(terms, "it is stopped")
+        with_problem(terms, QueueTerms::STOPPED)
     } else if cluster.is_inactive {
         with_problem(terms, "its ClusterQueue is inactive")
     } else {

@@ -30,7 +30,8 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
             bail!("you may not read {what}; name yours with -n, or ask for the role view there")
         }
         Err(Unavailable::Empty(text)) => bail!("{text} Name yours with -n."),
-        Err(Unavailable::Unreachable(cause) | Unavailable::Damaged(cause)) => bail!(cause),
+        Err(Unavailable::Unreachable(cause)) => bail!(cause),
+        Err(other) => bail!(other.sentence()),
     };
     match options.output {
         Format::Json => output::print_json(&view)?,
@@ -51,7 +52,8 @@ fn print(view: &BalanceView) -> std::io::Result<()> {
         } else {
             let header: Vec<String> =
                 table.columns.iter().map(|(name, _)| name.to_uppercase()).collect();
-            output::print_table(&header, table.rows)?;
+            let rows = table.rows.iter().map(|row| row.iter().map(ToString::to_string).collect());
+            output::print_table(&header, rows)?;
         }
     }
     Ok(())

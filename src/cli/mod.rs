@@ -5,6 +5,7 @@
 mod archive;
 mod audit;
 mod balance;
+mod capacity;
 mod check;
 mod doctor;
 mod evidence;
@@ -25,6 +26,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::archive::{Archive, ArchiveError, Bucket};
 use crate::cluster::client::{ApiError, Client, NamespacedClient};
+use crate::cluster::connection::Connection;
 
 /// Guards a Kubernetes cluster's GPUs.
 #[derive(Parser)]
@@ -50,6 +52,8 @@ enum Command {
     Audit(audit::Options),
     /// Say why a job waits, who owns the reason, and what to do next
     Why(why::Options),
+    /// Say how many GPUs of each flavor a team can start now, and what stops more
+    Capacity(capacity::Options),
     /// Show what a namespace may use, what that costs, and what is left
     Balance(balance::Options),
     /// Serve a read-only console on this machine, with your own rights
@@ -113,6 +117,10 @@ impl InstallationArgs {
         let client = self.connection.open().await?;
         Ok(NamespacedClient { client, namespace: self.gpugate_namespace.clone() })
     }
+
+    fn into_connection(self) -> Connection {
+        Connection::new(self.connection.kubeconfig, self.connection.context, self.gpugate_namespace)
+    }
 }
 
 // The flags that find a journal, in a cluster or in an archive.
@@ -144,6 +152,7 @@ pub fn run() -> ExitCode {
         Command::Test(options) => test::run(&options),
         Command::Audit(options) => block_on(audit::run(options)),
         Command::Why(options) => block_on(why::run(options)),
+        Command::Capacity(options) => block_on(capacity::run(options)),
         Command::Balance(options) => block_on(balance::run(options)),
         Command::Archive(options) => block_on(archive::run(options)),
         Command::Ui(options) => block_on(ui::run(options)),

@@ -25,7 +25,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         .with_context(|| format!("cannot listen on port {}", options.port))?;
     let port = listener.local_addr()?.port();
     let (console, url) =
-        Console::open(options.installation.open().await?, port, options.namespace).await?;
+        Console::open(options.installation.into_connection(), port, options.namespace).await?;
     output::print(&format!("The console is at {url} until Ctrl-C.\n"))?;
     console.serve(listener).await;
     Ok(ExitStatus::Success)

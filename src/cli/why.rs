@@ -9,7 +9,7 @@ use crate::cluster::now;
 use crate::model::prose::{joined, printable, quoted};
 use crate::views::installation;
 use crate::views::progress::{Layer, Severity};
-use crate::views::why::{self, Diagnosis, RequestedResource};
+use crate::views::why::{self, Diagnosis, Neighbour, RequestedResource};
 
 #[derive(Args)]
 pub struct Options {
@@ -73,7 +73,7 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     if let Some(condition) = &status.condition {
         let mut text = format!("{}: {}", condition.kind, condition.reason);
         if let Some(time) = condition.since {
-            text += &format!(", since {time} ({} ago)", now().since(time).as_age());
+            text += &format!(", since {}", time.with_distance(now()));
         }
         print_field("Condition", &text)?;
         if !condition.message.is_empty() {
@@ -88,6 +88,13 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     }
     if let Some(plan) = &diagnosis.planned_start {
         print_field("Plan", &plan.to_string())?;
+    }
+    for (index, Neighbour { job, gpus, until }) in diagnosis.behind.iter().enumerate() {
+        let until = until.map_or("with no time limit".to_owned(), |it| {
+            format!("until {}", it.with_distance(now()))
+        });
+        let text = format!("{}/{} has {gpus} of those GPUs, {until}", job.kind, job.name);
+        print_field(if index == 0 { "Behind" } else { "" }, &text)?;
     }
     print_field("May change", &advice.changes)?;
     if let Some(notice) = &diagnosis.default_time_limit {

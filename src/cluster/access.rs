@@ -1,4 +1,4 @@
-//! Whether a requester is the controller of the owner that it names, and what gpugate itself may do.
+//! Whether a requester is the controller of the owner that it names, and what the caller may do.
 //!
 //! Anyone can write an ownerReference. A controller is recognised by its right to update the owner's
 //! status or finalizers, which Kubernetes' `edit` and `admin` roles do not give.
@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
     SubjectAccessReviewSpec,
@@ -66,11 +67,47 @@ impl AccessCache {
     }
 }
 
-/// Whether the caller may do this to a resource of the core group, in every namespace.
-pub async fn may_i(client: &Client, verb: &str, resource: &str) -> Result<bool, ApiError> {
+/// Something that the caller may want to do.
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub verb: &'static str,
+    pub group: &'static str,
+    /// The plural, or `plural/subresource`.
+    pub resource: &'static str,
+    /// None means every namespace, or an object that has none.
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+}
+
+impl Access {
+    pub fn to(verb: &'static str, resource: Resource) -> Self {
+        Self { verb, group: resource.group(), resource: resource.plural, ..Self::default() }
+    }
+
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+}
+
+/// Returns the name under which the API server knows the caller.
+pub async fn who_am_i(client: &Client) -> Result<Option<String>, ApiError> {
+    let review = client.cluster_scoped().create(&SelfSubjectReview::default()).await?;
+    Ok(review.status.and_then(|status| status.user_info?.username))
+}
+
+pub async fn may_i(client: &Client, access: &Access) -> Result<bool, ApiError> {
+    let mut parts = access.resource.split('/').map(str::to_owned);
     let attributes = ResourceAttributes {
-        verb: Some(verb.to_owned()),
-        resource: Some(resource.to_owned()),
+        verb: Some(access.verb.to_owned()),
+        group: Some(access.group.to_owned()),
+        resource: parts.next(),
+        subresource: parts.next(),
+        namespace: access.namespace.clone(),
+        name: access.name.clone(),
         ..ResourceAttributes::default()
     };
     let spec = SelfSubjectAccessReviewSpec {

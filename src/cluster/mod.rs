@@ -6,6 +6,7 @@ pub mod backoff;
 pub mod cache;
 pub mod client;
 mod clock;
+pub mod connection;
 mod depth;
 pub mod dry_run;
 mod error;

@@ -11,7 +11,7 @@ use super::client::{ApiError, Client, key_of};
 use crate::api::Resource;
 use crate::api::snapshot_builder::{InputKind, SnapshotBuilder};
 use crate::manifest;
-use crate::model::facts::MissingFact;
+use crate::model::facts::{FactKind, MissingFact};
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 
@@ -24,6 +24,8 @@ pub struct ClusterReader {
     pub snapshot: Snapshot,
     /// Descriptions of what the caller was not allowed to read.
     pub forbidden: Vec<String>,
+    /// The kinds of fact that the caller may not list.
+    pub unlisted: Vec<FactKind>,
     /// The facts that have been requested by name, so that none is requested twice.
     tried: HashSet<MissingFact>,
 }
@@ -51,6 +53,7 @@ impl ClusterReader {
             // As with files, a rule is skipped if its fact is missing, which here means forbidden.
             snapshot: Snapshot::new(FactSource::Files, settings),
             forbidden: Vec::new(),
+            unlisted: Vec::new(),
             tried: HashSet::new(),
         }
     }
@@ -70,7 +73,10 @@ impl ClusterReader {
                     let namespace = if fact.is_namespaced() { namespace } else { None };
                     match self.client.list(kind.into(), namespace, |_| true).await {
                         // The caller may still be allowed to read one by name when a rule needs it.
-                        Err(error) if error.has_code(403) => continue,
+                        Err(error) if error.has_code(403) => {
+                            self.unlisted.push(fact);
+                            continue;
+                        }
                         other => other?,
                     }
                 }

@@ -1,5 +1,6 @@
 //! kube's `Api`, with the rules that every call of ours follows.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -45,11 +46,14 @@ impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned> TypedApi<K> {
         Ok(())
     }
 
-    /// The names of the objects that match a label selector. Only their metadata is fetched.
-    pub async fn names(&self, selector: &str) -> Result<Vec<String>, ApiError> {
+    /// The version of each object that matches a label selector, by name. Only metadata is fetched.
+    pub async fn versions(&self, selector: &str) -> Result<BTreeMap<String, String>, ApiError> {
         let params = ListParams::default().labels(selector);
         let list = with_deadline(self.0.list_metadata(&params)).await?;
-        Ok(list.into_iter().filter_map(|object| object.metadata.name).collect())
+        Ok(list
+            .into_iter()
+            .filter_map(|it| it.metadata.name.zip(it.metadata.resource_version))
+            .collect())
     }
 
     /// Whether the name and the namespace are valid. They can come from a user's labels, before

@@ -2,47 +2,68 @@
 
 use maud::{Markup, html};
 
-use super::form::{FormField, form};
+use super::address::Address;
+use super::form::form;
 use super::page::Page;
-use super::query::PageQuery;
-use super::widgets::{Column, notice, table_of_rows, text};
+use super::widgets::{Column, list, table_of_rows};
 use crate::cluster::now;
-use crate::views::balance::{BalanceView, Table};
-use crate::views::cache::ViewCache;
+use crate::model::object_ref::ObjectRef;
+use crate::views::balance::{BalanceView, Cell, Part, Table};
+use crate::views::filter::Suggestions;
+use crate::views::overview::Overview;
 
-pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
-    let client = &cache.cluster.client;
-    let ns = query.filter().namespace.unwrap_or(client.default_namespace().to_owned());
-    let (view, namespaces) =
-        tokio::join!(BalanceView::read(client, &ns), BalanceView::namespaces(client));
-    let query = PageQuery { ns, ..query.clone() };
-    let body = html! {
-        (form("balance", &query, &[FormField::text("ns", "Namespace", &namespaces)]))
-        @match &view {
-            Ok(view) => {
-                p.quiet {
-                    @if let Some(team) = &view.allowance.team { "Team " (team) ". " }
-                    (view.freshness(now()))
-                }
-                @for table in view.tables() { (draw(&table)) }
+pub async fn draw(page: &Page<'_>) -> Markup {
+    let (client, namespace) = (&page.session.cluster.client, page.filter.namespace.as_deref());
+    let (view, namespaces) = tokio::join!(
+        BalanceView::read(client, namespace.unwrap_or_default()),
+        BalanceView::namespaces(client)
+    );
+    html! {
+        (form(page, &Suggestions { namespaces, ..Suggestions::default() }))
+        (page.or_notice(&view, |view| html! {
+            p.quiet {
+                @if let Some(team) = &view.allowance.team { "Team " (team) ". " }
+                (view.freshness(now()))
             }
-            Err(reason) => (notice(reason)),
-        }
-    };
-    Page::fresh("Balance", body)
+            @for table in view.tables() { h2 { (table.title) } (draw_table(page, &table)) }
+        }))
+    }
 }
 
-fn draw(table: &Table) -> Markup {
+/// Draws what the namespace's allowance says of an object, for a viewer who may not read the object.
+pub fn draw_about(page: &Page<'_>, object: &ObjectRef, overview: &Overview) -> Markup {
+    html! {
+        @if let Some(view) = &overview.allowance {
+            @let tables = view.tables_about(object);
+            @if !tables.is_empty() {
+                h2 { "In the allowance of namespace " (view.namespace) }
+                p.quiet { (view.freshness(now())) }
+                @for table in &tables { (draw_table(page, table)) }
+            }
+        }
+    }
+}
+
+fn draw_table(page: &Page<'_>, table: &Table) -> Markup {
     let columns = table.columns.iter();
     let columns: Vec<Column<'_>> = columns
         .map(|(name, is_number)| if *is_number { Column::number(name) } else { Column::text(name) })
         .collect();
+    let part = |part: &Part| {
+        html! {
+            @match part {
+                Part::Text(text) => (text),
+                Part::Object(text, object) => (page.object_as(text, object)),
+                Part::Job(job) => a href=(Address::of_job(job)) { (job.kind) "/" (job.name) },
+            }
+        }
+    };
+    let cell = |Cell(parts): &Cell| list(parts.iter().map(part));
     html! {
-        h2 { (table.title) }
         @if table.rows.is_empty() {
             .notice.empty { (table.if_empty) }
         } @else {
-            (table_of_rows(&columns, table.rows.iter().map(|row| row.iter().map(text))))
+            (table_of_rows(&columns, table.rows.iter().map(|row| row.iter().map(cell))))
         }
     }
 }

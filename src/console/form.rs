@@ -1,92 +1,129 @@
-//! The form with which a page is filtered.
+//! The form with which a page is filtered, and the filters that are in force.
 
 use maud::{Markup, html};
 
-use super::query::PageQuery;
-use crate::views::filter::Suggestions;
+use super::address::{Address, Parameter, Route};
+use super::page::Page;
+use super::workloads;
+use crate::model::object_ref::ObjectKind;
+use crate::model::prose::counted;
+use crate::views::filter::{HiddenBy, Suggestions};
+use crate::views::workloads::Category;
 
 const RANGES: [(&str, &str); 4] =
     [("1h", "Last hour"), ("24h", "Last 24 hours"), ("7d", "Last 7 days"), ("30d", "Last 30 days")];
 
-pub struct FormField<'a> {
-    /// The query parameter that it sets.
-    parameter: &'static str,
-    label: &'static str,
-    input: Input<'a>,
+fn label(parameter: Parameter, route: Route) -> &'static str {
+    match parameter {
+        Parameter::Search if route == Route::Evidence => "Job or decision id",
+        Parameter::Search => "Job",
+        Parameter::Namespace => "Namespace",
+        Parameter::Team => "Team",
+        Parameter::Queue => "Queue",
+        Parameter::State => "State",
+        Parameter::Range => "Time",
+        Parameter::Uses => "Uses",
+        Parameter::RunTime => "Run time",
+        Parameter::Submitter => "Submitter",
+        other => other.name(),
+    }
 }
 
-enum Input<'a> {
-    /// Free text, with values to suggest.
-    Text(&'a [String]),
-    /// The value and the label of each option.
-    Select(Vec<(&'a str, &'a str)>),
+/// Returns the value and the label of each choice, for a filter that has a list. The first filters nothing.
+fn choices(parameter: Parameter, route: Route) -> Option<Vec<(&'static str, &'static str)>> {
+    let is_of_period = matches!(route, Route::Budgets | Route::Object(ObjectKind::Budget));
+    let (unset, choices) = match parameter {
+        Parameter::State => {
+            ("Any", Vec::from(Category::ALL.map(|it| (it.key(), workloads::label(it)))))
+        }
+        Parameter::Range => (if is_of_period { "This period" } else { "Any time" }, RANGES.into()),
+        _ => return None,
+    };
+    Some([vec![("", unset)], choices].concat())
 }
 
-impl<'a> FormField<'a> {
-    pub fn text(parameter: &'static str, label: &'static str, suggestions: &'a [String]) -> Self {
-        Self { parameter, label, input: Input::Text(suggestions) }
+pub fn form(page: &Page<'_>, suggestions: &Suggestions) -> Markup {
+    let (address, route) = (&page.address, page.address.route);
+    // A link sets `Uses`, and only its chip shows and removes it.
+    let has_field = |it: &Parameter| route.filters().contains(it) && *it != Parameter::Uses;
+    let carried = address.parameters().filter(|(it, _)| !has_field(it) && *it != Parameter::Page);
+    html! {
+        // Without autocomplete, Back does not put a choice that was never applied into the form.
+        form action=(route.path()) role="search" autocomplete="off" {
+            @for parameter in route.filters().iter().copied().filter(has_field) {
+                label { (label(parameter, route)) (input(parameter, address, suggestions)) }
+            }
+            @for (parameter, value) in carried { input type="hidden" name=(parameter.name()) value=(value); }
+            button { "Apply" }
+        }
+        (chips(page))
     }
+}
 
-    /// `unset` labels the first option, which filters nothing.
-    pub fn select(
-        parameter: &'static str,
-        label: &'static str,
-        unset: &'a str,
-        options: &[(&'a str, &'a str)],
-    ) -> Self {
-        Self { parameter, label, input: Input::Select([&[("", unset)], options].concat()) }
+fn input(parameter: Parameter, address: &Address, suggestions: &Suggestions) -> Markup {
+    let (name, value) = (parameter.name(), address.get(parameter).unwrap_or_default());
+    let (suggested, unset): (&[String], _) = match parameter {
+        Parameter::Namespace => (&suggestions.namespaces, "All"),
+        Parameter::Team => (&suggestions.teams, "All"),
+        Parameter::Queue => (&suggestions.queues, "All"),
+        Parameter::RunTime => (&[], "The policy's default"),
+        Parameter::Submitter => (&[], "You"),
+        _ => (&[], "All"),
+    };
+    html! {
+        @if let Some(choices) = choices(parameter, address.route) {
+            select name=(name) autocomplete="off" {
+                @for (choice, label) in &choices { option value=(choice) selected[*choice == value] { (label) } }
+                @if choices.iter().all(|(choice, _)| *choice != value) { option selected { (value) } }
+            }
+        } @else {
+            @let list = format!("{name}-values");
+            input name=(name) value=(value) list=(list) placeholder=(unset) autocomplete="off" spellcheck="false";
+            datalist id=(list) { @for suggestion in suggested { option value=(suggestion) {} } }
+        }
     }
+}
 
-    pub fn namespace(suggestions: &'a Suggestions) -> Self {
-        Self::text("ns", "Namespace", &suggestions.namespaces)
-    }
-
-    pub fn team(suggestions: &'a Suggestions) -> Self {
-        Self::text("team", "Team", &suggestions.teams)
-    }
-
-    pub fn time_range(unset: &'a str) -> Self {
-        Self::select("range", "Time", unset, &RANGES)
-    }
-
-    fn draw(&self, value: &str) -> Markup {
-        let list_id = format!("{}-values", self.parameter);
-        html! {
-            label {
-                (self.label)
-                @match &self.input {
-                    Input::Text(suggestions) => {
-                        input name=(self.parameter) value=(value) list=(list_id) placeholder="All"
-                            autocomplete="off" spellcheck="false";
-                        datalist id=(list_id) {
-                            @for suggestion in *suggestions { option value=(suggestion) {} }
-                        }
+/// Draws each filter in force, as a link that removes it. A viewer who may not see all namespaces keeps one.
+pub fn chips(page: &Page<'_>) -> Markup {
+    let address = &page.address;
+    let in_force: Vec<_> =
+        address.parameters().filter(|(it, _)| address.route.filters().contains(it)).collect();
+    let needs_namespace = page.session.viewer.home.is_some() || address.route == Route::Balance;
+    html! {
+        @if !in_force.is_empty() {
+            ul.chips aria-label="Filters in force" {
+                @for (parameter, _) in in_force {
+                    @let text = describe(parameter, address);
+                    @if parameter == Parameter::Namespace && needs_namespace {
+                        li { span { (text) } }
+                    } @else {
+                        li { a href=(address.refiltered(parameter, "")) aria-label={"Remove the filter " (text)} { (text) " ✕" } }
                     }
-                    Input::Select(options) => select name=(self.parameter) {
-                        @for (option, label) in options {
-                            option value=(option) selected[*option == value] { (label) }
-                        }
-                    },
                 }
             }
         }
     }
 }
 
-/// A parameter that has no field on this page is carried along in a hidden input.
-pub fn form(route: &str, query: &PageQuery, fields: &[FormField<'_>]) -> Markup {
-    let parameters = query.parameters();
-    let value_of = |field: &FormField<'_>| {
-        parameters.iter().find(|(name, _)| name == field.parameter).map_or("", |(_, value)| value)
-    };
-    let hidden = parameters
-        .iter()
-        .filter(|(name, _)| name != "page" && fields.iter().all(|field| field.parameter != name));
+fn describe(parameter: Parameter, address: &Address) -> String {
+    let value = address.get(parameter).unwrap_or_default();
+    let choice = choices(parameter, address.route)
+        .into_iter()
+        .flatten()
+        .find(|(choice, _)| *choice == value);
+    format!("{}: {}", label(parameter, address.route), choice.map_or(value, |(_, label)| label))
+}
+
+/// Names each filter that hides results, with a link that removes it.
+pub fn hidden_by(page: &Page<'_>, hidden: &[HiddenBy], noun: &str) -> Markup {
     html! {
-        form action=(route) role="search" {
-            @for field in fields { (field.draw(value_of(field))) }
-            @for (name, value) in hidden { input type="hidden" name=(name) value=(value); }
-            button { "Apply" }
+        @for HiddenBy { filter, count } in hidden {
+            @let parameter = Parameter::from(*filter);
+            p.hidden {
+                "The filter “" (describe(parameter, &page.address)) "” hides " (counted(*count, noun)) ". "
+                a href=(page.address.refiltered(parameter, "")) { "Remove it" }
+            }
         }
     }
 }

@@ -1,124 +1,104 @@
-//! The page of Kueue's objects and the policies, and how they relate.
+//! The page of Kueue's objects, and how they relate.
 
 use maud::{Markup, html};
 
-use super::form::{FormField, form};
+use super::form::form;
 use super::map;
 use super::page::Page;
-use super::query::PageQuery;
-use super::widgets::{Column, dash, or_dash, table_or_notice, text};
-use crate::model::prose::joined;
-use crate::views::cache::ViewCache;
-use crate::views::listing::Listing;
+use super::widgets::{Column, or_dash, state, table, text};
+use crate::model::object_ref::ObjectRef;
+use crate::views::filter::Suggestions;
+use crate::views::progress::Severity;
 use crate::views::queues::{
     ActiveState, CheckSummary, ClusterQueueSummary, CohortSummary, FlavorSummary,
-    LocalQueueSummary, PolicySummary, QueuesView,
+    LocalQueueSummary, QueuesView,
 };
 
-pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
-    let filter = query.filter();
-    let cached = cache.overview(filter.namespace.clone()).await;
-    Page::from_overview("Queues", &cached, async |overview| {
-        draw(&QueuesView::of(overview, &filter), query)
-    })
-    .await
-}
-
-/// Each heading's id is the kind that it lists, so that the job page can link to it.
-fn draw(view: &QueuesView, query: &PageQuery) -> Markup {
+pub async fn draw(page: &Page<'_>) -> Markup {
+    let overview = page.overview().await;
+    let suggestions =
+        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     html! {
-        (form("queues", query, &[FormField::namespace(&view.suggestions)]))
-        @if let Some(queue_map) = &view.map { (map::draw(queue_map)) }
-        h2 id="LocalQueue" { "LocalQueues" }
-        (local_queues(&view.local_queues, query))
-        h2 id="ClusterQueue" { "ClusterQueues" }
-        (cluster_queues(&view.cluster_queues))
-        h2 id="Cohort" { "Cohorts" }
-        (cohorts(&view.cohorts))
-        h2 id="ResourceFlavor" { "Flavors" }
-        (flavors(&view.flavors))
-        h2 id="AdmissionCheck" { "AdmissionChecks" }
-        (checks(&view.checks))
-        h2 id="Policy" { "Policies" }
-        (policies(&view.policies))
+        (form(page, &suggestions))
+        (page.or_notice(&overview, |overview| draw_view(page, &QueuesView::of(overview))))
     }
 }
 
-fn local_queues(queues: &Listing<LocalQueueSummary>, query: &PageQuery) -> Markup {
-    let columns = ["Name", "ClusterQueue", "Policies (inferred)", "State"].map(Column::text);
-    table_or_notice(columns, queues, |queue| {
-        let in_queue =
-            PageQuery { ns: queue.namespace.clone(), queue: queue.name.clone(), ..query.clone() };
-        let link = in_queue.link_to_start("workloads");
-        [
-            html! { a href=(link) { (queue.name) } small { "in " (queue.namespace) } },
-            or_dash(queue.cluster_queue.as_ref()),
-            names(&queue.policies),
-            active_badge(&queue.state),
-        ]
-    })
-}
-
-fn cluster_queues(queues: &Listing<ClusterQueueSummary>) -> Markup {
-    let columns = ["Name", "Cohort", "Flavors", "Checks", "State"].map(Column::text);
-    table_or_notice(columns, queues, |queue| {
-        [
-            text(&queue.name),
-            or_dash(queue.cohort.as_ref()),
-            names(&queue.flavors),
-            names(&queue.checks),
-            active_badge(&queue.state),
-        ]
-    })
-}
-
-fn cohorts(cohorts: &Listing<CohortSummary>) -> Markup {
-    table_or_notice(["Name", "Parent", "ClusterQueues"].map(Column::text), cohorts, |cohort| {
-        [text(&cohort.name), or_dash(cohort.parent.as_ref()), names(&cohort.cluster_queues)]
-    })
-}
-
-fn flavors(flavors: &Listing<FlavorSummary>) -> Markup {
-    let columns = ["Name", "Node labels", "Price for a GPU-hour"].map(Column::text);
-    table_or_notice(columns, flavors, |flavor| {
-        let labels: Vec<String> =
-            flavor.node_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        [text(&flavor.name), text(labels.join(", ")), or_dash(flavor.price.as_ref())]
-    })
-}
-
-fn checks(checks: &Listing<CheckSummary>) -> Markup {
-    let columns = ["Name", "Controller", "Parameters", "State"].map(Column::text);
-    table_or_notice(columns, checks, |check| {
-        [
-            text(&check.name),
-            or_dash(check.controller.as_ref()),
-            or_dash(check.parameters.as_ref()),
-            active_badge(&check.state),
-        ]
-    })
-}
-
-fn policies(policies: &Listing<PolicySummary>) -> Markup {
-    table_or_notice(["Name", "Mode", "Version", "Priority"].map(Column::text), policies, |policy| {
-        let mode = match &policy.error {
-            Some(error) => html! { span.state.bad { "Malformed" } small { (error) } },
-            None => text(format!("{:?}", policy.mode)),
-        };
-        [text(&policy.name), mode, text(&policy.version), text(policy.priority)]
-    })
-}
-
-fn names(names: &[String]) -> Markup {
-    if names.is_empty() { dash() } else { text(joined(names, "and")) }
-}
-
-fn active_badge(state: &ActiveState) -> Markup {
+fn draw_view(page: &Page<'_>, view: &QueuesView) -> Markup {
     html! {
-        @match state {
-            ActiveState::Active => span.state.good { "Active" },
-            ActiveState::Inactive(cause) => { span.state.bad { "Not active" } small { (cause) } },
-            ActiveState::NoStatus => span.state.idle { "No status" },
+        @if let Some(queue_map) = &view.map { (map::draw(page, queue_map)) }
+        h2 id="LocalQueue" { "LocalQueues" }
+        (page.or_notice(&view.local_queues, |all| local_queues(page, all)))
+        h2 id="ClusterQueue" { "ClusterQueues" }
+        (page.or_notice(&view.cluster_queues, |all| cluster_queues(page, all)))
+        h2 id="Cohort" { "Cohorts" }
+        (page.or_notice(&view.cohorts, |all| cohorts(page, all)))
+        h2 id="ResourceFlavor" { "Flavors" }
+        (page.or_notice(&view.flavors, |all| flavors(page, all)))
+        h2 id="AdmissionCheck" { "AdmissionChecks" }
+        (page.or_notice(&view.checks, |all| checks(page, all)))
+    }
+}
+
+fn local_queues(page: &Page<'_>, queues: &[LocalQueueSummary]) -> Markup {
+    table(["Name", "ClusterQueue", "Policies", "State"].map(Column::text), queues, |it| {
+        [
+            html! { (page.object(&it.queue)) small { "in " (it.namespace) } },
+            page.object(&it.cluster_queue),
+            page.or_unknown(&it.policies, |policies| page.objects(policies)),
+            active_badge(page, &it.state, std::slice::from_ref(&it.cluster_queue)),
+        ]
+    })
+}
+
+fn cluster_queues(page: &Page<'_>, queues: &[ClusterQueueSummary]) -> Markup {
+    table(["Name", "Cohort", "Flavors", "Checks", "State"].map(Column::text), queues, |it| {
+        [
+            page.object(&it.queue),
+            page.objects(&it.cohort),
+            page.objects(&it.flavors),
+            page.objects(&it.checks),
+            active_badge(page, &it.state, &[&it.flavors[..], &it.checks].concat()),
+        ]
+    })
+}
+
+fn cohorts(page: &Page<'_>, cohorts: &[CohortSummary]) -> Markup {
+    table(["Name", "Parent", "ClusterQueues"].map(Column::text), cohorts, |it| {
+        let members = page.or_unknown(&it.cluster_queues, |queues| page.objects(queues));
+        [page.object(&it.cohort), page.objects(&it.parent), members]
+    })
+}
+
+fn flavors(page: &Page<'_>, flavors: &[FlavorSummary]) -> Markup {
+    table(["Name", "Node labels", "Price for a GPU-hour"].map(Column::text), flavors, |it| {
+        let labels: Vec<String> =
+            it.node_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        [
+            page.object(&it.flavor),
+            text(labels.join(", ")),
+            page.or_unknown(&it.price, |it| or_dash(it.as_ref())),
+        ]
+    })
+}
+
+fn checks(page: &Page<'_>, checks: &[CheckSummary]) -> Markup {
+    table(["Name", "Controller", "Policy", "State"].map(Column::text), checks, |it| {
+        [
+            page.object(&it.check),
+            text(&it.controller),
+            page.objects(&it.policy),
+            active_badge(page, &it.state, &[]),
+        ]
+    })
+}
+
+fn active_badge(page: &Page<'_>, active: &ActiveState, known: &[ObjectRef]) -> Markup {
+    html! {
+        @match active {
+            ActiveState::Active => (state("Active", Severity::Good)),
+            ActiveState::Inactive(cause) => { (state("Not active", Severity::Bad)) small { (page.prose(cause, "", known)) } },
+            ActiveState::NoStatus => (state("No status", Severity::Idle)),
         }
     }
 }

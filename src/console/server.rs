@@ -8,15 +8,23 @@ use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
+use maud::{Markup, html};
 use ring::rand::{SystemRandom, generate};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::query::PageQuery;
-use super::{balance, budgets, capacity, evidence, job, queues, workloads};
-use crate::cluster::client::NamespacedClient;
+use super::address::{Address, Parameter, Route};
+use super::form::form;
+use super::page::{Page, Status};
+use super::{
+    balance, budgets, capacity, evidence, frame, job, limit, object, policies, queues, workloads,
+};
+use crate::cluster::connection::Connection;
 use crate::evidence::digest;
-use crate::views::cache::ViewCache;
+use crate::model::object_ref::ObjectKind;
+use crate::views::filter::{Suggestions, ViewFilter};
+use crate::views::listing::Unavailable;
+use crate::views::session::{Session, Sessions};
 use crate::webhook::server;
 
 const SECURITY_HEADERS: [(header::HeaderName, &str); 5] = [
@@ -34,32 +42,28 @@ pub struct Console {
     port: u16,
     /// The token's hash. Comparing hashes avoids a timing leak.
     token_digest: String,
-    /// The query of the page that the console opens on.
-    start_query: PageQuery,
-    cache: ViewCache,
+    /// The page that the console opens on.
+    start: Address,
+    sessions: Sessions,
 }
 
 impl Console {
     /// Returns the console and its address, which holds a new secret token. It opens on `namespace`,
     /// if that is given.
     pub async fn open(
-        cluster: NamespacedClient,
+        connection: Connection,
         port: u16,
         namespace: Option<String>,
     ) -> anyhow::Result<(Self, String)> {
         let random = generate::<[u8; 16]>(&SystemRandom::new());
         let token = hex::encode(random.ok().context("there is no source of randomness")?.expose());
-        let cache = ViewCache::open(cluster).await?;
-        let namespace = match namespace {
-            Some(namespace) => namespace,
-            None => cache.default_namespace().await.unwrap_or_default(),
-        };
-        let start_query = PageQuery { ns: namespace, ..PageQuery::default() };
-        cache.refresh(start_query.filter().namespace);
+        let sessions = Sessions::open(connection).await?;
+        let start = Address::new(Route::Workloads)
+            .with(Parameter::Namespace, &namespace.unwrap_or_default());
         let token_digest = digest::of_bytes(token.as_bytes());
         // The token is in the path, because a browser shares cookies among all the ports of a host.
         let url = format!("http://127.0.0.1:{port}/{token}/");
-        Ok((Self { port, token_digest, start_query, cache }, url))
+        Ok((Self { port, token_digest, start, sessions }, url))
     }
 
     pub async fn serve(self, listener: TcpListener) {
@@ -93,25 +97,88 @@ impl Console {
         Ok(route.to_owned())
     }
 
-    async fn respond(&self, route: &str, query: &PageQuery) -> Response {
-        let cache = &self.cache;
-        let page = match route {
-            "" => return Redirect::temporary(&self.start_query.link("workloads")).into_response(),
+    async fn respond(&self, path: &str, query: &str) -> Response {
+        match path {
+            "" => return Redirect::temporary(&self.start.to_string()).into_response(),
             "console.css" => {
                 return ([(header::CONTENT_TYPE, "text/css")], include_str!("console.css"))
                     .into_response();
             }
-            "usage.csv" => return budgets::download(cache, query).await,
-            "workloads" => workloads::page(cache, query).await,
-            "job" => job::page(cache, query).await,
-            "capacity" => capacity::page(cache, query).await,
-            "budgets" => budgets::page(cache, query).await,
-            "balance" => balance::page(cache, query).await,
-            "evidence" => evidence::page(cache, query).await,
-            "queues" => queues::page(cache, query).await,
-            _ => return (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
+            _ => {}
+        }
+        let session = self.sessions.current().await;
+        let Some(route) = Route::parse(path) else {
+            let page = Page::new(&session, Address::new(Route::Workloads), ViewFilter::default());
+            let body = page.notice(&Unavailable::Missing("There is no such page.".to_owned()));
+            return (StatusCode::NOT_FOUND, finish(&page, "No such page", &body)).into_response();
         };
-        Html(page.render(route, query).into_string()).into_response()
+        let address = in_a_namespace(Address::parse(route, query), &session);
+        let page = match address.filter() {
+            Ok(filter) => Page::new(&session, address, filter),
+            Err(problem) => {
+                let page = Page::new(&session, address, ViewFilter::default());
+                let body = html! { (form(&page, &Suggestions::default())) (page.notice(&Unavailable::Empty(problem))) };
+                return (StatusCode::BAD_REQUEST, finish(&page, "A filter cannot be read", &body))
+                    .into_response();
+            }
+        };
+        let titled = |title: &str, body| (title.to_owned(), body);
+        let (title, body) = match page.address.route {
+            Route::Usage => match budgets::download(&page).await {
+                Ok(download) => return download,
+                Err(reason) => {
+                    let body = page.notice(&reason);
+                    return (status_of(&reason), finish(&page, "No download", &body))
+                        .into_response();
+                }
+            },
+            Route::Workloads => titled("Workloads", workloads::draw(&page).await),
+            Route::Capacity => titled("Capacity", capacity::draw(&page).await),
+            Route::Budgets => titled("Budgets", budgets::draw(&page).await),
+            Route::Balance => titled("Balance", balance::draw(&page).await),
+            Route::Evidence => titled("Evidence", evidence::draw(&page).await),
+            Route::Queues => titled("Queues", queues::draw(&page).await),
+            Route::Policies => titled("Policies", policies::draw(&page).await),
+            Route::Job => job::draw(&page).await,
+            Route::Object(kind) => {
+                let object = kind.named(page.address.get(Parameter::Name).unwrap_or_default());
+                match kind {
+                    ObjectKind::Decision => evidence::draw_decision(&page, &object.name).await,
+                    ObjectKind::Cap => limit::draw_cap(&page, &object).await,
+                    ObjectKind::Budget => limit::draw_budget(&page, &object).await,
+                    _ => object::draw(&page, &object).await,
+                }
+            }
+        };
+        finish(&page, &title, &body).into_response()
+    }
+}
+
+/// Gives a page that cannot show all namespaces one to show, where the viewer sees it as a filter.
+fn in_a_namespace(address: Address, session: &Session) -> Address {
+    let of_context =
+        (address.route == Route::Balance).then(|| session.cluster.client.default_namespace());
+    match session.viewer.home.as_deref().or(of_context) {
+        Some(home) if address.get(Parameter::Namespace).is_none() => {
+            address.with(Parameter::Namespace, home)
+        }
+        _ => address,
+    }
+}
+
+fn finish(page: &Page<'_>, title: &str, body: &Markup) -> Html<String> {
+    if page.status() == Status::Unreachable {
+        page.session.note_failure();
+    }
+    Html(frame::draw(page, title, body).into_string())
+}
+
+fn status_of(reason: &Unavailable) -> StatusCode {
+    match reason {
+        Unavailable::Forbidden(_) => StatusCode::FORBIDDEN,
+        Unavailable::Missing(_) | Unavailable::Empty(_) => StatusCode::NOT_FOUND,
+        Unavailable::Loading(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Unavailable::Unreachable(_) | Unavailable::Damaged(_) => StatusCode::BAD_GATEWAY,
     }
 }
 
@@ -120,8 +187,8 @@ async fn handle(State(console): State<Arc<Console>>, request: Request) -> Respon
     let mut response = match console.authorize(&request) {
         Err(refusal) => refusal.into_response(),
         Ok(route) => {
-            let query = PageQuery::parse(request.uri.query().unwrap_or_default());
-            // Verifying the journal or adding up a month of usage would block an async worker.
+            let query = request.uri.query().unwrap_or_default().to_owned();
+            // Working out capacity or adding up a month of usage would block an async worker.
             let respond =
                 move || tokio::runtime::Handle::current().block_on(console.respond(&route, &query));
             let responded = tokio::task::spawn_blocking(respond).await;

@@ -1,41 +1,14 @@
-//! The pieces of HTML that pages share: notices, tables, badges and links.
+//! The pieces of HTML that pages share: tables, badges and times.
 
 use std::fmt::Display;
 
 use maud::{Markup, html};
 
-use super::query::PageQuery;
+use super::address::{Address, Parameter};
 use crate::cluster::now;
 use crate::model::time::Time;
-use crate::views::job_ref::JobRef;
-use crate::views::listing::{Listing, Paged, Unavailable};
+use crate::views::listing::Paged;
 use crate::views::progress::{Severity, StageStatus};
-
-/// Capitalises an error message and ends it with a full stop.
-pub fn sentence(text: &str) -> String {
-    let mut letters = text.trim_end_matches('.').chars();
-    match letters.next() {
-        Some(first) => format!("{}{}.", first.to_uppercase(), letters.as_str()),
-        None => String::new(),
-    }
-}
-
-pub fn notice(reason: &Unavailable) -> Markup {
-    html! {
-        @match reason {
-            Unavailable::Forbidden(what) => .notice.forbidden {
-                strong { "Not allowed. " } "Your account may not see " (what) "."
-            },
-            Unavailable::Unreachable(cause) => .notice.unreachable role="alert" {
-                strong { "Unreachable. " } (sentence(cause))
-            },
-            Unavailable::Damaged(cause) => .notice.damaged role="alert" {
-                strong { "Not intact. " } (sentence(cause)) (command("gpugate evidence verify"))
-            },
-            Unavailable::Empty(text) => .notice.empty { (text) },
-        }
-    }
-}
 
 /// A column of a table.
 #[derive(Clone, Copy)]
@@ -115,28 +88,27 @@ pub fn origin_tag(origin: &str) -> Markup {
     html! { span class={"source " (origin)} { (origin) } }
 }
 
-/// Draws a table, or the reason that there is none.
-pub fn table_or_notice<T, const N: usize>(
-    columns: [Column<'_>; N],
-    listing: &Listing<T>,
-    cells: impl Fn(&T) -> [Markup; N],
-) -> Markup {
-    match listing {
-        Ok(items) => table(columns, items, cells),
-        Err(reason) => notice(reason),
-    }
-}
-
-pub fn page_links<T>(route: &str, query: &PageQuery, paged: &Paged<T>) -> Markup {
-    let link = |page: usize| PageQuery { page: page.to_string(), ..query.clone() }.link(route);
+/// `words` are those for the previous and the next page.
+pub fn page_links<T>(address: &Address, paged: &Paged<T>, words: [&str; 2]) -> Markup {
+    let link = |page: usize| address.clone().with(Parameter::Page, &page.to_string());
+    let [previous, next] = words;
     html! {
         @if paged.previous.is_some() || paged.next.is_some() {
             nav.pages aria-label="Pages" {
-                @if let Some(page) = paged.previous { a href=(link(page)) rel="prev" { "← Newer" } }
+                @if let Some(page) = paged.previous { a href=(link(page)) rel="prev" { "← " (previous) } }
                 span { "Page " (paged.page) " of " (paged.pages) }
-                @if let Some(page) = paged.next { a href=(link(page)) rel="next" { "Older →" } }
+                @if let Some(page) = paged.next { a href=(link(page)) rel="next" { (next) " →" } }
             }
         }
+    }
+}
+
+/// Separates the items with commas, or draws a dash if there are none.
+pub fn list(items: impl IntoIterator<Item = Markup>) -> Markup {
+    let items: Vec<Markup> = items.into_iter().collect();
+    html! {
+        @for (index, item) in items.iter().enumerate() { @if index > 0 { ", " } (item) }
+        @if items.is_empty() { (dash()) }
     }
 }
 
@@ -156,21 +128,19 @@ pub fn command(line: &str) -> Markup {
     html! { pre.command { code { (line) } } }
 }
 
-pub fn ago(time: Time) -> Markup {
-    html! { time datetime=(time) title=(time) { (now().since(time).as_age()) " ago" } }
+/// Draws a time as `3m ago` or `in 7h59m`.
+pub fn relative(time: Time) -> Markup {
+    html! { time datetime=(time) title=(time) { (time.relative_to(now())) } }
+}
+
+/// Draws a time in full, below how far away it is.
+pub fn relative_and_exact(time: Time) -> Markup {
+    html! { (relative(time)) small { (time.timestamp().strftime("%Y-%m-%d %H:%M UTC")) } }
 }
 
 /// Draws a note such as "38% of nominal quota".
 pub fn percent_of(percent: Option<u128>, whole: &str) -> Markup {
     html! { @if let Some(percent) = percent { small { (percent) "% of " (whole) } } }
-}
-
-/// Draws the job's name as a link to its page, above its kind and namespace.
-pub fn job_link(job: &JobRef, tooltip: Option<&str>, query: &PageQuery) -> Markup {
-    html! {
-        a href=(query.link_to_job(job)) title=[tooltip] { (job.name) }
-        small { (job.kind) " in " (job.namespace) }
-    }
 }
 
 pub fn severity_class(severity: Severity) -> &'static str {
@@ -184,9 +154,13 @@ pub fn severity_class(severity: Severity) -> &'static str {
     }
 }
 
+pub fn state(label: impl Display, severity: Severity) -> Markup {
+    html! { span class={"state " (severity_class(severity))} { (label) } }
+}
+
 pub fn badge(status: &StageStatus) -> Markup {
     html! {
-        span class={"state " (severity_class(status.severity()))} { (status.state) }
+        (state(status.state, status.severity()))
         @if let Some(reason) = status.blocking_reason() { small { (reason) } }
     }
 }

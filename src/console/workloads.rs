@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::form::{FormField, form};
+use super::address::{Address, Parameter};
+use super::form::{form, hidden_by};
 use super::page::Page;
-use super::query::PageQuery;
-use super::widgets::{Column, ago, badge, job_link, notice, or_dash, page_links, table, text};
-use crate::views::cache::ViewCache;
-use crate::views::overview::WorkloadSummary;
+use super::widgets::{Column, badge, or_dash, page_links, relative, table};
+use crate::views::filter::Suggestions;
+use crate::views::workload_summary::WorkloadSummary;
 use crate::views::workloads::{Category, CategoryCount, WorkloadsView};
 
 const COLUMNS: [Column; 8] = [
@@ -21,56 +21,46 @@ const COLUMNS: [Column; 8] = [
     Column::text("Created"),
 ];
 
-pub async fn page(cache: &ViewCache, query: &PageQuery) -> Page {
-    let filter = query.filter();
-    let cached = cache.overview(filter.namespace.clone()).await;
-    Page::from_overview("Workloads", &cached, async |overview| {
-        draw(&WorkloadsView::of(overview, &filter), query)
-    })
-    .await
-}
-
-fn draw(view: &WorkloadsView, query: &PageQuery) -> Markup {
-    let categories = Category::ALL.map(|category| (category.key(), label(category)));
-    let fields = [
-        FormField::namespace(&view.suggestions),
-        FormField::team(&view.suggestions),
-        FormField::text("queue", "Queue", &view.suggestions.queues),
-        FormField::select("state", "State", "Any", &categories),
-        FormField::time_range("Any time"),
-    ];
+pub async fn draw(page: &Page<'_>) -> Markup {
+    let overview = page.overview().await;
+    let suggestions =
+        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     html! {
-        (form("workloads", query, &fields))
-        @if !view.counts.is_empty() {
-            ul.tiles { @for count in &view.counts { li { (tile(count, query)) } } }
-        }
-        @if let Some(reason) = &view.hidden_pods { (notice(reason)) }
-        @match &view.workloads {
-            Ok(paged) => {
-                (table(COLUMNS, &paged.items, |workload| cells(workload, query)))
-                (page_links("workloads", query, paged))
-            }
-            Err(reason) => (notice(reason)),
-        }
+        (form(page, &suggestions))
+        (page.or_notice(&overview, |overview| draw_view(page, &WorkloadsView::of(overview, &page.filter))))
     }
 }
 
-fn label(category: Category) -> &'static str {
+fn draw_view(page: &Page<'_>, view: &WorkloadsView) -> Markup {
+    html! {
+        @if !view.counts.is_empty() {
+            ul.tiles { @for count in &view.counts { li { (tile(count, &page.address)) } } }
+        }
+        @if let Some(reason) = &view.hidden_pods { (page.notice(reason)) }
+        (page.or_notice(&view.workloads, |paged| html! {
+            (workloads_table(page, &paged.items))
+            (page_links(&page.address, paged, ["Newer", "Older"]))
+        }))
+        (hidden_by(page, &view.hidden_by, "Workload"))
+    }
+}
+
+pub fn label(category: Category) -> &'static str {
     match category {
-        Category::Policy => "Stopped by policy",
+        Category::Policy => "Stopped by gpugate",
         Category::Quota => "Waiting for Kueue",
         Category::Placement => "Waiting for a node",
         Category::Application => "Application trouble",
         Category::Running => "Running",
         Category::Finished => "Finished",
+        Category::Unknown => "Admitted, pods unknown",
     }
 }
 
 /// A tile selects its category, and clears the selection when it is clicked again.
-fn tile(CategoryCount { category, count }: &CategoryCount, query: &PageQuery) -> Markup {
-    let is_selected = query.state == category.key();
-    let state = if is_selected { "" } else { category.key() }.to_owned();
-    let link = PageQuery { state, ..query.clone() }.link_to_start("workloads");
+fn tile(CategoryCount { category, count }: &CategoryCount, address: &Address) -> Markup {
+    let is_selected = address.get(Parameter::State) == Some(category.key());
+    let link = address.refiltered(Parameter::State, if is_selected { "" } else { category.key() });
     html! {
         a href=(link) aria-current=[is_selected.then_some("true")] {
             b { (count) } (label(*category))
@@ -78,19 +68,23 @@ fn tile(CategoryCount { category, count }: &CategoryCount, query: &PageQuery) ->
     }
 }
 
-fn cells(workload: &WorkloadSummary, query: &PageQuery) -> [Markup; 8] {
-    let job = html! {
-        (job_link(&workload.job, Some(&workload.workload), query))
-        @if workload.is_one_of_several { small { (workload.workload) } }
-    };
-    [
-        job,
-        or_dash(workload.team.as_ref()),
-        text(&workload.queue),
-        text(&workload.gpus),
-        badge(&workload.stages.admission),
-        badge(&workload.stages.placement),
-        badge(&workload.stages.application),
-        ago(workload.created),
-    ]
+pub fn workloads_table(page: &Page<'_>, workloads: &[WorkloadSummary]) -> Markup {
+    table(COLUMNS, workloads, |workload| {
+        let job = html! {
+            (page.job(&workload.job))
+            @if workload.is_one_of_several {
+                small { a href=(Address::of_job(&workload.own_ref())) { (workload.workload) } }
+            }
+        };
+        [
+            job,
+            or_dash(workload.team.as_ref()),
+            page.objects((!workload.queue.is_empty()).then(|| workload.local_queue()).as_ref()),
+            html! { (workload.gpus) @if !workload.flavors.is_empty() { small { (page.objects(&workload.flavors)) } } },
+            badge(&workload.stages.admission),
+            badge(&workload.stages.placement),
+            badge(&workload.stages.application),
+            relative(workload.created),
+        ]
+    })
 }

@@ -101,7 +101,9 @@ impl Allowances {
             }
         };
         let history = self.history.insert(history);
-        let sources = Sources { limits: reconciler.limits(), ledger, history, now };
+        let outlook = reconciler.outlook(now);
+        let capacity = &|namespace: &str| outlook.capacity_for_tenants(namespace);
+        let sources = Sources { limits: reconciler.limits(), ledger, history, capacity, now };
         for write in self.publisher.take_writes(sources) {
             // A send fails only when the term has ended.
             let _ = self.writes.send(write);

@@ -9,11 +9,12 @@ use tokio::time::sleep;
 
 use super::event::{Event, EventSender};
 use crate::api::PODS;
+use crate::cluster::access::{Access, may_i};
 use crate::cluster::backoff::Backoff;
 use crate::cluster::client::{ApiError, Client};
+use crate::cluster::now;
 use crate::cluster::pod_watch::{self, Selection, Watched};
 use crate::cluster::progress::MeteringProgress;
-use crate::cluster::{access, now};
 use crate::metering::meter::PodEvent;
 use crate::model::field::Field;
 use crate::model::gpu_pod::GpuPod;
@@ -122,7 +123,7 @@ impl PodFollower {
         loop {
             let mut missing = Vec::new();
             for (verb, resource) in RIGHTS {
-                if !access::may_i(&self.client, verb, resource).await? {
+                if !may_i(&self.client, &Access { verb, resource, ..Access::default() }).await? {
                     missing.push(format!("{verb} {resource}"));
                 }
             }

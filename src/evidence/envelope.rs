@@ -38,6 +38,7 @@ pub fn of(record: &DecisionRecord, inputs_digest: &str) -> Value {
         "namespace": workload.namespace,
         "workload": key.split_once('/').map(|(_, name)| name),
         "owner": format!("{}/{}", workload.kind, workload.name),
+        "owner_uid": (!workload.uid.is_empty()).then_some(&workload.uid),
         "team": demand.account.consumer.team,
         "submitter": demand.account.consumer.user,
         // Verifiers write fractions differently, which would change the digest.

@@ -60,8 +60,14 @@ impl BlobStore for NamespacedClient {
     }
 
     async fn list_parts(&self) -> Result<Vec<String>, ApiError> {
-        self.api::<ConfigMap>().names(&format!("{ROLE_LABEL}={PART_ROLE}")).await
+        let parts = self.api::<ConfigMap>().versions(&format!("{ROLE_LABEL}={PART_ROLE}")).await?;
+        Ok(parts.into_keys().collect())
     }
+}
+
+/// Returns the version of each of the journal's ConfigMaps, by name.
+pub async fn versions(cluster: &NamespacedClient) -> Result<BTreeMap<String, String>, ApiError> {
+    cluster.api::<ConfigMap>().versions(ROLE_LABEL).await
 }
 
 pub fn encode_head(head: HeadContent, version: Option<&str>) -> ConfigMap {

@@ -18,4 +18,5 @@ pub mod tests;
 pub mod writer;
 
 pub use checkpoint::StillNeeded;
+pub use config_maps::versions;
 pub use error::JournalError;

@@ -284,6 +284,19 @@ impl Journal {
         self.blobs().map(|blob| blob.bytes).sum()
     }
 
+    /// The names of the ConfigMaps that hold those blobs.
+    pub fn part_names(&self) -> impl Iterator<Item = String> {
+        self.blobs().flat_map(blobs::part_names)
+    }
+
+    /// Reads the blobs of usage, which an export leaves out, and checks their digests.
+    pub async fn check_usage(&self, store: &impl BlobStore) -> Result<(), JournalError> {
+        for block in &self.checkpoint.usage {
+            blobs::read(store, &block.blob).await?;
+        }
+        Ok(())
+    }
+
     /// Every blob that the head names, directly or through the checkpoint.
     pub(super) fn blobs(&self) -> impl Iterator<Item = &Blob> {
         self.head.checkpoint.iter().chain(&self.head.segments).chain(self.checkpoint.blobs())

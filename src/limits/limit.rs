@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::model::prose::quoted;
 use crate::policy::caps::CapId;
 
@@ -10,6 +11,15 @@ use crate::policy::caps::CapId;
 pub enum LimitId {
     Cap(CapId),
     Budget(String),
+}
+
+impl LimitId {
+    pub fn object(&self) -> ObjectRef {
+        match self {
+            Self::Cap(cap) => cap.object(),
+            Self::Budget(name) => ObjectKind::Budget.named(name),
+        }
+    }
 }
 
 impl fmt::Display for LimitId {

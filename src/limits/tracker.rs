@@ -142,6 +142,12 @@ impl Limits {
         &self.holdings
     }
 
+    /// Returns what each job's pods hold beyond its open runs.
+    pub fn held_by_pods(&self) -> impl Iterator<Item = (&Run, &Holding)> {
+        let held = self.pod_gpus.iter();
+        held.filter_map(|(key, (_, holding))| Some((self.budgets.pod_run(key)?, holding)))
+    }
+
     pub(super) fn budgets_charging<'a>(
         &'a self,
         demand: &'a Demand,

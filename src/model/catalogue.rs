@@ -212,6 +212,11 @@ impl Catalogue {
             || self.implied_device(resource).is_some()
     }
 
+    /// Returns whether a resource in a ClusterQueue is an accelerator, under its own name or under Kueue's.
+    pub fn is_queue_accelerator(&self, resource: &str) -> bool {
+        self.weight(resource).is_some() || self.queued_as.values().any(|name| name == resource)
+    }
+
     /// Returns those of a queue's resource `names` that may stand for this accelerator. That is
     /// normally one name. If Kueue renames the resource and no setting gives the new name, the
     /// result is every name that has no other meaning to gpugate.

@@ -37,12 +37,21 @@ impl Seconds {
         self.0 == 0
     }
 
-    /// Formats the duration in a single large unit, as kubectl shows an age.
+    /// Formats the duration in its two largest units, as in `7h59m`.
     pub fn as_age(self) -> String {
-        let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-        let (size, unit) =
-            units.into_iter().find(|(size, _)| self.0 >= 2 * size).unwrap_or((1, 's'));
-        format!("{}{unit}", self.0 / size)
+        let all = self.0;
+        let parts =
+            [(all / 86_400, 'd'), (all / 3600 % 24, 'h'), (all / 60 % 60, 'm'), (all % 60, 's')];
+        let largest = parts.into_iter().skip_while(|(count, _)| *count == 0).take(2);
+        let shown = largest.filter(|(count, _)| *count > 0);
+        let text: String = shown.map(|(count, unit)| format!("{count}{unit}")).collect();
+        if text.is_empty() { self.to_string() } else { text }
+    }
+
+    /// Returns the number of hours that [`Self::parse_hours`] reads as this duration.
+    pub fn as_hours(self) -> String {
+        let billionths = u128::from(self.0) * 1_000_000_000 / 3600;
+        decimal::format(billionths, 1_000_000_000, 0, 9)
     }
 
     /// Parses a decimal number of hours. Returns None for zero, as for invalid text.
@@ -89,8 +98,17 @@ mod tests {
     }
 
     #[test]
+    fn an_age_keeps_its_two_largest_units() {
+        let ages = [0, 59, 119, 3601, 8 * 3600 - 1, 3 * 86_400 - 1].map(|it| Seconds(it).as_age());
+        assert_eq!(ages, ["0s", "59s", "1m59s", "1h", "7h59m", "2d23h"]);
+    }
+
+    #[test]
     fn reads_hours_as_programs_write_them() {
         assert_eq!(Seconds::parse_hours("0.3333333333333333"), Some(Seconds(1200)));
         assert_eq!(Seconds::parse_hours("2 hours"), None);
+        for seconds in [1, 2400, 3600, 3601].map(Seconds) {
+            assert_eq!(Seconds::parse_hours(&seconds.as_hours()), Some(seconds));
+        }
     }
 }

@@ -45,6 +45,10 @@ impl Gpus {
         Self(self.0.div_ceil(count.max(1)))
     }
 
+    pub fn from_units(units: u64) -> Self {
+        Self(units)
+    }
+
     pub fn units(self) -> u64 {
         self.0
     }

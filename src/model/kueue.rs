@@ -108,6 +108,11 @@ impl KueueWorkload {
         if self.group_members.is_empty() { self.owner.as_slice() } else { &self.group_members }
     }
 
+    /// Returns the GPUs of all of its pods.
+    pub fn gpus(&self) -> Gpus {
+        self.pod_sets.iter().map(|set| set.gpus).sum()
+    }
+
     pub fn is_held(&self) -> bool {
         labels::value(&self.labels, keys::HELD) == Some("true")
     }

@@ -23,6 +23,7 @@ pub mod kinds;
 pub mod kueue;
 pub mod labels;
 pub mod money;
+pub mod object_ref;
 pub mod path;
 pub mod placement;
 pub mod pod;

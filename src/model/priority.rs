@@ -50,6 +50,8 @@ pub struct PriorityClass {
     pub annotations: Labels,
     /// Whether Kubernetes gives it to the pods that name no class.
     pub is_default: bool,
+    /// Its priority. No decision reads it, because Kueue writes it on each Workload.
+    pub value: i64,
 }
 
 impl PriorityClass {
@@ -58,6 +60,7 @@ impl PriorityClass {
         Ok(Self {
             annotations: object.labels_where("metadata.annotations", is_ours)?,
             is_default: object.flag("globalDefault")?,
+            value: object.at("value")?.to_value().as_i64().unwrap_or(0),
         })
     }
 

@@ -36,6 +36,15 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, conjunction: &str)
     }
 }
 
+/// Capitalises a message and ends it with a full stop.
+pub fn sentence(text: &str) -> String {
+    let mut letters = text.trim_end_matches('.').chars();
+    match letters.next() {
+        Some(first) => format!("{}{}.", first.to_uppercase(), letters.as_str()),
+        None => String::new(),
+    }
+}
+
 /// Returns the count with its noun: "1 way", "2 ways".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -28,6 +28,9 @@ pub struct ClusterQueue {
     /// Whether its first waiting Workload blocks all the others.
     pub is_strict_fifo: bool,
     pub preemption: Preemption,
+    pub reclaim: Reclaim,
+    /// If its work may preempt in the cohort even while it borrows, the highest priority that it may stop.
+    pub preempts_while_borrowing: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,12 +49,14 @@ pub struct AttachedCheck {
 /// By flavor, and then by resource.
 pub type Quotas = BTreeMap<String, BTreeMap<String, Quota>>;
 
-/// Both amounts are in whole units of the resource.
+/// The amounts are in whole units of the resource.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quota {
     pub nominal: u64,
     /// None lets the queue borrow all that its cohort has.
     pub borrowing_limit: Option<u64>,
+    /// None lets the cohort borrow all that is unused.
+    pub lending_limit: Option<u64>,
 }
 
 /// Whom Kueue may stop in a ClusterQueue to make room for other work of that queue.
@@ -60,6 +65,14 @@ pub enum Preemption {
     Never,
     LowerPriority,
     LowerOrNewerEqualPriority,
+}
+
+/// Whom Kueue may stop in the cohort's other queues, to take back the quota that they have borrowed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reclaim {
+    Never,
+    LowerPriority,
+    Any,
 }
 
 /// A Cohort object. A cohort that queues only name has none.

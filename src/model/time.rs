@@ -41,6 +41,20 @@ impl Time {
         Seconds(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
 
+    /// Formats the time with how far it is from `now`, as in `2027-01-04T08:00:00Z (in 7h59m)`.
+    pub fn with_distance(self, now: Self) -> String {
+        format!("{self} ({})", self.relative_to(now))
+    }
+
+    /// Returns `in 7h59m` or `3m ago`.
+    pub fn relative_to(self, now: Self) -> String {
+        if self > now {
+            format!("in {}", self.since(now).as_age())
+        } else {
+            format!("{} ago", now.since(self).as_age())
+        }
+    }
+
     pub fn timestamp(self) -> Timestamp {
         Timestamp::from_second(self.0).unwrap_or(if self.0 < 0 {
             Timestamp::MIN

@@ -12,6 +12,7 @@ use super::finding::Code;
 use super::snapshot::Snapshot;
 use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
+use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::model::prose::quoted;
 
 /// The key in a quota map for every name that the map does not list.
@@ -125,6 +126,20 @@ pub struct CapId {
     pub scope: Scope,
     /// The namespace, team or user, or `*` for the pool that unnamed teams or unknown users share.
     pub name: String,
+}
+
+impl CapId {
+    pub fn object(&self) -> ObjectRef {
+        ObjectKind::Cap.named(&format!("{}/{}/{}", self.policy, self.scope, self.name))
+    }
+
+    /// Reads the name that [`Self::object`] gives.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (policy, rest) = text.split_once('/')?;
+        let (scope, name) = rest.split_once('/')?;
+        let scope = Scope::ALL.into_iter().find(|it| it.to_string() == scope)?;
+        Some(Self { policy: policy.to_owned(), scope, name: name.to_owned() })
+    }
 }
 
 impl fmt::Display for CapId {

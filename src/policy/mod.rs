@@ -15,7 +15,7 @@
 //!
 //! [`MissingFact`]: crate::model::facts::MissingFact
 
-mod additions;
+pub mod additions;
 pub mod adjustment;
 mod affordability;
 pub mod assess;

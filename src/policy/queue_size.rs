@@ -24,7 +24,7 @@ pub fn capacity(
     flavor: &str,
     resource: &str,
 ) -> Option<Gpus> {
-    let Quota { nominal, borrowing_limit } = *queue.quotas.get(flavor)?.get(resource)?;
+    let Quota { nominal, borrowing_limit, .. } = *queue.quotas.get(flavor)?.get(resource)?;
     let units = match &queue.cohort {
         None => nominal,
         Some(cohort) => {

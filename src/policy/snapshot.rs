@@ -136,15 +136,18 @@ impl Snapshot {
                 self.policies.iter().filter(|it| !it.is_selective()).map(|it| it.team_key());
             keys.find_map(|key| labels::value(&scope.labels, key))
         };
-        let of_namespace = |name: &String| {
-            let key = team_key_of(self.matching(name, true).map(|(policy, _)| policy));
-            labels::value(&self.facts.namespaces.get(name).ok()??.labels, key)
-        };
+        let of_namespace = |name: &String| self.namespace_team(name);
         let by_namespaces = || {
             let first = of_namespace(scope.namespaces.first()?)?;
             scope.namespaces.iter().all(|name| of_namespace(name) == Some(first)).then_some(first)
         };
         scope.team.as_deref().or_else(by_label).or_else(by_namespaces)
+    }
+
+    /// Returns the team that the Namespace gives to every job.
+    pub fn namespace_team(&self, namespace: &str) -> Option<&str> {
+        let key = team_key_of(self.matching(namespace, true).map(|(policy, _)| policy));
+        labels::value(&self.facts.namespaces.get(namespace).ok()??.labels, key)
     }
 
     pub fn set_budgets(&mut self, budgets: impl IntoIterator<Item = Arc<Budget>>) {

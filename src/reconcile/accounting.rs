@@ -1,6 +1,6 @@
 //! The ledger, the pod meter and the limits, which must see the same events.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::{JournalRecord, Plan};
 use super::work_queue::WorkQueue;
@@ -11,10 +11,14 @@ use crate::ledger::pod_use::Settlement;
 use crate::ledger::run::Run;
 use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
+use crate::limits::caps::present_consumer;
 use crate::limits::published::{Published, ReplacementLimits};
 use crate::metering::meter::{MeterContext, PodEvent, PodMeter};
+use crate::metering::present::PresentUse;
+use crate::model::account::{Account, Consumer};
 use crate::model::catalogue::Catalogue;
 use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::{Interval, Time};
 use crate::policy::snapshot::Snapshot;
@@ -76,6 +80,22 @@ impl Accounting {
         let context = MeterContext { snapshot: self.limits.snapshot(), ledger: &self.ledger, now };
         for (key, present) in self.pods.take_changes(context) {
             queue.wake_for(&self.limits.update_pods(key, present, now));
+        }
+    }
+
+    /// Tells the limits of the GPUs that are `published` as in use, and that the ledger does not have.
+    pub fn count_unsettled_pods(&mut self, published: &[(Consumer, Gpus)], now: Time) {
+        let snapshot = self.limits.snapshot();
+        let mut unsettled: BTreeMap<Consumer, Gpus> = published.iter().cloned().collect();
+        for (consumer, gpus) in self.ledger.gpus_in_use(&snapshot.settings, now) {
+            let present = present_consumer(snapshot, consumer);
+            unsettled.entry(present).and_modify(|left| *left = *left - gpus);
+        }
+        for (consumer, gpus) in unsettled.into_iter().filter(|(_, gpus)| *gpus > Gpus::ZERO) {
+            let (key, account) =
+                (format!("{consumer:?}"), Account { consumer, ..Account::default() });
+            let run = Run { uid: key.clone(), account, began_at: Some(now), ..Run::default() };
+            self.limits.update_pods(key, Some(PresentUse { gpus, is_stopping: false, run }), now);
         }
     }
 

@@ -190,6 +190,10 @@ fn refusal_outcome(state: &LimitState) -> Outcome {
     }
 }
 
+/// What a hold by a cap or a budget says last.
+pub const STARTS_BY_ITSELF: &str = "It starts by itself when there is room.";
+/// The words by which `why` knows a hold by a budget that ends.
+pub const PAST_BUDGET_END: &str = "has no room after its end";
 /// What a hold in the grace period says. The deadline follows it.
 const IN_GRACE_PERIOD: &str =
     "It was accepted earlier, so it is held in case an administrator undoes the change.";
@@ -304,7 +308,7 @@ fn for_shortage(state: &LimitState, shortage: &Shortage) -> Decision {
             "Use fewer GPUs or a shorter run time, or ask for a grant."
         }
         (Outcome::Deny, _) => "Submit it again when there is room.",
-        _ => "It starts by itself when there is room.",
+        _ => STARTS_BY_ITSELF,
     };
     Decision::new(
         outcome,
@@ -374,7 +378,7 @@ fn budget_shortage(fit: &BudgetFit, state: &LimitState) -> Option<Shortage> {
     let (code, sentence) = match fit.status {
         _ if let Some(end) = fit.past_end.filter(|_| fit.status != FitStatus::Unpriced) => (
             Code::BudgetExhausted,
-            format!("{budget} has no room after its end, {end}, unless it is extended or deleted."),
+            format!("{budget} {PAST_BUDGET_END}, {end}, unless it is extended or deleted."),
         ),
         FitStatus::Behind => {
             (Code::BudgetExhausted, format!("work ahead of this waits for {budget}: {amounts}"))

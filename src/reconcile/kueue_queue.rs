@@ -191,7 +191,8 @@ impl ReservedQuota {
         self.reserved([&request.cluster_queue, flavor, resource], lowest_kept)
     }
 
-    fn reserved(&self, key: [&str; 3], lowest_priority: i64) -> Gpus {
+    /// Returns what Workloads of this priority or a higher one have of a ClusterQueue's flavor and resource.
+    pub fn reserved(&self, key: [&str; 3], lowest_priority: i64) -> Gpus {
         let by_priority = self.0.get(&key.map(str::to_owned));
         by_priority
             .into_iter()

@@ -8,6 +8,7 @@
 //! - [`decision`]: ALLOW, HOLD or DENY, from the rules' verdict and the fit to the limits.
 //! - [`protocol`]: the writes that make Kueue do what was decided.
 //! - [`reconciler`]: the type that owns it all, and that the controller drives.
+//! - [`outlook`]: questions about its state that change nothing, such as a team's [`capacity`].
 //!
 //! Nothing here does I/O. Workloads and the time come in, and a [`plan::Plan`] goes out. Each step is
 //! worked out from what a Workload and the ledger look like now, so a leader can stop anywhere and the
@@ -15,6 +16,7 @@
 
 mod accounting;
 pub mod annotation;
+pub mod capacity;
 pub mod checks;
 mod class_swap;
 mod config_changes;
@@ -22,6 +24,7 @@ pub mod decision;
 mod evaluation;
 mod growth;
 mod kueue_queue;
+pub mod outlook;
 mod pass;
 pub mod plan;
 pub mod planned_start;
@@ -29,14 +32,17 @@ mod preemption;
 pub mod preview;
 mod protocol;
 mod queue_key;
+mod quota_tree;
 pub mod reconciler;
 mod records;
+pub mod schedule;
 mod state;
 mod stray_gates;
 #[cfg(test)]
 pub mod tests;
 mod timers;
 mod tracked;
+mod trial;
 mod turns;
 mod victims;
 mod wait_queue;

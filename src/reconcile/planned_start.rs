@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::planner::{Forecast, JobName, NoStart};
-use crate::model::prose::quoted;
+use crate::model::prose::{quoted, sentence};
 use crate::model::time::Time;
 
 /// The leader's present plans, by the Workload's `namespace/name`.
@@ -62,6 +62,11 @@ impl PlannedStart {
             (Some(one), Some(other)) => *one == Self { as_of: one.as_of, ..other.clone() },
             _ => one.is_none() && other.is_none(),
         }
+    }
+
+    /// Returns the reason as a sentence, if there is no start.
+    pub fn why_there_is_no_start(&self) -> Option<String> {
+        self.reason.map(|reason| sentence(&self.why_there_is_none(reason)))
     }
 
     fn why_there_is_none(&self, reason: NoStart) -> String {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::accounting::Accounting;
 use super::decision::{LimitState, Preemption, RunHistory};
 use super::evaluation::Evaluation;
+use super::outlook::Outlook;
 use super::pass::Pass;
 use super::queue_key::QueueKey;
 use super::records::NewDecision;
@@ -36,17 +38,14 @@ impl Pass<'_> {
         let Some(caps) = caps_in_the_way(fit, &wait.held_by, planner) else { return false };
         let Some(tracked) = self.workloads.get(&key.name) else { return false };
         let (priority, has_preempted) = (tracked.workload.priority, tracked.has_preempted);
-        let Some(victims) = self.victims_for(urgent, priority, &caps, planner) else {
+        let Accounting { limits, ledger, .. } = &*self.accounting;
+        let outlook = Outlook::new(limits, ledger, self.workloads, &self.queue.waiting, self.now);
+        let Some(victims) = outlook.victims_for(urgent, priority, &caps, planner) else {
             return false;
         };
 
-        let preempts = |policy: &String| {
-            self.snapshot.policy(policy).is_some_and(|it| it.spec.preempt_within_caps == Some(true))
-        };
         let Some(plan) = &mut wait.plan else { return false };
-        if let Some(policy) =
-            caps.iter().map(|fit| &fit.cap.id.policy).find(|policy| !preempts(policy))
-        {
+        if let Some(policy) = outlook.policy_without_preemption(&caps) {
             plan.could_preempt_under = (!victims.is_empty()).then(|| policy.clone());
             return false;
         }
@@ -83,10 +82,20 @@ impl Pass<'_> {
         wait.place = Some(Arc::new(place));
         false
     }
+}
+
+impl Outlook<'_> {
+    /// Returns the policy of one of these caps that does not have `preemptWithinCaps`.
+    pub(super) fn policy_without_preemption<'c>(&self, caps: &[&'c CapFit]) -> Option<&'c String> {
+        let preempts = |policy: &String| {
+            self.snapshot.policy(policy).is_some_and(|it| it.spec.preempt_within_caps == Some(true))
+        };
+        caps.iter().map(|fit| &fit.cap.id.policy).find(|policy| !preempts(policy))
+    }
 
     /// Returns the Workloads to stop, each with a cap that it frees. The list is empty if enough GPUs are
     /// being released already. Returns None if no preemption would let the urgent work start.
-    fn victims_for(
+    pub(super) fn victims_for(
         &self,
         urgent: &Evaluation,
         priority: i64,
@@ -96,8 +105,8 @@ impl Pass<'_> {
         let (mut candidates, mut shortfalls) = (BTreeMap::new(), Vec::new());
         for fit in caps {
             let mut being_released = Gpus::ZERO;
-            for (holder, holding) in self.accounting.limits.holdings().under(&fit.cap.id) {
-                let run = self.accounting.ledger.run(holder);
+            for (holder, holding) in self.limits.holdings().under(&fit.cap.id) {
+                let run = self.ledger.run(holder);
                 let running =
                     run.and_then(|run| Some((run, self.workloads.get(&run.workload_key())?)));
                 if holding.is_stopping
@@ -143,9 +152,25 @@ impl Pass<'_> {
         if cap.scope == Scope::Team && cap.name == OTHERS {
             return is_same_namespace && is_same_team;
         }
-        let is_named =
-            own.team.as_ref().is_some_and(|team| self.accounting.limits.is_named_team(team));
+        let is_named = own.team.as_ref().is_some_and(|team| self.limits.is_named_team(team));
         is_same_namespace || (is_same_team && is_named)
+    }
+
+    /// Returns the GPUs of a ClusterQueue's flavor that the runs of these Workloads have.
+    pub(super) fn quota_of<'k>(
+        &self,
+        keys: impl Iterator<Item = &'k String>,
+        cluster_queue: &str,
+        flavor: &str,
+    ) -> Gpus {
+        let workloads = keys.filter_map(|key| Some(&self.workloads.get(key)?.workload));
+        let in_queue = workloads
+            .filter(|it| it.admission.as_ref().is_some_and(|it| it.cluster_queue == cluster_queue));
+        let runs = in_queue.filter_map(|it| self.ledger.run(&it.uid));
+        runs.flat_map(|run| &run.allocations)
+            .filter(|it| it.flavor == flavor)
+            .map(|it| it.gpus)
+            .sum()
     }
 
     /// Returns whether Kueue would have quota for the urgent work once the victims are gone, and on
@@ -160,15 +185,7 @@ impl Pass<'_> {
         // Without a request it has its quota, and has been judged on the flavors that it got.
         let Some(request) = &urgent.queue_request else { return true };
         let freed = |flavor: &str| {
-            let workloads =
-                victims.iter().filter_map(|it| Some(&self.workloads.get(&it.key)?.workload));
-            let in_queue = workloads.filter(|it| {
-                it.admission.as_ref().is_some_and(|it| it.cluster_queue == request.cluster_queue())
-            });
-            let allocations = in_queue
-                .filter_map(|it| self.accounting.ledger.run(&it.uid))
-                .flat_map(|run| &run.allocations);
-            allocations.filter(|it| it.flavor == flavor).map(|it| it.gpus).sum()
+            self.quota_of(victims.iter().map(|it| &it.key), request.cluster_queue(), flavor)
         };
         let reserved = self.workloads.reserved_quota();
         let Some(flavors) = reserved.flavors_with_room(request, priority, freed) else {
@@ -185,15 +202,14 @@ impl Pass<'_> {
         let (verdict, mut demand) = assess::assess(self.snapshot, &urgent.job, &offers);
         demand.run_time = urgent.demand.run_time;
         let request = FitRequest { demand: &demand, caps: &[], running_on: &[], start: self.now };
-        let fit = planner
-            .fit(&self.accounting.limits, Candidate { request, ..urgent.candidate(self.now) });
+        let fit = planner.fit(self.limits, Candidate { request, ..urgent.candidate(self.now) });
         let is_allowed = verdict.is_allowed() || !urgent.verdict.is_allowed();
         is_allowed && fit.misfits().next().is_none()
     }
 }
 
 /// Returns the caps that hold the Workload, if nothing else does and no held work waits ahead on them.
-fn caps_in_the_way<'a>(
+pub(super) fn caps_in_the_way<'a>(
     fit: &'a Fit,
     held_by: &[LimitId],
     planner: &Planner,

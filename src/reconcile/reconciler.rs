@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::accounting::Accounting;
 use super::checks::CheckedQueues;
 use super::config_changes::{ConfigChanges, Moment};
+use super::outlook::Outlook;
 use super::pass::Pass;
 use super::plan::{OwnerRead, Plan};
 use super::planned_start::{PlannedStart, PlannedStarts};
@@ -23,8 +24,10 @@ use crate::ledger::state::LedgerState;
 use crate::limits::Limits;
 use crate::limits::budget::all::Refresh;
 use crate::metering::meter::{PodEvent, PodMeter};
+use crate::model::account::Consumer;
 use crate::model::balance::Balance;
 use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
 use crate::model::kueue::{KueueWorkload, has_our_gate};
 use crate::model::pod::PodSet;
 use crate::model::time::Time;
@@ -350,6 +353,17 @@ impl Reconciler {
     /// Drops from the ledger what is too old to matter. It is called before a checkpoint.
     pub fn forget_old(&mut self, now: Time) {
         self.accounting.ledger.forget_old(now);
+    }
+
+    /// Takes the GPUs in use as the leader has published them. Only a reconciler that follows no pods
+    /// needs them: they show lingering pods some seconds before the ledger does.
+    pub fn count_published(&mut self, in_use: &[(Consumer, Gpus)], now: Time) {
+        self.accounting.count_unsettled_pods(in_use, now);
+    }
+
+    pub fn outlook(&self, now: Time) -> Outlook<'_> {
+        let Accounting { limits, ledger, .. } = &self.accounting;
+        Outlook::new(limits, ledger, &self.workloads, &self.queue.waiting, now)
     }
 
     pub fn ledger(&self) -> &LedgerState {

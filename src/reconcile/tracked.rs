@@ -10,6 +10,7 @@ use super::queue_key::QueueKey;
 use super::write::{WorkloadChange, WorkloadWrite};
 use crate::limits::Limits;
 use crate::model::duration::Seconds;
+use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
 use crate::model::time::Time;
@@ -30,6 +31,8 @@ const MAX_HOLD_DELAY: Seconds = Seconds(60);
 /// `Queued`, so that one loses the room that was set aside for it.
 pub struct TrackedWorkload {
     pub workload: KueueWorkload,
+    /// The GPUs of its pods. It outlasts the pod sets, which are dropped to save memory.
+    pub gpus: Gpus,
     /// When the watch last brought a version of the Workload.
     pub changed_at: Time,
     /// The annotation that is on the Workload.
@@ -84,6 +87,7 @@ impl TrackedWorkload {
     pub fn new(mut workload: KueueWorkload, arrival: u64, now: Time) -> Self {
         Self {
             written_decision: take_annotation(&mut workload),
+            gpus: workload.gpus(),
             workload,
             changed_at: now,
             unwritten_decision: None,
@@ -124,6 +128,7 @@ impl TrackedWorkload {
         if let Some(written) = &self.written_decision {
             self.unwritten_decision.take_if(|unwritten| unwritten.id == written.id);
         }
+        self.gpus = workload.gpus();
         self.workload = workload;
         self.changed_at = now;
         self.evaluation = None;
@@ -136,6 +141,15 @@ impl TrackedWorkload {
     /// Returns the Workload's number in the order in which this leader first saw them.
     pub fn arrival(&self) -> u64 {
         self.arrival
+    }
+
+    /// Returns whether the Workload is in Kueue's queue.
+    pub fn waits_for_quota(&self) -> bool {
+        let workload = &self.workload;
+        workload.is_active
+            && workload.admission.is_none()
+            && workload.finished.is_none()
+            && !workload.is_gated()
     }
 
     /// Returns whether another hold may be written now. Meanwhile our check is unanswered, so the

@@ -186,6 +186,15 @@ impl WaitQueue {
         self.waits.keys()
     }
 
+    /// Returns the Workloads that keep a place on the limit or are held by it, in order.
+    pub fn on_limit(&self, limit: &LimitId) -> Vec<(&QueueKey, &Wait)> {
+        let is_on_limit =
+            |wait: &Wait| wait.held_by.contains(limit) || wait.limits().contains(limit);
+        let mut found: Vec<_> = self.waits.iter().filter(|(_, wait)| is_on_limit(wait)).collect();
+        found.sort_by_key(|(key, _)| *key);
+        found
+    }
+
     pub fn held_by(&self, budget: &str) -> u32 {
         self.held_by_budget.get(budget).copied().unwrap_or(0)
     }

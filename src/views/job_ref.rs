@@ -4,8 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::limits::planner::JobName;
+use crate::model::time::Time;
+
 /// Its text form is `namespace/Kind/name`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct JobRef {
     pub namespace: String,
     pub kind: String,
@@ -25,8 +28,23 @@ impl JobRef {
     }
 }
 
+impl From<&JobName> for JobRef {
+    fn from(job: &JobName) -> Self {
+        Self::parse(&format!("{}/{}", job.namespace, job.name))
+    }
+}
+
 impl fmt::Display for JobRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", self.namespace, self.kind, self.name)
     }
+}
+
+/// What tells a job from an earlier one with the same name.
+#[derive(Clone, Debug, Default)]
+pub struct JobIdentity {
+    /// None if the caller may not read the job.
+    pub uid: Option<String>,
+    /// The name of each of its Workloads, with when that was created.
+    pub workloads: Vec<(String, Time)>,
 }

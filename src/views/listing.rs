@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::cluster::client::ApiError;
 use crate::journal::JournalError;
+use crate::model::prose::sentence;
 
 pub const PAGE_SIZE: usize = 100;
 
@@ -19,11 +20,21 @@ pub enum Unavailable {
     Damaged(String),
     /// There is nothing to list, as this sentence explains.
     Empty(String),
+    /// The object that was asked for does not exist, as this sentence says.
+    Missing(String),
+    /// What this names is still being read.
+    Loading(&'static str),
+}
+
+impl From<ApiError> for Unavailable {
+    fn from(error: ApiError) -> Self {
+        Self::Unreachable(error.to_string())
+    }
 }
 
 impl Unavailable {
-    /// Classifies an error from reading the journal.
-    pub fn from_journal_error(error: anyhow::Error) -> Self {
+    /// Classifies an error from reading the journal or the settings.
+    pub fn from_error(error: anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(JournalError::Api(error)) if error.has_code(403) => {
                 Self::Forbidden("gpugate's journal".to_owned())
@@ -32,6 +43,17 @@ impl Unavailable {
             Some(_) => Self::Damaged(error.to_string()),
             None if error.is::<ApiError>() => Self::Unreachable(error.to_string()),
             None => Self::Empty(format!("Nothing is recorded: {error}.")),
+        }
+    }
+
+    pub fn sentence(&self) -> String {
+        match self {
+            Self::Forbidden(what) => format!("Your account may not see {what}."),
+            Self::Unreachable(text)
+            | Self::Damaged(text)
+            | Self::Empty(text)
+            | Self::Missing(text) => sentence(text),
+            Self::Loading(what) => format!("The console is still reading {what}."),
         }
     }
 }
@@ -49,6 +71,8 @@ pub struct Paged<T> {
     pub items: Vec<T>,
     pub page: usize,
     pub pages: usize,
+    /// The number of items on all pages.
+    pub total: usize,
     pub previous: Option<usize>,
     pub next: Option<usize>,
 }
@@ -56,13 +80,18 @@ pub struct Paged<T> {
 impl<T: Clone> Paged<T> {
     /// The page with the number `wanted`, or the nearest page that exists.
     pub fn new(all: &[&T], wanted: usize) -> Self {
-        let pages = all.len().div_ceil(PAGE_SIZE).max(1);
+        Self::of_size(PAGE_SIZE, all, wanted)
+    }
+
+    pub fn of_size(size: usize, all: &[&T], wanted: usize) -> Self {
+        let pages = all.len().div_ceil(size).max(1);
         let page = wanted.clamp(1, pages);
-        let items = all.chunks(PAGE_SIZE).nth(page - 1).unwrap_or_default();
+        let items = all.chunks(size).nth(page - 1).unwrap_or_default();
         Self {
             items: items.iter().copied().cloned().collect(),
             page,
             pages,
+            total: all.len(),
             previous: (page > 1).then_some(page - 1),
             next: (page < pages).then_some(page + 1),
         }

@@ -1,4 +1,4 @@
-//! What the commands and the console show, as data that serialises.
+//! What the commands and the console show.
 //!
 //! A view reads the cluster with the caller's own rights and works out every figure and verdict.
 //! `cli` prints a view and `console` draws it; neither computes anything.
@@ -7,14 +7,17 @@
 pub mod audit;
 pub mod balance;
 pub mod budgets;
-pub mod burn_down;
 pub mod capacity;
 pub mod check;
 pub mod decisions;
 pub mod doctor;
 pub mod job;
+pub mod object;
+pub mod policies;
+pub mod policy_test;
 pub mod queue_map;
 pub mod queues;
+pub mod timeline;
 pub mod usage;
 pub mod why;
 pub mod workloads;
@@ -26,11 +29,16 @@ pub mod filter;
 mod flavor_access;
 pub mod installation;
 pub mod job_ref;
+pub mod leader;
 pub mod listing;
+pub mod local_reconciler;
 mod objects;
 pub mod overview;
 pub mod pod_use;
 mod pods;
-pub mod policy_test;
 pub mod progress;
 mod quota;
+mod refused_pods;
+pub mod relations;
+pub mod session;
+pub mod workload_summary;

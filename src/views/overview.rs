@@ -2,39 +2,43 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
-use serde_json::{Number, Value};
+use serde_json::Value;
 
-use super::filter::{Suggestions, ViewFilter};
-use super::job_ref::JobRef;
+use super::balance::BalanceView;
+use super::budgets::BudgetStatus;
+use super::filter::Suggestions;
+use super::installation;
+use super::leader::Leader;
 use super::listing::{self, Listing, Unavailable, distinct};
 use super::objects::{self, ParsedWorkload};
-use super::pods::PodSummary;
-use super::progress::JobProgress;
-use crate::api::builtin::{Node, Pod};
+use super::pods::{Observation, PodSummary};
+use super::progress::{JobProgress, JobState};
+use super::refused_pods::PodRefusal;
+use super::workload_summary::WorkloadSummary;
+use crate::api::builtin::{CoreEvent, Node, Pod};
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor};
 use crate::api::meta::decode;
-use crate::api::{COHORTS, NODES, PODS, Resource, WORKLOADS};
-use crate::cluster::client::ApiError;
+use crate::api::{BUDGETS, COHORTS, EVENTS, NODES, PODS, Resource, WORKLOADS};
+use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
 use crate::model::catalogue::Catalogue;
-use crate::model::facts::FactKind;
+use crate::model::facts::{FactKind, MissingFact};
 use crate::model::field::Field;
 use crate::model::gpus::Gpus;
 use crate::model::json::Json;
-use crate::model::kueue::KueueWorkload;
 use crate::model::pod::{self, PodSet};
 use crate::model::time::Time;
-use crate::model::workload::Workload;
-use crate::model::{claims, labels};
-use crate::policy::compile::team_key_of;
 use crate::policy::snapshot::Snapshot;
-use crate::reconcile::annotation::DecisionAnnotation;
 
 /// A list that the viewer may not read is empty here.
 pub struct Overview {
     pub read_at: Time,
+    /// The one namespace whose Workloads, pods and LocalQueues were read. None is all of them.
+    pub namespace: Option<String>,
+    pub leader: Leader,
+    /// That namespace's allowance, if the viewer may read it.
+    pub allowance: Option<BalanceView>,
     pub(super) snapshot: Snapshot,
     pub(super) has_kueue: bool,
     /// The Workloads, newest first.
@@ -44,36 +48,11 @@ pub struct Overview {
     pub(super) cohorts: Vec<Cohort>,
     pub(super) flavors: Vec<ResourceFlavor>,
     pub(super) checks: Vec<AdmissionCheck>,
+    /// By the budget's name.
+    pub(super) budget_statuses: HashMap<String, BudgetStatus>,
     pub(super) nodes: Vec<GpuNode>,
     /// The plurals of the resources that the viewer may not list.
     forbidden: Vec<String>,
-}
-
-/// One Kueue Workload, with its job.
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct WorkloadSummary {
-    pub job: JobRef,
-    /// The name of the Workload object.
-    pub workload: String,
-    /// Whether its job can have several Workloads, as a LeaderWorkerSet has one for each group.
-    pub is_one_of_several: bool,
-    pub team: Option<String>,
-    pub queue: String,
-    pub gpus: Number,
-    pub created: Time,
-    pub stages: JobProgress,
-    /// The quota that it holds while it runs.
-    pub reservation: Option<QuotaReservation>,
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct QuotaReservation {
-    pub cluster_queue: String,
-    pub flavors: Vec<String>,
-    /// When Kueue will stop the Workload, if it has a time limit.
-    pub deadline: Option<Time>,
 }
 
 /// A node that advertises an accelerator.
@@ -97,12 +76,20 @@ struct ListedPod {
 
 impl Overview {
     pub async fn read(
-        mut reader: ClusterReader,
-        namespace: Option<&str>,
-    ) -> Result<Self, ApiError> {
-        let read_at = now();
+        cluster: &NamespacedClient,
+        scope: Option<String>,
+    ) -> Result<Self, Unavailable> {
+        let (read_at, namespace) = (now(), scope.as_deref());
+        let mut reader =
+            installation::reader(cluster, None).await.map_err(Unavailable::from_error)?;
         let has_kueue = reader.client.serves(WORKLOADS).await?;
         reader.read_rules(namespace).await?;
+        let own = namespace.filter(|_| reader.unlisted.contains(&FactKind::Namespace));
+        reader
+            .read_missing(
+                own.map(|name| MissingFact { kind: FactKind::Namespace, key: name.to_owned() }),
+            )
+            .await?;
         let reader = &mut reader;
         let checks = objects::list_visible(reader, FactKind::AdmissionCheck.into(), None).await?;
         let snapshot = reader.snapshot.clone();
@@ -111,8 +98,11 @@ impl Overview {
         let pods =
             objects::list_converted(reader, PODS, namespace, |pod| ListedPod::read(pod, catalogue))
                 .await?;
-        let workloads =
+        let mut workloads =
             read_workloads(reader, namespace, &snapshot, &checks, pods.as_deref()).await?;
+        let leader = Leader::read_if_allowed(cluster).await;
+        note_refused_pods(&mut workloads, reader, namespace, &leader).await?;
+        let statuses = objects::list_converted(reader, BUDGETS, None, BudgetStatus::read).await?;
         let all_pods = if namespace.is_none() { pods.as_deref() } else { None };
         Ok(Self {
             nodes: read_nodes(reader, catalogue, all_pods).await?,
@@ -122,7 +112,14 @@ impl Overview {
                 .await?,
             cohorts: objects::list_visible(reader, COHORTS, None).await?,
             flavors: objects::list_visible(reader, FactKind::ResourceFlavor.into(), None).await?,
+            budget_statuses: statuses.into_iter().flatten().collect(),
+            allowance: match namespace {
+                Some(namespace) => BalanceView::read(&cluster.client, namespace).await.ok(),
+                None => None,
+            },
             forbidden: reader.forbidden.clone(),
+            namespace: scope,
+            leader,
             read_at,
             has_kueue,
             workloads,
@@ -142,11 +139,21 @@ impl Overview {
         items: Vec<T>,
         if_empty: &str,
     ) -> Listing<T> {
+        listing::non_empty(self.if_visible(resource, items)?, if_empty)
+    }
+
+    /// Returns a value that was made from `resource`, unless the viewer may not list that.
+    pub(super) fn if_visible<T>(
+        &self,
+        resource: impl Into<Resource>,
+        value: T,
+    ) -> Result<T, Unavailable> {
         let resource = resource.into();
-        if !self.may_list(resource) {
-            return Err(Unavailable::Forbidden(resource.plural.to_owned()));
+        if self.may_list(resource) {
+            Ok(value)
+        } else {
+            Err(Unavailable::Forbidden(resource.plural.to_owned()))
         }
-        listing::non_empty(items, if_empty)
     }
 
     /// The LocalQueues that point at this ClusterQueue.
@@ -157,16 +164,36 @@ impl Overview {
         self.local_queues.iter().filter(|local| local.spec.cluster_queue == queue.metadata.name)
     }
 
-    /// The ClusterQueues that the filter's namespace can reach, or all of them if it names none.
-    pub(super) fn cluster_queues_for(&self, filter: &ViewFilter) -> Vec<&ClusterQueue> {
+    /// The ClusterQueues that the namespace can reach, or all of them for the whole cluster.
+    pub(super) fn reachable_cluster_queues(&self) -> Vec<&ClusterQueue> {
         let is_reachable = |queue: &&ClusterQueue| self.local_queues_of(queue).next().is_some();
         self.cluster_queues
             .iter()
-            .filter(|queue| filter.namespace.is_none() || is_reachable(queue))
+            .filter(|queue| self.namespace.is_none() || is_reachable(queue))
             .collect()
     }
 
-    pub(super) fn suggestions(&self) -> Suggestions {
+    /// Returns the team that a namespace gives to every job, if it has one and that can be read.
+    pub(super) fn team_of(&self, namespace: &str) -> Option<&str> {
+        let allowance = self.allowance.as_ref().filter(|it| it.namespace == namespace);
+        self.snapshot
+            .namespace_team(namespace)
+            .or(allowance.and_then(|it| it.allowance.team.as_deref()))
+    }
+
+    /// Returns the Workload whose last decision has this id.
+    pub fn decided_by(&self, id: &str) -> Option<&WorkloadSummary> {
+        self.workloads.iter().find(|it| it.decision.as_ref().is_some_and(|last| last.id == id))
+    }
+
+    /// Says which Workloads were read: "namespace ml", or "all namespaces".
+    pub fn scope(&self) -> String {
+        self.namespace
+            .as_ref()
+            .map_or("all namespaces".to_owned(), |name| format!("namespace {name}"))
+    }
+
+    pub fn suggestions(&self) -> Suggestions {
         Suggestions {
             namespaces: distinct(self.snapshot.facts.namespaces.iter().map(|(name, _)| name)),
             teams: distinct(self.workloads.iter().filter_map(|workload| workload.team.as_deref())),
@@ -251,45 +278,32 @@ async fn read_nodes(
     Ok(objects::list_converted(reader, NODES, None, convert).await?.unwrap_or_default())
 }
 
-impl WorkloadSummary {
-    fn of(parsed: &ParsedWorkload, stages: JobProgress, snapshot: &Snapshot) -> Self {
-        let queued = &parsed.model;
-        let assignments =
-            queued.admission.as_ref().map_or(&[][..], |admission| &admission.assignments);
-        let mut job = queued.as_workload(None, assignments);
-        claims::count(&mut job, &snapshot.facts, &snapshot.settings.catalogue);
-        let reservation = match &queued.admission {
-            Some(admission) if queued.is_running() => Some(QuotaReservation {
-                cluster_queue: admission.cluster_queue.clone(),
-                flavors: parsed.assigned_flavors().cloned().collect(),
-                deadline: parsed.deadline(),
-            }),
-            _ => None,
+/// Tells the Workloads that have no pods because of gpugate from those whose controller has made none.
+/// Events show that, but only one namespace's are worth reading.
+async fn note_refused_pods(
+    workloads: &mut [WorkloadSummary],
+    reader: &mut ClusterReader,
+    namespace: Option<&str>,
+    leader: &Leader,
+) -> Result<(), ApiError> {
+    let mut without_pods =
+        workloads.iter_mut().filter(|it| it.stages.placement.state == JobState::NoPods).peekable();
+    let mut refusals = Vec::new();
+    if namespace.is_some() && without_pods.peek().is_some() {
+        refusals = objects::list_visible::<CoreEvent>(reader, EVENTS, namespace).await?;
+        refusals.retain(|event| PodRefusal::in_event(event).is_some());
+    }
+    for workload in without_pods {
+        // A controller names what it makes after the job.
+        let is_own = |it: &&CoreEvent| {
+            let rest = it.involved_object.name.strip_prefix(&workload.job.name);
+            rest.is_some_and(|it| it.is_empty() || it.starts_with('-'))
+                && it.time() >= workload.running_since
         };
-        Self {
-            team: team(queued, &job, snapshot),
-            gpus: job.gpus().number(),
-            is_one_of_several: job.kind == "LeaderWorkerSet",
-            job: JobRef { namespace: job.namespace, kind: job.kind, name: job.name },
-            workload: queued.name.clone(),
-            queue: queued.queue.clone(),
-            created: queued.created,
-            stages,
-            reservation,
+        let refusal = refusals.iter().find(is_own).map(Observation::of_event);
+        if let Some(cause) = refusal.or(leader.absent_since().map(Observation::gpugate_down)) {
+            workload.stages.refuse_pods(cause);
         }
     }
-}
-
-/// The team that the last decision recorded, or else the Namespace's, or else the job's own label.
-fn team(queued: &KueueWorkload, job: &Workload, snapshot: &Snapshot) -> Option<String> {
-    if let Some(team) = DecisionAnnotation::on(queued).and_then(|annotation| annotation.team) {
-        return Some(team);
-    }
-    let key = team_key_of(snapshot.matching(&queued.namespace, true).map(|(policy, _)| policy));
-    let namespace = snapshot.facts.namespaces.get(&queued.namespace).ok().flatten();
-    let of_namespace =
-        namespace.and_then(|namespace| namespace.labels.get(key)).map(String::as_str);
-    // A pod set that Kueue adds, such as a RayJob's submitter, has no labels, so any pod set will do.
-    let of_any_pod_set = job.pod_sets.iter().find_map(|set| labels::value(&set.labels, key));
-    of_namespace.or(job.label(key)).or(of_any_pod_set).map(str::to_owned)
+    Ok(())
 }

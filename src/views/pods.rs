@@ -1,8 +1,10 @@
 //! A pod, reduced to whether it has a node and whether its containers run.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
-use crate::api::builtin::{ContainerStatus, Pod};
+use crate::api::builtin::{ContainerStatus, CoreEvent, Pod};
 use crate::api::meta::StatusCondition;
 use crate::model::gpu_pod::WORKLOAD_NAME_KEYS;
 use crate::model::time::Time;
@@ -29,6 +31,16 @@ impl Observation {
             since,
         }
     }
+
+    pub fn of_event(event: &CoreEvent) -> Self {
+        let kind = format!("Event from {}", event.component().unwrap_or("Kubernetes"));
+        Self::new(&kind, &event.reason, &event.message, event.time())
+    }
+
+    pub fn gpugate_down(since: Time) -> Self {
+        let message = "No replica of gpugate is leading, and without one a pod that asks for a GPU is refused.";
+        Self::new("Lease", "GpugateDown", message, Some(since))
+    }
 }
 
 impl From<&StatusCondition> for Observation {
@@ -46,6 +58,8 @@ pub struct PodSummary {
     pub lookup_keys: Vec<String>,
     pub state: PodState,
     pub is_terminating: bool,
+    pub has_ended: bool,
+    pub created: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -76,8 +90,22 @@ impl PodSummary {
             lookup_keys: lookup_keys.map(str::to_owned).collect(),
             state: state(pod),
             is_terminating: metadata.deletion_timestamp.is_some(),
+            has_ended: pod.has_ended(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
         }
     }
+}
+
+/// Returns the pods that tell how a job is doing, newest first. One that has ended or is being deleted says
+/// nothing while the job has any other.
+pub fn deciding<'a>(pods: &[&'a PodSummary]) -> Vec<&'a PodSummary> {
+    let is_live = |pod: &&PodSummary| !pod.has_ended && !pod.is_terminating;
+    let mut deciding = pods.to_vec();
+    if pods.iter().any(is_live) {
+        deciding.retain(is_live);
+    }
+    deciding.sort_by_key(|pod| Reverse(pod.created));
+    deciding
 }
 
 fn state(pod: &Pod) -> PodState {

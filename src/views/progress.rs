@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::objects::ParsedWorkload;
 pub use super::pods::Observation;
-use super::pods::{PodState, PodSummary};
+use super::pods::{self, PodState, PodSummary};
 use crate::api::kueue::AdmissionCheck;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
@@ -47,6 +47,8 @@ pub enum JobState {
     Failed,
     Failing,
     Unschedulable,
+    /// gpugate refuses its pods, or is down and cannot judge them.
+    PodsRefused,
     Held,
     Gated,
     Checking,
@@ -74,6 +76,7 @@ impl fmt::Display for JobState {
             Self::Failed => "Failed",
             Self::Failing => "Failing",
             Self::Unschedulable => "Unschedulable",
+            Self::PodsRefused => "Pods refused",
             Self::Held => "Held by policy",
             Self::Gated => "Gated",
             Self::Checking => "Awaiting a check",
@@ -83,7 +86,7 @@ impl fmt::Display for JobState {
             Self::NoPods => "No pods",
             Self::Scheduling => "Scheduling",
             Self::Starting => "Starting",
-            Self::Unknown => "Not visible",
+            Self::Unknown => "Unknown",
             Self::Running => "Running",
             Self::Placed => "Placed",
             Self::Admitted => "Admitted",
@@ -150,7 +153,7 @@ impl StageStatus {
             (_, JobState::Idle | JobState::Finished) => Severity::Idle,
             (Layer::Unknown, _) => Severity::Unknown,
             (Layer::None, _) => Severity::Good,
-            (_, state) if state <= JobState::Unschedulable => Severity::Bad,
+            (_, state) if state <= JobState::PodsRefused => Severity::Bad,
             (Layer::Policy, _) => Severity::Held,
             _ => Severity::Waiting,
         }
@@ -181,7 +184,8 @@ pub struct JobProgress {
 impl JobProgress {
     /// Works out the later stages from the job's pods, which are None if the caller may not see them.
     pub(super) fn from_admission(admission: StageStatus, pods: Option<&[&PodSummary]>) -> Self {
-        let (placement, application) = match (admission.state, pods) {
+        let deciding = pods.map(pods::deciding);
+        let (placement, application) = match (admission.state, deciding.as_deref()) {
             (JobState::Admitted | JobState::NotQueued, Some(pods))
                 if admission.layer == Layer::None =>
             {
@@ -238,6 +242,11 @@ impl JobProgress {
                 StageStatus::new(JobState::Failed, Layer::Application, Some(condition))
             }
         };
+    }
+
+    /// Notes that gpugate keeps the job's controller from creating a pod.
+    pub(super) fn refuse_pods(&mut self, cause: Observation) {
+        self.placement = StageStatus::new(JobState::PodsRefused, Layer::Policy, Some(cause));
     }
 
     /// The stage that explains the job best: admission while it blocks, and after that the more

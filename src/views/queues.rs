@@ -1,36 +1,28 @@
-//! Kueue's queues, cohorts, flavors and checks, and the policies that apply to them.
+//! Kueue's queues, cohorts, flavors and checks.
 
-use serde::Serialize;
-
-use super::filter::{Suggestions, ViewFilter};
-use super::listing::{Listing, distinct};
+use super::flavor_access;
+use super::listing::{Listing, Unavailable, distinct};
 use super::overview::Overview;
 use super::queue_map::QueueMap;
+use super::relations;
+use crate::api::COHORTS;
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, LocalQueue, ResourceFlavor};
 use crate::api::meta::Conditions;
-use crate::api::{COHORTS, POLICIES};
 use crate::model::facts::FactKind;
+use crate::model::keys;
 use crate::model::labels::Labels;
-use crate::policy::compile::Policy;
-use crate::policy::pricing;
-use crate::policy::spec::Mode;
+use crate::model::object_ref::{ObjectKind, ObjectRef};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct QueuesView {
-    pub suggestions: Suggestions,
     pub map: Option<QueueMap>,
     pub local_queues: Listing<LocalQueueSummary>,
     pub cluster_queues: Listing<ClusterQueueSummary>,
     pub cohorts: Listing<CohortSummary>,
     pub flavors: Listing<FlavorSummary>,
     pub checks: Listing<CheckSummary>,
-    pub policies: Listing<PolicySummary>,
 }
 
 /// What an object's `Active` condition says.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub enum ActiveState {
     Active,
     /// It is not active, as this message explains.
@@ -38,81 +30,59 @@ pub enum ActiveState {
     NoStatus,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct LocalQueueSummary {
+    pub queue: ObjectRef,
     pub namespace: String,
-    pub name: String,
-    pub cluster_queue: Option<String>,
+    pub cluster_queue: ObjectRef,
     /// The policies whose selectors match its namespace.
-    pub policies: Vec<String>,
+    pub policies: Result<Vec<ObjectRef>, Unavailable>,
     pub state: ActiveState,
 }
 
-#[derive(Serialize)]
 pub struct ClusterQueueSummary {
-    pub name: String,
-    pub cohort: Option<String>,
-    pub flavors: Vec<String>,
-    pub checks: Vec<String>,
+    pub queue: ObjectRef,
+    pub cohort: Option<ObjectRef>,
+    pub flavors: Vec<ObjectRef>,
+    pub checks: Vec<ObjectRef>,
     pub state: ActiveState,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct CohortSummary {
-    pub name: String,
-    pub parent: Option<String>,
-    pub cluster_queues: Vec<String>,
+    pub cohort: ObjectRef,
+    pub parent: Option<ObjectRef>,
+    pub cluster_queues: Result<Vec<ObjectRef>, Unavailable>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct FlavorSummary {
-    pub name: String,
+    pub flavor: ObjectRef,
     pub node_labels: Labels,
-    pub price: Option<String>,
+    pub price: Result<Option<String>, Unavailable>,
 }
 
-#[derive(Serialize)]
 pub struct CheckSummary {
-    pub name: String,
-    pub controller: Option<String>,
-    /// The name of the object that its parameters refer to.
-    pub parameters: Option<String>,
+    pub check: ObjectRef,
+    pub controller: String,
+    /// The policy that its parameters name.
+    pub policy: Option<ObjectRef>,
     pub state: ActiveState,
-}
-
-#[derive(Serialize)]
-pub struct PolicySummary {
-    pub name: String,
-    pub mode: Mode,
-    /// Its first validation error, if it is malformed.
-    pub error: Option<String>,
-    pub version: String,
-    pub priority: i64,
 }
 
 impl QueuesView {
-    pub fn of(overview: &Overview, filter: &ViewFilter) -> Self {
+    pub fn of(overview: &Overview) -> Self {
         const EMPTY: &str = "There are none.";
-        let queues = overview.cluster_queues_for(filter);
+        let queues = overview.reachable_cluster_queues();
         let local_queues =
             overview.local_queues.iter().map(|queue| local_queue(overview, queue)).collect();
         let cluster_queues = queues.iter().copied().map(cluster_queue).collect();
-        let flavors = overview.flavors.iter().map(flavor).collect();
+        let flavors = overview.flavors.iter().map(|it| flavor(overview, it)).collect();
         let checks = overview.checks.iter().map(check).collect();
-        let policies =
-            overview.snapshot.policies().iter().map(|compiled| policy(compiled)).collect();
         Self {
-            suggestions: overview.suggestions(),
-            map: QueueMap::of(overview, &queues),
+            map: QueueMap::of(overview),
             local_queues: overview.listing(FactKind::LocalQueue, local_queues, EMPTY),
             cluster_queues: overview.listing(FactKind::ClusterQueue, cluster_queues, EMPTY),
             cohorts: overview.listing(COHORTS, cohorts(overview, &queues), EMPTY),
             flavors: overview.listing(FactKind::ResourceFlavor, flavors, EMPTY),
             checks: overview.listing(FactKind::AdmissionCheck, checks, EMPTY),
-            policies: overview.listing(POLICIES, policies, EMPTY),
         }
     }
 }
@@ -127,27 +97,32 @@ impl From<&Conditions> for ActiveState {
     }
 }
 
-fn if_set(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.to_owned())
-}
-
 fn local_queue(overview: &Overview, queue: &LocalQueue) -> LocalQueueSummary {
-    let policies = overview.snapshot.matching(&queue.metadata.namespace, true);
+    let is_stopped = queue.to_model().is_stopped;
     LocalQueueSummary {
+        queue: ObjectKind::LocalQueue.named(&queue.metadata.key()),
         namespace: queue.metadata.namespace.clone(),
-        name: queue.metadata.name.clone(),
-        cluster_queue: if_set(&queue.spec.cluster_queue),
-        policies: policies.map(|(policy, _)| policy.name.clone()).collect(),
-        state: (&queue.status.conditions).into(),
+        cluster_queue: ObjectKind::ClusterQueue.named(&queue.spec.cluster_queue),
+        policies: relations::applying_to(queue, ObjectKind::Policy, overview),
+        state: if is_stopped {
+            ActiveState::Inactive("It is stopped".to_owned())
+        } else {
+            (&queue.status.conditions).into()
+        },
     }
 }
 
 fn cluster_queue(queue: &ClusterQueue) -> ClusterQueueSummary {
+    let flavors = distinct(queue.flavors().map(|flavor| flavor.name.as_str()));
     ClusterQueueSummary {
-        name: queue.metadata.name.clone(),
-        cohort: queue.cohort().map(str::to_owned),
-        flavors: distinct(queue.flavors().map(|flavor| flavor.name.as_str())),
-        checks: queue.checks().iter().map(|check| check.name.clone()).collect(),
+        queue: ObjectKind::ClusterQueue.named(&queue.metadata.name),
+        cohort: queue.cohort().map(|name| ObjectKind::Cohort.named(name)),
+        flavors: flavors.iter().map(|name| ObjectKind::ResourceFlavor.named(name)).collect(),
+        checks: queue
+            .checks()
+            .iter()
+            .map(|it| ObjectKind::AdmissionCheck.named(&it.name))
+            .collect(),
         state: (&queue.status.conditions).into(),
     }
 }
@@ -159,38 +134,30 @@ fn cohorts(overview: &Overview, queues: &[&ClusterQueue]) -> Vec<CohortSummary> 
     let summarise = |name: String| {
         let object = overview.cohorts.iter().find(|cohort| cohort.metadata.name == name);
         let members = overview.cluster_queues.iter().filter(|queue| queue.spec.cohort_name == name);
+        let members = members.map(|it| ObjectKind::ClusterQueue.named(&it.metadata.name)).collect();
         CohortSummary {
-            parent: object.and_then(|cohort| if_set(&cohort.spec.parent_name)),
-            cluster_queues: members.map(|queue| queue.metadata.name.clone()).collect(),
-            name,
+            cohort: ObjectKind::Cohort.named(&name),
+            parent: object.and_then(|it| Some(ObjectKind::Cohort.named(&it.to_model().parent?))),
+            cluster_queues: overview.if_visible(FactKind::ClusterQueue, members),
         }
     };
     names.into_iter().map(summarise).collect()
 }
 
-fn flavor(flavor: &ResourceFlavor) -> FlavorSummary {
+fn flavor(overview: &Overview, flavor: &ResourceFlavor) -> FlavorSummary {
     FlavorSummary {
-        name: flavor.metadata.name.clone(),
+        flavor: ObjectKind::ResourceFlavor.named(&flavor.metadata.name),
         node_labels: flavor.spec.node_labels.clone(),
-        price: pricing::price(&flavor.to_model(), &[]).map(|price| price.to_string()),
+        price: flavor_access::shown_price(overview, &flavor.metadata.name),
     }
 }
 
 fn check(check: &AdmissionCheck) -> CheckSummary {
+    let parameters = check.spec.parameters.as_ref().filter(|it| it.api_group == keys::GROUP);
     CheckSummary {
-        name: check.metadata.name.clone(),
-        controller: if_set(&check.spec.controller_name),
-        parameters: check.spec.parameters.as_ref().and_then(|reference| if_set(&reference.name)),
+        check: ObjectKind::AdmissionCheck.named(&check.metadata.name),
+        controller: check.spec.controller_name.clone(),
+        policy: parameters.map(|reference| ObjectKind::Policy.named(&reference.name)),
         state: (&check.status.conditions).into(),
-    }
-}
-
-fn policy(policy: &Policy) -> PolicySummary {
-    PolicySummary {
-        name: policy.name.clone(),
-        mode: policy.spec.mode,
-        error: policy.errors.first().map(ToString::to_string),
-        version: policy.spec.version.clone(),
-        priority: policy.spec.priority.into(),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::api::kueue::{ClusterQueue, PodSet, ResourceList, Workload};
+use crate::api::meta::Quantity;
 use crate::model::decimal;
 
 /// The quota for one resource of one flavor in one ClusterQueue. Amounts are in thousandths.
@@ -15,20 +16,27 @@ pub struct FlavorQuota {
     pub nominal: u64,
     pub reserved: u64,
     pub borrowed: u64,
-    borrowing: Borrowing,
+    borrowing: CohortLimit,
+    lending: CohortLimit,
 }
 
+/// How much a queue may borrow, or lend.
 #[derive(Clone, Copy, Debug)]
-enum Borrowing {
+enum CohortLimit {
     /// The queue is in no cohort.
     Never,
     UpTo(u64),
-    /// Only the cohort's unused quota limits it.
+    /// Only what is unused limits it.
     Unlimited,
 }
 
 impl FlavorQuota {
     pub fn all_of(queue: &ClusterQueue) -> Vec<Self> {
+        let limit = |written: &Option<Quantity>| match (queue.cohort(), written) {
+            (None, _) => CohortLimit::Never,
+            (Some(_), Some(limit)) => CohortLimit::UpTo(limit.milli()),
+            (Some(_), None) => CohortLimit::Unlimited,
+        };
         let mut quotas = Vec::new();
         for flavor in queue.flavors() {
             for resource in &flavor.resources {
@@ -39,11 +47,8 @@ impl FlavorQuota {
                     nominal: resource.nominal_quota.milli(),
                     reserved: usage.map_or(0, |usage| usage.total.milli()),
                     borrowed: usage.map_or(0, |usage| usage.borrowed.milli()),
-                    borrowing: match (queue.cohort(), &resource.borrowing_limit) {
-                        (None, _) => Borrowing::Never,
-                        (Some(_), Some(limit)) => Borrowing::UpTo(limit.milli()),
-                        (Some(_), None) => Borrowing::Unlimited,
-                    },
+                    borrowing: limit(&resource.borrowing_limit),
+                    lending: limit(&resource.lending_limit),
                 });
             }
         }
@@ -61,10 +66,18 @@ impl FlavorQuota {
 
     /// How much the queue may borrow, in words. Returns None if it is in no cohort.
     pub fn borrowing_limit(&self) -> Option<String> {
-        match self.borrowing {
-            Borrowing::Never => None,
-            Borrowing::UpTo(limit) => Some(format!("up to {}", self.format(limit))),
-            Borrowing::Unlimited => Some("any unused".to_owned()),
+        self.describe(self.borrowing)
+    }
+
+    pub fn lending_limit(&self) -> Option<String> {
+        self.describe(self.lending)
+    }
+
+    fn describe(&self, limit: CohortLimit) -> Option<String> {
+        match limit {
+            CohortLimit::Never => None,
+            CohortLimit::UpTo(limit) => Some(format!("up to {}", self.format(limit))),
+            CohortLimit::Unlimited => Some("any unused".to_owned()),
         }
     }
 }

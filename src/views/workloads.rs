@@ -1,33 +1,30 @@
 //! The list of Workloads, with how many are in each category.
 
-use serde::Serialize;
-
-use super::filter::{Suggestions, ViewFilter};
-use super::listing::{Paged, Unavailable};
-use super::overview::{Overview, WorkloadSummary};
+use super::filter::{HiddenBy, ViewFilter};
+use super::listing::{PAGE_SIZE, Paged, Unavailable};
+use super::overview::Overview;
 use super::progress::{JobState, Layer};
+use super::relations::Users;
+use super::workload_summary::WorkloadSummary;
 use crate::api::{PODS, WORKLOADS};
+use crate::model::prose::counted;
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct WorkloadsView {
-    pub suggestions: Suggestions,
     /// The Workloads that pass every filter but the category. This is empty if none does.
     pub counts: Vec<CategoryCount>,
     /// Why placement and the application are not visible, if they are not.
     pub hidden_pods: Option<Unavailable>,
     pub workloads: Result<Paged<WorkloadSummary>, Unavailable>,
+    pub hidden_by: Vec<HiddenBy>,
 }
 
-#[derive(Serialize)]
 pub struct CategoryCount {
     pub category: Category,
     pub count: usize,
 }
 
 /// What a Workload waits for, or that it runs or has finished.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Category {
     Policy,
     Quota,
@@ -35,16 +32,19 @@ pub enum Category {
     Application,
     Running,
     Finished,
+    /// It is admitted, and the viewer may not see its pods.
+    Unknown,
 }
 
 impl Category {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Policy,
         Self::Quota,
         Self::Placement,
         Self::Application,
         Self::Running,
         Self::Finished,
+        Self::Unknown,
     ];
 
     /// The name by which a filter selects it.
@@ -56,6 +56,7 @@ impl Category {
             Self::Application => "application",
             Self::Running => "running",
             Self::Finished => "finished",
+            Self::Unknown => "unknown",
         }
     }
 
@@ -65,58 +66,79 @@ impl Category {
             Layer::Quota => Self::Quota,
             Layer::Placement => Self::Placement,
             Layer::Application => Self::Application,
-            _ if workload.stages.admission.state == JobState::Finished => Self::Finished,
-            _ => Self::Running,
+            Layer::Unknown => Self::Unknown,
+            Layer::None if workload.stages.admission.state == JobState::Finished => Self::Finished,
+            Layer::None => Self::Running,
         }
     }
 }
 
 impl WorkloadsView {
     pub fn of(overview: &Overview, filter: &ViewFilter) -> Self {
-        let suggestions = overview.suggestions();
-        let scope = match &filter.namespace {
-            Some(namespace) => format!("namespace {namespace}"),
-            None => "all namespaces".to_owned(),
+        Self::with_page_size(PAGE_SIZE, overview, filter)
+    }
+
+    pub fn with_page_size(size: usize, overview: &Overview, filter: &ViewFilter) -> Self {
+        let unavailable = |reason| Self {
+            counts: Vec::new(),
+            hidden_pods: None,
+            workloads: Err(reason),
+            hidden_by: Vec::new(),
         };
+        let scope = overview.scope();
         if !overview.may_list(WORKLOADS) {
-            let workloads = Err(Unavailable::Forbidden(format!("the Workloads of {scope}")));
-            return Self { suggestions, counts: Vec::new(), hidden_pods: None, workloads };
+            return unavailable(Unavailable::Forbidden(format!("the Workloads of {scope}")));
         }
-
-        let is_wanted = |workload: &&WorkloadSummary| {
-            filter.includes_owner(&workload.job.namespace, workload.team.as_deref())
-                && filter.queue.as_ref().is_none_or(|queue| *queue == workload.queue)
-                && filter.includes_time(workload.created, overview.read_at)
+        let users = match filter.uses.as_ref().map(|object| Users::of(object, overview)).transpose()
+        {
+            Ok(users) => users,
+            Err(reason) => return unavailable(reason),
         };
-        let mut wanted: Vec<&WorkloadSummary> =
-            overview.workloads.iter().filter(is_wanted).collect();
-        let counts = if wanted.is_empty() { Vec::new() } else { count_by_category(&wanted) };
-        if let Some(key) = &filter.category {
-            wanted.retain(|workload| Category::of(workload).key() == key);
+        let matching = |filter: &ViewFilter| -> Vec<&WorkloadSummary> {
+            let is_wanted = |it: &&WorkloadSummary| {
+                filter.includes_owner(&it.job.namespace, it.team.as_deref())
+                    && filter.queue.as_ref().is_none_or(|queue| *queue == it.queue)
+                    && filter.includes_time(it.created, overview.read_at)
+                    && filter.category.as_ref().is_none_or(|key| Category::of(it).key() == key)
+                    && filter
+                        .uses
+                        .as_ref()
+                        .and(users.as_ref())
+                        .is_none_or(|users| users.include(it))
+                    && (filter.includes_name(&it.job.namespace, &it.job.kind, &it.job.name)
+                        || filter.includes_name(&it.job.namespace, "Workload", &it.workload))
+            };
+            overview.workloads.iter().filter(is_wanted).collect()
+        };
+        let wanted = matching(filter);
+        let workloads = match (wanted.is_empty(), overview.has_kueue, overview.workloads.len()) {
+            (false, ..) => Ok(Paged::of_size(size, &wanted, filter.page)),
+            (_, false, _) => Err("Kueue is not installed, so there are no Workloads.".to_owned()),
+            (.., 0) => Err(format!("There are no Workloads in {scope}.")),
+            (.., all) => Err(format!("None of the {} in {scope} fits.", counted(all, "Workload"))),
+        };
+        let hidden_pods = "pods, so placement and the application are unknown";
+        Self {
+            counts: count_by_category(&matching(&ViewFilter { category: None, ..filter.clone() })),
+            hidden_pods: (!overview.may_list(PODS))
+                .then(|| Unavailable::Forbidden(hidden_pods.to_owned())),
+            workloads: workloads.map_err(Unavailable::Empty),
+            hidden_by: filter.hidden_by(|filter| matching(filter).len()),
         }
-
-        let workloads = if wanted.is_empty() {
-            Err(Unavailable::Empty(match (overview.has_kueue, overview.workloads.len()) {
-                (false, _) => "Kueue is not installed, so there are no Workloads.".to_owned(),
-                (true, 0) => format!("There are no Workloads in {scope}."),
-                (true, all) => {
-                    format!("None of the {all} Workloads in {scope} fits these filters.")
-                }
-            }))
-        } else {
-            Ok(Paged::new(&wanted, filter.page))
-        };
-        let hidden_pods = (!overview.may_list(PODS)).then(|| {
-            Unavailable::Forbidden(
-                "pods, so placement and the application are not visible".to_owned(),
-            )
-        });
-        Self { suggestions, counts, hidden_pods, workloads }
     }
 }
 
+/// Without pods, the categories that depend on them are left out. None of them is known to be empty.
 fn count_by_category(workloads: &[&WorkloadSummary]) -> Vec<CategoryCount> {
-    let count =
-        |category| workloads.iter().filter(|workload| Category::of(workload) == category).count();
-    Category::ALL.map(|category| CategoryCount { category, count: count(category) }).into()
+    let count = |category| workloads.iter().filter(|it| Category::of(it) == category).count();
+    let left_out: &[Category] = match count(Category::Unknown) {
+        0 => &[Category::Unknown],
+        _ => &[Category::Placement, Category::Application, Category::Running],
+    };
+    let counts = Category::ALL
+        .into_iter()
+        .map(|category| CategoryCount { category, count: count(category) });
+    counts
+        .filter(|it| !workloads.is_empty() && (it.count > 0 || !left_out.contains(&it.category)))
+        .collect()
 }

@@ -75,6 +75,15 @@ pub struct ClusterQueueSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterQueuePreemption {
     pub within_cluster_queue: String,
+    pub reclaim_within_cohort: String,
+    pub borrow_within_cohort: BorrowWithinCohort,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BorrowWithinCohort {
+    pub policy: String,
+    pub max_priority_threshold: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -97,6 +106,7 @@ pub struct ResourceQuota {
     pub name: String,
     pub nominal_quota: Quantity,
     pub borrowing_limit: Option<Quantity>,
+    pub lending_limit: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

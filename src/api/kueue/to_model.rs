@@ -16,7 +16,7 @@ use crate::model::path::FieldPath;
 use crate::model::placement::{Flavor, Taint, Toleration};
 use crate::model::pod::{self, Accelerators, PodSet};
 use crate::model::priority::{ClassKind, ClassRef};
-use crate::model::queues::{self, AttachedCheck, Preemption, Quota, Quotas};
+use crate::model::queues::{self, AttachedCheck, Preemption, Quota, Quotas, Reclaim};
 use crate::model::requests::Requests;
 use crate::model::workload::Owner;
 
@@ -200,6 +200,7 @@ impl ClusterQueue {
             name: rule.name.clone(),
             on_flavors: rule.on_flavors.clone(),
         });
+        let while_borrowing = &spec.preemption.borrow_within_cohort;
         queues::ClusterQueue {
             generation: self.metadata.generation,
             groups: groups.collect(),
@@ -215,6 +216,13 @@ impl ClusterQueue {
                 "LowerOrNewerEqualPriority" => Preemption::LowerOrNewerEqualPriority,
                 _ => Preemption::Never,
             },
+            reclaim: match spec.preemption.reclaim_within_cohort.as_str() {
+                "LowerPriority" => Reclaim::LowerPriority,
+                "Any" => Reclaim::Any,
+                _ => Reclaim::Never,
+            },
+            preempts_while_borrowing: (while_borrowing.policy == "LowerPriority")
+                .then(|| while_borrowing.max_priority_threshold.unwrap_or(i64::MAX)),
         }
     }
 }
@@ -236,8 +244,12 @@ fn is_stopped(stop_policy: &str) -> bool {
 fn to_quotas(groups: &[ResourceGroup]) -> Quotas {
     let whole = |quantity: &Quantity| quantity.milli().div_ceil(1000);
     let to_quota = |it: &ResourceQuota| {
-        let borrowing_limit = it.borrowing_limit.as_ref().map(whole);
-        (it.name.clone(), Quota { nominal: whole(&it.nominal_quota), borrowing_limit })
+        let quota = Quota {
+            nominal: whole(&it.nominal_quota),
+            borrowing_limit: it.borrowing_limit.as_ref().map(whole),
+            lending_limit: it.lending_limit.as_ref().map(whole),
+        };
+        (it.name.clone(), quota)
     };
     let flavors = groups.iter().flat_map(|group| &group.flavors);
     flavors.map(|it| (it.name.clone(), it.resources.iter().map(to_quota).collect())).collect()

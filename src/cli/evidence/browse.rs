@@ -85,7 +85,7 @@ pub fn show(export: JournalExport, id: &str, format: Format) -> anyhow::Result<E
 }
 
 fn print_detail(detail: DecisionDetail) -> std::io::Result<()> {
-    let summary = detail.summary;
+    let DecisionDetail { summary, context, hash, .. } = detail;
     let fields = [
         ("Decision:", format!("{} {}", summary.decision.outcome, summary.id)),
         ("Time:", summary.time.to_string()),
@@ -94,14 +94,14 @@ fn print_detail(detail: DecisionDetail) -> std::io::Result<()> {
             format!("{} in {} (Workload {})", summary.owner, summary.namespace, summary.workload),
         ),
         ("Team:", summary.team.unwrap_or_default()),
-        ("Submitter:", detail.submitter),
+        ("Submitter:", context.submitter),
         ("GPUs:", summary.gpus.to_string()),
-        ("Flavors:", detail.flavors.join(", ")),
-        ("Policies:", detail.policies.join(", ")),
-        ("Versions:", detail.policy_versions),
-        ("Exceptions:", detail.exceptions.join(", ")),
+        ("Flavors:", context.flavors.join(", ")),
+        ("Policies:", context.policies.join(", ")),
+        ("Versions:", context.policy_versions),
+        ("Exceptions:", context.exceptions.join(", ")),
         ("Reason:", summary.decision.message),
-        ("Entry:", format!("{} {}", summary.seq, detail.hash)),
+        ("Entry:", format!("{} {hash}", summary.seq)),
     ];
     for (label, value) in fields {
         if !value.is_empty() {

@@ -90,6 +90,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
                 Some(url) if file.is_none() => {
                     decisions::verify_archive(Bucket::open(url)?, key.as_deref(), head).await?
                 }
+                None if file.is_none() => {
+                    let cluster = journal.installation.open().await?;
+                    decisions::verify_cluster(&cluster, key.as_deref(), head).await?
+                }
                 _ => decisions::verify(open(file.as_deref(), journal).await, key.as_deref(), head)?,
             };
             verify::print(&verification, format)

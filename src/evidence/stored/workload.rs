@@ -96,7 +96,7 @@ pub struct PriorityClass {
 
 map_struct!(
     PriorityClass,
-    priority::PriorityClass { annotations: annotations, is_default: is_default }
+    priority::PriorityClass { annotations: annotations, is_default: is_default } not_stored { value }
 );
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -81,6 +81,12 @@ impl Place {
         caps.chain(self.budgets.iter().map(|(name, _)| LimitId::Budget(name.clone()))).collect()
     }
 
+    /// Returns when the job would release its GPUs, if its start and its run time are known.
+    pub fn expected_end(&self, now: Time) -> Option<Time> {
+        let is_planned = matches!(self.start, Start::Now | Start::At(_));
+        self.length.expected_end(self.start.earliest(now)).filter(|_| is_planned)
+    }
+
     pub(super) fn is_open_ended(&self) -> bool {
         matches!(self.start, Start::Unknown { .. })
             || matches!(self.length, RunLength::Unknown | RunLength::Endless)

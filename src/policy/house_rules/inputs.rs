@@ -120,6 +120,12 @@ impl RuleReads {
         inputs.into_iter().find_map(|(is_read, name)| is_read.then_some(name))
     }
 
+    /// Returns whether it reads what a job's owner writes beside the size, the run time and the flavor.
+    pub fn contents_of_job(&self) -> bool {
+        let fields = ["podSets", "labels", "name", "priorityClass"];
+        self.only_at_apply().is_some() || fields.iter().any(|field| self.0.field(WORKLOAD, field))
+    }
+
     pub fn request(&self) -> bool {
         self.0.input("request")
     }

@@ -7,7 +7,11 @@ mod summary;
 mod verify;
 
 pub use self::export::JournalExport;
-pub use self::log::{DecisionLog, DecisionsView};
+pub use self::log::{DecisionLog, JobDecisions};
 pub use self::replay::{ReplayReport, replay};
-pub use self::summary::{DecisionDetail, DecisionFilter, DecisionSummary, find, list};
-pub use self::verify::{SigningKeys, Verification, VerificationResult, verify, verify_archive};
+pub use self::summary::{
+    DecisionContext, DecisionDetail, DecisionFilter, DecisionSummary, find, list,
+};
+pub use self::verify::{
+    SigningKeys, Verification, VerificationResult, verify, verify_archive, verify_cluster,
+};

@@ -25,6 +25,9 @@ pub struct DecisionSummary {
     pub namespace: String,
     /// The job, as `Kind/name`.
     pub owner: String,
+    /// The job's uid. Release 0.1.0 recorded none.
+    #[serde(rename = "ownerUID", skip_serializing_if = "Option::is_none")]
+    pub owner_uid: Option<String>,
     pub workload: String,
     pub team: Option<String>,
     pub gpus: Number,
@@ -35,15 +38,20 @@ pub struct DecisionSummary {
     pub unknown_code: Option<String>,
 }
 
-/// One decision in full.
-#[derive(Serialize)]
-pub struct DecisionDetail {
-    pub summary: DecisionSummary,
+/// Who a decision was made for, and under which objects.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct DecisionContext {
     pub submitter: String,
     pub flavors: Vec<String>,
     pub policies: Vec<String>,
     pub policy_versions: String,
     pub exceptions: Vec<String>,
+}
+
+/// One decision in full.
+pub struct DecisionDetail {
+    pub summary: DecisionSummary,
+    pub context: DecisionContext,
     pub hash: String,
     /// The journal entry exactly as it was signed.
     pub entry: Value,
@@ -62,6 +70,7 @@ struct EnvelopeFields {
 #[serde(default)]
 struct EnvelopeDetails {
     workload: String,
+    owner_uid: Option<String>,
     team: Option<String>,
     submitter: String,
     flavors: Vec<String>,
@@ -77,20 +86,40 @@ impl EnvelopeFields {
 
 impl DecisionSummary {
     pub(super) fn of(entry: &Entry, evidence: &Evidence) -> Self {
-        let envelope = EnvelopeFields::of(evidence);
+        Self::with_context(entry, evidence).0
+    }
+
+    pub(super) fn with_context(entry: &Entry, evidence: &Evidence) -> (Self, DecisionContext) {
+        let EnvelopeFields { trace_id, policy_version, details } = EnvelopeFields::of(evidence);
+        let EnvelopeDetails { submitter, flavors, policies, exceptions, .. } = details;
         let workload = Workload::from_stored(evidence.inputs.workload.clone());
-        Self {
-            id: envelope.trace_id,
+        let summary = Self {
+            id: trace_id,
             seq: entry.seq,
             time: entry.time,
             namespace: workload.namespace.clone(),
             owner: format!("{}/{}", workload.kind, workload.name),
-            workload: envelope.details.workload,
-            team: envelope.details.team,
+            owner_uid: details.owner_uid,
+            workload: details.workload,
+            team: details.team,
             gpus: workload.gpus_per_group().number(),
             decision: Decision::from_stored(evidence.decision.clone()),
             unknown_code: evidence.decision.unknown_code().map(str::to_owned),
-        }
+        };
+        (
+            summary,
+            DecisionContext {
+                submitter,
+                flavors,
+                policies,
+                policy_versions: policy_version,
+                exceptions,
+            },
+        )
+    }
+
+    pub(super) fn kind_and_name(&self) -> (&str, &str) {
+        self.owner.split_once('/').unwrap_or_default()
     }
 
     pub fn code_name(&self) -> Option<String> {
@@ -170,13 +199,10 @@ pub fn find(export: JournalExport, id: &str) -> anyhow::Result<Option<DecisionDe
         if found.is_some() {
             bail!("several decisions start with {}; give more of the id", quoted(id));
         }
+        let (summary, context) = DecisionSummary::with_context(&entry, evidence);
         found = Some(DecisionDetail {
-            summary: DecisionSummary::of(&entry, evidence),
-            submitter: envelope.details.submitter,
-            flavors: envelope.details.flavors,
-            policies: envelope.details.policies,
-            policy_versions: envelope.policy_version,
-            exceptions: envelope.details.exceptions,
+            summary,
+            context,
             hash: signed.get("hash").and_then(Value::as_str).unwrap_or_default().to_owned(),
             entry: signed,
         });

@@ -12,6 +12,7 @@ use crate::evidence::stored::PublicKey;
 use crate::evidence::verify::{Breach, Summary, Verifier};
 use crate::journal::{JournalError, keys};
 use crate::manifest;
+use crate::views::installation;
 
 /// The JSON form is the output of `evidence verify -o json`, and must stay stable.
 #[derive(Serialize)]
@@ -71,6 +72,20 @@ pub fn verify(
         intact: false,
         result: VerificationResult::Damaged { line, problem: error.to_string() },
     })
+}
+
+/// As [`verify`], for the cluster's journal and the stored usage, which an export leaves out.
+pub async fn verify_cluster(
+    cluster: &NamespacedClient,
+    key_file: Option<&Path>,
+    required_hash: Option<String>,
+) -> anyhow::Result<Verification> {
+    let export = async {
+        installation::read_journal(cluster, async |journal| journal.check_usage(cluster).await)
+            .await?;
+        JournalExport::from_cluster(cluster).await
+    };
+    verify(export.await, key_file, required_hash)
 }
 
 /// As [`verify`], for every piece of an archive.

@@ -1,19 +1,16 @@
 //! Tests that Kueue asks the AdmissionCheck, that a replica answers it, and that its rules are valid.
 
-use k8s_openapi::api::coordination::v1::Lease;
 use serde::Deserialize;
 
 use super::diagnostic::Diagnostic;
 use crate::api::kueue::{AdmissionCheck, ClusterQueue};
 use crate::api::meta::{Conditions, Metadata};
-use crate::api::{BUDGETS, LEASES, POLICIES, Resource, WORKLOADS};
+use crate::api::{BUDGETS, POLICIES, Resource, WORKLOADS};
 use crate::cluster::client::{ApiError, Client, NamespacedClient};
-use crate::cluster::now;
-use crate::model::duration::Seconds;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::prose::joined;
-use crate::model::time::Time;
+use crate::views::leader::Leader;
 use crate::views::objects;
 
 pub async fn kueue(client: &Client) -> Result<Diagnostic, ApiError> {
@@ -27,10 +24,9 @@ pub async fn kueue(client: &Client) -> Result<Diagnostic, ApiError> {
 
 pub async fn leader(cluster: &NamespacedClient) -> Result<Diagnostic, ApiError> {
     let namespace = &cluster.namespace;
-    let lease = objects::get(&cluster.client, LEASES, &format!("{namespace}/gpugate")).await?;
-    Ok(match lease.and_then(current_holder) {
-        Some(holder) => Diagnostic::ok(format!("{holder} decides.")),
-        None => Diagnostic::failed(
+    Ok(match Leader::read(cluster).await? {
+        Leader::Present(holder) => Diagnostic::ok(format!("{holder} decides.")),
+        Leader::AbsentSince(_) | Leader::Unknown => Diagnostic::failed(
             format!("No replica holds the lease in namespace {namespace}, so Workloads wait."),
             format!(
                 "Look at `kubectl get pods -n {namespace}`. If gpugate runs elsewhere, pass \
@@ -38,15 +34,6 @@ pub async fn leader(cluster: &NamespacedClient) -> Result<Diagnostic, ApiError> 
             ),
         ),
     })
-}
-
-fn current_holder(lease: Lease) -> Option<String> {
-    let spec = lease.spec?;
-    let duration = u64::try_from(spec.lease_duration_seconds?).ok()?;
-    // The lease is given twice its duration, because this machine's clock is not the leader's.
-    let expiry = Time::from(spec.renew_time?.0).plus(Seconds(duration * 2));
-    let holder = spec.holder_identity?;
-    (now() <= expiry && !holder.is_empty()).then_some(holder)
 }
 
 pub async fn active_and_attached(client: &Client) -> Result<Vec<Diagnostic>, ApiError> {

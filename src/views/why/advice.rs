@@ -1,358 +1,515 @@
-//! What a state means, when it may change, and what to run next.
+//! What a cause means, what would change it, and what to run next.
 
 use serde::Serialize;
 
-use super::context::JobContext;
+use super::cause::{Cause, Situation};
+use super::commands::{Command, Commands};
+use super::queue_problem::QueueProblem;
 use super::rollout::StuckRollout;
-use crate::limits::planner::NoStart;
-use crate::limits::replacements::LEADER_BEHIND;
-use crate::model::prose::shell_word;
+use super::time_limit;
+use crate::api::{PODS, WORKLOADS};
+use crate::cluster::client::{ApiError, Client};
+use crate::model::facts::FactKind;
+use crate::model::object_ref::{ObjectKind, mentions};
+use crate::model::prose::{joined, quoted};
 use crate::model::time::Time;
+use crate::model::workload::Workload;
 use crate::model::{keys, rollout};
-use crate::policy::finding::Code;
-use crate::reconcile::annotation::DecisionAnnotation;
+use crate::views::leader::Leader;
 use crate::views::objects::ParsedWorkload;
-use crate::views::progress::{JobState, Layer, StageStatus};
+use crate::views::progress::{JobState, Layer};
+use crate::views::refused_pods::PodRefusal;
 
-const DOCTOR: &str = "gpugate doctor";
 const MAX_POD_NAMES: usize = 5;
 
 #[derive(Serialize)]
 pub struct Advice {
+    pub cause: Cause,
     /// What the state means.
     pub summary: String,
     /// When the state may change.
     pub changes: String,
-    /// The one command to run next.
+    /// The one command to run next. The reader has the rights for it.
     pub next: String,
 }
 
-fn advice(summary: &str, changes: &str, next: &str) -> Advice {
-    Advice { summary: summary.to_owned(), changes: changes.to_owned(), next: next.to_owned() }
+/// Advice for any reader. Its commands are in order of preference: first a fix, and then a closer look.
+struct Draft {
+    summary: String,
+    changes: String,
+    commands: Vec<Command>,
 }
 
-pub fn advise(
-    context: &JobContext,
-    status: &StageStatus,
-    workload: Option<&ParsedWorkload>,
-    now: Time,
-) -> Advice {
-    let job = format!("{}/{}", context.kind.to_lowercase(), context.name);
-    let workload_name = workload.map_or("", |workload| &workload.model.name);
-    // Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
-    let is_pod_group = workload.is_some_and(|workload| !workload.model.group_members.is_empty());
-    let to_delete = if is_pod_group { &format!("workload/{workload_name}") } else { &job };
-    let delete = kubectl(context, &["delete", to_delete]);
-    let events = kubectl(context, &["events", "--for", &job]);
-    let inspect = match (&status.pod, &status.container) {
-        (Some(pod), Some(container)) => kubectl(context, &["logs", pod, "-c", container]),
-        (Some(pod), None) if status.layer == Layer::None => kubectl(context, &["logs", pod]),
-        (Some(pod), None) => kubectl(context, &["describe", "pod", pod]),
-        (None, _) => kubectl(context, &["describe", &job]),
-    };
-    let is_workload_held = workload.is_some_and(|workload| workload.model.is_held());
-    let refusal = context.refused_replacement().filter(|_| !is_workload_held);
-    match (status.state, status.layer) {
-        (JobState::Held, _) if refusal.is_some_and(|it| it.message.contains(LEADER_BEHIND)) => {
-            advice(
-                "One of its pods is terminating, and gpugate's leader has not counted that yet.",
-                "The new pod starts by itself when the leader has caught up, or the old pod has ended.",
-                DOCTOR,
-            )
-        }
-        (JobState::Held, _) if refusal.is_some() => advice(
-            "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
-            "The new pod starts by itself when the old one has ended, or the cap has room.",
-            &kubectl(context, &["get", "pods"]),
-        ),
-        (JobState::Running, _) if context.is_lingering_pod() => advice(
-            "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
-            "When it ends, or is deleted and its grace period is over.",
-            &delete,
-        ),
-        (JobState::Held, _) => {
-            let plan = workload.and_then(|workload| context.planned_start(&workload.model));
-            let annotation = workload.and_then(|workload| DecisionAnnotation::on(&workload.model));
-            plan.as_ref()
-                .and_then(|plan| held_in_unusable_queue(context, plan.reason?))
-                .unwrap_or_else(|| held(context, annotation, plan.and_then(|it| it.start), now))
-        }
-        (JobState::Queued, _) => queued(context),
-        (JobState::Rejected, layer) => advice(
-            if layer == Layer::Policy {
-                "gpugate's policy has rejected it."
-            } else {
-                "Another AdmissionCheck has rejected it."
-            },
-            "This is final. Delete the job, fix it and submit it again.",
-            &delete,
-        ),
-        (JobState::TimedOut, _) => advice(
-            "It was stopped at the end of its run time.",
-            "This is final. Submit the job again with a longer run time in the annotation \
-             gpugate.dev/estimated-hours.",
-            &delete,
-        ),
-        (JobState::Gated | JobState::Checking, Layer::Policy) => advice(
-            "It waits for gpugate's decision.",
-            "Within seconds. If this lasts, gpugate is down or cannot write its journal.",
-            DOCTOR,
-        ),
-        (JobState::Gated | JobState::Checking, _) => advice(
-            "It has quota, and Kueue waits for another AdmissionCheck.",
-            "When that check answers.",
-            &kubectl(context, &["describe", "workload", workload_name]),
-        ),
-        (JobState::Paused, Layer::Quota) => {
-            let patch = r#"{"spec":{"active":true}}"#;
-            advice(
+fn draft(summary: &str, changes: &str, commands: impl IntoIterator<Item = Command>) -> Draft {
+    Draft {
+        summary: summary.to_owned(),
+        changes: changes.to_owned(),
+        commands: commands.into_iter().collect(),
+    }
+}
+
+pub struct Adviser<'a> {
+    pub situation: &'a Situation<'a>,
+    /// The job as the rules see it, if the reader may.
+    pub job: Option<&'a Workload>,
+    pub run: Commands<'a>,
+}
+
+impl Adviser<'_> {
+    pub async fn advise(&self, client: &Client) -> Result<Advice, ApiError> {
+        let cause = self.situation.cause();
+        let Draft { summary, changes, mut commands } = self.draft(cause);
+        commands.extend([self.run.events(), self.run.describe_job()]);
+        Ok(Advice {
+            cause,
+            summary,
+            changes,
+            next: self.run.first_allowed(commands, client).await?,
+        })
+    }
+
+    fn draft(&self, cause: Cause) -> Draft {
+        let (run, context) = (self.run, self.situation.context);
+        let held_work = || [run.list(WORKLOADS, &["-L", keys::HELD])];
+        let capacity = || run.read_allowance("capacity");
+        match cause {
+            Cause::CapFull => draft(
+                "gpugate holds it until a cap on GPUs has room.",
+                "It starts by itself when other work under that cap ends. A job with fewer GPUs may start sooner.",
+                held_work(),
+            ),
+            Cause::WorkAhead => draft(
+                "gpugate holds it behind earlier work that waits for the same cap.",
+                &format!(
+                    "It starts by itself in its turn. It goes first if the cap has room for it, and a time limit in the \
+                     label {} ends before that work is due to start.",
+                    keys::MAX_EXEC_TIME
+                ),
+                held_work(),
+            ),
+            Cause::LingeringPods => self.lingering_pods(),
+            Cause::ServicesFillCap => draft(
+                "gpugate holds it because services fill its cap, and they do not end by themselves.",
+                "When a service under that cap is scaled down, or an administrator raises the cap.",
+                held_work(),
+            ),
+            Cause::NeverFits => draft(
+                "gpugate holds it because it is larger than the whole of a cap or a budget.",
+                "Only if an administrator raises that limit. Otherwise submit a smaller job.",
+                self.edit(ObjectKind::Budget)
+                    .into_iter()
+                    .chain(self.edit(ObjectKind::Policy))
+                    .chain([capacity()]),
+            ),
+            Cause::BudgetExhausted => self.budget_exhausted(),
+            Cause::BudgetEnded => draft(
+                "gpugate holds it because it would run past the end of its budget.",
+                "When an administrator moves the budget's end, or deletes the budget.",
+                self.edit(ObjectKind::Budget).into_iter().chain([run.read_allowance("balance")]),
+            ),
+            Cause::Preempted => draft(
+                "gpugate has stopped it for a job of higher priority under the same cap.",
+                "It starts again by itself, from the beginning, when that cap has room.",
+                held_work(),
+            ),
+            Cause::AwaitsPreemption => draft(
+                "Jobs of lower priority have been stopped for it, and their pods still hold GPUs.",
+                "It starts by itself when those pods have ended, which takes their grace period at the most.",
+                [run.get_pods(&[])],
+            ),
+            Cause::PolicyGracePeriod => draft(
+                &format!(
+                    "It was accepted earlier, and {} would now reject it.",
+                    self.rule("a rule, a limit or a price")
+                ),
+                &format!("When an administrator undoes that change.{}", self.rejection()),
+                self.edit_mentioned(),
+            ),
+            Cause::HouseRule | Cause::BrokenRule => draft(
+                &format!("It has run before, and {} now forbids it.", self.rule("a policy")),
+                "When an administrator changes the policy or grants an exception. Or submit a job that keeps the rule.",
+                self.edit(ObjectKind::Policy),
+            ),
+            Cause::MalformedPolicy => draft(
+                "gpugate holds it because a policy or a budget is malformed.",
+                &format!("When an administrator fixes that.{}", self.rejection()),
+                self.edit_mentioned().chain([run.doctor()]),
+            ),
+            Cause::UnreadablePrice => draft(
+                "gpugate holds it because something that it is judged by, such as a price, cannot be read.",
+                "It starts by itself once an administrator has corrected that.",
+                self.edit(ObjectKind::ResourceFlavor).into_iter().chain([run.doctor()]),
+            ),
+            Cause::StuckRollout => self.stuck_rollout(),
+            Cause::ReplacementWaits => self.replacement_waits(),
+            Cause::PodsRefused => draft(
+                "gpugate refuses a pod that its controller tries to create.",
+                "When the pod keeps the rules. Correct the job, or ask an administrator about whatever changes its pods.",
+                [],
+            ),
+            Cause::Rejected => draft(
+                &format!("gpugate has rejected it, under {}.", self.rule("its policy")),
+                "This is final. Delete the job, fix it and submit it again.",
+                [self.delete()],
+            ),
+            Cause::OutOfTime => self.out_of_time(),
+            Cause::AwaitsDecision => {
+                draft("It waits for gpugate's decision.", "Within seconds.", [])
+            }
+            Cause::GpugateDown => self.gpugate_down(),
+            Cause::QuotaInUse => draft(
+                "It waits for Kueue's quota.",
+                "When admitted work in its ClusterQueue or its cohort ends, or is preempted.",
+                [run.list(WORKLOADS, &[])],
+            ),
+            Cause::StrictOrder => draft(
+                match context.cluster_queue {
+                    Some(_) => "Its queue is StrictFIFO, and earlier work there waits for quota.",
+                    None => {
+                        "Kueue has not tried it. Earlier work waits in a StrictFIFO queue, or Kueue is down."
+                    }
+                },
+                "When the work ahead of it has started or has been deleted.",
+                [run.list(WORKLOADS, &[])],
+            ),
+            Cause::PreemptedByKueue => draft(
+                "Kueue has stopped it to give its quota to other work.",
+                "It starts again by itself when its queue has quota.",
+                [run.list(WORKLOADS, &[])],
+            ),
+            Cause::QueueMissing => self.queue_missing(),
+            Cause::QueueStopped => self.queue_stopped(),
+            Cause::QueueInactive => self.queue_inactive(),
+            Cause::QueueTooSmall => draft(
+                "Its queue is too small for it, even when it is empty.",
+                "Only if the queue gets more quota. Submit the job again with fewer GPUs, or to a larger queue.",
+                [capacity(), run.list(FactKind::LocalQueue.into(), &[])],
+            ),
+            Cause::NoFlavor => draft(
+                "No flavor of its queue suits its node selector, its tolerations and its resources.",
+                "Only if the queue gets such a flavor. Submit the job again for one that it has.",
+                [run.read_allowance("balance")],
+            ),
+            Cause::OtherCheck => draft(
+                "It has quota, and Kueue waits for another AdmissionCheck.",
+                "When that check answers.",
+                [run.describe(WORKLOADS, self.workload_name())],
+            ),
+            Cause::RejectedByOtherCheck => draft(
+                "Another AdmissionCheck has rejected it.",
+                "This is final. Delete the job, fix it and submit it again.",
+                [self.delete()],
+            ),
+            Cause::Deactivated => draft(
                 "Its Workload has been deactivated.",
                 "When someone who may edit the Workload activates it again.",
-                &kubectl(
-                    context,
-                    &["patch", "workload", workload_name, "--type=merge", "-p", patch],
-                ),
-            )
-        }
-        (JobState::Paused, _) => advice(
-            "It is suspended, and in no queue.",
-            "When its owner resumes it.",
-            &kubectl(context, &["edit", &job]),
-        ),
-        (JobState::NotQueued, _) => advice(
-            "It names a queue, and Kueue has made no Workload for it.",
-            "Within seconds. If this lasts, Kueue is down, or does not manage this kind or \
-             namespace.",
-            &events,
-        ),
-        (JobState::NoPods, _) => advice(
-            "Nothing holds it back, and its controller has made no pod.",
-            "When that controller creates its pods.",
-            &events,
-        ),
-        (JobState::Unschedulable, _) => advice(
-            "It is admitted, and no node can take one of its pods.",
-            "When a node that fits has room, or is added.",
-            &inspect,
-        ),
-        (JobState::Scheduling, _) => advice(
-            "It is admitted, and one of its pods has no node yet.",
-            "When the scheduler places that pod.",
-            &inspect,
-        ),
-        (JobState::Starting, _) => advice(
-            "Its pods have nodes, and are starting.",
-            "When their images are pulled and their volumes mounted.",
-            &inspect,
-        ),
-        (JobState::Failing, _) => advice(
-            "It was admitted and placed, and one of its pods fails.",
-            "When the application or its image is fixed.",
-            &inspect,
-        ),
-        (JobState::Failed, _) => {
-            advice("It has failed.", "This is final. Fix the job and submit it again.", &inspect)
-        }
-        (JobState::Unknown, _) => {
-            let hidden =
-                if context.workloads.is_none() { "workloads.kueue.x-k8s.io" } else { "pods" };
-            advice(
-                "You are not allowed to see enough to tell.",
-                &format!("Unknown. Ask for the right to list {hidden}."),
-                &kubectl(context, &["auth", "can-i", "list", hidden]),
-            )
-        }
-        (JobState::Succeeded | JobState::Finished | JobState::Idle, _) => advice(
-            "It has finished.",
-            "This is final. To run the job again, submit it again.",
-            &inspect,
-        ),
-        (JobState::Running | JobState::Placed | JobState::Admitted, _) => {
-            let changes = match workload.and_then(ParsedWorkload::deadline) {
-                Some(deadline) => &format!("Kueue stops it at {}.", future_time(deadline, now)),
-                None => "When it ends, or is preempted.",
-            };
-            advice("It is running.", changes, &inspect)
-        }
-    }
-}
-
-fn queued(context: &JobContext) -> Advice {
-    let is_queue_hidden = context.forbidden.iter().any(|what| what.starts_with("LocalQueue"));
-    if context.local_queue.is_none() && !is_queue_hidden {
-        return advice(
-            "Its LocalQueue does not exist.",
-            "When it is created, or the job names another.",
-            &kubectl(context, &["get", "localqueues"]),
-        );
-    }
-    match context.queue_objects().find(|object| object.inactive_message.is_some()) {
-        Some(inactive) => advice(
-            "Its queue admits nothing at present.",
-            &format!("When an administrator makes {} {} active.", inactive.kind, inactive.name),
-            &kubectl(
-                context,
-                &["describe", "localqueue", context.queue_name().unwrap_or_default()],
+                [run.activate_workload(self.workload_name())],
             ),
-        ),
-        None => advice(
-            "It waits for Kueue's quota.",
-            "When admitted work in its ClusterQueue ends or is preempted. If it asks for more \
-             than the limit, it will never start.",
-            &kubectl(context, &["get", "workloads"]),
-        ),
-    }
-}
-
-/// The advice for a held job that its queue could not start even if its limits had room.
-fn held_in_unusable_queue(context: &JobContext, reason: NoStart) -> Option<Advice> {
-    let (summary, changes) = match reason {
-        NoStart::QueueStopped | NoStart::QueueInactive => (
-            "gpugate holds it, and its queue admits nothing at present.",
-            "When an administrator makes the queue active. Or submit the job again to another queue.",
-        ),
-        NoStart::QueueTooSmall => (
-            "gpugate holds it, and its queue is too small for it.",
-            "Only if the queue gets more quota. Submit the job again with fewer GPUs, or to a larger queue.",
-        ),
-        _ => return None,
-    };
-    Some(advice(summary, changes, &kubectl(context, &["get", "localqueues"])))
-}
-
-fn held(
-    context: &JobContext,
-    annotation: Option<DecisionAnnotation>,
-    planned_start: Option<Time>,
-    now: Time,
-) -> Advice {
-    let code = annotation.as_ref().and_then(|annotation| annotation.decision.code);
-    if let Some(advice) = code.and_then(|code| stuck_rollout(context, code)) {
-        return advice;
-    }
-    let rejects_at = annotation.as_ref().and_then(|annotation| annotation.rejects_at);
-    if let Some(time) = rejects_at.filter(|_| code != Some(Code::MalformedPolicy)) {
-        return advice(
-            "It was accepted earlier, and a rule, a limit or a price would now reject it.",
-            &format!(
-                "When an administrator undoes that change. Otherwise it is rejected at {}.",
-                future_time(time, now)
+            Cause::NotQueued => draft(
+                "It names a queue, and Kueue has made no Workload for it.",
+                "Within seconds. If this lasts, Kueue is down, or does not manage this kind or namespace.",
+                [],
             ),
-            &kubectl(context, &["events", "--types=Warning"]),
-        );
-    }
-    if annotation.as_ref().is_some_and(|annotation| annotation.preempted) {
-        return advice(
-            "gpugate has stopped it for a job of higher priority under the same cap.",
-            "It starts again by itself when that cap has room.",
-            &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
-        );
-    }
-    let is_held_by_pods = context.held_by_pods.iter().any(|held| held.fills_limits);
-    match code {
-        Some(Code::BudgetExhausted) => {
-            let resets_at =
-                annotation.and_then(|annotation| annotation.decision.figures?.resets_at);
-            let changes = match (resets_at, planned_start) {
-                (Some(reset), Some(start)) if start > reset => &format!(
-                    "At its planned start, {}. Sooner on a grant, or a refund from work that ends early.",
-                    future_time(start, now)
-                ),
-                (Some(time), _) => &format!(
-                    "At {}, when the budget resets. Sooner on a grant, or a refund from work that \
-                     ends early.",
-                    future_time(time, now)
-                ),
-                (None, _) => "On a grant, a higher limit, or a refund from work that ends early.",
-            };
-            let next = format!("gpugate balance -n {}", shell_word(&context.namespace));
-            advice("gpugate holds it until its budget has room.", changes, &next)
-        }
-        Some(Code::MalformedPolicy) => {
-            let mut changes = "When an administrator fixes the policy.".to_owned();
-            if let Some(time) = rejects_at {
-                changes += &format!(" Otherwise it is rejected at {}.", future_time(time, now));
+            Cause::Unschedulable => draft(
+                "It is admitted, and no node can take one of its pods.",
+                "When a node that fits has room, or is added.",
+                self.inspect(),
+            ),
+            Cause::Scheduling => draft(
+                "It is admitted, and one of its pods has no node yet.",
+                "When the scheduler places that pod.",
+                self.inspect(),
+            ),
+            Cause::Suspended => {
+                let has_field = context
+                    .job
+                    .as_ref()
+                    .is_some_and(|it| it.json.pointer("/spec/suspend").is_some());
+                let resume = if has_field {
+                    run.patch_job(r#"{"spec":{"suspend":false}}"#)
+                } else {
+                    run.edit_job()
+                };
+                draft("It is suspended, and in no queue.", "When its owner resumes it.", [resume])
             }
-            advice("gpugate holds it because a policy is malformed.", &changes, DOCTOR)
+            Cause::NoPods => draft(
+                "It is admitted, and its controller has made no pod.",
+                "When that controller creates its pods.",
+                [],
+            ),
+            Cause::Starting => draft(
+                "Its pods have nodes, and are starting.",
+                "When their images are pulled and their volumes mounted.",
+                self.inspect(),
+            ),
+            Cause::Failing => draft(
+                "It was admitted and placed, and one of its pods fails.",
+                "When the application or its image is fixed.",
+                self.inspect(),
+            ),
+            Cause::Failed => draft(
+                "It has failed.",
+                "This is final. Fix the job and submit it again.",
+                self.inspect(),
+            ),
+            Cause::Running => self.running(),
+            Cause::Finished => draft(
+                "It has finished.",
+                "This is final. To run the job again, submit it again.",
+                self.inspect(),
+            ),
+            Cause::Unknown => {
+                let hidden =
+                    if context.workloads.is_none() { "workloads.kueue.x-k8s.io" } else { "pods" };
+                let changes = format!("Unknown. Ask for the right to list {hidden}.");
+                draft(
+                    "You are not allowed to see enough to tell.",
+                    &changes,
+                    [run.can_i_list(hidden)],
+                )
+            }
         }
-        Some(Code::Undecidable) => advice(
-            "gpugate holds it because something that it is judged by, such as a price, cannot be read.",
-            "It starts by itself once an administrator has corrected that.",
-            DOCTOR,
-        ),
-        Some(code) if is_of_cap(code) && is_held_by_pods => {
-            let names = context.lingering_pods.iter().map(|pod| &*pod.job.name).take(MAX_POD_NAMES);
+    }
+
+    fn lingering_pods(&self) -> Draft {
+        let pods = self.situation.context.lingering_pods.iter().take(MAX_POD_NAMES);
+        let names: Vec<&str> = pods.map(|pod| &*pod.job.name).collect();
+        draft(
+            "gpugate holds it until a cap on GPUs has room. Pods of jobs that have ended, or were never queued, \
+             hold GPUs too.",
+            "It starts by itself when those pods have ended or are deleted, or other work under that cap ends.",
             // With no lingering pod here, the pods are unqueued or in the team's other namespaces.
-            let next = if context.lingering_pods.is_empty() {
-                "gpugate audit".to_owned()
-            } else {
-                kubectl(context, &["get", "pods"].into_iter().chain(names).collect::<Vec<_>>())
-            };
-            advice(
-                "gpugate holds it until a cap on GPUs has room. Pods of jobs that have ended, or were \
-                 never queued, hold GPUs too.",
-                "It starts by itself when those pods, or other work under that cap, have ended.",
-                &next,
-            )
+            [if names.is_empty() { self.run.audit() } else { self.run.get_pods(&names) }],
+        )
+    }
+
+    fn budget_exhausted(&self) -> Draft {
+        let Situation { decision, plan, .. } = self.situation;
+        let figures = decision.as_ref().and_then(|last| last.decision.figures.as_ref());
+        let needs = figures
+            .map(|it| format!(" It needs {} {}, after any work ahead of it.", it.asked, it.unit));
+        let sooner = "on a grant or a higher limit from an administrator, or a refund from work that ends early";
+        let start = plan.as_ref().map(|plan| plan.start);
+        let changes = match (start, figures.and_then(|it| it.resets_at)) {
+            (Some(Some(start)), Some(reset)) if start > reset => {
+                format!("At its planned start, {}. Sooner {sooner}.", self.future(start))
+            }
+            (Some(Some(_)) | None, Some(reset)) => {
+                format!("At {}, when the budget resets. Sooner {sooner}.", self.future(reset))
+            }
+            (_, Some(_)) => format!("In a later period of the budget, or {sooner}."),
+            (_, None) => format!("Only {sooner}."),
+        };
+        let commands =
+            self.edit(ObjectKind::Budget).into_iter().chain([self.run.read_allowance("balance")]);
+        draft(
+            "gpugate holds it until its budget has room.",
+            &(changes + &needs.unwrap_or_default()),
+            commands,
+        )
+    }
+
+    fn stuck_rollout(&self) -> Draft {
+        let (run, name) = (self.run, self.situation.context.name.as_str());
+        match StuckRollout::of(self.situation.context, self.situation.code()) {
+            Some(StuckRollout::TooManyReplicas { running, is_of_budget: true }) => draft(
+                "Its budget is spent, and it cannot roll out without growing.",
+                &format!("When it is scaled back to {running}, or the budget has room."),
+                [run.scale_deployment(running)],
+            ),
+            Some(StuckRollout::TooManyReplicas { running, .. }) => draft(
+                "It cannot roll out while its cap has no room for all of its replicas.",
+                &format!("When it is scaled back to {running}, or other work under that cap ends."),
+                [run.scale_deployment(running)],
+            ),
+            Some(StuckRollout::CostsMore) => draft(
+                "Its budget is spent, and this rollout would raise what it uses.",
+                "When the rollout is undone, or the budget has room.",
+                [run.change_job(&["rollout", "undo", "deployment", name])],
+            ),
+            Some(StuckRollout::NoRoomToSurge) | None => draft(
+                "It cannot roll out: its cap has no room for a new pod beside the old ones.",
+                "When it may stop an old pod first, with maxSurge: 0. Otherwise only if other work under that cap ends.",
+                [run.change_job(&["patch", "deployment", name, "-p", rollout::NO_SURGE])],
+            ),
         }
-        Some(code) if is_of_cap(code) => advice(
-            "gpugate holds it until a cap on GPUs has room.",
-            "It starts by itself when other work under that cap ends. Fewer GPUs, or a short time \
-             limit in the label kueue.x-k8s.io/max-exec-time-seconds, may let it start before other \
-             held work.",
-            &kubectl(context, &["get", "workloads", "-L", keys::HELD]),
-        ),
-        _ => advice(
-            "gpugate's policy holds it.",
-            "It starts by itself once the reason for the hold no longer applies.",
-            &kubectl(context, &["events", "--types=Warning"]),
-        ),
     }
-}
 
-/// The advice for a Deployment whose new pod is held with this code while its old pods wait for it.
-fn stuck_rollout(context: &JobContext, code: Code) -> Option<Advice> {
-    let StuckRollout { replicas, running, surges_first } = StuckRollout::of(context)?;
-    let name = context.name.as_str();
-    if code == Code::BudgetExhausted && running < replicas {
-        Some(advice(
-            "Its budget is spent, and it cannot roll out without growing.",
-            &format!("When it is scaled back to {running}, or the budget has room."),
-            &kubectl(context, &["scale", "deployment", name, &format!("--replicas={running}")]),
-        ))
-    } else if code == Code::BudgetExhausted && surges_first {
-        Some(advice(
-            "Its budget is spent, and this rollout would raise what it uses.",
-            "When the rollout is undone, or the budget has room.",
-            &kubectl(context, &["rollout", "undo", "deployment", name]),
-        ))
-    } else if is_of_cap(code) && running < replicas {
-        Some(advice(
-            "It cannot roll out while its cap has no room for all of its replicas.",
-            &format!("When it is scaled back to {running}, or other work under that cap ends."),
-            &kubectl(context, &["scale", "deployment", name, &format!("--replicas={running}")]),
-        ))
-    } else if is_of_cap(code) && surges_first {
-        Some(advice(
-            "It cannot roll out: its cap has no room for a new pod beside the old ones.",
-            "When it may stop an old pod first, with maxSurge: 0. Otherwise only if other work under that cap ends.",
-            &kubectl(context, &["patch", "deployment", name, "-p", rollout::NO_SURGE]),
-        ))
-    } else {
-        None
+    fn replacement_waits(&self) -> Draft {
+        match self.situation.context.refused_pod() {
+            Some((_, PodRefusal::LeaderBehind)) => draft(
+                "One of its pods is terminating, and gpugate's leader has not counted that yet.",
+                "The new pod starts by itself when the leader has caught up, or the old pod has ended.",
+                [self.run.doctor(), self.run.get_pods(&[])],
+            ),
+            _ => draft(
+                "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
+                "The new pod starts by itself when the old one has ended, or the cap has room.",
+                [self.run.get_pods(&[])],
+            ),
+        }
     }
-}
 
-fn is_of_cap(code: Code) -> bool {
-    matches!(code, Code::OverNamespaceQuota | Code::OverTeamQuota | Code::OverUserQuota)
-}
+    fn out_of_time(&self) -> Draft {
+        let [annotation, _] = keys::ESTIMATED_HOURS;
+        let field = match self.job.map(time_limit::binding_field) {
+            Some(Some(field)) => field.to_string(),
+            Some(None) => format!("the annotation {annotation}"),
+            None => format!(
+                "the label {} if it has one of yours, or else the annotation {annotation}",
+                keys::MAX_EXEC_TIME
+            ),
+        };
+        let ceiling = self
+            .situation
+            .context
+            .allowance
+            .as_ref()
+            .and_then(|it| it.terms.ceilings.run_time.as_ref());
+        let ceiling = ceiling
+            .map(|most| format!(" The policy allows {most} at the most."))
+            .unwrap_or_default();
+        draft(
+            "It was stopped at the end of its run time.",
+            &format!(
+                "This is final. Submit the job again with a longer run time in {field}.{ceiling}"
+            ),
+            [self.delete()],
+        )
+    }
 
-/// A kubectl command in the job's namespace, quoted for a shell.
-fn kubectl(context: &JobContext, arguments: &[&str]) -> String {
-    let arguments = arguments.iter().copied().chain(["-n", &context.namespace]);
-    format!("kubectl {}", arguments.map(shell_word).collect::<Vec<_>>().join(" "))
-}
+    fn gpugate_down(&self) -> Draft {
+        let Situation { context, status, now, .. } = self.situation;
+        let summary = match context.leader.absent_since() {
+            _ if status.state == JobState::PodsRefused => {
+                "gpugate's webhook has not answered, so the job's controller could not create a pod.".to_owned()
+            }
+            Some(time) => format!("gpugate has been down for {}, and decides nothing.", now.since(time).as_age()),
+            None => format!(
+                "gpugate has not answered for {}. It is down, or cannot decide.",
+                self.situation.unanswered_for().as_age()
+            ),
+        };
+        let changes = match context.leader {
+            Leader::Present(_) if status.state == JobState::PodsRefused => {
+                "gpugate is running now, and the controller tries again by itself. If this lasts, the API server \
+                 cannot reach the webhook."
+            }
+            _ => "It goes on by itself when an administrator has brought gpugate back.",
+        };
+        draft(&summary, changes, [self.run.doctor()])
+    }
 
-fn future_time(time: Time, now: Time) -> String {
-    format!("{time} (in {})", time.since(now).as_age())
+    fn queue_missing(&self) -> Draft {
+        let queues = self.situation.context.allowance.iter().flat_map(|it| &it.terms.queues);
+        let own = self.situation.context.queue_name();
+        let usable = queues.filter(|it| it.problem.is_none() && Some(&*it.name) != own);
+        let usable: Vec<&String> = usable.map(|it| &it.name).collect();
+        let others = if usable.is_empty() { "another".to_owned() } else { joined(usable, "or") };
+        draft(
+            "Its LocalQueue does not exist.",
+            &format!("When an administrator creates it. Or submit the job again to {others}."),
+            [self.run.list(FactKind::LocalQueue.into(), &[])],
+        )
+    }
+
+    fn queue_stopped(&self) -> Draft {
+        let Some(QueueProblem::Stopped(queue)) = &self.situation.queue_problem else {
+            return self.queue_inactive();
+        };
+        let subject = format!("{} {}", queue.kind, quoted(queue.short_name()));
+        draft(
+            &format!("Its queue admits nothing at present, because {subject} is stopped."),
+            "When an administrator takes its stopPolicy off. Or submit the job again to another queue.",
+            [self.run.resume_queue(queue), self.run.list(FactKind::LocalQueue.into(), &[])],
+        )
+    }
+
+    fn queue_inactive(&self) -> Draft {
+        let context = self.situation.context;
+        let cause = context.queue_objects().filter_map(|it| it.inactive_message).last();
+        let cause = cause.map_or(" from this namespace".to_owned(), |it| {
+            format!(" at present: {}", it.trim_end_matches('.'))
+        });
+        let cluster_queue = context
+            .local_queue
+            .as_ref()
+            .map(|it| ObjectKind::ClusterQueue.named(&it.spec.cluster_queue));
+        let edit = cluster_queue
+            .filter(|_| context.cluster_queue.is_some())
+            .as_ref()
+            .and_then(Command::edit);
+        let describe = self
+            .run
+            .describe(FactKind::LocalQueue.into(), context.queue_name().unwrap_or_default());
+        draft(
+            &format!("Its queue admits nothing{cause}."),
+            "When an administrator mends its ClusterQueue. Or submit the job again to another queue.",
+            edit.into_iter().chain([describe]),
+        )
+    }
+
+    fn running(&self) -> Draft {
+        if self.situation.context.is_lingering_pod() {
+            return draft(
+                "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
+                "When it ends, or is deleted and its grace period is over.",
+                [self.run.delete_job()],
+            );
+        }
+        let changes = match self.situation.workload.and_then(ParsedWorkload::deadline) {
+            Some(deadline) => &format!("Kueue stops it at {}.", self.future(deadline)),
+            None => "When it ends, or is preempted.",
+        };
+        draft("It is running.", changes, self.inspect())
+    }
+
+    fn workload_name(&self) -> &str {
+        self.situation.workload.map_or("", |workload| &workload.model.name)
+    }
+
+    /// Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
+    fn delete(&self) -> Command {
+        match self.situation.workload {
+            Some(it) if !it.model.group_members.is_empty() => {
+                self.run.delete_workload(&it.model.name)
+            }
+            _ => self.run.delete_job(),
+        }
+    }
+
+    fn inspect(&self) -> Vec<Command> {
+        let (status, run) = (self.situation.status, self.run);
+        let Some(pod) = &status.pod else { return vec![run.describe_job()] };
+        let has_log = status.container.is_some() || status.layer == Layer::None;
+        let logs = has_log.then(|| run.logs(pod, status.container.as_deref()));
+        logs.into_iter().chain([run.describe(PODS, pod)]).collect()
+    }
+
+    /// Returns the command that edits the first object of this kind which the decision names.
+    fn edit(&self, kind: ObjectKind) -> Option<Command> {
+        let named = mentions(self.situation.message(), &self.situation.context.namespace);
+        Command::edit(&named.into_iter().find(|it| it.is_certain && it.object.kind == kind)?.object)
+    }
+
+    fn edit_mentioned(&self) -> impl Iterator<Item = Command> {
+        self.edit(ObjectKind::Budget).or(self.edit(ObjectKind::Policy)).into_iter()
+    }
+
+    /// Names the house rule that the decision rests on. Returns `otherwise` if there is none.
+    fn rule(&self, otherwise: &str) -> String {
+        let rule = self.situation.decision.as_ref().and_then(|last| last.decision.rule.as_ref());
+        rule.map_or_else(|| otherwise.to_owned(), |rule| format!("the house rule {}", quoted(rule)))
+    }
+
+    fn rejection(&self) -> String {
+        let deadline = self.situation.decision.as_ref().and_then(|last| last.rejects_at);
+        deadline
+            .map(|time| format!(" Otherwise it is rejected at {}.", self.future(time)))
+            .unwrap_or_default()
+    }
+
+    fn future(&self, time: Time) -> String {
+        time.with_distance(self.situation.now)
+    }
 }

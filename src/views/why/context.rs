@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::held_by_pods::AdmittedPod;
 use super::kinds::{find_resource, intermediate_kinds};
+use crate::allowance::status::Allowance;
 use crate::api::builtin::{CoreEvent, InvolvedObject, Pod};
 use crate::api::kueue::{
     AdmissionCheck, ClusterQueue, LocalQueue, PendingWorkloads, ResourceFlavor,
@@ -17,17 +18,19 @@ use crate::api::{EVENTS, PODS, Resource, WORKLOADS};
 use crate::cluster::client::ApiError;
 use crate::cluster::now;
 use crate::cluster::reader::ClusterReader;
-use crate::limits::replacements;
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
+use crate::model::object_ref::ObjectKind;
 use crate::model::placement::Flavor;
 use crate::reconcile::annotation::DecisionAnnotation;
 use crate::reconcile::decision::Outcome;
 use crate::reconcile::planned_start::{PlannedStart, PlannedStarts};
+use crate::views::leader::Leader;
 use crate::views::objects::{self, ParsedWorkload};
 use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
+use crate::views::refused_pods::PodRefusal;
 
 /// What the caller could see of a job. An object or a list that it may not read is None.
 #[derive(Default)]
@@ -37,7 +40,11 @@ pub struct JobContext {
     pub name: String,
     pub job: Option<JobObject>,
     pub workloads: Option<Vec<ParsedWorkload>>,
+    /// The namespace's other Workloads that have not finished.
+    pub other_workloads: Vec<ParsedWorkload>,
     pub pods: Option<Vec<PodSummary>>,
+    pub leader: Leader,
+    pub allowance: Option<Allowance>,
     /// The lingering pods that the namespace's own objects show.
     pub lingering_pods: Vec<HeldByPods>,
     /// The lingering and unqueued use that bears on the job, from the journal if that can be read.
@@ -67,7 +74,7 @@ pub struct JobObject {
 
 /// The LocalQueue, the ClusterQueue, or one of that queue's flavors or checks.
 pub struct QueueObject<'a> {
-    pub kind: &'static str,
+    pub kind: ObjectKind,
     pub name: &'a str,
     /// Kueue's explanation, if the object is not active.
     pub inactive_message: Option<&'a str>,
@@ -118,40 +125,54 @@ impl JobContext {
 
     pub fn queue_objects(&self) -> impl Iterator<Item = QueueObject<'_>> {
         fn object<'a>(
-            kind: FactKind,
+            kind: ObjectKind,
             name: &'a str,
             conditions: Option<&'a Conditions>,
         ) -> QueueObject<'a> {
             QueueObject {
-                kind: Resource::from(kind).kind,
+                kind,
                 name,
                 inactive_message: conditions.and_then(|all| all.message_if_false("Active")),
             }
         }
         let local = self.local_queue.iter().map(|queue| {
-            object(FactKind::LocalQueue, &queue.metadata.name, Some(&queue.status.conditions))
+            object(ObjectKind::LocalQueue, &queue.metadata.name, Some(&queue.status.conditions))
         });
         let cluster = self.cluster_queue.iter().map(|queue| {
-            object(FactKind::ClusterQueue, &queue.metadata.name, Some(&queue.status.conditions))
+            object(ObjectKind::ClusterQueue, &queue.metadata.name, Some(&queue.status.conditions))
         });
-        let flavors =
-            self.flavors.iter().map(|flavor| object(FactKind::ResourceFlavor, &flavor.name, None));
+        let flavors = self
+            .flavors
+            .iter()
+            .map(|flavor| object(ObjectKind::ResourceFlavor, &flavor.name, None));
         let checks = self.checks.iter().map(|check| {
-            object(FactKind::AdmissionCheck, &check.metadata.name, Some(&check.status.conditions))
+            object(ObjectKind::AdmissionCheck, &check.metadata.name, Some(&check.status.conditions))
         });
         local.chain(cluster).chain(flavors).chain(checks)
     }
 
-    /// Returns the Event with which the job's controller last tried to create a pod, if that pod was
-    /// refused as a replacement and the job still has a pod that is terminating.
-    pub fn refused_replacement(&self) -> Option<&CoreEvent> {
-        let is_attempt =
-            |it: &&CoreEvent| ["FailedCreate", "SuccessfulCreate"].contains(&&*it.reason);
-        let attempt = self.events.iter().rfind(is_attempt)?;
-        let has_terminating_pod = self.pods.iter().flatten().any(|pod| pod.is_terminating);
-        let causes = [replacements::CAUSE, replacements::LEADER_BEHIND];
-        let is_refused = causes.iter().any(|cause| attempt.message.contains(cause));
-        (has_terminating_pod && is_refused).then_some(attempt)
+    /// Returns the last Event in which a controller of the job could not create a pod because of gpugate,
+    /// unless it has created one since.
+    pub fn refused_pod(&self) -> Option<(&CoreEvent, PodRefusal)> {
+        let is_attempt = |it: &&CoreEvent| {
+            it.reason == "SuccessfulCreate" || it.reason.starts_with("FailedCreate")
+        };
+        let mut seen = HashSet::new();
+        let attempts = self.events.iter().rev().filter(is_attempt);
+        let mut last_attempts = attempts.filter(|it| seen.insert(&it.involved_object.uid));
+        let (event, refusal) =
+            last_attempts.find_map(|it| Some((it, PodRefusal::in_event(it)?)))?;
+        let pods = || self.pods.iter().flatten();
+        // Kubernetes drops a controller's Events when it sends many, so the one of its success may be missing.
+        let lasts = match refusal {
+            PodRefusal::Replacement | PodRefusal::LeaderBehind => {
+                pods().any(|pod| pod.is_terminating)
+            }
+            PodRefusal::Unanswered | PodRefusal::Denied => {
+                pods().all(|pod| Some(pod.created) <= event.time())
+            }
+        };
+        lasts.then_some((event, refusal))
     }
 
     /// Returns whether the last decision about any of the job's Workloads is a HOLD.
@@ -213,13 +234,16 @@ impl JobContext {
         let mut related = self.owned_uids(&candidates);
 
         let is_workload = self.kind == WORKLOADS.kind;
+        let is_own = |workload: &ParsedWorkload| {
+            let Metadata { name, uid, .. } = &workload.object.metadata;
+            if is_workload { *name == self.name } else { related.contains(uid) }
+        };
+        if let Some(workloads) = &mut workloads {
+            let others = workloads.extract_if(.., |workload| !is_own(workload));
+            self.other_workloads = others.filter(|it| it.model.finished.is_none()).collect();
+        }
         if is_workload && let Some(job) = &self.job {
             workloads = Some(Vec::from_iter(parse(job.json.clone())));
-        } else if let Some(workloads) = &mut workloads {
-            workloads.retain(|workload| {
-                let Metadata { name, uid, .. } = &workload.object.metadata;
-                if is_workload { *name == self.name } else { related.contains(uid) }
-            });
         }
         related.extend(workloads.iter().flatten().map(|workload| workload.model.name.clone()));
         let is_related = |pod: &PodSummary| pod.lookup_keys.iter().any(|key| related.contains(key));

@@ -1,33 +1,37 @@
 //! Explaining a job from its context.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::advice::{Advice, advise};
+use super::advice::{Advice, Adviser};
+use super::cause::Situation;
+use super::commands::Commands;
 use super::context::JobContext;
-use super::held_by_pods;
 use super::kinds::find_resource;
+use super::neighbours::{self, Neighbour};
 use super::requests::{self, RequestedResource};
-use crate::api::Resource;
+use super::{held_by_pods, time_limit};
 use crate::api::builtin::CoreEvent;
-use crate::api::job_status;
+use crate::api::{Resource, job_status};
 use crate::cluster::client::{ApiError, NamespacedClient};
 use crate::cluster::reader::ClusterReader;
 use crate::cluster::{now, planned_starts};
 use crate::model::catalogue::Catalogue;
-use crate::model::duration::Seconds;
-use crate::model::json::Json;
 use crate::model::keys;
-use crate::model::time::Time;
-use crate::policy::assess::assess;
-use crate::policy::run_time::default_limit_notice;
+use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::reconcile::planned_start::PlannedStart;
+use crate::views::balance::BalanceView;
+use crate::views::job_ref::JobIdentity;
+use crate::views::leader::Leader;
 use crate::views::objects::ParsedWorkload;
 use crate::views::pod_use::HeldByPods;
 use crate::views::pods::PodSummary;
 use crate::views::progress::{JobEnd, JobProgress, JobState, Layer, Observation, StageStatus};
+use crate::views::refused_pods::PodRefusal;
 
 const MAX_EVENTS: usize = 20;
 const MAX_OWNERS: usize = 3;
@@ -40,6 +44,8 @@ pub struct Diagnosis {
     pub kind: &'static str,
     pub namespace: String,
     pub name: String,
+    #[serde(skip)]
+    pub identity: JobIdentity,
     /// The most urgent of `stages`.
     #[serde(flatten)]
     pub status: StageStatus,
@@ -50,6 +56,8 @@ pub struct Diagnosis {
     pub requests: Vec<RequestedResource>,
     /// Its own lingering or unqueued pods and, if it is held, those of its namespace and team.
     pub held_by_pods: Vec<HeldByPods>,
+    /// The running jobs of its own namespace that have the cap or the quota which it waits for.
+    pub behind: Vec<Neighbour>,
     #[serde(rename = "place")]
     pub position: Option<QueuePosition>,
     /// The plan for a job that a cap or a budget holds.
@@ -90,12 +98,12 @@ pub struct RelatedObject {
     pub relation: Relation,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Relation {
     /// An owner or a Workload that `why` can explain too.
     Job,
     /// A queue, a flavor or a check.
-    Queue,
+    Queue(ObjectRef),
     Other,
 }
 
@@ -116,76 +124,85 @@ pub async fn explain(
     let Some(mut context) = JobContext::read(&mut reader, resource, namespace, name).await? else {
         return Ok(None);
     };
-    let (settings, now) = (&reader.snapshot.settings, now());
-    context.held_by_pods = held_by_pods::find(cluster, settings, &context, now).await;
+    let (settings, now) = (Arc::clone(&reader.snapshot.settings), now());
+    context.held_by_pods = held_by_pods::find(cluster, &settings, &context, now).await;
     if context.has_hold() {
         context.planned_starts = planned_starts::read(cluster).await;
     }
-    let mut diagnosis = diagnose(&context, &settings.catalogue, now);
-    diagnosis.default_time_limit = default_time_limit(&context, resource, &mut reader).await;
-    Ok(Some(diagnosis))
-}
+    context.leader = Leader::read_if_allowed(cluster).await;
+    context.allowance =
+        BalanceView::read(&cluster.client, namespace).await.ok().map(|it| it.allowance);
+    let job = time_limit::read_job(&context, resource, &reader.snapshot);
 
-/// Kueue has no limit for a pod group, so that one takes the right to read the policies.
-async fn default_time_limit(
-    context: &JobContext,
-    resource: Resource,
-    reader: &mut ClusterReader,
-) -> Option<String> {
-    let object = &context.job.as_ref().filter(|job| !job_status::has_ended(&job.json))?.json;
-    let kind = reader.snapshot.settings.catalogue.kind(resource.group(), resource.kind)?;
-    let job = kind.read(&Json::of(object), reader.snapshot.context(&context.namespace)).ok()?;
-    let limit = match job.time_limit() {
-        Some(label) => Seconds(label.parse().ok()?),
-        None if job.queueing.is_group_member => {
-            reader.read_rules(Some(&context.namespace)).await.ok()?;
-            let (_, demand) = assess(&reader.snapshot, &job, &[]);
-            demand.run_time.filter(|_| demand.is_run_time_enforced)?
-        }
-        None => return None,
-    };
-    default_limit_notice(&job, limit)
-}
-
-fn diagnose(context: &JobContext, catalogue: &Catalogue, now: Time) -> Diagnosis {
-    let workloads = workloads_by_urgency(context);
-    let stages = match workloads.first() {
-        Some(workload) => workload.progress.clone(),
-        None => progress_without_workload(context),
-    };
+    let workloads = workloads_by_urgency(&context);
     let workload = workloads.first().map(|workload| workload.parsed);
-    let mut status = stages.most_urgent().clone();
-    if let Some(event) = context.refused_replacement().filter(|_| status.state == JobState::Running)
-    {
-        status = StageStatus::new(JobState::Held, Layer::Policy, Some(describe_event(event)));
-    }
-    if status.state == JobState::NoPods {
-        // The job's controller says in a Warning why it cannot create pods.
-        let is_warning = |event: &&CoreEvent| event.kind == "Warning" && !event.is_from_gpugate();
-        status.condition = context.events.iter().rfind(is_warning).map(describe_event);
-    }
+    let (stages, status) = progress(&context, workloads.first());
+    let situation = Situation::of(&context, &status, workload, now);
+    let run = Commands { context: &context, resource, gpugate_namespace: &cluster.namespace };
+    let advice =
+        Adviser { situation: &situation, job: job.as_ref(), run }.advise(&cluster.client).await?;
     let older_events = context.events.len().saturating_sub(MAX_EVENTS);
-    Diagnosis {
+    Ok(Some(Diagnosis {
         kind: context.kind,
         namespace: context.namespace.clone(),
         name: context.name.clone(),
-        advice: advise(context, &status, workload, now),
+        identity: identity(&context),
         requests: workload
-            .map(|workload| requests::of(workload, context, catalogue))
+            .map(|it| requests::of(it, &context, &settings.catalogue))
             .unwrap_or_default(),
         held_by_pods: context.held_by_pods.clone(),
-        position: workload.and_then(|workload| queue_position(context, workload)),
-        planned_start: workload
-            .filter(|_| status.state == JobState::Held)
-            .and_then(|workload| context.planned_start(&workload.model)),
-        default_time_limit: None,
-        related: related_objects(context, &workloads, catalogue),
-        events: context.events.iter().skip(older_events).map(describe_event).collect(),
+        behind: neighbours::of(&situation, advice.cause),
+        position: workload.and_then(|workload| queue_position(&context, workload)),
+        planned_start: situation.plan.clone(),
+        default_time_limit: match &job {
+            Some(job) => time_limit::default_notice(&context, job, &mut reader).await,
+            None => None,
+        },
+        related: related_objects(&context, &workloads, &settings.catalogue),
+        events: context.events.iter().skip(older_events).map(Observation::of_event).collect(),
         not_allowed: context.forbidden.clone(),
         unreachable: context.unreachable.clone(),
-        status,
+        status: status.clone(),
+        advice,
         stages,
+    }))
+}
+
+/// Returns the stages of the job's most urgent Workload, and the one that explains the job.
+fn progress(
+    context: &JobContext,
+    workload: Option<&JobWorkload<'_>>,
+) -> (JobProgress, StageStatus) {
+    let mut stages =
+        workload.map_or_else(|| progress_without_workload(context), |it| it.progress.clone());
+    let needs_pods =
+        stages.admission.layer == Layer::None && stages.admission.state != JobState::Finished;
+    // Kueue makes the Workload of a Deployment's pod only once that pod exists.
+    let awaits_first_pod = stages.admission.state == JobState::NotQueued;
+    let refused = context.refused_pod().filter(|_| needs_pods || awaits_first_pod);
+    if let Some((event, PodRefusal::Unanswered | PodRefusal::Denied)) = refused {
+        stages.admission.layer = Layer::None;
+        stages.refuse_pods(Observation::of_event(event));
     }
+    let mut status = stages.most_urgent().clone();
+    match (refused, status.state) {
+        (Some((event, _)), JobState::Running) => {
+            status =
+                StageStatus::new(JobState::Held, Layer::Policy, Some(Observation::of_event(event)));
+        }
+        // The job's controller says in a Warning why it cannot create pods.
+        (_, JobState::NoPods) => {
+            let is_warning =
+                |event: &&CoreEvent| event.kind == "Warning" && !event.is_from_gpugate();
+            status.condition = context.events.iter().rfind(is_warning).map(Observation::of_event);
+            if let Some(since) = context.leader.absent_since() {
+                stages.refuse_pods(Observation::gpugate_down(since));
+                status = stages.placement.clone();
+            }
+        }
+        _ => {}
+    }
+    (stages, status)
 }
 
 /// Unfinished Workloads come first, the most urgent leading. Finished ones follow, newest first.
@@ -208,6 +225,14 @@ fn workloads_by_urgency(context: &JobContext) -> Vec<JobWorkload<'_>> {
     workloads
 }
 
+fn identity(context: &JobContext) -> JobIdentity {
+    let workloads = context.workloads.iter().flatten().map(|it| &it.model);
+    JobIdentity {
+        uid: context.job.as_ref().map(|job| job.metadata.uid.clone()),
+        workloads: workloads.map(|it| (it.name.clone(), it.created)).collect(),
+    }
+}
+
 fn queue_position(context: &JobContext, workload: &ParsedWorkload) -> Option<QueuePosition> {
     let pending = &context.pending.as_ref()?.items;
     let entry = pending.iter().find(|entry| entry.metadata.name == workload.model.name)?;
@@ -215,11 +240,6 @@ fn queue_position(context: &JobContext, workload: &ParsedWorkload) -> Option<Que
         in_local_queue: entry.position_in_local_queue.saturating_add(1),
         in_cluster_queue: entry.position_in_cluster_queue.saturating_add(1),
     })
-}
-
-fn describe_event(event: &CoreEvent) -> Observation {
-    let kind = format!("Event from {}", event.component().unwrap_or("Kubernetes"));
-    Observation::new(&kind, &event.reason, &event.message, event.time())
 }
 
 /// The progress of a job for which Kueue has made no Workload, or whose Workloads the caller may
@@ -268,7 +288,7 @@ fn admission_from_events(events: &[CoreEvent]) -> Option<StageStatus> {
         "RunTimeExceeded" => JobState::TimedOut,
         _ => return None,
     };
-    Some(StageStatus::new(state, Layer::Policy, Some(describe_event(latest))))
+    Some(StageStatus::new(state, Layer::Policy, Some(Observation::of_event(latest))))
 }
 
 fn related_objects(
@@ -315,10 +335,42 @@ fn related_objects(
     for object in context.queue_objects() {
         let note = match object.inactive_message {
             Some(message) => &format!("not active: {message}"),
-            None if object.kind == "ResourceFlavor" && is_assigned(object.name) => "assigned",
+            None if object.kind == ObjectKind::ResourceFlavor && is_assigned(object.name) => {
+                "assigned"
+            }
             None => "",
         };
-        add(Relation::Queue, object.kind, object.name, note);
+        let reference = match object.kind {
+            ObjectKind::LocalQueue => ObjectRef::local_queue(&context.namespace, object.name),
+            kind => kind.named(object.name),
+        };
+        add(Relation::Queue(reference), &object.kind.to_string(), object.name, note);
+    }
+    if context.cluster_queue.is_none() {
+        for object in named_by_own_objects(context) {
+            let is_assigned =
+                object.kind == ObjectKind::ResourceFlavor && is_assigned(&object.name);
+            let (kind, name) = (object.kind.to_string(), object.name.clone());
+            add(Relation::Queue(object), &kind, &name, if is_assigned { "assigned" } else { "" });
+        }
     }
     related
+}
+
+/// Returns the ClusterQueue, flavors and checks whose names a reader has without being allowed to read them.
+fn named_by_own_objects(context: &JobContext) -> BTreeSet<ObjectRef> {
+    let workloads = || context.workloads.iter().flatten();
+    let queues = context.allowance.iter().flat_map(|it| &it.terms.queues);
+    let offered =
+        queues.filter(|it| Some(&*it.name) == context.queue_name()).flat_map(|it| &it.flavors);
+    let flavors = workloads().flat_map(ParsedWorkload::assigned_flavors).chain(offered);
+    let checks = workloads()
+        .flat_map(|it| &it.model.checks)
+        .map(|it| ObjectKind::AdmissionCheck.named(&it.name));
+    let cluster_queue =
+        context.local_queue.iter().map(|it| ObjectKind::ClusterQueue.named(&it.spec.cluster_queue));
+    cluster_queue
+        .chain(checks)
+        .chain(flavors.map(|name| ObjectKind::ResourceFlavor.named(name)))
+        .collect()
 }

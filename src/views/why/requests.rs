@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::context::JobContext;
 use crate::model::catalogue::Catalogue;
+use crate::model::object_ref::{ObjectKind, ObjectRef, mentions};
 use crate::model::pod::PodSet;
 use crate::policy::caps::Scope;
 use crate::reconcile::annotation::DecisionAnnotation;
@@ -23,6 +24,11 @@ pub struct RequestedResource {
     pub limited_by: Option<String>,
     pub used: Option<String>,
     pub limit: Option<String>,
+    /// The objects that `limited_by` names, and the rest of what it says.
+    #[serde(skip)]
+    pub objects: Vec<ObjectRef>,
+    #[serde(skip)]
+    pub note: Option<&'static str>,
 }
 
 pub fn of(
@@ -68,6 +74,9 @@ pub fn of(
 /// The cap or budget that the Workload reached, with the figures that its decision recorded.
 fn recorded_limit(workload: &ParsedWorkload) -> Option<RequestedResource> {
     let decision = DecisionAnnotation::on(&workload.model)?.decision;
+    let mut named =
+        mentions(&decision.message, "").into_iter().filter(|it| it.is_certain).map(|it| it.object);
+    let limit = named.find(|it| matches!(it.kind, ObjectKind::Cap | ObjectKind::Budget));
     let (code, figures) = (decision.code?, decision.figures?);
     let limit_name = match Scope::ALL.iter().find(|scope| scope.over_quota_code() == code) {
         Some(scope) => format!("the {scope}'s cap"),
@@ -80,6 +89,8 @@ fn recorded_limit(workload: &ParsedWorkload) -> Option<RequestedResource> {
         limited_by: Some(format!("{limit_name}, when it was decided")),
         used: Some(figures.used),
         limit: Some(figures.limit),
+        objects: Vec::from_iter(limit),
+        note: Some("when it was decided"),
     })
 }
 
@@ -107,6 +118,8 @@ fn against_quotas(
     if quotas.is_empty() {
         return vec![RequestedResource {
             limited_by: Some(format!("{queue}: no flavor fits")),
+            objects: vec![ObjectKind::ClusterQueue.named(queue)],
+            note: Some("no flavor fits"),
             ..request
         }];
     }
@@ -114,6 +127,10 @@ fn against_quotas(
         let nominal = quota.format(quota.nominal);
         RequestedResource {
             limited_by: Some(format!("{queue}, flavor {}", quota.flavor)),
+            objects: vec![
+                ObjectKind::ClusterQueue.named(queue),
+                ObjectKind::ResourceFlavor.named(&quota.flavor),
+            ],
             used: Some(quota.format(quota.reserved)),
             limit: Some(match quota.borrowing_limit() {
                 Some(more) => format!("{nominal}, borrows {more}"),

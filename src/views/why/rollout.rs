@@ -6,26 +6,35 @@ use super::context::JobContext;
 use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::rollout;
+use crate::policy::caps::Scope;
+use crate::policy::finding::Code;
 
-/// A rollout that is under way.
-pub struct StuckRollout {
-    /// The number of pods that the Deployment wants.
-    pub replicas: u64,
-    /// The number of its pods that are admitted.
-    pub running: u64,
-    /// Whether it stops no old pod until a new one is ready.
-    pub surges_first: bool,
+pub enum StuckRollout {
+    /// It wants more replicas than the `running` ones, and its budget or its cap has no room for them.
+    TooManyReplicas { running: u64, is_of_budget: bool },
+    /// The new pods would use more of a spent budget than the old ones.
+    CostsMore,
+    /// It stops no old pod until a new one is ready, and its cap has no room for both.
+    NoRoomToSurge,
 }
 
 impl StuckRollout {
-    pub fn of(context: &JobContext) -> Option<Self> {
+    /// `code` is that of the new pod's hold.
+    pub fn of(context: &JobContext, code: Option<Code>) -> Option<Self> {
         let job = &context.job.as_ref().filter(|_| context.kind == "Deployment")?.json;
         let count = |path| job.pointer(path).and_then(Value::as_u64).unwrap_or(0);
-        let replicas = count("/spec/replicas");
         let has_old_pods = count("/status/updatedReplicas") < count("/status/replicas");
         let surges_first = rollout::surges_first(&Field::root(&Json::of(job))).ok()?;
         let running = context.workloads.iter().flatten().filter(|it| it.model.is_running()).count();
         let running = u64::try_from(running).ok()?;
-        (has_old_pods && running > 0).then_some(Self { replicas, running, surges_first })
+        let is_of_budget = code == Some(Code::BudgetExhausted);
+        let is_of_cap = Scope::ALL.iter().any(|scope| Some(scope.over_quota_code()) == code);
+        if !has_old_pods || running == 0 || !(is_of_budget || is_of_cap) {
+            None
+        } else if running < count("/spec/replicas") {
+            Some(Self::TooManyReplicas { running, is_of_budget })
+        } else {
+            surges_first.then_some(if is_of_budget { Self::CostsMore } else { Self::NoRoomToSurge })
+        }
     }
 }

@@ -137,6 +137,95 @@ spec:
                       type: string
                   type: object
                 type: array
+              capacity:
+                description: >-
+                  How many GPUs of each flavor one job could start, with the default run time and
+                  apart from any limit for a person. It is worked out about once a minute.
+                items:
+                  properties:
+                    flavors:
+                      description: One entry for each GPU flavor of the namespace's queues.
+                      items:
+                        properties:
+                          boundBy:
+                            description: What stops a larger job, in a few words.
+                            type: string
+                          detail:
+                            description: The same in full, with its figures.
+                            type: string
+                          flavor:
+                            description: The ResourceFlavor's name.
+                            type: string
+                          gpus:
+                            description: >-
+                              The GPUs of the largest job that would be admitted. It is 0 if the reason is
+                              unknown.
+                            type: number
+                          notes:
+                            description: What else a job has to do, or should expect.
+                            items:
+                              type: string
+                            type: array
+                          object:
+                            description: The object that sets it.
+                            properties:
+                              kind:
+                                description: The object's kind. A Cap is one entry of a policy's quota map.
+                                enum:
+                                - GPUAdmissionPolicy
+                                - GPUPolicyException
+                                - GPUBudget
+                                - Cap
+                                - LocalQueue
+                                - ClusterQueue
+                                - AdmissionCheck
+                                - Cohort
+                                - ResourceFlavor
+                                - Decision
+                                type: string
+                              name:
+                                description: Its name. A LocalQueue's is namespace/name, and a cap's is policy/scope/name.
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          queue:
+                            description: The LocalQueue that such a job goes to.
+                            type: string
+                          reason:
+                            description: What kind of thing that is.
+                            enum:
+                            - quota
+                            - strict_order
+                            - queue_stopped
+                            - queue_inactive
+                            - no_queue
+                            - policy
+                            - house_rule
+                            - ceiling
+                            - cap
+                            - budget
+                            - work_ahead
+                            - gpugate_down
+                            - unknown
+                            type: string
+                          runTime:
+                            description: The run time that is assumed.
+                            type: string
+                        required:
+                        - flavor
+                        - gpus
+                        - boundBy
+                        - reason
+                        - detail
+                        type: object
+                      type: array
+                    team:
+                      description: The team. Absent for jobs that have none.
+                      type: string
+                  type: object
+                type: array
               caps:
                 description: The limits on the GPUs in use at once.
                 items:

@@ -1,71 +1,81 @@
-//! One namespace's GPUAllowance, with its parts as tables for people.
+//! An allowance's parts as tables. The command and the console show the same ones.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
 
-use super::listing::{Unavailable, distinct};
-use crate::allowance::NAME;
-use crate::allowance::status::{Allowance, BudgetAmounts, BudgetBalance, Ceilings};
-use crate::api::ALLOWANCES;
-use crate::cluster::client::Client;
-use crate::model::facts::FactKind;
-use crate::model::prose::{joined, quoted};
-use crate::model::time::Time;
+use super::BalanceView;
+use crate::allowance::status::{BudgetAmounts, BudgetBalance, Ceilings};
+use crate::model::object_ref::{ObjectKind, ObjectRef};
+use crate::model::prose::joined;
 use crate::policy::caps::OTHERS;
+use crate::views::job_ref::JobRef;
 
 /// What a cell with no value shows.
 const NONE: &str = "-";
 
-/// The JSON form is the output of `balance -o json`, and must stay stable.
-#[derive(Serialize)]
-pub struct BalanceView {
-    pub namespace: String,
-    #[serde(flatten)]
-    pub allowance: Allowance,
-}
-
-/// One part of the view. The command and the console show the same ones.
 pub struct Table {
     pub title: &'static str,
     /// Each column's name, and whether it holds numbers.
     pub columns: Vec<(String, bool)>,
-    pub rows: Vec<Vec<String>>,
+    pub rows: Vec<Vec<Cell>>,
     /// What to say if there are no rows.
     pub if_empty: &'static str,
 }
 
-impl BalanceView {
-    pub async fn read(client: &Client, namespace: &str) -> Result<Self, Unavailable> {
-        let name = quoted(namespace);
-        let stored = match client.get(ALLOWANCES, &format!("{namespace}/{NAME}")).await {
-            Err(error) if error.has_code(403) => {
-                return Err(Unavailable::Forbidden(format!(
-                    "the GPUAllowance of namespace {name}"
-                )));
-            }
-            stored => stored.map_err(|error| Unavailable::Unreachable(error.to_string()))?,
+/// Its parts are separated by commas.
+pub struct Cell(pub Vec<Part>);
+
+pub enum Part {
+    Text(String),
+    /// The text that stands for an object.
+    Object(String, ObjectRef),
+    Job(JobRef),
+}
+
+impl Cell {
+    fn object(text: &str, object: ObjectRef) -> Self {
+        Self(vec![Part::Object(text.to_owned(), object)])
+    }
+
+    fn named(kind: ObjectKind, names: &[String]) -> Self {
+        let parts = names.iter().map(|name| Part::Object(name.clone(), kind.named(name)));
+        if names.is_empty() { NONE.to_owned().into() } else { Self(parts.collect()) }
+    }
+
+    fn names(&self, wanted: &ObjectRef) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Object(_, object) if object == wanted))
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self(vec![Part::Text(text)])
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |part: &Part| match part {
+            Part::Text(text) | Part::Object(text, _) => text.clone(),
+            Part::Job(job) => format!("{}/{}", job.kind, job.name),
         };
-        match stored.and_then(|stored| Allowance::deserialize(stored.get("status")?).ok()) {
-            Some(allowance) => Ok(Self { namespace: namespace.to_owned(), allowance }),
-            None => Err(Unavailable::Empty(format!(
-                "Namespace {name} has no GPUAllowance. gpugate writes one in each namespace that has a LocalQueue."
-            ))),
+        f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// Returns a row of `first` and then some cells of plain text.
+fn row(first: impl IntoIterator<Item = Cell>, rest: impl IntoIterator<Item = String>) -> Vec<Cell> {
+    first.into_iter().chain(rest.into_iter().map(Cell::from)).collect()
+}
+
+impl BalanceView {
+    /// Returns the rows that name the object, in the tables that have any.
+    pub fn tables_about(&self, object: &ObjectRef) -> Vec<Table> {
+        let mut tables = Vec::from(self.tables());
+        for table in &mut tables {
+            table.rows.retain(|row| row.iter().any(|cell| cell.names(object)));
         }
-    }
-
-    /// Returns the namespaces that have an allowance, if the caller may list them all.
-    pub async fn namespaces(client: &Client) -> Vec<String> {
-        let queues =
-            client.list(FactKind::LocalQueue.into(), None, |_| true).await.unwrap_or_default();
-        distinct(queues.iter().filter_map(|queue| queue.pointer("/metadata/namespace")?.as_str()))
-    }
-
-    /// A sentence that says how old the figures are.
-    pub fn freshness(&self, now: Time) -> String {
-        let as_of = self.allowance.as_of.unwrap_or(now);
-        format!(
-            "As of {as_of}, {} ago. gpugate rewrites this when a figure changes, at most once a minute.",
-            now.since(as_of).as_age()
-        )
+        tables.retain(|table| !table.rows.is_empty());
+        tables
     }
 
     pub fn tables(&self) -> [Table; 8] {
@@ -93,8 +103,11 @@ impl BalanceView {
                 let BudgetAmounts { limit, spent, reserved, remaining } =
                     amounts.clone().unwrap_or_default();
                 let figures = [Some(limit).filter(|it| !it.is_empty()), spent, reserved, remaining];
-                let cells = [budget.name.clone(), unit.to_owned()].into_iter();
-                cells.chain(figures.map(or_none)).chain([describe(budget)]).collect()
+                let name = Cell::object(&budget.name, ObjectKind::Budget.named(&budget.name));
+                row(
+                    [name, unit.to_owned().into()],
+                    figures.map(or_none).into_iter().chain([describe(budget)]),
+                )
             })
         });
         let columns = ["Budget", "Unit", "#Limit", "#Spent", "#Reserved", "#Remaining", "Period"];
@@ -109,7 +122,12 @@ impl BalanceView {
                 (scope, name) => format!("{scope} {name}"),
             };
             let (in_use, remaining) = (or_none(cap.in_use.clone()), or_none(cap.remaining.clone()));
-            vec![whose, cap.limit.clone(), in_use, remaining, cap.policy.clone()]
+            let object =
+                ObjectKind::Cap.named(&format!("{}/{}/{}", cap.policy, cap.scope, cap.name));
+            let mut cells =
+                row([Cell::object(&whose, object)], [cap.limit.clone(), in_use, remaining]);
+            cells.push(Cell::object(&cap.policy, ObjectKind::Policy.named(&cap.policy)));
+            cells
         });
         let columns = ["Cap", "#GPUs", "#In use", "#Remaining", "Policy"];
         Table::new("Caps", &columns, rows, "No cap covers this namespace.")
@@ -117,7 +135,8 @@ impl BalanceView {
 
     fn spending(&self) -> Table {
         let months = [&self.allowance.this_month, &self.allowance.last_month].into_iter();
-        let rows = months.map(|it| vec![it.month.clone(), it.gpu_hours.clone(), it.cost.clone()]);
+        let rows =
+            months.map(|it| row([], [it.month.clone(), it.gpu_hours.clone(), it.cost.clone()]));
         Table::new(
             "Spending of this namespace",
             &["Month (UTC)", "#GPU-hours", &self.money("Cost")],
@@ -132,15 +151,12 @@ impl BalanceView {
                 run.end.map_or("running".to_owned(), |end| end.since(run.start).to_string());
             let note = if run.adjusted { "adjusted" } else { "" }.to_owned();
             let (hours, cost) = (run.gpu_hours.clone(), run.cost.clone());
-            vec![
-                run.workload.clone(),
-                list(&run.flavors),
-                run.start.to_string(),
-                length,
-                hours,
-                cost,
-                note,
-            ]
+            let job = Cell(vec![Part::Job(JobRef::parse(&format!(
+                "{}/{}",
+                self.namespace, run.workload
+            )))]);
+            let flavors = Cell::named(ObjectKind::ResourceFlavor, &run.flavors);
+            row([job, flavors], [run.start.to_string(), length, hours, cost, note])
         });
         let columns =
             ["Job", "Flavor", "Started", "Ran for", "#GPU-hours", &self.money("Cost"), "Note"];
@@ -152,7 +168,8 @@ impl BalanceView {
             let selector: Vec<String> =
                 flavor.node_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
             let (model, price) = (or_none(flavor.model.clone()), or_none(flavor.price.clone()));
-            vec![flavor.name.clone(), model, price, list(&flavor.resources), list(&selector)]
+            let name = Cell::object(&flavor.name, ObjectKind::ResourceFlavor.named(&flavor.name));
+            row([name], [model, price, list(&flavor.resources), list(&selector)])
         });
         let columns = ["Flavor", "Model", &self.money("Per GPU-hour"), "Resource", "Node selector"];
         Table::new("Prices", &columns, rows, "No queue here has a GPU flavor that is allowed.")
@@ -166,7 +183,10 @@ impl BalanceView {
                 .into_iter()
                 .chain(queue.min_gpus.map(|gpus| format!("for jobs of {gpus} GPUs or more")))
                 .chain(queue.problem.clone());
-            vec![queue.name.clone(), list(&queue.flavors), notes.collect::<Vec<_>>().join("; ")]
+            let name =
+                Cell::object(&queue.name, ObjectRef::local_queue(&self.namespace, &queue.name));
+            let flavors = Cell::named(ObjectKind::ResourceFlavor, &queue.flavors);
+            row([name, flavors], [notes.collect::<Vec<_>>().join("; ")])
         });
         Table::new(
             "Queues",
@@ -179,7 +199,10 @@ impl BalanceView {
     fn classes(&self) -> Table {
         let rows = self.allowance.terms.priority_classes.iter().map(|class| {
             let note = if class.best_effort { "best-effort" } else { "" }.to_owned();
-            vec![class.name.clone(), class.kind.clone(), or_none(class.price_factor.clone()), note]
+            row(
+                [],
+                [class.name.clone(), class.kind.clone(), or_none(class.price_factor.clone()), note],
+            )
         });
         let columns = ["Class", "Kind", "#Price factor", "Note"];
         Table::new("Priority classes", &columns, rows, "There is no class that a job may name.")
@@ -203,7 +226,7 @@ impl BalanceView {
             ("Default run time", terms.default_run_time.clone()),
         ];
         let rows =
-            rules.into_iter().filter_map(|(rule, value)| Some(vec![rule.to_owned(), value?]));
+            rules.into_iter().filter_map(|(rule, value)| Some(row([], [rule.to_owned(), value?])));
         Table::new(
             "Rules for every job",
             &["Rule", "Value"],
@@ -222,7 +245,7 @@ impl Table {
     fn new(
         title: &'static str,
         columns: &[&str],
-        rows: impl Iterator<Item = Vec<String>>,
+        rows: impl Iterator<Item = Vec<Cell>>,
         if_empty: &'static str,
     ) -> Self {
         let column = |name: &&str| (name.trim_start_matches('#').to_owned(), name.starts_with('#'));
