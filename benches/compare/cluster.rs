@@ -106,30 +106,65 @@ fn cost_of_a_decision(cluster: &Cluster, gpugate: &Gpugate) -> Result<()> {
 fn console_load_times(cluster: &Cluster) -> Result<()> {
     let browser = Browser::start()?;
     let start_console = || Console::start(binary(), &cluster.kubeconfig());
-    let time_page = |console: &Console, page: &str| {
-        let start = Instant::now();
+    let has_list = || -> Result<bool> { Ok(browser.text(".pages")?.contains("Page 1 of")) };
+    // A page that is loading says so, and loads again by itself.
+    let draw = |console: &Console, page: &str| {
         browser.open(&format!("{}{page}", console.url))?;
-        eventually("the end of the list", || {
-            ensure!(browser.text(".pages")?.contains("Page 1 of"));
+        ensure!(
+            has_list()? || browser.text(".loading")?.contains("Loading"),
+            "{}",
+            browser.text("main")?
+        );
+        Ok(())
+    };
+    let wait_for_list = || {
+        eventually("the list", || {
+            ensure!(has_list()?);
             Ok(())
-        })?;
-        Ok(start.elapsed().as_secs_f64())
+        })
     };
     // The first page that Chromium ever loads is slow, so it is not counted.
     let console = start_console()?;
-    time_page(&console, "workloads")?;
+    draw(&console, "workloads")?;
+    wait_for_list()?;
 
-    let first_page = || time_page(&start_console()?, "workloads");
+    let first_page = || {
+        let start = Instant::now();
+        let console = start_console()?;
+        draw(&console, "workloads")?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    let first_list = || {
+        let start = Instant::now();
+        let console = start_console()?;
+        draw(&console, "workloads")?;
+        wait_for_list()?;
+        Ok(start.elapsed().as_secs_f64())
+    };
     let bare_list = || {
         let start = Instant::now();
         cluster.admin.get(WORKLOADS)?;
         Ok(start.elapsed().as_secs_f64())
     };
-    let [first, bare] = Rounds::alternate_between(5, [&first_page, &bare_list])?;
-    let pages = ["workloads", "workloads?state=policy"];
-    let [later, filtered] = Rounds::alternate(5, pages, |page| time_page(&console, page))?;
+    let capacity = || {
+        let start = Instant::now();
+        ensure!(!cluster.report(binary(), &["capacity"])?.items("/rows").is_empty());
+        Ok(start.elapsed().as_secs_f64())
+    };
+    let [first, full, bare, capacity] =
+        Rounds::alternate_between(5, [&first_page, &first_list, &bare_list, &capacity])?;
+    let [later, filtered] =
+        Rounds::alternate(5, ["workloads", "workloads?state=policy"], |page| {
+            let start = Instant::now();
+            draw(&console, page)?;
+            wait_for_list()?;
+            Ok(start.elapsed().as_secs_f64())
+        })?;
     println!(
-        "The console's list, s: first after its start {first:.2}, then {later:.2}, filtered {filtered:.2}; a bare list of them {bare:.2}"
+        "The console, s from its start: the first page {first:.2}, the whole list {full:.2}; a bare list of them {bare:.2}"
+    );
+    println!(
+        "A list after that, s: {later:.2}, filtered {filtered:.2}. gpugate capacity: {capacity:.2}"
     );
     Ok(())
 }

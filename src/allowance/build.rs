@@ -26,8 +26,9 @@ pub struct Sources<'a> {
     pub limits: &'a Limits,
     pub ledger: &'a LedgerState,
     pub history: &'a SpendingHistory,
-    /// Returns a namespace's capacity. That costs far more than the rest, so the publisher adds it.
-    pub capacity: &'a dyn Fn(&str) -> Vec<TeamCapacity>,
+    /// Returns a namespace's capacity. That costs far more than the rest, so the publisher adds it. Returns
+    /// None once this second's time for it is used up.
+    pub capacity: &'a dyn Fn(&str) -> Option<Vec<TeamCapacity>>,
     pub now: Time,
 }
 

@@ -25,6 +25,9 @@ pub struct FlavorCapacity {
     /// The GPUs of the largest job that would be admitted. It is 0 if the reason is unknown.
     #[schemars(with = "f64")]
     pub gpus: Number,
+    /// Whether something applies that could not be counted, so that the true figure may be lower.
+    #[serde(default)]
+    pub at_most: bool,
     /// What stops a larger job.
     #[serde(flatten)]
     pub bound: Bound,
@@ -98,7 +101,15 @@ impl FlavorCapacity {
     /// Returns the entry of a flavor of which no job is known to start.
     pub fn none(flavor: &str, bound: Bound) -> Self {
         let flavor = flavor.to_owned();
-        Self { flavor, gpus: 0.into(), bound, queue: None, run_time: None, notes: Vec::new() }
+        Self {
+            flavor,
+            gpus: 0.into(),
+            at_most: false,
+            bound,
+            queue: None,
+            run_time: None,
+            notes: Vec::new(),
+        }
     }
 
     pub fn is_known(&self) -> bool {

@@ -21,8 +21,6 @@ const RECHECK_INTERVAL: Seconds = Seconds(60);
 const RETRY_DELAY: Seconds = Seconds(10);
 /// The most allowances that are worked out in one second. It bounds the delay that they add to a decision.
 const CHECKS_PER_SECOND: usize = 50;
-/// The most of those whose capacity is worked out too.
-const CAPACITIES_PER_SECOND: usize = 20;
 
 /// One write. Without an allowance, the object is deleted.
 pub struct AllowanceWrite {
@@ -125,17 +123,15 @@ impl Publisher {
         let names: Vec<String> = due.iter().map(|(name, _)| (*name).to_owned()).collect();
         let allowances = build::allowances(&due, sources);
 
-        let (mut writes, mut capacities) = (Vec::new(), 0);
+        let mut writes = Vec::new();
         for (namespace, mut allowance) in names.into_iter().zip(allowances) {
             let Some(published) = self.namespaces.get_mut(&namespace) else { continue };
             let has_queues = !published.queues.is_empty();
             let rest = has_queues.then(|| Hashes::of(allowance.clone()).rest);
             if rest != published.stored.map(|it| it.rest) || published.is_capacity_old(now) {
-                if writes.len() == room || capacities == CAPACITIES_PER_SECOND {
-                    continue;
-                }
-                allowance.capacity = (sources.capacity)(&namespace);
-                (published.capacity_at, capacities) = (now, capacities + 1);
+                let capacity = (writes.len() < room).then(|| (sources.capacity)(&namespace));
+                let Some(capacity) = capacity.flatten() else { continue };
+                (allowance.capacity, published.capacity_at) = (capacity, now);
                 let wanted = has_queues.then_some(Allowance { as_of: Some(now), ..allowance });
                 if wanted.clone().map(Hashes::of) != published.stored {
                     published.is_being_written = true;

@@ -32,3 +32,15 @@ fn true_conditions(job: &Value) -> impl Iterator<Item = StatusCondition> {
     let decoded = conditions.into_iter().flatten().filter_map(|entry| decode(entry.clone()).ok());
     decoded.filter(StatusCondition::is_true)
 }
+
+/// Returns whether a service has as many ready, current replicas as it wants, or a Job as many active pods.
+pub fn has_all_pods(job: &Value) -> bool {
+    let count = |path| job.pointer(path).and_then(Value::as_u64);
+    match (count("/spec/replicas"), count("/spec/parallelism")) {
+        (Some(wanted), _) => ["/status/readyReplicas", "/status/updatedReplicas"]
+            .into_iter()
+            .all(|path| count(path).unwrap_or(0) >= wanted),
+        (None, Some(wanted)) => count("/status/active").unwrap_or(0) >= wanted,
+        (None, None) => false,
+    }
+}

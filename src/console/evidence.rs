@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::address::{Address, Parameter, Route};
-use super::form::{chips, form, hidden_by};
+use super::form::{form, hidden_by};
 use super::page::Page;
 use super::widgets::{Column, command, or_dash, page_links, relative, state, table, text};
 use crate::cluster::now;
@@ -100,10 +100,9 @@ pub fn decisions_table(page: &Page<'_>, decisions: &[DecisionSummary]) -> Markup
 pub async fn draw_decision(page: &Page<'_>, id: &str) -> (String, Markup) {
     let title = format!("Decision {}", id.chars().take(12).collect::<String>());
     let body = match page.take(&page.session.decisions().await) {
-        Ok(log) => html! {
-            (page.or_notice(&log.find(id), |(summary, context)| from_journal(page, summary, context)))
-            (chips(page))
-        },
+        Ok(log) => {
+            page.or_notice(&log.find(id), |(summary, context)| from_journal(page, summary, context))
+        }
         Err(hidden @ Unavailable::Forbidden(_)) => {
             html! { (from_workload(page, id).await) (page.notice(&hidden)) }
         }

@@ -86,6 +86,7 @@ fn input(parameter: Parameter, address: &Address, suggestions: &Suggestions) -> 
 
 /// Draws each filter in force, as a link that removes it. A viewer who may not see all namespaces keeps one.
 pub fn chips(page: &Page<'_>) -> Markup {
+    page.shows_filters.set(true);
     let address = &page.address;
     let in_force: Vec<_> =
         address.parameters().filter(|(it, _)| address.route.filters().contains(it)).collect();
@@ -123,6 +124,18 @@ pub fn hidden_by(page: &Page<'_>, hidden: &[HiddenBy], noun: &str) -> Markup {
             p.hidden {
                 "The filter “" (describe(parameter, &page.address)) "” hides " (counted(*count, noun)) ". "
                 a href=(page.address.refiltered(parameter, "")) { "Remove it" }
+            }
+        }
+    }
+}
+
+/// Names the namespace filter. A page reads only that namespace, so it cannot count what the others have.
+pub fn other_namespaces_are_hidden(page: &Page<'_>) -> Markup {
+    html! {
+        @if page.filter.namespace.is_some() && page.session.viewer.home.is_none() {
+            p.hidden {
+                "The filter “" (describe(Parameter::Namespace, &page.address)) "” hides all other namespaces. "
+                a href=(page.address.refiltered(Parameter::Namespace, "")) { "Remove it" }
             }
         }
     }

@@ -3,6 +3,7 @@
 use maud::{DOCTYPE, Markup, html};
 
 use super::address::Route;
+use super::form::chips;
 use super::page::{Freshness, Page, Status};
 use super::widgets::relative;
 use crate::model::object_ref::ObjectKind;
@@ -73,6 +74,7 @@ pub fn draw(page: &Page<'_>, title: &str, body: &Markup) -> Markup {
                         p.back { a href=(page.link_to_list(tab)) { "← " (label) } }
                     }
                     (notices(&freshness, &refresh))
+                    @if !page.shows_filters.get() { (chips(page)) }
                     (body)
                 }
             }

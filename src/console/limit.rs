@@ -78,9 +78,9 @@ pub async fn draw_budget(page: &Page<'_>, object: &ObjectRef) -> (String, Markup
     let body = html! {
         (page.or_notice(&view, |view| draw_standing(page, view)))
         @if view.is_err() { (balance::draw_about(page, object, &overview)) }
-        h2 { "Work under this budget" }
-        (form(page, &overview.suggestions()))
         (timeline::draw(page, &LimitId::Budget(name.clone()), local.as_deref().map_err(Clone::clone), &overview))
+        h2 { "Use" }
+        (form(page, &overview.suggestions()))
         @if view.is_ok() {
             (draw_spenders(page, &spenders, Some(name)))
             (object::draw_relations(page, object, &stored))

@@ -23,6 +23,8 @@ pub struct Page<'a> {
     pub filter: ViewFilter,
     /// What the page's data says of itself. The frame shows it.
     pub(super) freshness: RefCell<Freshness>,
+    /// Whether the filters in force have been drawn. If not, the frame draws them.
+    pub(super) shows_filters: Cell<bool>,
     status: Cell<Status>,
 }
 
@@ -46,7 +48,14 @@ pub enum Status {
 impl<'a> Page<'a> {
     pub fn new(session: &'a Session, address: Address, filter: ViewFilter) -> Self {
         let freshness = Freshness { read_at: now(), staleness: None, down_since: None }.into();
-        Self { session, address, filter, freshness, status: Cell::default() }
+        Self {
+            session,
+            address,
+            filter,
+            freshness,
+            shows_filters: Cell::default(),
+            status: Cell::default(),
+        }
     }
 
     pub fn status(&self) -> Status {

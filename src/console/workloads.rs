@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::address::{Address, Parameter};
-use super::form::{form, hidden_by};
+use super::form::{form, hidden_by, other_namespaces_are_hidden};
 use super::page::Page;
 use super::widgets::{Column, badge, or_dash, page_links, relative, table};
 use crate::views::filter::Suggestions;
@@ -42,6 +42,7 @@ fn draw_view(page: &Page<'_>, view: &WorkloadsView) -> Markup {
             (page_links(&page.address, paged, ["Newer", "Older"]))
         }))
         (hidden_by(page, &view.hidden_by, "Workload"))
+        @if view.workloads.is_err() && page.filter.search.is_some() { (other_namespaces_are_hidden(page)) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeping the GPUAllowances up to date: their watch, their writes, and the history that they need.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,9 @@ use crate::journal::reader::Journal;
 use crate::model::time::Time;
 use crate::reconcile::plan::Plan;
 use crate::reconcile::reconciler::Reconciler;
+
+/// After this much of each second, the capacity of no further namespace is worked out. Decisions wait meanwhile.
+const CAPACITY_TIME: Duration = Duration::from_millis(20);
 
 pub struct Allowances {
     pub publisher: Publisher,
@@ -102,7 +106,11 @@ impl Allowances {
         };
         let history = self.history.insert(history);
         let outlook = reconciler.outlook(now);
-        let capacity = &|namespace: &str| outlook.capacity_for_tenants(namespace);
+        let started = OnceCell::new();
+        let capacity = &|namespace: &str| {
+            let has_time = started.get_or_init(Instant::now).elapsed() < CAPACITY_TIME;
+            has_time.then(|| outlook.capacity_for_tenants(namespace))
+        };
         let sources = Sources { limits: reconciler.limits(), ledger, history, capacity, now };
         for write in self.publisher.take_writes(sources) {
             // A send fails only when the term has ended.

@@ -1,6 +1,7 @@
 //! Releasing everything that gpugate holds or gates, with the caller's rights and without a running
 //! gpugate. It is for an emergency or an uninstall.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -89,6 +90,8 @@ pub async fn release(
     let settings = reader::settings(client, &cluster.namespace).await;
     let catalogue = settings.ok().flatten().unwrap_or_default().catalogue;
     let mut report = ReleaseReport { dry_run: request.dry_run, released: Vec::new() };
+    // A running gpugate releases a Workload by itself once its queue has lost the check. So they are listed first.
+    let mut blocked = blocked_workloads(client, namespace).await?;
     if request.unregister {
         unregister(client, &mut report).await?;
     }
@@ -103,13 +106,25 @@ pub async fn release(
                 .await;
         }
     }
-    let is_blocked = |workload: &Value| is_held(workload) || our_gates(workload).is_some();
-    for workload in client.list(WORKLOADS, namespace, is_blocked).await? {
-        let key = key_of(&workload);
-        let was = if is_held(&workload) { "held" } else { "gated" };
+    blocked.append(&mut blocked_workloads(client, namespace).await?);
+    for (key, was) in blocked {
         report.attempt(WORKLOADS, &key, was, release_workload(client, &catalogue, &key)).await;
     }
     Ok(report)
+}
+
+/// Returns whether each blocked Workload is `held` or `gated`, by its namespace and name.
+async fn blocked_workloads(
+    client: &Client,
+    namespace: Option<&str>,
+) -> Result<BTreeMap<String, &'static str>, ApiError> {
+    let state = |workload: &Value| if is_held(workload) { "held" } else { "gated" };
+    let blocked = client.list(WORKLOADS, namespace, is_blocked).await?;
+    Ok(blocked.iter().map(|workload| (key_of(workload), state(workload))).collect())
+}
+
+fn is_blocked(workload: &Value) -> bool {
+    is_held(workload) || our_gates(workload).is_some()
 }
 
 fn is_held(workload: &Value) -> bool {
@@ -161,7 +176,9 @@ fn is_our_check(check: &Value) -> bool {
 async fn release_workload(client: &Client, catalogue: &Catalogue, key: &str) -> anyhow::Result<()> {
     let mut last_obstacle = String::new();
     for attempt in 1..=ATTEMPTS_PER_WORKLOAD {
-        let Some(object) = client.get(WORKLOADS, key).await? else { return Ok(()) };
+        let Some(object) = client.get(WORKLOADS, key).await?.filter(is_blocked) else {
+            return Ok(());
+        };
         let workload = decode::<kueue::Workload>(object.clone())?.to_model(catalogue);
         if workload.admission.is_some() && !workload.is_active {
             last_obstacle =

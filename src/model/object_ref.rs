@@ -128,7 +128,7 @@ pub fn mentions(message: &str, namespace: &str) -> Vec<Mention> {
 /// Finds a cap in a message that names it by its scope, as in `team "vision" has no room`.
 fn cap_of(policy: &str, message: &str) -> Option<Mention> {
     static PATTERN: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        let cap = r#"((namespace|team|user) "([^"\]+)"|the pool that unnamed (team|user)s share)"#;
+        let cap = r#"((namespace|team|user) "([^"\\]+)"|the pool that unnamed (team|user)s share)"#;
         Regex::new(&format!("cap of {cap}|{cap} has no room"))
     });
     let found = PATTERN.as_ref().ok()?.captures(message)?;

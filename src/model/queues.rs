@@ -30,7 +30,7 @@ pub struct ClusterQueue {
     pub preemption: Preemption,
     pub reclaim: Reclaim,
     /// If its work may preempt in the cohort even while it borrows, the highest priority that it may stop.
-    pub preempts_while_borrowing: Option<i64>,
+    pub borrow_preemption_threshold: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -147,14 +147,38 @@ impl<'a> Outlook<'a> {
         };
         let Largest { gpus, start, bound, mut notes } = largest;
         notes.extend(start.iter().flat_map(|it| self.conditions(applicant.namespace, flavor, it)));
+        let uncounted = start.as_ref().map(|_| self.uncounted(applicant)).unwrap_or_default();
+        notes.extend_from_slice(&uncounted);
         FlavorCapacity {
             flavor: flavor.name.clone(),
             gpus: gpus.number(),
+            at_most: !uncounted.is_empty(),
             bound,
             run_time: start.as_ref().and_then(|it| it.run_time).map(|time| time.to_string()),
             queue: start.map(|start| start.queue),
             notes,
         }
+    }
+
+    /// Returns a sentence for each rule that could stop a job, and that no trial can judge.
+    fn uncounted(&self, applicant: Applicant<'_>) -> Vec<String> {
+        let mut notes = Vec::new();
+        for policy in self.policies(applicant.namespace).filter(|it| it.enforces()) {
+            let authority = format!("GPU policy {}", quoted(&policy.name));
+            let rules =
+                policy.house_rules.all.iter().filter(|rule| rule.reads.what_the_owner_writes());
+            let names: Vec<String> = rules.map(|rule| quoted(&rule.name).to_string()).collect();
+            if !names.is_empty() {
+                let names = joined(names, "and");
+                notes.push(format!("House rules of {authority} judge how the job is written, and are not counted: {names}."));
+            }
+            if applicant.submitter.is_none() && Scope::User.quota(policy).is_some() {
+                notes.push(format!(
+                    "What the submitter has in use under {authority} is not counted."
+                ));
+            }
+        }
+        notes
     }
 
     /// Returns what a start depends on, beside all that has been tried.
@@ -184,30 +208,31 @@ impl<'a> Outlook<'a> {
 fn largest_in_any_queue(trial: Trial<'_, '_>, offer: &Offer<'_>) -> Option<Largest> {
     let most =
         u32::try_from(offer.most.units() / trial.weight.units()).unwrap_or(MAX_PODS).min(MAX_PODS);
-    let mut unnamed = largest(trial, most);
-    let is_offered = unnamed.start.is_some() || unnamed.bound.reason != Reason::NoQueue;
-    let others = offer.queues.iter().filter(|_| offer.queues.len() > 1 || !is_offered);
+    let mut by_default = largest(trial, most);
+    let default_has_flavor =
+        by_default.start.is_some() || by_default.bound.reason != Reason::NoQueue;
+    let others = offer.queues.iter().filter(|_| offer.queues.len() > 1 || !default_has_flavor);
     let named = others.map(|queue| largest(Trial { queue: Some(queue), ..trial }, most));
     let best = named.rev().max_by_key(|it| it.gpus);
     let queue = best.as_ref().and_then(|it| Some((it.gpus, quoted(&it.start.as_ref()?.queue))));
-    if !is_offered {
+    if !default_has_flavor {
         let mut best = best?;
         best.notes
             .extend(queue.map(|(_, queue)| format!("The job has to name LocalQueue {queue}.")));
         return Some(best);
     }
-    if let Some((gpus, queue)) = queue.filter(|(gpus, _)| *gpus > unnamed.gpus) {
-        unnamed.notes.push(format!("A job that names LocalQueue {queue} can have {gpus}."));
+    if let Some((gpus, queue)) = queue.filter(|(gpus, _)| *gpus > by_default.gpus) {
+        by_default.notes.push(format!("A job that names LocalQueue {queue} can have {gpus}."));
     }
-    Some(unnamed)
+    Some(by_default)
 }
 
 /// Returns the largest job of at most `most` pods.
 fn largest(trial: Trial<'_, '_>, most: u32) -> Largest {
     let gpus = |pods: u32| trial.weight.times(pods.into()).unwrap_or_default();
-    let firsts = first_sizes(trial, most);
-    let lasts = firsts.iter().skip(1).map(|next| next - 1).chain([most]);
-    let ranges: Vec<(u32, u32)> = firsts.iter().copied().zip(lasts).collect();
+    let range_starts = sizes_that_change_queue(trial, most);
+    let range_ends = range_starts.iter().skip(1).map(|next| next - 1).chain([most]);
+    let ranges: Vec<(u32, u32)> = range_starts.iter().copied().zip(range_ends).collect();
     let found =
         ranges.into_iter().rev().find_map(|(first, last)| largest_between(trial, first, last));
     let stop = |pods: u32| {
@@ -217,7 +242,8 @@ fn largest(trial: Trial<'_, '_>, most: u32) -> Largest {
     };
     let Some((pods, start)) = found else {
         // A small job may go to a queue without the flavor, which says nothing of the queue that has it.
-        let bound = firsts.iter().map(|pods| stop(*pods)).find(|it| it.reason != Reason::NoQueue);
+        let bound =
+            range_starts.iter().map(|pods| stop(*pods)).find(|it| it.reason != Reason::NoQueue);
         return Largest {
             gpus: Gpus::ZERO,
             start: None,
@@ -241,7 +267,7 @@ fn largest(trial: Trial<'_, '_>, most: u32) -> Largest {
 }
 
 /// Returns 1, and each larger number of pods from which a queue rule may choose another queue.
-fn first_sizes(trial: Trial<'_, '_>, most: u32) -> Vec<u32> {
+fn sizes_that_change_queue(trial: Trial<'_, '_>, most: u32) -> Vec<u32> {
     let policies = trial.outlook.policies(trial.applicant.namespace);
     let rules = policies.filter_map(|it| it.spec.queue.as_ref()?.rules.as_ref()).flatten();
     let pods =

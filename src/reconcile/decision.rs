@@ -191,6 +191,7 @@ fn refusal_outcome(state: &LimitState) -> Outcome {
 }
 
 /// What a hold by a cap or a budget says last.
+pub const HELD_BY_PODS: &str = "Lingering or unqueued pods hold";
 pub const STARTS_BY_ITSELF: &str = "It starts by itself when there is room.";
 /// The words by which `why` knows a hold by a budget that ends.
 pub const PAST_BUDGET_END: &str = "has no room after its end";
@@ -349,7 +350,7 @@ fn cap_shortage(fit: &CapFit) -> Option<Shortage> {
     let of_pods = if fit.used_by_pods == Gpus::ZERO {
         String::new()
     } else {
-        format!(" Lingering or unqueued pods hold {} of those in use.", fit.used_by_pods)
+        format!(" {HELD_BY_PODS} {} of those in use.", fit.used_by_pods)
     };
     Some(Shortage {
         code: id.scope.over_quota_code(),

@@ -81,6 +81,19 @@ pub fn problem(
     }
 }
 
+/// Returns the flavors that a Workload could get, if it waits for quota in a `StrictFIFO` queue.
+pub fn flavors_in_strict_queue(
+    workload: &KueueWorkload,
+    snapshot: &Snapshot,
+) -> Option<Box<[String]>> {
+    let (_, queue) = snapshot.facts.queues_behind(&workload.namespace, &workload.queue)?;
+    (queue.is_strict_fifo && workload.is_short_of_quota).then(|| {
+        let job = workload.as_workload(None, &[]);
+        let route = Route::of(&job, Some(&workload.queue), snapshot);
+        route.supplies().iter().flat_map(|it| &it.eligible).map(|it| it.name.clone()).collect()
+    })
+}
+
 /// Returns a name for the Workload's ClusterQueue that changes whenever that queue's spec does.
 pub fn version(workload: &KueueWorkload, snapshot: &Snapshot) -> Option<String> {
     let (local, cluster) = snapshot.facts.queues_behind(&workload.namespace, &workload.queue)?;

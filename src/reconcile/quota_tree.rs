@@ -123,19 +123,20 @@ impl<'a> QuotaTree<'a> {
                 reserved: none,
             };
         };
-        let kept =
+        let reserved_from =
             |queue, lowest| self.reserved.reserved([queue, self.flavor, self.resource], lowest);
-        // Another queue loses only what it has borrowed, and only work below the priority `lowest_kept`.
-        let available = |own: Gpus, lowest_kept: i64| {
+        // Another queue loses only what it has borrowed, and only work below the priority `lowest_spared`.
+        let available = |own: Gpus, lowest_spared: i64| {
             self.available(|queue, nominal| match queue {
                 _ if queue == name => own,
-                _ => kept(queue, lowest_kept).max(kept(queue, i64::MIN).min(nominal)),
+                _ => reserved_from(queue, lowest_spared)
+                    .max(reserved_from(queue, i64::MIN).min(nominal)),
             })
         };
-        let reserved = kept(name, i64::MIN) - freed;
-        let own_kept = match self.queue.preemption {
+        let reserved = reserved_from(name, i64::MIN) - freed;
+        let own_spared = match self.queue.preemption {
             Preemption::Never => reserved,
-            _ => kept(name, priority).min(reserved),
+            _ => reserved_from(name, priority).min(reserved),
         };
         let reclaimed_below = match self.queue.reclaim {
             Reclaim::Never => i64::MIN,
@@ -143,15 +144,17 @@ impl<'a> QuotaTree<'a> {
             Reclaim::Any => i64::MAX,
         };
         let unused = available(reserved, i64::MIN);
-        let in_own_queue = match self.queue.preempts_while_borrowing {
+        // `withinClusterQueue`, and `borrowWithinCohort` if the queue has it.
+        let by_preemption = match self.queue.borrow_preemption_threshold {
             Some(highest) => {
-                available(own_kept, reclaimed_below.min(priority).min(highest.saturating_add(1)))
+                available(own_spared, reclaimed_below.min(priority).min(highest.saturating_add(1)))
             }
-            None => available(own_kept, i64::MIN).min(nominal),
+            None => available(own_spared, i64::MIN).min(nominal),
         };
-        let may_reclaim = reserved < nominal || self.queue.preempts_while_borrowing.is_some();
-        let by_reclaim = available(own_kept, reclaimed_below).min(nominal - own_kept);
-        let most = unused.max(in_own_queue).max(if may_reclaim { by_reclaim } else { Gpus::ZERO });
+        // `reclaimWithinCohort`.
+        let may_reclaim = reserved < nominal || self.queue.borrow_preemption_threshold.is_some();
+        let by_reclaim = available(own_spared, reclaimed_below).min(nominal - own_spared);
+        let most = unused.max(by_preemption).max(if may_reclaim { by_reclaim } else { Gpus::ZERO });
         QuotaRoom { unused, with_preemption: most, nominal, reserved }
     }
 

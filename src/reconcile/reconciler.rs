@@ -175,7 +175,10 @@ impl Reconciler {
         }
 
         let old_key = known.map(TrackedWorkload::queue_key);
+        let strict_flavors =
+            super::kueue_queue::flavors_in_strict_queue(&workload, self.limits().snapshot());
         let tracked = self.workloads.put(workload, now);
+        tracked.strict_flavors = strict_flavors;
         // No pass runs during the first list, so every Workload would otherwise be in memory at full size.
         if self.accounting.ledger.run(&tracked.workload.uid).is_none() {
             tracked.drop_unused_fields();

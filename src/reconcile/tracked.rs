@@ -33,6 +33,8 @@ pub struct TrackedWorkload {
     pub workload: KueueWorkload,
     /// The GPUs of its pods. It outlasts the pod sets, which are dropped to save memory.
     pub gpus: Gpus,
+    /// The flavors that it could get, if it waits in a `StrictFIFO` queue. They outlast the pod sets too.
+    pub strict_flavors: Option<Box<[String]>>,
     /// When the watch last brought a version of the Workload.
     pub changed_at: Time,
     /// The annotation that is on the Workload.
@@ -88,6 +90,7 @@ impl TrackedWorkload {
         Self {
             written_decision: take_annotation(&mut workload),
             gpus: workload.gpus(),
+            strict_flavors: None,
             workload,
             changed_at: now,
             unwritten_decision: None,

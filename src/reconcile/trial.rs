@@ -30,6 +30,7 @@ use crate::model::prose::{quoted, sentence};
 use crate::model::queues::{ClusterQueue, Reclaim};
 use crate::model::update::Update;
 use crate::model::workload::Workload;
+use crate::policy::caps::Scope;
 use crate::policy::compile::team_key_of;
 use crate::policy::engine::{self, Submission};
 use crate::policy::finding::{Action, Code, Finding, Verdict};
@@ -103,7 +104,7 @@ impl Trial<'_, '_> {
         let (job, at_apply) = self.apply(pods, snapshot)?;
         let local = job.queue().ok_or_else(|| self.not_offered(None))?;
         let (name, queue) = self.usable_queue(&job, local, snapshot)?;
-        let denials = self.without_contents(at_apply).findings;
+        let denials = self.unavoidable_denials(at_apply).findings;
         let (house_rules, others): (Vec<_>, Vec<_>) =
             denials.iter().partition(|it| it.rule.is_some());
         if let Some(finding) = others.first() {
@@ -113,7 +114,7 @@ impl Trial<'_, '_> {
         let workload = self.workload(&job, local, name, snapshot);
         let evaluation = Evaluation::of(&workload, Some(&job), None, snapshot, self.outlook.limits);
         let mut evaluation = evaluation.map_err(Stop::Needs)?;
-        evaluation.verdict = self.without_contents(evaluation.verdict);
+        evaluation.verdict = self.unavoidable_denials(evaluation.verdict);
         evaluation.verdict.findings.retain(|finding| finding.rule.is_none());
         let is_checked = carries_check(queue, Some(&self.flavor.name), &snapshot.facts);
         let victims = match is_checked.map_err(Stop::Needs)? {
@@ -198,20 +199,20 @@ impl Trial<'_, '_> {
     }
 
     /// Keeps only the refusals that no choice of labels, images or pod settings would avoid.
-    fn without_contents(&self, mut verdict: Verdict) -> Verdict {
+    fn unavoidable_denials(&self, mut verdict: Verdict) -> Verdict {
         let snapshot = self.outlook.snapshot;
         verdict.findings.retain(|finding| {
             let rules = snapshot.policy(&finding.policy).map(|policy| &policy.house_rules.all);
             let rule =
                 rules.into_iter().flatten().find(|it| Some(&*it.name) == finding.rule_name());
-            let is_of_contents = match finding.code {
+            let is_avoidable = match finding.code {
                 Code::MissingRequiredLabel
                 | Code::DisallowedImageRegistry
                 | Code::MissingImageDigest => true,
                 Code::UserNotInQuotaMap => self.applicant.submitter.is_none(),
-                _ => rule.is_some_and(|rule| rule.reads.contents_of_job()),
+                _ => rule.is_some_and(|rule| rule.reads.what_the_owner_writes()),
             };
-            finding.action == Action::Deny && !is_of_contents
+            finding.action == Action::Deny && !is_avoidable
         });
         verdict
     }
@@ -341,6 +342,7 @@ impl Trial<'_, '_> {
         {
             return Ok(victims.into_iter().map(|(key, _)| key).collect());
         }
+        // A decision's message starts with its code.
         let (_, detail) = decision.message.split_once(": ").unwrap_or_default();
         Err(match (evaluation.verdict.findings.first(), decision.figures) {
             (Some(finding), _) => bound_by_finding(finding),
@@ -366,20 +368,18 @@ impl Trial<'_, '_> {
     ) -> Result<QuotaRoom, Bound> {
         let (facts, heads) = (&self.outlook.snapshot.facts, self.outlook.strict_heads());
         let object = |name: &str| Some(ObjectKind::ClusterQueue.named(name));
-        let behind = |name: &str, effect: &str| {
-            let queue = format!("ClusterQueue {}", quoted(name));
-            let detail = format!("Work waits for quota in {queue}, which is StrictFIFO. {effect}");
-            Bound::new(
+        let subject = format!("ClusterQueue {}", quoted(name));
+        if heads.get(name).is_some_and(|head| head.workload.priority >= priority) {
+            let detail = format!(
+                "Work waits for quota in {subject}, which is StrictFIFO. Nothing passes it."
+            );
+            return Err(Bound::new(
                 Reason::StrictOrder,
-                format!("earlier work in {queue}"),
+                format!("earlier work in {subject}"),
                 object(name),
                 detail,
-            )
-        };
-        if heads.get(name).is_some_and(|head| head.workload.priority >= priority) {
-            return Err(behind(name, "Nothing passes it."));
+            ));
         }
-        let subject = format!("ClusterQueue {}", quoted(name));
         let key = [name, &self.flavor.name, self.resource];
         let Some(tree) =
             QuotaTree::of(facts, self.outlook.workloads.reserved_quota(), key, self.weight)
@@ -409,19 +409,24 @@ impl Trial<'_, '_> {
             ));
         }
         // Kueue lets nobody borrow past the first job of a strict queue that could not take its quota back.
-        let blocks_borrowing = |(other, nominal): &(&str, Gpus)| {
+        let blocks_borrowing = |(other, nominal): (&str, Gpus)| {
             let queue = facts.cluster_queues.get(other).ok().flatten();
+            let head = heads.get(other).filter(|head| {
+                head.strict_flavors.as_ref().is_none_or(|it| it.contains(&self.flavor.name))
+            });
+            let wanted = head.map_or(Gpus::ZERO, |head| head.gpus);
             queue.is_some_and(|it| it.reclaim != Reclaim::Any)
-                && heads
-                    .get(other)
-                    .is_some_and(|head| Gpus::ZERO < head.gpus && head.gpus <= *nominal)
+                && Gpus::ZERO < wanted
+                && wanted <= nominal
         };
-        match tree.other_queues().find(blocks_borrowing) {
-            Some((other, _)) if reserved + gpus > nominal && gpus <= unused => {
-                Err(behind(other, "Its cohort lends nothing meanwhile."))
-            }
-            _ => Ok(room),
+        if reserved + gpus > nominal && gpus <= unused && tree.other_queues().any(blocks_borrowing)
+        {
+            // Tenants read this, so the other queue is not named.
+            let bound_by = format!("earlier work in the cohort of {subject}");
+            let detail = "Work waits for quota in a StrictFIFO queue of the cohort, which lends nothing meanwhile.";
+            return Err(Bound::new(Reason::StrictOrder, bound_by, object(name), detail.to_owned()));
         }
+        Ok(room)
     }
 }
 
@@ -461,10 +466,20 @@ fn bound_by_limit(fit: &Fit, evaluation: &Evaluation, message: &str) -> Option<B
     let (limit, status) =
         fit.misfits().min_by_key(|(limit, _)| matches!(limit, LimitId::Cap(_)))?;
     let (reason, bound_by) = match (&limit, status) {
+        (LimitId::Cap(cap), _) if cap.scope == Scope::User && cap.name == ANY_USER => {
+            let object = Some(ObjectKind::Policy.named(&cap.policy));
+            return Some(Bound::new(
+                Reason::Cap,
+                "each user's cap".to_owned(),
+                object,
+                sentence(message),
+            ));
+        }
         (_, FitStatus::Behind) => (Reason::WorkAhead, format!("work held ahead under {limit}")),
         (LimitId::Cap(_), _) => (Reason::Cap, limit.to_string()),
         (LimitId::Budget(_), _) => (Reason::Budget, limit.to_string()),
     };
+    // A row describes no job, so the promise that ends a hold's message is left out.
     let mut detail = message.trim_end_matches(decision::STARTS_BY_ITSELF).trim_end().to_owned();
     if matches!((&limit, status), (LimitId::Cap(_), FitStatus::Behind))
         && !evaluation.is_time_limited

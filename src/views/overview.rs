@@ -1,6 +1,7 @@
 //! One read of a namespace, or of the whole cluster, from which the console's views are made.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 use serde_json::Value;
 
@@ -43,6 +44,8 @@ pub struct Overview {
     pub(super) has_kueue: bool,
     /// The Workloads, newest first.
     pub(super) workloads: Vec<WorkloadSummary>,
+    /// Each namespace with each team that has a Workload there.
+    pub(super) teams_at_work: HashSet<(String, String)>,
     pub(super) local_queues: Vec<LocalQueue>,
     pub(super) cluster_queues: Vec<ClusterQueue>,
     pub(super) cohorts: Vec<Cohort>,
@@ -104,7 +107,10 @@ impl Overview {
         note_refused_pods(&mut workloads, reader, namespace, &leader).await?;
         let statuses = objects::list_converted(reader, BUDGETS, None, BudgetStatus::read).await?;
         let all_pods = if namespace.is_none() { pods.as_deref() } else { None };
+        let teams =
+            workloads.iter().filter_map(|it| Some((it.job.namespace.clone(), it.team.clone()?)));
         Ok(Self {
+            teams_at_work: teams.collect(),
             nodes: read_nodes(reader, catalogue, all_pods).await?,
             local_queues: objects::list_visible(reader, FactKind::LocalQueue.into(), namespace)
                 .await?,

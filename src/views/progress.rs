@@ -45,10 +45,10 @@ pub enum JobState {
     Rejected,
     TimedOut,
     Failed,
+    /// gpugate refuses its pods, or is down and cannot judge them. That matters more than a pod that has failed.
+    PodsRefused,
     Failing,
     Unschedulable,
-    /// gpugate refuses its pods, or is down and cannot judge them.
-    PodsRefused,
     Held,
     Gated,
     Checking,
@@ -153,7 +153,7 @@ impl StageStatus {
             (_, JobState::Idle | JobState::Finished) => Severity::Idle,
             (Layer::Unknown, _) => Severity::Unknown,
             (Layer::None, _) => Severity::Good,
-            (_, state) if state <= JobState::PodsRefused => Severity::Bad,
+            (_, state) if state <= JobState::Unschedulable => Severity::Bad,
             (Layer::Policy, _) => Severity::Held,
             _ => Severity::Waiting,
         }

@@ -142,13 +142,13 @@ pub fn neighbours(
 }
 
 /// The Workloads that use an object, or come under it.
-pub enum Users<'a> {
+pub enum WorkloadsUsing<'a> {
     OfFlavor(&'a ObjectRef),
     OfCheck(&'a str),
     InQueues(BTreeSet<ObjectRef>),
 }
 
-impl<'a> Users<'a> {
+impl<'a> WorkloadsUsing<'a> {
     pub fn of(object: &'a ObjectRef, overview: &Overview) -> Result<Self, Unavailable> {
         match object.kind {
             ResourceFlavor => return Ok(Self::OfFlavor(object)),

@@ -53,10 +53,9 @@ impl Timeline {
         let all = jobs.len();
         jobs.retain(|it| filter.namespace.as_ref().is_none_or(|name| *name == it.job.namespace));
         let in_other_namespaces = all - jobs.len();
-        Self {
-            in_other_namespaces,
-            ..Self::of_jobs(jobs, local.read_at, "Nothing runs or waits under it.")
-        }
+        let place = filter.namespace.as_ref().map(|name| format!(" in namespace {name}"));
+        let if_empty = format!("Nothing{} runs or waits under it.", place.unwrap_or_default());
+        Self { in_other_namespaces, ..Self::of_jobs(jobs, local.read_at, &if_empty) }
     }
 
     /// Returns what a tenant can know: the namespace's own work, with the plans that its Workloads carry.

@@ -4,7 +4,7 @@ use super::filter::{HiddenBy, ViewFilter};
 use super::listing::{PAGE_SIZE, Paged, Unavailable};
 use super::overview::Overview;
 use super::progress::{JobState, Layer};
-use super::relations::Users;
+use super::relations::WorkloadsUsing;
 use super::workload_summary::WorkloadSummary;
 use crate::api::{PODS, WORKLOADS};
 use crate::model::prose::counted;
@@ -89,9 +89,13 @@ impl WorkloadsView {
         if !overview.may_list(WORKLOADS) {
             return unavailable(Unavailable::Forbidden(format!("the Workloads of {scope}")));
         }
-        let users = match filter.uses.as_ref().map(|object| Users::of(object, overview)).transpose()
+        let using = match filter
+            .uses
+            .as_ref()
+            .map(|object| WorkloadsUsing::of(object, overview))
+            .transpose()
         {
-            Ok(users) => users,
+            Ok(using) => using,
             Err(reason) => return unavailable(reason),
         };
         let matching = |filter: &ViewFilter| -> Vec<&WorkloadSummary> {
@@ -103,8 +107,8 @@ impl WorkloadsView {
                     && filter
                         .uses
                         .as_ref()
-                        .and(users.as_ref())
-                        .is_none_or(|users| users.include(it))
+                        .and(using.as_ref())
+                        .is_none_or(|using| using.include(it))
                     && (filter.includes_name(&it.job.namespace, &it.job.kind, &it.job.name)
                         || filter.includes_name(&it.job.namespace, "Workload", &it.workload))
             };

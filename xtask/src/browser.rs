@@ -111,6 +111,15 @@ impl Browser {
         .map(drop)
     }
 
+    /// Sets the size of text, as a viewer does in the browser's settings. The default is 16.
+    pub fn set_font_size(&self, pixels: u32) -> Result<()> {
+        self.devtools(
+            "Page.setFontSizes",
+            &json!({"fontSizes": {"standard": pixels, "fixed": pixels}}),
+        )
+        .map(drop)
+    }
+
     pub fn open(&self, url: &str) -> Result<()> {
         self.call("url", &json!({"url": url})).map(drop)
     }
@@ -146,10 +155,14 @@ impl Browser {
         self.call("se/log", &json!({"type": "browser"}))
     }
 
-    /// Takes a screenshot, as PNG.
+    /// Takes a screenshot of the whole page, as PNG.
     pub fn screenshot(&self) -> Result<Vec<u8>> {
-        Ok(BASE64_STANDARD
-            .decode(self.devtools("Page.captureScreenshot", &json!({}))?.text("/data"))?)
+        let page = self.eval("(e => ({x: 0, y: 0, scale: 1, width: e.clientWidth, height: e.scrollHeight}))(document.documentElement)")?;
+        let picture = self.devtools(
+            "Page.captureScreenshot",
+            &json!({"captureBeyondViewport": true, "clip": page}),
+        )?;
+        Ok(BASE64_STANDARD.decode(picture.text("/data"))?)
     }
 }
 

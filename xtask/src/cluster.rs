@@ -177,7 +177,7 @@ impl Cluster {
         self.admin.apply(&json!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
             "kind": "RoleBinding",
-            "metadata": {"name": user, "namespace": namespace},
+            "metadata": {"name": format!("{user}-{role}"), "namespace": namespace},
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "User", "name": user}],
         }))

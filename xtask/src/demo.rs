@@ -62,6 +62,13 @@ pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> 
         })?;
         println!("$ gpugate why job {job}\n{answer}");
     }
+    heading("`capacity` says how large a job can start now, and what stops a larger one.");
+    let capacity = tools::run(
+        Command::new(binary)
+            .args(["capacity", "-n=ml-vision"])
+            .env("KUBECONFIG", cluster.kubeconfig()),
+    )?;
+    println!("$ gpugate capacity -n ml-vision\n{capacity}");
     let console = Console::start(binary, &cluster.kubeconfig())?;
     println!("The console is at {}", console.url);
     if let Some(folder) = screenshots {
@@ -165,12 +172,15 @@ fn add_nodes_and_jobs(cluster: &Cluster) -> Result<()> {
         kubelet::pod(api, job, &PodState::Running { node: &format!("gpu-{}", index + 1) })?;
     }
     api.create(&samples::namespace("ml-speech", &json!({"team": "speech"})))?;
-    api.create(&samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]))?;
+    let queue = samples::cluster_queue("speech", &["l4"], 16, &["gpugate"]);
+    api.create(&merged(queue, &json!({"spec": {"cohortName": "research"}})))?;
     api.create(&samples::local_queue("ml-speech", "gpu", "speech"))?;
     api.create(&samples::budget(
         "speech",
         &json!({"scope": {"team": "speech"}, "period": "Weekly", "gpuHours": 800}),
     ))?;
+    let waived = json!({"codes": ["disallowed_image_registry"], "values": ["docker.io/vllm"], "reason": "A trial of vLLM"});
+    api.create(&samples::exception("vllm", "ml-speech", &waived))?;
     let no_node = "0/12 nodes are available: 4 Insufficient nvidia.com/gpu, 8 node(s) didn't match Pod's node affinity/selector.";
     let jobs = [
         (
@@ -207,6 +217,15 @@ fn add_nodes_and_jobs(cluster: &Cluster) -> Result<()> {
 fn save_screenshots(console: &Console, folder: &Path) -> Result<()> {
     let browser = Browser::start()?;
     std::fs::create_dir_all(folder)?;
+    let open = |view: &str| {
+        eventually("the page to load", || {
+            browser.open(&format!("{}{view}", console.url))?;
+            ensure!(browser.text(".loading")?.is_empty());
+            Ok(())
+        })
+    };
+    open("evidence")?;
+    let decision = format!("decision?name={}", browser.text("tbody tr:first-child code")?);
     for view in [
         "workloads",
         "job?job=ml-vision/Job/sweep-c",
@@ -215,10 +234,21 @@ fn save_screenshots(console: &Console, folder: &Path) -> Result<()> {
         "balance",
         "evidence",
         "queues",
+        "policies",
+        "policy?name=default",
+        "exception?name=vllm",
+        "budget?name=vision",
+        "cap?name=default/team/vision",
+        "cohort?name=research",
+        "clusterqueue?name=gpus",
+        "localqueue?name=ml-vision/gpu",
+        "flavor?name=a100",
+        "admissioncheck?name=gpugate",
+        &decision,
     ] {
         for (width, scheme) in [(1280, "light"), (1280, "dark"), (390, "light")] {
             browser.emulate(width, scheme)?;
-            browser.open(&format!("{}{view}", console.url))?;
+            open(view)?;
             let name = view.split('?').next().unwrap_or_default();
             std::fs::write(
                 folder.join(format!("{name}-{width}-{scheme}.png")),

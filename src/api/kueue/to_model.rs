@@ -221,7 +221,7 @@ impl ClusterQueue {
                 "Any" => Reclaim::Any,
                 _ => Reclaim::Never,
             },
-            preempts_while_borrowing: (while_borrowing.policy == "LowerPriority")
+            borrow_preemption_threshold: (while_borrowing.policy == "LowerPriority")
                 .then(|| while_borrowing.max_priority_threshold.unwrap_or(i64::MAX)),
         }
     }

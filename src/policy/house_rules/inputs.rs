@@ -121,7 +121,7 @@ impl RuleReads {
     }
 
     /// Returns whether it reads what a job's owner writes beside the size, the run time and the flavor.
-    pub fn contents_of_job(&self) -> bool {
+    pub fn what_the_owner_writes(&self) -> bool {
         let fields = ["podSets", "labels", "name", "priorityClass"];
         self.only_at_apply().is_some() || fields.iter().any(|field| self.0.field(WORKLOAD, field))
     }

@@ -43,7 +43,7 @@ impl Written {
             let mut history = SpendingHistory::new(Arc::clone(&ledger.adjustments), now);
             cluster.usage.iter().for_each(|record| history.add(record));
             let (limits, outlook) = (cluster.reconciler.limits(), cluster.reconciler.outlook(now));
-            let capacity = &|namespace: &str| outlook.capacity_for_tenants(namespace);
+            let capacity = &|namespace: &str| Some(outlook.capacity_for_tenants(namespace));
             let sources = Sources { limits, ledger, history: &history, capacity, now };
             for write in self.publisher.take_writes(sources) {
                 self.log.push((now, write.namespace.clone()));

@@ -63,12 +63,8 @@ pub(super) fn could_charge(
             |(key, value)| labels.and_then(|it| it.get(key)).is_some_and(|own| own != value);
         let is_named = scope.namespaces.iter().any(|it| it == name);
         // In a namespace with no team, a team's budget matters once the team has work there.
-        let has_work_of = |team: &str| {
-            overview
-                .workloads
-                .iter()
-                .any(|it| it.job.namespace == name && it.team.as_deref() == Some(team))
-        };
+        let has_work_of =
+            |team: &str| overview.teams_at_work.contains(&(name.to_owned(), team.to_owned()));
         (is_named || scope.namespaces.is_empty())
             && !scope.labels.iter().any(contradicts)
             && (is_named || team.is_some() || scope.team.as_deref().is_none_or(has_work_of))

@@ -60,14 +60,12 @@ pub struct CapacityRow {
     pub team: Option<String>,
     #[serde(flatten)]
     pub capacity: FlavorCapacity,
-    /// Whether a limit for a person applies whose use the caller may not see.
-    pub at_most: bool,
 }
 
 impl CapacityRow {
     /// Returns the figure as people read it.
     pub fn figure(&self) -> String {
-        match (self.capacity.is_known(), self.at_most && self.capacity.has_room()) {
+        match (self.capacity.is_known(), self.capacity.at_most && self.capacity.has_room()) {
             (false, _) => "unknown".to_owned(),
             (true, true) => format!("at most {}", self.capacity.gpus),
             (true, false) => self.capacity.gpus.to_string(),
@@ -149,7 +147,6 @@ impl CapacityReport {
                         namespace: namespace.clone(),
                         team: team.clone(),
                         capacity,
-                        at_most: false,
                     });
                 }
             }
@@ -187,13 +184,13 @@ impl CapacityReport {
         let submitter =
             self.submitter.as_ref().map(|name| format!(", submitted by {}", quoted(name)));
         let job = format!(
-            "Each is the largest Job that asks only for GPUs of that flavor, with {run_time} and no priority class{}.",
+            "Each is the largest Job that asks only for GPUs of that flavor, with {run_time}, no priority class and no label but its team{}.",
             submitter.unwrap_or_default()
         );
         let source = self.not_allowed.as_ref().map(|what| {
             format!(
-                "You may not read {what}, so they are as gpugate last wrote them to the allowance, {}. It works them \
-                 out about once a minute, and not while it is down.",
+                "You may not read {what}, so they are as gpugate last wrote them to the allowance, {}, for no \
+                 submitter in particular. It checks them about once a minute, and not while it is down.",
                 self.as_of.relative_to(now)
             )
         });
@@ -211,15 +208,14 @@ impl CapacityReport {
             Some(name) => {
                 format!("Namespace {} has no LocalQueue with GPUs{of_team}.", quoted(name))
             }
-            None => format!("No namespace has a LocalQueue with GPUs{of_team}."),
+            None => format!("No namespace that you may see has a LocalQueue with GPUs{of_team}."),
         }
     }
 }
 
 fn rows_in_allowance(view: &BalanceView, query: &CapacityQuery) -> Vec<CapacityRow> {
     let allowance = &view.allowance;
-    let at_most = allowance.caps.iter().any(|cap| cap.in_use.is_none())
-        || allowance.budgets.iter().any(|it| it.personal);
+    let has_personal_budget = allowance.budgets.iter().any(|it| it.personal);
     let default = allowance.terms.default_run_time.as_deref().and_then(Seconds::parse);
     let for_run_time = |known: &FlavorCapacity| {
         // A shorter job gets no more where time is not what binds, and a longer one gets no more than none.
@@ -239,19 +235,24 @@ fn rows_in_allowance(view: &BalanceView, query: &CapacityQuery) -> Vec<CapacityR
         );
         FlavorCapacity::none(&known.flavor, Bound::unknown(detail))
     };
-    let row = |team: &Option<String>, capacity| CapacityRow {
+    let row = |team: &Option<String>, capacity: FlavorCapacity| CapacityRow {
         namespace: view.namespace.clone(),
         team: team.clone(),
-        capacity,
-        at_most,
+        capacity: FlavorCapacity { at_most: capacity.at_most || has_personal_budget, ..capacity },
     };
     let teams =
         allowance.capacity.iter().filter(|it| query.team.is_none() || it.team == query.team);
     let rows: Vec<_> = teams
         .flat_map(|it| it.flavors.iter().map(|known| row(&it.team, for_run_time(known))))
         .collect();
-    if rows.is_empty() && query.namespace.is_some() && allowance.team.is_none() {
-        let detail = "The allowance has figures only for the teams that have work here.";
+    let is_of_other_team =
+        query.team.is_some() && allowance.team.is_some() && query.team != allowance.team;
+    if rows.is_empty() && !is_of_other_team {
+        let detail = if allowance.capacity.is_empty() {
+            "gpugate has not written its capacity to the allowance yet."
+        } else {
+            "The allowance has figures only for the teams that have work here."
+        };
         let unknown = |name: &str| {
             row(&query.team, FlavorCapacity::none(name, Bound::unknown(detail.to_owned())))
         };

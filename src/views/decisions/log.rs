@@ -55,7 +55,9 @@ impl DecisionLog {
         if let Some(earlier) = earlier.filter(|earlier| earlier.versions == versions) {
             return Ok(Self::clone(&earlier));
         }
-        let export = JournalExport::from_cluster(cluster).await.map_err(Unavailable::from_error)?;
+        let export = JournalExport::from_cluster(cluster).await.map_err(Unavailable::from_error);
+        let export = export
+            .map_err(|reason| if versions.is_empty() { reason } else { without_head(reason) })?;
         let usage =
             installation::read_journal(cluster, async |it| it.check_usage(cluster).await).await;
         let (mut decisions, mut contexts) = (Vec::new(), BTreeSet::<Arc<DecisionContext>>::new());
@@ -95,7 +97,7 @@ impl DecisionLog {
             }
             Ok(is_unchanged)
         });
-        match is_unchanged.await.map_err(Unavailable::from_error)? {
+        match is_unchanged.await.map_err(Unavailable::from_error).map_err(without_head)? {
             true => self.integrity.clone(),
             false => Err(Unavailable::Loading("the parts of the journal that have changed")),
         }
@@ -193,6 +195,14 @@ impl DecisionLog {
             },
             ignores_filters,
         }
+    }
+}
+
+/// A journal that is not found, although it was or has parts, has lost its head.
+fn without_head(reason: Unavailable) -> Unavailable {
+    match reason {
+        Unavailable::Empty(_) => Unavailable::Damaged("the journal's head is missing".to_owned()),
+        other => other,
     }
 }
 

@@ -52,26 +52,26 @@ pub struct Adviser<'a> {
     pub situation: &'a Situation<'a>,
     /// The job as the rules see it, if the reader may.
     pub job: Option<&'a Workload>,
-    pub run: Commands<'a>,
+    pub commands: Commands<'a>,
 }
 
 impl Adviser<'_> {
     pub async fn advise(&self, client: &Client) -> Result<Advice, ApiError> {
         let cause = self.situation.cause();
         let Draft { summary, changes, mut commands } = self.draft(cause);
-        commands.extend([self.run.events(), self.run.describe_job()]);
+        commands.extend([self.commands.events(), self.commands.describe_job()]);
         Ok(Advice {
             cause,
             summary,
             changes,
-            next: self.run.first_allowed(commands, client).await?,
+            next: self.commands.first_allowed(commands, client).await?,
         })
     }
 
     fn draft(&self, cause: Cause) -> Draft {
-        let (run, context) = (self.run, self.situation.context);
-        let held_work = || [run.list(WORKLOADS, &["-L", keys::HELD])];
-        let capacity = || run.read_allowance("capacity");
+        let (commands, context) = (self.commands, self.situation.context);
+        let held_work = || [commands.list(WORKLOADS, &["-L", keys::HELD])];
+        let capacity = || commands.read_allowance("capacity");
         match cause {
             Cause::CapFull => draft(
                 "gpugate holds it until a cap on GPUs has room.",
@@ -105,7 +105,9 @@ impl Adviser<'_> {
             Cause::BudgetEnded => draft(
                 "gpugate holds it because it would run past the end of its budget.",
                 "When an administrator moves the budget's end, or deletes the budget.",
-                self.edit(ObjectKind::Budget).into_iter().chain([run.read_allowance("balance")]),
+                self.edit(ObjectKind::Budget)
+                    .into_iter()
+                    .chain([commands.read_allowance("balance")]),
             ),
             Cause::Preempted => draft(
                 "gpugate has stopped it for a job of higher priority under the same cap.",
@@ -115,7 +117,7 @@ impl Adviser<'_> {
             Cause::AwaitsPreemption => draft(
                 "Jobs of lower priority have been stopped for it, and their pods still hold GPUs.",
                 "It starts by itself when those pods have ended, which takes their grace period at the most.",
-                [run.get_pods(&[])],
+                [commands.get_pods(&[])],
             ),
             Cause::PolicyGracePeriod => draft(
                 &format!(
@@ -126,19 +128,19 @@ impl Adviser<'_> {
                 self.edit_mentioned(),
             ),
             Cause::HouseRule | Cause::BrokenRule => draft(
-                &format!("It has run before, and {} now forbids it.", self.rule("a policy")),
+                &format!("gpugate holds it because {} now forbids it.", self.rule("a policy")),
                 "When an administrator changes the policy or grants an exception. Or submit a job that keeps the rule.",
                 self.edit(ObjectKind::Policy),
             ),
             Cause::MalformedPolicy => draft(
                 "gpugate holds it because a policy or a budget is malformed.",
                 &format!("When an administrator fixes that.{}", self.rejection()),
-                self.edit_mentioned().chain([run.doctor()]),
+                self.edit_mentioned().chain([commands.doctor()]),
             ),
             Cause::UnreadablePrice => draft(
                 "gpugate holds it because something that it is judged by, such as a price, cannot be read.",
                 "It starts by itself once an administrator has corrected that.",
-                self.edit(ObjectKind::ResourceFlavor).into_iter().chain([run.doctor()]),
+                self.edit(ObjectKind::ResourceFlavor).into_iter().chain([commands.doctor()]),
             ),
             Cause::StuckRollout => self.stuck_rollout(),
             Cause::ReplacementWaits => self.replacement_waits(),
@@ -147,12 +149,31 @@ impl Adviser<'_> {
                 "When the pod keeps the rules. Correct the job, or ask an administrator about whatever changes its pods.",
                 [],
             ),
+            Cause::Rejected if self.running_replicas() > 0 => draft(
+                &format!(
+                    "gpugate has rejected one of its replicas, under {}. The others run on.",
+                    self.rule("its policy")
+                ),
+                "When it is scaled back, or corrected so that its controller makes that replica anew.",
+                [match context.kind {
+                    "Deployment" => commands.scale_deployment(self.running_replicas()),
+                    _ => commands.edit_job(),
+                }],
+            ),
             Cause::Rejected => draft(
                 &format!("gpugate has rejected it, under {}.", self.rule("its policy")),
                 "This is final. Delete the job, fix it and submit it again.",
-                [self.delete()],
+                self.delete(),
             ),
             Cause::OutOfTime => self.out_of_time(),
+            Cause::AwaitsDecision if self.situation.is_answer_overdue() => draft(
+                &format!(
+                    "gpugate is running, and has not decided for {}.",
+                    self.situation.unanswered_for().as_age()
+                ),
+                "When gpugate can read the job and write its journal. Its log says what is in the way.",
+                [commands.doctor()],
+            ),
             Cause::AwaitsDecision => {
                 draft("It waits for gpugate's decision.", "Within seconds.", [])
             }
@@ -160,7 +181,7 @@ impl Adviser<'_> {
             Cause::QuotaInUse => draft(
                 "It waits for Kueue's quota.",
                 "When admitted work in its ClusterQueue or its cohort ends, or is preempted.",
-                [run.list(WORKLOADS, &[])],
+                [commands.list(WORKLOADS, &[])],
             ),
             Cause::StrictOrder => draft(
                 match context.cluster_queue {
@@ -170,12 +191,17 @@ impl Adviser<'_> {
                     }
                 },
                 "When the work ahead of it has started or has been deleted.",
-                [run.list(WORKLOADS, &[])],
+                [commands.list(WORKLOADS, &[])],
             ),
             Cause::PreemptedByKueue => draft(
                 "Kueue has stopped it to give its quota to other work.",
                 "It starts again by itself when its queue has quota.",
-                [run.list(WORKLOADS, &[])],
+                [commands.list(WORKLOADS, &[])],
+            ),
+            Cause::RequeueBackoff => draft(
+                "Kueue has taken its quota back, because its pods did not get ready or a check asked for a retry.",
+                "It is queued again by itself after Kueue's backoff. Mend what stopped it, or that happens again.",
+                [commands.describe(WORKLOADS, self.workload_name())],
             ),
             Cause::QueueMissing => self.queue_missing(),
             Cause::QueueStopped => self.queue_stopped(),
@@ -183,27 +209,27 @@ impl Adviser<'_> {
             Cause::QueueTooSmall => draft(
                 "Its queue is too small for it, even when it is empty.",
                 "Only if the queue gets more quota. Submit the job again with fewer GPUs, or to a larger queue.",
-                [capacity(), run.list(FactKind::LocalQueue.into(), &[])],
+                [capacity(), commands.list(FactKind::LocalQueue.into(), &[])],
             ),
             Cause::NoFlavor => draft(
                 "No flavor of its queue suits its node selector, its tolerations and its resources.",
                 "Only if the queue gets such a flavor. Submit the job again for one that it has.",
-                [run.read_allowance("balance")],
+                [commands.read_allowance("balance")],
             ),
             Cause::OtherCheck => draft(
                 "It has quota, and Kueue waits for another AdmissionCheck.",
                 "When that check answers.",
-                [run.describe(WORKLOADS, self.workload_name())],
+                [commands.describe(WORKLOADS, self.workload_name())],
             ),
             Cause::RejectedByOtherCheck => draft(
                 "Another AdmissionCheck has rejected it.",
                 "This is final. Delete the job, fix it and submit it again.",
-                [self.delete()],
+                self.delete(),
             ),
             Cause::Deactivated => draft(
                 "Its Workload has been deactivated.",
                 "When someone who may edit the Workload activates it again.",
-                [run.activate_workload(self.workload_name())],
+                [commands.activate_workload(self.workload_name())],
             ),
             Cause::NotQueued => draft(
                 "It names a queue, and Kueue has made no Workload for it.",
@@ -226,9 +252,9 @@ impl Adviser<'_> {
                     .as_ref()
                     .is_some_and(|it| it.json.pointer("/spec/suspend").is_some());
                 let resume = if has_field {
-                    run.patch_job(r#"{"spec":{"suspend":false}}"#)
+                    commands.patch_job(r#"{"spec":{"suspend":false}}"#)
                 } else {
-                    run.edit_job()
+                    commands.edit_job()
                 };
                 draft("It is suspended, and in no queue.", "When its owner resumes it.", [resume])
             }
@@ -265,7 +291,7 @@ impl Adviser<'_> {
                 draft(
                     "You are not allowed to see enough to tell.",
                     &changes,
-                    [run.can_i_list(hidden)],
+                    [commands.can_i_list(hidden)],
                 )
             }
         }
@@ -279,7 +305,7 @@ impl Adviser<'_> {
              hold GPUs too.",
             "It starts by itself when those pods have ended or are deleted, or other work under that cap ends.",
             // With no lingering pod here, the pods are unqueued or in the team's other namespaces.
-            [if names.is_empty() { self.run.audit() } else { self.run.get_pods(&names) }],
+            [if names.is_empty() { self.commands.audit() } else { self.commands.get_pods(&names) }],
         )
     }
 
@@ -291,7 +317,7 @@ impl Adviser<'_> {
         let sooner = "on a grant or a higher limit from an administrator, or a refund from work that ends early";
         let start = plan.as_ref().map(|plan| plan.start);
         let changes = match (start, figures.and_then(|it| it.resets_at)) {
-            (Some(Some(start)), Some(reset)) if start > reset => {
+            (Some(Some(start)), reset) if Some(start) != reset => {
                 format!("At its planned start, {}. Sooner {sooner}.", self.future(start))
             }
             (Some(Some(_)) | None, Some(reset)) => {
@@ -300,8 +326,10 @@ impl Adviser<'_> {
             (_, Some(_)) => format!("In a later period of the budget, or {sooner}."),
             (_, None) => format!("Only {sooner}."),
         };
-        let commands =
-            self.edit(ObjectKind::Budget).into_iter().chain([self.run.read_allowance("balance")]);
+        let commands = self
+            .edit(ObjectKind::Budget)
+            .into_iter()
+            .chain([self.commands.read_allowance("balance")]);
         draft(
             "gpugate holds it until its budget has room.",
             &(changes + &needs.unwrap_or_default()),
@@ -310,27 +338,27 @@ impl Adviser<'_> {
     }
 
     fn stuck_rollout(&self) -> Draft {
-        let (run, name) = (self.run, self.situation.context.name.as_str());
+        let (commands, name) = (self.commands, self.situation.context.name.as_str());
         match StuckRollout::of(self.situation.context, self.situation.code()) {
             Some(StuckRollout::TooManyReplicas { running, is_of_budget: true }) => draft(
                 "Its budget is spent, and it cannot roll out without growing.",
                 &format!("When it is scaled back to {running}, or the budget has room."),
-                [run.scale_deployment(running)],
+                [commands.scale_deployment(running)],
             ),
             Some(StuckRollout::TooManyReplicas { running, .. }) => draft(
                 "It cannot roll out while its cap has no room for all of its replicas.",
                 &format!("When it is scaled back to {running}, or other work under that cap ends."),
-                [run.scale_deployment(running)],
+                [commands.scale_deployment(running)],
             ),
             Some(StuckRollout::CostsMore) => draft(
                 "Its budget is spent, and this rollout would raise what it uses.",
                 "When the rollout is undone, or the budget has room.",
-                [run.change_job(&["rollout", "undo", "deployment", name])],
+                [commands.undo_rollout()],
             ),
             Some(StuckRollout::NoRoomToSurge) | None => draft(
                 "It cannot roll out: its cap has no room for a new pod beside the old ones.",
                 "When it may stop an old pod first, with maxSurge: 0. Otherwise only if other work under that cap ends.",
-                [run.change_job(&["patch", "deployment", name, "-p", rollout::NO_SURGE])],
+                [commands.change_job(&["patch", "deployment", name, "-p", rollout::NO_SURGE])],
             ),
         }
     }
@@ -340,12 +368,12 @@ impl Adviser<'_> {
             Some((_, PodRefusal::LeaderBehind)) => draft(
                 "One of its pods is terminating, and gpugate's leader has not counted that yet.",
                 "The new pod starts by itself when the leader has caught up, or the old pod has ended.",
-                [self.run.doctor(), self.run.get_pods(&[])],
+                [self.commands.doctor(), self.commands.get_pods(&[])],
             ),
             _ => draft(
                 "One of its pods is terminating, and its cap has no room for a new pod beside that one.",
                 "The new pod starts by itself when the old one has ended, or the cap has room.",
-                [self.run.get_pods(&[])],
+                [self.commands.get_pods(&[])],
             ),
         }
     }
@@ -374,7 +402,7 @@ impl Adviser<'_> {
             &format!(
                 "This is final. Submit the job again with a longer run time in {field}.{ceiling}"
             ),
-            [self.delete()],
+            self.delete(),
         )
     }
 
@@ -397,7 +425,7 @@ impl Adviser<'_> {
             }
             _ => "It goes on by itself when an administrator has brought gpugate back.",
         };
-        draft(&summary, changes, [self.run.doctor()])
+        draft(&summary, changes, [self.commands.doctor()])
     }
 
     fn queue_missing(&self) -> Draft {
@@ -409,7 +437,7 @@ impl Adviser<'_> {
         draft(
             "Its LocalQueue does not exist.",
             &format!("When an administrator creates it. Or submit the job again to {others}."),
-            [self.run.list(FactKind::LocalQueue.into(), &[])],
+            [self.commands.list(FactKind::LocalQueue.into(), &[])],
         )
     }
 
@@ -421,7 +449,10 @@ impl Adviser<'_> {
         draft(
             &format!("Its queue admits nothing at present, because {subject} is stopped."),
             "When an administrator takes its stopPolicy off. Or submit the job again to another queue.",
-            [self.run.resume_queue(queue), self.run.list(FactKind::LocalQueue.into(), &[])],
+            [
+                self.commands.resume_queue(queue),
+                self.commands.list(FactKind::LocalQueue.into(), &[]),
+            ],
         )
     }
 
@@ -440,7 +471,7 @@ impl Adviser<'_> {
             .as_ref()
             .and_then(Command::edit);
         let describe = self
-            .run
+            .commands
             .describe(FactKind::LocalQueue.into(), context.queue_name().unwrap_or_default());
         draft(
             &format!("Its queue admits nothing{cause}."),
@@ -454,7 +485,7 @@ impl Adviser<'_> {
             return draft(
                 "It runs on although its job has ended. Its GPUs are charged, and fill caps and budgets.",
                 "When it ends, or is deleted and its grace period is over.",
-                [self.run.delete_job()],
+                [self.commands.delete_job()],
             );
         }
         let changes = match self.situation.workload.and_then(ParsedWorkload::deadline) {
@@ -468,28 +499,42 @@ impl Adviser<'_> {
         self.situation.workload.map_or("", |workload| &workload.model.name)
     }
 
-    /// Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
-    fn delete(&self) -> Command {
-        match self.situation.workload {
-            Some(it) if !it.model.group_members.is_empty() => {
-                self.run.delete_workload(&it.model.name)
+    fn running_replicas(&self) -> u64 {
+        self.situation.context.running_workloads()
+    }
+
+    /// Returns the command that deletes a job which will not start again. It never deletes running work.
+    fn delete(&self) -> Option<Command> {
+        let workload = self.situation.workload.map(|it| &it.model);
+        match (workload, workload.and_then(|it| it.owner.as_ref())) {
+            _ if self.running_replicas() > 0 => None,
+            // Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
+            (Some(group), _) if !group.group_members.is_empty() => {
+                Some(self.commands.delete_workload(&group.name))
             }
-            _ => self.run.delete_job(),
+            // Kueue would make the Workload again.
+            (_, Some(owner)) if self.situation.context.kind == WORKLOADS.kind => {
+                Some(self.commands.ask_why(&owner.kind, &owner.name))
+            }
+            _ => Some(self.commands.delete_job()),
         }
     }
 
     fn inspect(&self) -> Vec<Command> {
-        let (status, run) = (self.situation.status, self.run);
-        let Some(pod) = &status.pod else { return vec![run.describe_job()] };
+        let (status, commands) = (self.situation.status, self.commands);
+        let Some(pod) = &status.pod else { return vec![commands.describe_job()] };
         let has_log = status.container.is_some() || status.layer == Layer::None;
-        let logs = has_log.then(|| run.logs(pod, status.container.as_deref()));
-        logs.into_iter().chain([run.describe(PODS, pod)]).collect()
+        let logs = has_log.then(|| commands.logs(pod, status.container.as_deref()));
+        logs.into_iter().chain([commands.describe(PODS, pod)]).collect()
     }
 
     /// Returns the command that edits the first object of this kind which the decision names.
     fn edit(&self, kind: ObjectKind) -> Option<Command> {
         let named = mentions(self.situation.message(), &self.situation.context.namespace);
-        Command::edit(&named.into_iter().find(|it| it.is_certain && it.object.kind == kind)?.object)
+        let is_flavor =
+            |name: &str| self.situation.context.flavors.iter().any(|it| it.name == name);
+        let mut of_kind = named.into_iter().filter(|it| it.object.kind == kind);
+        Command::edit(&of_kind.find(|it| it.is_certain || is_flavor(&it.object.name))?.object)
     }
 
     fn edit_mentioned(&self) -> impl Iterator<Item = Command> {

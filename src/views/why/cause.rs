@@ -11,14 +11,17 @@ use crate::model::time::Time;
 use crate::policy::caps::Scope;
 use crate::policy::finding::Code;
 use crate::reconcile::annotation::DecisionAnnotation;
-use crate::reconcile::decision::PAST_BUDGET_END;
+use crate::reconcile::decision::{HELD_BY_PODS, PAST_BUDGET_END};
 use crate::reconcile::planned_start::PlannedStart;
+use crate::views::leader::Leader;
 use crate::views::objects::ParsedWorkload;
 use crate::views::progress::{JobState, Layer, StageStatus};
 use crate::views::refused_pods::PodRefusal;
 
-/// gpugate and Kueue each answer within seconds. One that takes longer than this is not at work on the job.
-const ANSWER_TIME: Seconds = Seconds(30);
+/// Kueue tries a Workload within seconds, unless it is down or other work is first in a strict queue.
+const KUEUE_ANSWER_TIME: Seconds = Seconds(30);
+/// gpugate answers within seconds too, but delays a hold that keeps being undone by up to a minute.
+const GPUGATE_ANSWER_TIME: Seconds = Seconds(75);
 
 /// The names are API, in the output of `why`. `docs/why.md` lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -35,6 +38,7 @@ pub enum Cause {
     AwaitsPreemption,
     PolicyGracePeriod,
     HouseRule,
+    /// Any other rule of a policy holds it.
     BrokenRule,
     MalformedPolicy,
     UnreadablePrice,
@@ -48,6 +52,7 @@ pub enum Cause {
     QuotaInUse,
     StrictOrder,
     PreemptedByKueue,
+    RequeueBackoff,
     QueueMissing,
     QueueStopped,
     QueueInactive,
@@ -62,6 +67,7 @@ pub enum Cause {
     Suspended,
     NoPods,
     Starting,
+    /// A pod fails, and the job goes on trying.
     Failing,
     Failed,
     Running,
@@ -124,6 +130,10 @@ impl<'a> Situation<'a> {
         self.now.since(changes.fold(model.created, Time::max))
     }
 
+    pub fn is_answer_overdue(&self) -> bool {
+        self.unanswered_for() > GPUGATE_ANSWER_TIME
+    }
+
     pub fn cause(&self) -> Cause {
         let refusal = self.context.refused_pod().map(|(_, refusal)| refusal);
         let is_down = self.context.leader.absent_since().is_some();
@@ -170,7 +180,6 @@ impl<'a> Situation<'a> {
     fn cause_of_hold(&self) -> Cause {
         let (code, last) = (self.code(), self.decision.as_ref());
         let is_of_cap = Scope::ALL.iter().any(|scope| Some(scope.over_quota_code()) == code);
-        let is_held_by_pods = self.context.held_by_pods.iter().any(|held| held.fills_limits);
         let has_work_ahead = self.plan.as_ref().is_some_and(|plan| plan.has_work_ahead);
         match (code, self.plan.as_ref().and_then(|plan| plan.reason)) {
             (Some(Code::MalformedPolicy), _) => Cause::MalformedPolicy,
@@ -187,9 +196,25 @@ impl<'a> Situation<'a> {
             _ if last.is_some_and(|last| last.preempted) => Cause::Preempted,
             (Some(Code::BudgetExhausted), _) => Cause::BudgetExhausted,
             _ if !is_of_cap => Cause::BrokenRule,
-            _ if is_held_by_pods => Cause::LingeringPods,
+            _ if self.is_cap_held_by_pods() => Cause::LingeringPods,
             _ if has_work_ahead => Cause::WorkAhead,
             _ => Cause::CapFull,
+        }
+    }
+
+    /// Returns whether lingering or unqueued pods count under the cap that holds the job.
+    fn is_cap_held_by_pods(&self) -> bool {
+        let team = self.decision.as_ref().and_then(|last| last.team.as_ref());
+        let mut pods = self.context.held_by_pods.iter().filter(|it| it.fills_limits);
+        match self.code() {
+            Some(Code::OverNamespaceQuota) => {
+                pods.any(|it| it.job.namespace == self.context.namespace)
+            }
+            // A tenant knows its namespace's lingering pods without their team.
+            Some(Code::OverTeamQuota) => {
+                pods.any(|it| it.team.is_none() || it.team.as_ref() == team)
+            }
+            _ => pods.next().is_some() && self.message().contains(HELD_BY_PODS),
         }
     }
 
@@ -198,19 +223,24 @@ impl<'a> Situation<'a> {
         match plan.and_then(|plan| plan.reason) {
             // A job that has had others stopped keeps its quota, with the check unanswered.
             Some(NoStart::AwaitsPreemption) => Cause::AwaitsPreemption,
-            _ if self.unanswered_for() > ANSWER_TIME => Cause::GpugateDown,
+            _ if self.is_answer_overdue() && self.context.leader == Leader::Unknown => {
+                Cause::GpugateDown
+            }
             _ => Cause::AwaitsDecision,
         }
     }
 
     fn cause_in_queue(&self) -> Cause {
         let condition = self.status.condition.as_ref();
+        let conditions = self.workload.map(|it| &it.object.status.conditions);
         let is_strict = self.context.cluster_queue.as_ref().map(|it| it.to_model().is_strict_fifo);
         // Kueue tries only the first Workload of a strict queue, and writes nothing on the others.
         let is_untried = !self.message().contains("couldn't assign flavors");
         if condition.is_some_and(|it| it.reason.contains("Preempted")) {
             Cause::PreemptedByKueue
-        } else if is_untried && is_strict.unwrap_or(self.unanswered_for() > ANSWER_TIME) {
+        } else if conditions.is_some_and(|it| it.message_if_false("Requeued").is_some()) {
+            Cause::RequeueBackoff
+        } else if is_untried && is_strict.unwrap_or(self.unanswered_for() > KUEUE_ANSWER_TIME) {
             Cause::StrictOrder
         } else {
             Cause::QuotaInUse

@@ -63,7 +63,11 @@ impl Commands<'_> {
                 return Ok(line);
             }
         }
-        Ok(self.here(&["gpugate", "why", &self.job()], []).line)
+        Ok(self.ask_why(self.context.kind, &self.context.name).line)
+    }
+
+    pub fn ask_why(self, kind: &str, name: &str) -> Command {
+        self.here(&["gpugate", "why", &format!("{}/{name}", kind.to_lowercase())], [])
     }
 
     fn job(self) -> String {
@@ -116,6 +120,13 @@ impl Commands<'_> {
         )
     }
 
+    pub fn undo_rollout(self) -> Command {
+        let mut command = self.change_job(&["rollout", "undo", "deployment", &self.context.name]);
+        let revisions = Access { resource: "replicasets", ..Access::to("list", self.resource) };
+        command.needs.push(revisions.in_namespace(&self.context.namespace));
+        command
+    }
+
     pub fn events(self) -> Command {
         self.here(&["kubectl", "events", "--for", &self.job()], [Access::to("list", EVENTS)])
     }
@@ -128,7 +139,8 @@ impl Commands<'_> {
     }
 
     pub fn get_pods(self, names: &[&str]) -> Command {
-        self.here(&[&["kubectl", "get", "pods"], names].concat(), [Access::to("get", PODS)])
+        let verb = if names.is_empty() { "list" } else { "get" };
+        self.here(&[&["kubectl", "get", "pods"], names].concat(), [Access::to(verb, PODS)])
     }
 
     pub fn describe(self, resource: Resource, name: &str) -> Command {

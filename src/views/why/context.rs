@@ -10,6 +10,7 @@ use super::held_by_pods::AdmittedPod;
 use super::kinds::{find_resource, intermediate_kinds};
 use crate::allowance::status::Allowance;
 use crate::api::builtin::{CoreEvent, InvolvedObject, Pod};
+use crate::api::job_status;
 use crate::api::kueue::{
     AdmissionCheck, ClusterQueue, LocalQueue, PendingWorkloads, ResourceFlavor,
 };
@@ -170,9 +171,14 @@ impl JobContext {
             }
             PodRefusal::Unanswered | PodRefusal::Denied => {
                 pods().all(|pod| Some(pod.created) <= event.time())
+                    && !self.job.as_ref().is_some_and(|job| job_status::has_all_pods(&job.json))
             }
         };
         lasts.then_some((event, refusal))
+    }
+
+    pub fn running_workloads(&self) -> u64 {
+        self.workloads.iter().flatten().filter(|it| it.model.is_running()).count() as u64
     }
 
     /// Returns whether the last decision about any of the job's Workloads is a HOLD.

@@ -138,9 +138,10 @@ pub async fn explain(
     let workload = workloads.first().map(|workload| workload.parsed);
     let (stages, status) = progress(&context, workloads.first());
     let situation = Situation::of(&context, &status, workload, now);
-    let run = Commands { context: &context, resource, gpugate_namespace: &cluster.namespace };
-    let advice =
-        Adviser { situation: &situation, job: job.as_ref(), run }.advise(&cluster.client).await?;
+    let commands = Commands { context: &context, resource, gpugate_namespace: &cluster.namespace };
+    let advice = Adviser { situation: &situation, job: job.as_ref(), commands }
+        .advise(&cluster.client)
+        .await?;
     let older_events = context.events.len().saturating_sub(MAX_EVENTS);
     Ok(Some(Diagnosis {
         kind: context.kind,
@@ -162,7 +163,11 @@ pub async fn explain(
         events: context.events.iter().skip(older_events).map(Observation::of_event).collect(),
         not_allowed: context.forbidden.clone(),
         unreachable: context.unreachable.clone(),
-        status: status.clone(),
+        // A queue that could not start the job stops it, whether or not gpugate holds it too.
+        status: StageStatus {
+            layer: if situation.queue_problem.is_some() { Layer::Quota } else { status.layer },
+            ..status.clone()
+        },
         advice,
         stages,
     }))

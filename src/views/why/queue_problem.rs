@@ -3,7 +3,7 @@
 use super::context::JobContext;
 use crate::allowance::status::QueueTerms;
 use crate::limits::planner::NoStart;
-use crate::model::object_ref::{ObjectKind, ObjectRef};
+use crate::model::object_ref::{ObjectKind, ObjectRef, mentions};
 use crate::views::objects::ParsedWorkload;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,8 @@ impl QueueProblem {
                 return Some(Self::Missing);
             }
             (None, _) if is_told_stopped || message.contains("is stopped") => {
-                return Some(Self::Stopped(own));
+                let mut named = mentions(message, &context.namespace).into_iter();
+                return Some(Self::Stopped(named.next().map_or(own, |it| it.object)));
             }
             (None, _) if message.contains("is inactive") => return Some(Self::Inactive),
             (Some(local), _) if local.to_model().is_stopped => return Some(Self::Stopped(own)),

@@ -25,8 +25,7 @@ impl StuckRollout {
         let count = |path| job.pointer(path).and_then(Value::as_u64).unwrap_or(0);
         let has_old_pods = count("/status/updatedReplicas") < count("/status/replicas");
         let surges_first = rollout::surges_first(&Field::root(&Json::of(job))).ok()?;
-        let running = context.workloads.iter().flatten().filter(|it| it.model.is_running()).count();
-        let running = u64::try_from(running).ok()?;
+        let running = context.running_workloads();
         let is_of_budget = code == Some(Code::BudgetExhausted);
         let is_of_cap = Scope::ALL.iter().any(|scope| Some(scope.over_quota_code()) == code);
         if !has_old_pods || running == 0 || !(is_of_budget || is_of_cap) {

@@ -317,6 +317,28 @@ fn while_the_journal_cannot_be_written_nothing_is_allowed_or_rejected() -> Resul
 }
 
 #[test]
+fn release_lists_a_held_group_of_a_leader_worker_set() -> Result<()> {
+    let env = TestEnv::start(&Value::Null)?;
+    env.cluster.register(&env.gpugate)?;
+    let tenant =
+        Tenant::with_quota(&env.cluster, "groups", 64, json!({"namespaceGPUQuota": {"*": 8}}))?;
+    tenant.running(&tenant.submit("first", 8, Value::Null)?)?;
+    let set = tenant.api.create(&tenant.workload("LeaderWorkerSet", "serving", 1))?;
+    let held = tenant.held(&set, "over_namespace_quota")?;
+    for flags in [&["--dry-run"][..], &["--unregister", "--detach"]] {
+        let report = env.run(&[&["release", "-ojson"], flags].concat()).json();
+        let is_group = |it: &&Value| it["name"] == format!("groups/{}", held.name());
+        let listed: Vec<&Value> = report.items("/released").iter().filter(is_group).collect();
+        assert_eq!(
+            json!(listed),
+            json!([{"kind": "Workload", "name": format!("groups/{}", held.name()), "was": "held"}]),
+            "{report}"
+        );
+    }
+    tenant.wait(&set, "released", |workload| workload["spec"]["active"] != false).map(drop)
+}
+
+#[test]
 fn release_frees_held_and_gated_work_with_gpugate_down() -> Result<()> {
     let mut env = TestEnv::start(&Value::Null)?;
     let tenant =

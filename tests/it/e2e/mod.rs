@@ -1,10 +1,12 @@
 //! gpugate behind a real kube-apiserver, with its service account's rights.
 
 mod admission;
+mod advice;
 mod alerts;
 mod allowances;
 mod budgets;
 mod burst;
+mod capacity;
 mod caps;
 mod certificates;
 mod chaos;
@@ -252,6 +254,29 @@ impl<'a> Tenant<'a> {
         ]);
         self.cluster.grant(user, &rules)?;
         Ok(self.api.as_user(user))
+    }
+
+    /// Returns the name of a user who may read the namespace's jobs and all that explains them, and no more.
+    fn user(&self) -> Result<String> {
+        let resources = [
+            "workloads",
+            "localqueues",
+            "gpuallowances",
+            "jobs",
+            "rayjobs",
+            "leaderworkersets",
+            "pods",
+            "events",
+        ];
+        let rule = json!({"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list"]});
+        let metadata = json!({"name": "tenant-reader"});
+        self.api.apply(&json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata, "rules": [rule]}))?;
+        // The name is that of `Cluster::editor`, which adds the right to write.
+        let user = format!("{}-editor", self.name);
+        self.cluster.bind(&user, "tenant-reader", &self.name)?;
+        let access = json!({"namespace": self.name, "group": "kueue.x-k8s.io", "resource": "workloads", "verb": "list"});
+        self.cluster.wait_for_access(&user, &access)?;
+        Ok(user)
     }
 
     fn pods(&self) -> Result<Vec<Value>> {

@@ -158,10 +158,11 @@ fn this_tree_takes_over_the_work_and_the_journal_that_the_release_left() -> Resu
 
 /// The starts of the keys that have been added since the release. It skips all but those about pods,
 /// which are written only in format 2.
-const ADDED_KEYS: [&str; 15] = [
+const ADDED_KEYS: [&str; 16] = [
     "annotation(HOLD).assignedIn",
     "annotation(HOLD).plan",
     "checkpoint.book.open.*.shortGracePeriod",
+    "entry(decision).envelope.details.owner_uid",
     "entry(decision).inputs.endsBy",
     "entry(decision).inputs.loads[].plannedPeak",
     "entry(decision).inputs.passed",

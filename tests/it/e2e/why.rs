@@ -49,7 +49,7 @@ pub fn jobs_in_every_state<'a>(env: &'a TestEnv, name: &str) -> Result<(Tenant<'
             &rest,
         )
     };
-    let rule = json!({"apiGroups": ["*"], "resources": ["jobs", "rayjobs", "pods", "events", "workloads", "localqueues"], "verbs": ["get", "list"]});
+    let rule = json!({"apiGroups": ["*"], "resources": ["jobs", "rayjobs", "pods", "pods/log", "events", "workloads", "localqueues", "gpuallowances"], "verbs": ["get", "list"]});
     tenant.api.create(&rbac("Role", json!({"rules": [rule]})))?;
     let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "tenant"});
     tenant.api.create(&rbac(

@@ -31,6 +31,8 @@ pub fn real_binary() -> Option<PathBuf> {
 pub enum Kueue {
     Real(Box<Process>),
     StandIn(stand_in::StandIn),
+    /// Takes the place of one that a test has stopped.
+    Absent,
 }
 
 impl Kueue {
@@ -78,6 +80,7 @@ impl Kueue {
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Real(_) => "the real Kueue that KUEUE_BIN names",
+            Self::Absent => "no Kueue",
             Self::StandIn(_) => "a stand-in for Kueue (set KUEUE_BIN to run a real manager)",
         }
     }

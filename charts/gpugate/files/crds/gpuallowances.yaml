@@ -147,6 +147,12 @@ spec:
                       description: One entry for each GPU flavor of the namespace's queues.
                       items:
                         properties:
+                          atMost:
+                            default: false
+                            description: >-
+                              Whether something applies that could not be counted, so that the true figure
+                              may be lower.
+                            type: boolean
                           boundBy:
                             description: What stops a larger job, in a few words.
                             type: string

@@ -7,6 +7,7 @@ mod jobs;
 mod orphans;
 mod pod_groups;
 mod pod_templates;
+mod queues;
 mod scheduler;
 mod state;
 mod webhook;
@@ -52,6 +53,7 @@ impl StandIn {
             jobs::reconcile(&mut cache, gates);
             pod_groups::reconcile(&mut cache);
             workloads::reconcile(&mut cache);
+            queues::reconcile(&mut cache);
             scheduler::schedule(&mut cache);
             scheduler::report_reservations(&mut cache);
         });

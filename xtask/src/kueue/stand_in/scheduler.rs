@@ -6,29 +6,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::queues::{self, queue_of};
 use super::state::{check_in, evicted, is_active, with_condition, with_status};
 use crate::ValueExt;
 use crate::cache::Cache;
 use crate::samples::{GATE, GPU, amount, gpus_of};
-
-fn local_queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
-    cache.get("LocalQueue", workload.text("/metadata/namespace"), workload.text("/spec/queueName"))
-}
-
-/// The ClusterQueue behind the Workload's LocalQueue.
-pub fn queue_of(cache: &Cache, workload: &Value) -> Option<Arc<Value>> {
-    cache.get("ClusterQueue", "", local_queue_of(cache, workload)?.text("/spec/clusterQueue"))
-}
-
-/// Whether either of the Workload's queues has a stop policy.
-fn is_queue_stopped(cache: &Cache, workload: &Value) -> bool {
-    let mut queues = local_queue_of(cache, workload).into_iter().chain(queue_of(cache, workload));
-    queues.any(|queue| is_stopped(&queue))
-}
-
-fn is_stopped(queue: &Value) -> bool {
-    queue.text("/spec/stopPolicy").starts_with("Hold")
-}
 
 /// Tries to reserve quota for each queued Workload, by priority and then by age.
 pub fn schedule(cache: &mut Cache) {
@@ -37,7 +19,6 @@ pub fn schedule(cache: &mut Cache) {
             && !w.is("Finished")
             && !w.is("QuotaReserved")
             && w.annotation(GATE).is_empty()
-            && !is_queue_stopped(cache, w)
             && w.condition("Requeued").text("/status") != "False"
     };
     let mut queued: Vec<Arc<Value>> = cache.all("Workload").into_iter().filter(is_queued).collect();
@@ -50,6 +31,10 @@ pub fn schedule(cache: &mut Cache) {
     });
     let mut blocked = Vec::new();
     for workload in queued {
+        if let Some(problem) = queues::problem(cache, &workload) {
+            report_pending(cache, &workload, "Inadmissible", &problem);
+            continue;
+        }
         let Some(queue) =
             queue_of(cache, &workload).filter(|queue| !blocked.contains(&queue.name().to_owned()))
         else {
@@ -70,7 +55,7 @@ pub fn schedule(cache: &mut Cache) {
     }
 }
 
-/// Writes each ClusterQueue's reserved quota, and whether it is stopped, to its status.
+/// Writes each ClusterQueue's reserved quota, and whether it is active, to its status.
 pub fn report_reservations(cache: &mut Cache) {
     let workloads = cache.all("Workload");
     for queue in cache.all("ClusterQueue") {
@@ -84,15 +69,12 @@ pub fn report_reservations(cache: &mut Cache) {
         };
         let reserved: Value =
             queue.items("/spec/resourceGroups/0/flavors").iter().map(reservation).collect();
-        let is_active = !is_stopped(&queue);
-        if *queue.at("/status/flavorsReservation") != reserved || queue.is("Active") != is_active {
+        let (reason, message) = queues::activity(cache, &queue);
+        if *queue.at("/status/flavorsReservation") != reserved
+            || queue.condition("Active").text("/reason") != reason
+        {
             let next = with_status(Value::clone(&queue), &json!({"flavorsReservation": reserved}));
-            let (reason, message) = if is_active {
-                ("Ready", "Can admit new workloads")
-            } else {
-                ("Stopped", "The queue is stopped")
-            };
-            cache.put_status(&with_condition(next, "Active", is_active, reason, message));
+            cache.put_status(&with_condition(next, "Active", reason == "Ready", reason, &message));
         }
     }
 }
@@ -115,12 +97,15 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
     let sets = workload.items("/spec/podSets");
     let full_count = sets.first().and_then(|set| set.at("/count").as_u64()).unwrap_or(0);
     let min_count = workload.at("/spec/podSets/0/minCount").as_u64().unwrap_or(full_count);
+    let mut misfits = Vec::new();
     for flavor in queue.items("/spec/resourceGroups/0/flavors") {
+        let name = flavor.text("/name");
         let labels = cache.get("ResourceFlavor", "", flavor.text("/name")).unwrap_or_default();
         if !sets.iter().all(|set| {
             gpus_per_pod(set) == 0
                 || matches_flavor(set.at("/template/spec"), labels.at("/spec/nodeLabels"))
         }) {
+            misfits.push(format!("flavor {name} doesn't match node affinity"));
             continue;
         }
         let quota = flavor
@@ -136,15 +121,18 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
                 .into_iter()
                 .chain(sets.iter().skip(1).filter_map(|set| set.at("/count").as_u64()))
         };
-        let fits = |first: &u64| {
-            sets.iter()
-                .zip(counts(*first))
-                .map(|(set, count)| gpus_per_pod(set) * count)
-                .sum::<u64>()
-                <= room
+        let gpus = |first: u64| -> u64 {
+            sets.iter().zip(counts(first)).map(|(set, count)| gpus_per_pod(set) * count).sum()
         };
         // Partial admission may shrink the first pod set.
-        let Some(first) = (min_count..=full_count).rev().find(fits) else { continue };
+        let Some(first) = (min_count..=full_count).rev().find(|first| gpus(*first) <= room) else {
+            misfits.push(if gpus(min_count) > quota {
+                format!("insufficient quota for {GPU} in flavor {name}, request > maximum capacity ({quota})")
+            } else {
+                format!("insufficient unused quota for {GPU} in flavor {name}")
+            });
+            continue;
+        };
 
         let assign = |(set, count): (&Value, u64)| {
             let usage = (gpus_per_pod(set) > 0).then(|| json!({"flavors": {GPU: flavor.at("/name")}, "resourceUsage": {GPU: (gpus_per_pod(set) * count).to_string()}}));
@@ -186,14 +174,22 @@ fn reserve(cache: &mut Cache, queue: &Value, workload: &Value) -> bool {
             "Preempted to accommodate a workload",
         ));
     } else {
-        let message =
-            format!("couldn't assign flavors to pod set main: insufficient unused quota for {GPU}");
-        let pending = with_condition(workload.clone(), "QuotaReserved", false, "Pending", &message);
-        if pending.condition("QuotaReserved") != workload.condition("QuotaReserved") {
-            cache.put_status(&pending);
-        }
+        let message = format!("couldn't assign flavors to pod set main: {}", misfits.join(", "));
+        report_pending(cache, workload, "Pending", &message);
     }
     false
+}
+
+fn report_pending(cache: &mut Cache, workload: &Value, reason: &str, message: &str) {
+    if workload.condition("QuotaReserved").text("/message") != message {
+        cache.put_status(&with_condition(
+            workload.clone(),
+            "QuotaReserved",
+            false,
+            reason,
+            message,
+        ));
+    }
 }
 
 fn priority(workload: &Value) -> i64 {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::scheduler::queue_of;
+use super::queues::queue_of;
 use super::state::{check_in, evicted, is_active, pending, time_used, with_condition, with_status};
 use crate::ValueExt;
 use crate::cache::Cache;

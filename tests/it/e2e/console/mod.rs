@@ -1,16 +1,21 @@
 //! `gpugate ui`, in headless Chromium.
 
+mod figures;
+mod links;
+mod recovery;
+
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use xtask::api::{Reply, agent};
 use xtask::browser::{Browser, Console, ENTER, TAB};
-use xtask::{ValueExt, eventually, kubelet};
+use xtask::{ValueExt, eventually, kubelet, samples};
 
-use super::TestEnv;
 use super::why::{MARKUP, jobs_in_every_state};
+use super::workloads::time_limit;
+use super::{Tenant, TestEnv};
 use crate::{assert_contains, binary};
 
-const VIEWS: [&str; 7] = [
+const VIEWS: [&str; 13] = [
     "workloads",
     "job?job=viewed/Job/unplaced",
     "capacity",
@@ -18,6 +23,12 @@ const VIEWS: [&str; 7] = [
     "evidence",
     "queues",
     "balance?ns=viewed",
+    "policies",
+    "policy?name=viewed",
+    "budget?name=viewed",
+    "cap?name=viewed/team/viewed",
+    "clusterqueue?name=viewed",
+    "flavor?name=l4",
 ];
 
 /// One user's console, and the browser that shows it.
@@ -41,13 +52,55 @@ impl Viewer<'_> {
     }
 }
 
-#[test]
-fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Result<()> {
-    let mut env = TestEnv::start(&Value::Null)?;
+/// Starts a cluster with every kind of object. Returns the kubeconfig of the tenant `viewed` too. Everything
+/// of the other tenant has `foreign` in its name.
+fn two_tenants() -> Result<(TestEnv, std::path::PathBuf)> {
+    let env = TestEnv::start(&json!({"leaseDuration": "5s"}))?;
     env.cluster.register(&env.gpugate)?;
     let (tenant, kubeconfig) = jobs_in_every_state(&env, "viewed")?;
     kubelet::node(tenant.api, "node", "NVIDIA-L4", 8)?;
-    drop(tenant);
+    tenant
+        .set_budget(json!({"gpuHours": 100, "grants": [{"name": "deadline", "gpuHours": 10}]}))?;
+    tenant.api.apply(&samples::exception(
+        "viewed",
+        "viewed",
+        &json!({"codes": ["missing_image_digest"]}),
+    ))?;
+    tenant.change_queue(json!({"cohortName": "shared"}))?;
+
+    let foreign =
+        Tenant::with_quota(&env.cluster, "foreign", 1, json!({"teamGPUQuota": {"foreign": 8}}))?;
+    let mut queue = samples::cluster_queue("foreign", &["a100"], 4, &["gpugate"]);
+    queue["spec"]["cohortName"] = "shared".into();
+    foreign.add_queue("gpu", queue)?;
+    foreign.set_budget(json!({"gpuHours": 10}))?;
+    foreign.running(&foreign.submit("foreign-job", 1, time_limit(10))?)?;
+    Ok((env, kubeconfig))
+}
+
+#[test]
+fn every_link_leads_somewhere_for_an_administrator_and_a_tenant() -> Result<()> {
+    let (env, kubeconfig) = two_tenants()?;
+    let browser = Browser::start()?;
+    let admin =
+        Viewer { browser: &browser, console: Console::start(binary(), &env.cluster.kubeconfig())? };
+    let routes = admin.follows_every_link(None)?;
+    let objects = "policy exception budget cap cohort clusterqueue localqueue flavor admissioncheck job decision";
+    assert!(
+        objects.split(' ').chain(["usage.csv"]).all(|route| routes.contains(route)),
+        "{routes:?}"
+    );
+
+    let tenant = Viewer { browser: &browser, console: Console::start(binary(), &kubeconfig)? };
+    let routes = tenant.follows_every_link(Some("foreign"))?;
+    let objects = "policy budget cap clusterqueue localqueue flavor admissioncheck job decision";
+    assert!(objects.split(' ').all(|route| routes.contains(route)), "{routes:?}");
+    Ok(())
+}
+
+#[test]
+fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Result<()> {
+    let (mut env, kubeconfig) = two_tenants()?;
     let browser = Browser::start()?;
     let admin =
         Viewer { browser: &browser, console: Console::start(binary(), &env.cluster.kubeconfig())? };
@@ -84,37 +137,23 @@ fn the_console_tells_every_state_apart_for_an_administrator_and_a_tenant() -> Re
     tenant.sees("evidence", ".notice.forbidden", "journal")?;
     tenant.sees("capacity?ns=viewed", ".notice.forbidden", "nodes")?;
 
-    admin.sees("capacity", "tbody tr", "6 – 3 50% of nominal quota 3 now")?;
-    admin.sees("capacity", "tbody tr", "team viewed viewed 4 3 75% of the cap 1 now")?;
-    admin.sees(
-        "capacity",
-        "tbody tr",
-        "NVIDIA-L4 1 8 8 ready, not cordoned 2 25% of usable GPUs",
+    admin.sees("workloads?uses=Flavor/l4&ns=viewed", "tbody", "crashes")?;
+    env.cluster.grant(
+        "auditor",
+        &json!([{"apiGroups": ["kueue.x-k8s.io"], "resources": ["*"], "verbs": ["get", "list"]}]),
     )?;
-    admin.sees("budgets", "figcaption", "of 100 GPU-hours not yet spent")?;
-    admin.sees("budgets", "tbody tr", "runs Job in viewed")?;
-    admin.sees("evidence?q=job/held", "tbody", "HOLD over_team_quota")?;
-    assert_contains(&browser.text(".notice.intact")?, "The chain is intact. 4 decisions");
-    let id = browser.text("tbody code")?;
-    assert!(!id.is_empty());
-    admin.sees(&format!("evidence?q={id}"), ".command", &format!("gpugate evidence show {id}"))?;
-    admin.sees("queues?ns=viewed", "tbody tr", "gpu in viewed viewed viewed")?;
-    assert_eq!(
-        browser.eval(
-            "['.inferred', '.declared'].map(kind => document.querySelectorAll(kind).length)"
-        )?,
-        json!([1, 3])
-    );
+    let auditor = Console::start(binary(), &env.cluster.kubeconfig_of("auditor")?)?;
 
+    figures::unknown_is_shown_as_unknown(&Viewer { browser: &browser, console: auditor })?;
+    figures::capacity_is_that_of_the_command(&env, &admin)?;
+    figures::budgets_are_those_asked_for(&env, &admin)?;
+    figures::decisions_are_found(&Tenant::with_only_a_namespace(&env.cluster, "foreign")?, &admin)?;
     markup_is_escaped(&admin)?;
     the_keyboard_filters_and_drills_down(&admin)?;
     every_view_fits_and_can_be_read(&admin)?;
     other_origins_cannot_read_the_console(&admin.console)?;
-
-    env.cluster.control_plane.api_server.kill();
-    admin.sees("workloads", ".notice.unreachable", "Stale: the cluster is unreachable")?;
-    assert_contains(&browser.text("tbody")?, "Held by policy");
-    admin.sees("job?job=viewed/Job/held", ".notice.unreachable", "Cannot reach the API server")
+    recovery::recovers_from_a_renewed_token(&env, &browser)?;
+    recovery::notices_what_goes_away(&mut env, &admin)
 }
 
 fn markup_is_escaped(admin: &Viewer<'_>) -> Result<()> {
@@ -155,13 +194,17 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
     };
     admin.sees("workloads?ns=viewed&range=24h", "tbody", "queued")?;
     tab_to("e.name == 'team'")?;
-    browser.press(&format!("other{ENTER}"))?;
-    wait_for_address("workloads?ns=viewed&team=other&queue=&state=&range=24h")?;
-    assert_eq!(browser.text("tbody a")?, "queued");
+    browser.press(&format!("other {ENTER}"))?;
+    wait_for_address("workloads?q=&ns=viewed&team=other+&queue=&state=&range=24h")?;
+    assert_eq!(browser.text("tbody td:first-child a")?, "queued");
+    browser.eval("history.back()")?;
+    wait_for_address("workloads?ns=viewed&range=24h")?;
+    assert_eq!(browser.eval("document.querySelector('[name=team]').value")?, "");
     for (link, address) in [
-        ("queued", "job?ns=viewed&team=other&range=24h&job=viewed%2FRayJob%2Fqueued"),
-        ("← Workloads", "workloads?ns=viewed&team=other&range=24h"),
-        ("Evidence", "evidence?ns=viewed&team=other&range=24h"),
+        ("Evidence", "evidence?ns=viewed"),
+        ("Workloads", "workloads?ns=viewed"),
+        ("queued", "job?job=viewed%2FRayJob%2Fqueued"),
+        ("← Workloads", "workloads"),
     ] {
         tab_to(&format!("e.innerText == '{link}'"))?;
         browser.press(ENTER)?;
@@ -172,13 +215,24 @@ fn the_keyboard_filters_and_drills_down(admin: &Viewer<'_>) -> Result<()> {
 
 fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
     let (browser, mut backgrounds) = (admin.browser, Vec::new());
-    for (width, scheme) in [(1280, "light"), (390, "dark")] {
+    // The pages before this were meant to be refused.
+    browser.console_messages()?;
+    for (width, scheme, font_size) in [(1280, "light", 16), (320, "dark", 32)] {
         browser.emulate(width, scheme)?;
+        browser.set_font_size(font_size)?;
         for view in VIEWS {
             admin.sees(view, ".freshness", "Read at")?;
             assert_eq!(
                 browser.eval("document.documentElement.scrollWidth <= innerWidth")?,
                 true,
+                "{view} at {width}"
+            );
+            let tabs_fit = "[...document.querySelectorAll('nav a')].every(a => a.getBoundingClientRect().right <= innerWidth)";
+            let text_size = browser
+                .eval("parseFloat(getComputedStyle(document.querySelector('main')).fontSize)")?;
+            assert!(
+                browser.eval(tabs_fit)? == true
+                    && text_size.as_f64() > Some(0.8 * f64::from(font_size)),
                 "{view} at {width}"
             );
             assert_eq!(browser.eval("performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))")?, true);
@@ -192,7 +246,8 @@ fn every_view_fits_and_can_be_read(admin: &Viewer<'_>) -> Result<()> {
         (browser.eval(reveal)?, browser.console_messages()?),
         (json!(["hidden", null, "visible"]), json!([]))
     );
-    Ok(())
+    browser.set_font_size(16)?;
+    browser.emulate(1280, "light")
 }
 
 fn other_origins_cannot_read_the_console(console: &Console) -> Result<()> {
