@@ -1,6 +1,7 @@
 //! The console's HTTP server: who may read it, and which page each route has.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Context;
 use axum::Router;
@@ -166,11 +167,16 @@ fn in_a_namespace(address: Address, session: &Session) -> Address {
     }
 }
 
-fn finish(page: &Page<'_>, title: &str, body: &Markup) -> Html<String> {
+fn finish(page: &Page<'_>, title: &str, body: &Markup) -> impl IntoResponse + use<> {
     if page.status() == Status::Unreachable {
         page.session.note_failure();
     }
-    Html(frame::draw(page, title, body).into_string())
+    // Chromium keeps a `no-store` page for Back, with whatever was typed into its form, unless a cookie has
+    // changed since. Nothing reads this one.
+    static PAGES_DRAWN: AtomicU64 = AtomicU64::new(0);
+    let cookie =
+        format!("page={}; HttpOnly; SameSite=Strict", PAGES_DRAWN.fetch_add(1, Ordering::Relaxed));
+    ([(header::SET_COOKIE, cookie)], Html(frame::draw(page, title, body).into_string()))
 }
 
 fn status_of(reason: &Unavailable) -> StatusCode {

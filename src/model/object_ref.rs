@@ -103,13 +103,14 @@ pub struct Mention {
 /// A LocalQueue is taken to be in `namespace`.
 pub fn mentions(message: &str, namespace: &str) -> Vec<Mention> {
     static PATTERN: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-        let kinds =
-            "policy|exception|budget|localqueue|clusterqueue|admissioncheck|cohort|flavor|decision";
+        let kinds = "policy|exception|budget|localqueue|clusterqueue|admissioncheck|cohort|flavor|decision|queue";
         Regex::new(&format!(r#"(?i:({kinds})) ("?)([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)"#))
     });
     let found = PATTERN.iter().flat_map(|pattern| pattern.captures_iter(message));
     let mention = |found: regex::Captures<'_>| {
         let (word, quote, name) = (found.get(1)?.as_str(), found.get(2)?, found.get(3)?);
+        // A finding calls a LocalQueue a queue, and always quotes its name.
+        let word = if word == "queue" && !quote.is_empty() { "LocalQueue" } else { word };
         let kind = ObjectKind::ALL.into_iter().find(|it| it.title().eq_ignore_ascii_case(word))?;
         let is_id = name.len() == 32 && name.as_str().bytes().all(|it| it.is_ascii_hexdigit());
         let object = match kind {
@@ -121,8 +122,21 @@ pub fn mentions(message: &str, namespace: &str) -> Vec<Mention> {
     let mut all: Vec<Mention> = found.filter_map(mention).collect();
     let policy = all.iter().find(|it| it.is_certain && it.object.kind == ObjectKind::Policy);
     all.extend(policy.and_then(|policy| cap_of(&policy.object.name, message)));
+    all.extend(suggested_flavors(message));
     all.sort_by_key(|mention| mention.range.start);
     all
+}
+
+/// Finds the flavors that a fix suggests, as in `Ask for l4 (nodeSelector …)`.
+fn suggested_flavors(message: &str) -> impl Iterator<Item = Mention> {
+    static PATTERN: LazyLock<Result<Regex, regex::Error>> =
+        LazyLock::new(|| Regex::new(r"([-.a-z0-9]+) \(nodeSelector "));
+    let found = PATTERN.iter().flat_map(|pattern| pattern.captures_iter(message));
+    found.filter_map(|it| it.get(1)).map(|name| Mention {
+        object: ObjectKind::ResourceFlavor.named(name.as_str()),
+        range: name.range(),
+        is_certain: true,
+    })
 }
 
 /// Finds a cap in a message that names it by its scope, as in `team "vision" has no room`.
@@ -150,6 +164,14 @@ mod tests {
             first("it waits for the cap of the pool that unnamed teams share (GPU policy \"p\")."),
             "p/team/*"
         );
+    }
+
+    #[test]
+    fn a_findings_queue_and_the_flavors_of_its_fix_are_found() {
+        let message = "It waits in its queue for queue \"gpu\". Ask for a100 (nodeSelector a: b) or l4 (nodeSelector a: c).";
+        let names: Vec<String> =
+            mentions(message, "ml").into_iter().map(|it| it.object.name).collect();
+        assert_eq!(names, ["ml/gpu", "a100", "l4"]);
     }
 
     #[test]

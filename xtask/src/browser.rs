@@ -157,7 +157,7 @@ impl Browser {
 
     /// Takes a screenshot of the whole page, as PNG.
     pub fn screenshot(&self) -> Result<Vec<u8>> {
-        let page = self.eval("(e => ({x: 0, y: 0, scale: 1, width: e.clientWidth, height: e.scrollHeight}))(document.documentElement)")?;
+        let page = self.eval("(e => ({x: 0, y: 0, scale: 1, width: innerWidth, height: e.scrollHeight}))(document.documentElement)")?;
         let picture = self.devtools(
             "Page.captureScreenshot",
             &json!({"captureBeyondViewport": true, "clip": page}),

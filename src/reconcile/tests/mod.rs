@@ -7,6 +7,7 @@ mod answers;
 mod backfill;
 mod backfill_benchmarks;
 mod budgets;
+mod capacity;
 mod caps;
 mod config_changes;
 pub mod fake_cluster;

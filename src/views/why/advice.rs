@@ -149,17 +149,6 @@ impl Adviser<'_> {
                 "When the pod keeps the rules. Correct the job, or ask an administrator about whatever changes its pods.",
                 [],
             ),
-            Cause::Rejected if self.running_replicas() > 0 => draft(
-                &format!(
-                    "gpugate has rejected one of its replicas, under {}. The others run on.",
-                    self.rule("its policy")
-                ),
-                "When it is scaled back, or corrected so that its controller makes that replica anew.",
-                [match context.kind {
-                    "Deployment" => commands.scale_deployment(self.running_replicas()),
-                    _ => commands.edit_job(),
-                }],
-            ),
             Cause::Rejected => draft(
                 &format!("gpugate has rejected it, under {}.", self.rule("its policy")),
                 "This is final. Delete the job, fix it and submit it again.",
@@ -499,15 +488,11 @@ impl Adviser<'_> {
         self.situation.workload.map_or("", |workload| &workload.model.name)
     }
 
-    fn running_replicas(&self) -> u64 {
-        self.situation.context.running_workloads()
-    }
-
     /// Returns the command that deletes a job which will not start again. It never deletes running work.
     fn delete(&self) -> Option<Command> {
         let workload = self.situation.workload.map(|it| &it.model);
         match (workload, workload.and_then(|it| it.owner.as_ref())) {
-            _ if self.running_replicas() > 0 => None,
+            _ if self.situation.context.running_workloads() > 0 => None,
             // Kueue keeps its finalizer on a stopped group's pods until their Workload is deleted.
             (Some(group), _) if !group.group_members.is_empty() => {
                 Some(self.commands.delete_workload(&group.name))

@@ -196,18 +196,3 @@ fn a_rollout_and_a_replacement_that_have_no_room() -> Result<()> {
     scene.delete(&job)?;
     scene.kill(&pod)
 }
-
-#[test]
-fn a_service_with_a_rejected_replica_is_not_to_be_deleted() -> Result<()> {
-    let policy = merged(cap(2), &json!({"holdOnQuotaExhausted": false}));
-    let scene = Scene::new(TestEnv::with_pods(), "advice-replica", 64, policy)?;
-    scene.start("other", 1, Value::Null)?;
-    let service =
-        scene.tenant.workload_of("Deployment", "service", &Program::default().template(1));
-    scene.starts(&scene.tenant.api.create(&service)?)?;
-    scene.tenant.api.patch(&service, &json!({"spec": {"replicas": 2}}))?;
-    let advice = scene.user_is_told(&service, "rejected")?.says("The others run on");
-    assert_contains(advice.answer.text("/next"), "--replicas=1");
-    advice.run();
-    scene.user_is_told(&service, "running").map(drop)
-}

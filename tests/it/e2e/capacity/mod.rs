@@ -25,7 +25,7 @@ fn row<'a>(report: &'a Value, flavor: &str) -> Result<&'a Value> {
 fn an_administrator_and_a_tenant_are_told_the_size_that_starts() -> Result<()> {
     let env = TestEnv::shared();
     let labels = json!({"tenant": "room", "team": "room"});
-    let policy = json!({"teamGPUQuota": {"room": 6}, "allowedFlavors": ["a100"]});
+    let policy = json!({"teamGPUQuota": {"room": 6}, "allowedFlavors": ["a100"], "runTime": {"default": "1h", "enforce": true}});
     let tenant = Tenant::without_queue(
         &env.cluster,
         "room",
@@ -77,7 +77,7 @@ fn an_administrator_and_a_tenant_are_told_the_size_that_starts() -> Result<()> {
     let larger = tenant.submit("larger", 1, pods_on("a100", 5))?;
     tenant.held(&larger, "over_team_quota")?;
     assert_eq!(summary(row(&ask(&[]), "a100")?)[1], 4, "a short job may pass the held one");
-    assert_eq!(summary(row(&ask(&["--run-time=11h"]), "a100")?)[1], 0);
+    assert_eq!(summary(row(&ask(&["--run-time=11h"]), "a100")?)[1], 1);
     tenant.running_at_once(&tenant.submit("that-size", 1, pods_on("a100", 4))?)?;
     settle();
     assert!(!is_running(&tenant.wait(&larger, "known", |_| true)?));

@@ -20,7 +20,7 @@ use crate::e2e::workloads::{is_held, is_running};
 use crate::e2e::{Tenant, TestEnv};
 
 const STATES: u64 = 60;
-const AT_ONCE: usize = 6;
+const AT_ONCE: usize = 12;
 const FLAVORS: [&str; 2] = ["a100", "l4"];
 /// Each of these has to bind in some state, or the test has not tried it.
 const REASONS: [&str; 9] = [
@@ -73,7 +73,7 @@ fn random_queue(rng: &mut Rng, name: &str, cohort: Option<&str>) -> Value {
 
 fn random_policy(rng: &mut Rng, team: &str) -> Value {
     let [team_cap, namespace_cap, ceiling, rule] =
-        [4..=12, 4..=12, 2..=6, 2..=6].map(|range| rng.u64(range));
+        [6..=12, 6..=12, 2..=6, 2..=6].map(|range| rng.u64(range));
     let (gpu_hours, default) = (rng.u64(8..=30), rng.u64(1..=6));
     let house_rule = json!([{"name": "small", "expression": format!("workload.gpus <= {rule}")}]);
     json!({
@@ -108,17 +108,20 @@ impl<'a> State<'a> {
             own.api.apply(&samples::exception(&name, &name, &waived))?;
         }
         match rng.u8(..100) {
-            0..20 => drop(own.set_budget(json!({"gpuHours": rng.u64(20..=80)}))?),
-            20..35 => drop(own.set_budget(json!({"cost": rng.u64(30..=150).to_string()}))?),
+            0..25 => drop(own.set_budget(json!({"gpuHours": rng.u64(10..=50)}))?),
+            25..45 => drop(own.set_budget(json!({"cost": rng.u64(15..=80).to_string()}))?),
             _ => {}
         }
         let run_time = rng.bool().then(|| rng.u32(1..=12));
         let mut state = Self { env, own, neighbour, rng, run_time };
+        if seed % 6 == 3 {
+            state.lend_to_neighbour()?;
+        }
         state.quiet()?;
         state.add_work()?;
-        if state.rng.u8(..100) < 5 {
+        if seed % 30 == 7 {
             state.own.change_queue(json!({"stopPolicy": "Hold"}))?;
-        } else if state.rng.u8(..100) < 5 {
+        } else if seed % 30 == 14 {
             state.own.api.patch(
                 &samples::local_queue(&name, "gpu", &name),
                 &json!({"spec": {"stopPolicy": "Hold"}}),
@@ -127,14 +130,36 @@ impl<'a> State<'a> {
         Ok(state)
     }
 
+    /// Has the neighbour borrow some of the team's quota, which the team may or may not take back.
+    fn lend_to_neighbour(&mut self) -> Result<()> {
+        let preemption =
+            json!({"reclaimWithinCohort": if self.rng.u8(..3) == 0 { "Never" } else { "Any" }});
+        let spec = json!({"spec": {"cohortName": self.own.name, "preemption": preemption}});
+        for tenant in [&self.own, &self.neighbour] {
+            tenant.api.apply(&merged(
+                samples::cluster_queue(&tenant.name, &FLAVORS, 5, &["gpugate"]),
+                &spec,
+            ))?;
+        }
+        for flavor in FLAVORS {
+            let job = self.neighbour.submit(
+                &format!("borrows-{flavor}"),
+                1,
+                pods_on(flavor, self.rng.u64(6..=9)),
+            )?;
+            self.neighbour.running(&job)?;
+        }
+        Ok(())
+    }
+
     /// Submits jobs that run, wait, are held or are refused. Some end and leave a pod behind.
     fn add_work(&mut self) -> Result<()> {
-        for index in 0..self.rng.u8(1..=6) {
+        for index in 0..self.rng.u8(2..=7) {
             let tenant = if self.rng.u8(..100) < 35 { &self.neighbour } else { &self.own };
             let (flavor, gpus) = (FLAVORS[self.rng.usize(..2)], self.rng.u64(1..=7));
             // The half hour keeps a planned start apart from the end of a job that is tried.
             let limit = json!({"metadata": {"labels": {samples::TIME_LIMIT: (self.rng.u64(1..=8) * 3600 + 1800).to_string()}}});
-            let lingers = self.rng.u8(..100) < 20;
+            let lingers = self.rng.u8(..100) < 30;
             let Some(job) =
                 submit(tenant, &format!("work-{index}"), gpus, merged(pods_on(flavor, 1), &limit))?
             else {
@@ -156,17 +181,24 @@ impl<'a> State<'a> {
 
     /// Waits until no Workload of the two namespaces has changed for two seconds.
     fn quiet(&self) -> Result<()> {
-        let versions = || -> Result<Vec<Value>> {
+        // Kueue never stops rewriting the conditions of a gated Workload in a stopped queue.
+        let state = |it: &Value| {
+            json!([
+                it["metadata"]["annotations"],
+                it["spec"]["active"],
+                it["status"]["admission"],
+                is_running(it)
+            ])
+        };
+        let workloads = || {
             let all = [self.own.workloads()?, self.neighbour.workloads()?].concat();
-            Ok(all
-                .iter()
-                .map(|workload| workload.at("/metadata/resourceVersion").clone())
-                .collect())
+            anyhow::Ok(all.iter().map(state).collect::<Vec<_>>())
         };
         eventually("the Workloads to come to rest", || {
-            let before = versions()?;
+            let before = workloads()?;
             std::thread::sleep(Duration::from_secs(2));
-            ensure!(versions()? == before);
+            let changes = json_patch::diff(&json!(before), &json!(workloads()?));
+            ensure!(changes.is_empty(), "{changes}");
             Ok(())
         })
     }
@@ -299,7 +331,7 @@ fn a_job_of_that_size_starts_and_one_with_a_gpu_more_does_not() -> Result<()> {
         assert!(REASONS.iter().all(|reason| by_reason.contains_key(reason)), "{by_reason:?}");
         assert!(!by_reason.contains_key("unknown") && with_room >= 50, "{with_room} {by_reason:?}");
         for words in
-            ["It can borrow", "Its cohort has borrowed", "other work preempted", "lingering"]
+            ["It can borrow", "Its cohort has borrowed", "other work preempted", "Lingering"]
         {
             assert!(rows.iter().any(|row| row.to_string().contains(words)), "no row says {words}");
         }

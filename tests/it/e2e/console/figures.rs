@@ -33,7 +33,8 @@ pub fn capacity_is_that_of_the_command(env: &TestEnv, admin: &Viewer<'_>) -> Res
         ".timeline tbody tr",
         "runs Job in viewed 1 Admitted",
     )?;
-    assert_contains(&admin.browser.text(".timeline tbody tr")?, "held Job in viewed 2 Planned");
+    assert_contains(&admin.browser.text(".timeline tbody tr")?, "held Job in viewed 2 Held");
+    assert_contains(&admin.browser.text(".timeline tbody tr")?, "has no known end");
     Ok(())
 }
 
@@ -57,7 +58,7 @@ pub fn budgets_are_those_asked_for(env: &TestEnv, admin: &Viewer<'_>) -> Result<
     })?;
 
     for (view, jobs) in [("budgets", 4), ("budgets?ns=viewed", 3), ("budget?name=foreign", 1)] {
-        admin.sees(view, "#total", "GPU-hours")?;
+        admin.sees(view, "#total", "h, ")?;
         let link = admin.browser.eval("document.querySelector('a[download]').href")?;
         let total = admin.browser.text("#total")?;
         // The jobs run on, and the download is still that of the page.
@@ -68,12 +69,12 @@ pub fn budgets_are_those_asked_for(env: &TestEnv, admin: &Viewer<'_>) -> Result<
         let column = |name: &str| {
             header.iter().position(|it| it == name).with_context(|| format!("{header:?}"))
         };
-        let (job, hours) = (column("job")?, column("gpu_hours")?);
+        let (job, hours) = (column("workload")?, column("gpuHours")?);
         let rows: Vec<csv::StringRecord> = table.records().collect::<Result<_, _>>()?;
         let names: std::collections::BTreeSet<&str> = rows.iter().map(|row| &row[job]).collect();
         assert_eq!(names.len(), jobs, "{view}: {download}");
         let sum: f64 = rows.iter().map(|row| row[hours].parse::<f64>().unwrap()).sum();
-        let shown: f64 = total.split(' ').next().unwrap().parse()?;
+        let shown: f64 = total.split('h').next().unwrap().parse()?;
         assert!((sum - shown).abs() < 0.006, "{view}: {total}, and {download}");
     }
     Ok(())
@@ -112,6 +113,7 @@ pub fn decisions_are_found(foreign: &Tenant<'_>, admin: &Viewer<'_>) -> Result<(
     let (_, own, _) = submit()?;
     admin.sees("job?job=foreign/Job/again", "#decisions", &own)?;
     assert!(!admin.browser.text("#decisions")?.contains(&earlier));
+    admin.sees("budget?name=foreign", ".timeline tbody tr", "again Job in foreign 1")?;
     Ok(())
 }
 
