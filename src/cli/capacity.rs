@@ -19,7 +19,7 @@ pub struct Options {
     /// Only this namespace. Without it, all of them, or the context's if you may not see all
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Only this team. In a namespace that names no team, the team that the job gives
+    /// Only where this team has work, a limit or a namespace. With -n, the team that the job gives
     #[arg(long)]
     team: Option<String>,
     /// How long the job runs, such as 90m, 8h or 2d. Without it, the policy's default
@@ -63,12 +63,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
         Err(reason) => bail!(reason.sentence()),
     };
     if report.rows.is_empty() && (query.namespace.is_some() || query.team.is_some()) {
-        bail!(CapacityReport::if_empty(&query));
+        bail!(CapacityReport::if_empty(&query, local.as_ref().ok()));
     }
     match output {
         Format::Json => output::print_json(&report)?,
         Format::Text if report.rows.is_empty() => {
-            output::print(&format!("{}\n", CapacityReport::if_empty(&query)))?
+            output::print(&format!("{}\n", CapacityReport::if_empty(&query, local.as_ref().ok())))?
         }
         Format::Text => print(&report)?,
     }

@@ -89,11 +89,16 @@ fn print(diagnosis: &Diagnosis) -> std::io::Result<()> {
     if let Some(plan) = &diagnosis.planned_start {
         print_field("Plan", &plan.to_string())?;
     }
-    for (index, Neighbour { job, gpus, until }) in diagnosis.behind.iter().enumerate() {
+    for (index, Neighbour { job, gpus, until, waits }) in diagnosis.behind.iter().enumerate() {
         let until = until.map_or("with no time limit".to_owned(), |it| {
             format!("until {}", it.with_distance(now()))
         });
-        let text = format!("{}/{} has {gpus} of those GPUs, {until}", job.kind, job.name);
+        let state = if *waits {
+            format!("waits for {gpus} GPUs")
+        } else {
+            format!("has {gpus} of those GPUs, {until}")
+        };
+        let text = format!("{}/{} {state}", job.kind, job.name);
         print_field(if index == 0 { "Behind" } else { "" }, &text)?;
     }
     print_field("May change", &advice.changes)?;

@@ -10,6 +10,7 @@ use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::model::prose::quoted;
 use crate::views::filter::{Filter, ViewFilter};
 use crate::views::job_ref::JobRef;
+use crate::views::workloads::Category;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -207,11 +208,14 @@ impl Address {
             let (kind, name) = text.split_once('/')?;
             Some(ObjectKind::ALL.into_iter().find(|it| it.title() == kind)?.named(name))
         };
+        let category =
+            |key: &str| Category::ALL.iter().any(|it| it.key() == key).then(|| key.to_owned());
+        self.duration(Parameter::RunTime)?;
         Ok(ViewFilter {
             namespace: text(Parameter::Namespace),
             team: text(Parameter::Team),
             queue: text(Parameter::Queue),
-            category: text(Parameter::State),
+            category: self.parsed(Parameter::State, category, "one of the states in the list")?,
             range: self.duration(Parameter::Range)?,
             search: text(Parameter::Search),
             uses: self.parsed(Parameter::Uses, object, "an object such as Flavor/l4")?,

@@ -5,13 +5,12 @@ use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
 use super::address::{Address, Parameter, Route};
-use super::form::form;
+use super::form::form_for;
 use super::page::Page;
 use super::widgets::{Column, or_dash, percent_of, relative, state, table, text};
 use crate::cluster::now;
 use crate::model::time::Time;
 use crate::views::budgets::{self, BudgetSummary, Spenders, UsageScope};
-use crate::views::filter::Suggestions;
 use crate::views::listing::Unavailable;
 
 const BUDGET_COLUMNS: [Column; 6] = [
@@ -38,11 +37,9 @@ const ADJUSTMENT_COLUMNS: [Column; 4] = [
 pub async fn draw(page: &Page<'_>) -> Markup {
     let scope = UsageScope { budget: None, filter: &page.filter, until: now() };
     let (overview, spenders) = tokio::join!(page.overview(), scope.spenders(&page.session.cluster));
-    let suggestions =
-        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
-    let listed = overview.and_then(|overview| budgets::list(&overview, &page.filter));
+    let listed = overview.clone().and_then(|overview| budgets::list(&overview, &page.filter));
     html! {
-        (form(page, &suggestions))
+        (form_for(page, &overview))
         (page.or_notice(&listed, |budgets| budgets_table(page, budgets)))
         @if matches!(listed, Err(Unavailable::Forbidden(_))) {
             p { a href=(page.link_to_list(Route::Balance)) { "Balance" } " has the budgets that cover a namespace of yours." }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::address::Parameter;
-use super::form::form;
+use super::form::form_for;
 use super::held_by_pods;
 use super::page::Page;
 use super::widgets::{
@@ -15,7 +15,6 @@ use crate::views::capacity::{
     CapUse, CapacityQuery, CapacityReport, CapacityRow, HardwareCapacity, QuotaUse, SCOPE_NOTE,
     Source, SupplyView,
 };
-use crate::views::filter::Suggestions;
 use crate::views::listing::{Listing, Paged, Unavailable};
 use crate::views::local_reconciler::LocalReconciler;
 use crate::views::progress::Severity;
@@ -53,11 +52,9 @@ pub async fn draw(page: &Page<'_>) -> Markup {
     let (overview, local) = tokio::join!(page.overview(), page.session.reconciler());
     let local = page.take(&local);
     let local = local.as_deref().map_err(Clone::clone);
-    let suggestions =
-        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     let rows = draw_rows(page, local.clone()).await;
     html! {
-        (form(page, &suggestions))
+        (form_for(page, &overview))
         h2 { "What can start now" }
         (rows.unwrap_or_else(|reason| html! { p.quiet { (SCOPE_NOTE) } (page.notice(&reason)) }))
         (page.or_notice(&overview, |overview| draw_supply(page, &SupplyView::of(overview, local, &page.filter))))
@@ -83,14 +80,15 @@ async fn draw_rows(
     let paged =
         Paged::of_size(NAMESPACES_PER_PAGE, &all.iter().collect::<Vec<_>>(), page.filter.page);
     let report =
-        CapacityReport::read(&session.cluster.client, local, &query, Some(&paged.items)).await?;
+        CapacityReport::read(&session.cluster.client, local.clone(), &query, Some(&paged.items))
+            .await?;
     // Green says "now", which a figure from an allowance or an old reading does not.
     let is_current =
         report.source == Source::Cluster && page.freshness.borrow().staleness.is_none();
     Ok(html! {
         p.quiet { (report.assumptions(now()).join(" ")) }
         @if report.rows.is_empty() {
-            (page.notice(&Unavailable::Empty(CapacityReport::if_empty(&query))))
+            (page.notice(&Unavailable::Empty(CapacityReport::if_empty(&query, local.ok()))))
         } @else {
             #rows { (table(ROW_COLUMNS, &report.rows, |row| row_cells(page, row, is_current))) }
         }
@@ -186,7 +184,7 @@ pub fn caps_table(page: &Page<'_>, caps: &Listing<CapUse>) -> Markup {
 fn hardware_cells(hardware: &HardwareCapacity) -> [Markup; 5] {
     let requested = match &hardware.requested {
         Some(gpus) => html! { (gpus) (percent_of(hardware.requested_percent, "usable GPUs")) },
-        None => html! { (dash()) small { "needs the pods of all namespaces" } },
+        None => html! { (dash()) small { "known only when all namespaces are shown" } },
     };
     [
         text(&hardware.model),

@@ -1,5 +1,7 @@
 //! The form with which a page is filtered, and the filters that are in force.
 
+use std::sync::Arc;
+
 use maud::{Markup, html};
 
 use super::address::{Address, Parameter, Route};
@@ -8,6 +10,8 @@ use super::workloads;
 use crate::model::object_ref::ObjectKind;
 use crate::model::prose::counted;
 use crate::views::filter::{HiddenBy, Suggestions};
+use crate::views::listing::Unavailable;
+use crate::views::overview::Overview;
 use crate::views::workloads::Category;
 
 const RANGES: [(&str, &str); 4] =
@@ -40,6 +44,11 @@ fn choices(parameter: Parameter, route: Route) -> Option<Vec<(&'static str, &'st
         _ => return None,
     };
     Some([vec![("", unset)], choices].concat())
+}
+
+/// Draws the form with the overview's suggestions, if that could be read.
+pub fn form_for(page: &Page<'_>, overview: &Result<Arc<Overview>, Unavailable>) -> Markup {
+    form(page, &overview.as_ref().map(|it| it.suggestions()).unwrap_or_default())
 }
 
 pub fn form(page: &Page<'_>, suggestions: &Suggestions) -> Markup {

@@ -193,12 +193,13 @@ impl<'a> JobPage<'a> {
     }
 }
 
-fn neighbour(Neighbour { job, gpus, until }: &Neighbour) -> Markup {
+fn neighbour(Neighbour { job, gpus, until, waits }: &Neighbour) -> Markup {
     html! {
-        a href=(Address::of_job(job)) { (job.kind) "/" (job.name) } " has " (gpus) " of those GPUs, "
+        a href=(Address::of_job(job)) { (job.kind) "/" (job.name) }
         @match until {
-            Some(time) => { "and is stopped " (relative(*time)) "." },
-            None => "with no time limit.",
+            _ if *waits => { " waits for " (gpus) " GPUs." },
+            Some(time) => { " has " (gpus) " of those GPUs, and is stopped " (relative(*time)) "." },
+            None => { " has " (gpus) " of those GPUs, with no time limit." },
         }
     }
 }

@@ -49,7 +49,7 @@ pub async fn draw_cap(page: &Page<'_>, object: &ObjectRef) -> (String, Markup) {
             } @else if !is_missing {
                 (timeline::draw(page, &LimitId::Cap(id.clone()), local.clone(), overview))
             }
-            p { "It is set by policy " (page.object(&ObjectKind::Policy.named(&id.policy))) "." }
+            @if !is_missing { p { "It is set by policy " (page.object(&ObjectKind::Policy.named(&id.policy))) "." } }
         }
     });
     (format!("Cap of {}", CapUse::whose(&id)), body)

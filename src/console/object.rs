@@ -29,6 +29,11 @@ pub async fn draw(page: &Page<'_>, object: &ObjectRef) -> (String, Markup) {
             Err(reason) => return (title, page.notice(&reason)),
         };
     let view = ObjectView::read(&page.session.cluster.client, object, &overview).await;
+    if let Err(missing @ Unavailable::Missing(_)) = &view.stored
+        && view.neighbours.iter().all(|(_, found)| found.is_err())
+    {
+        return (title, page.notice(missing));
+    }
     let body = html! {
         @match own_namespace {
             Some(namespace) => p.quiet { "In namespace " (namespace) },

@@ -3,20 +3,17 @@
 use maud::{Markup, html};
 
 use super::address::Route;
-use super::form::form;
+use super::form::form_for;
 use super::page::Page;
 use super::widgets::{Column, relative, state, table, text};
 use crate::model::prose::joined;
-use crate::views::filter::Suggestions;
 use crate::views::policies::{ExceptionSummary, PoliciesView, PolicySummary};
 use crate::views::progress::Severity;
 
 pub async fn draw(page: &Page<'_>) -> Markup {
     let overview = page.overview().await;
-    let suggestions =
-        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     html! {
-        (form(page, &suggestions))
+        (form_for(page, &overview))
         (page.or_notice(&overview.map(|overview| PoliciesView::of(&overview)), |view| html! {
             (page.or_notice(&view.policies, |policies| policies_table(page, policies)))
             @if view.policies.is_err() {

@@ -2,12 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::form::form;
+use super::form::form_for;
 use super::map;
 use super::page::Page;
 use super::widgets::{Column, or_dash, state, table, text};
 use crate::model::object_ref::ObjectRef;
-use crate::views::filter::Suggestions;
 use crate::views::progress::Severity;
 use crate::views::queues::{
     ActiveState, CheckSummary, ClusterQueueSummary, CohortSummary, FlavorSummary,
@@ -16,10 +15,8 @@ use crate::views::queues::{
 
 pub async fn draw(page: &Page<'_>) -> Markup {
     let overview = page.overview().await;
-    let suggestions =
-        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     html! {
-        (form(page, &suggestions))
+        (form_for(page, &overview))
         (page.or_notice(&overview, |overview| draw_view(page, &QueuesView::of(overview))))
     }
 }

@@ -3,10 +3,9 @@
 use maud::{Markup, html};
 
 use super::address::{Address, Parameter};
-use super::form::{form, hidden_by, other_namespaces_are_hidden};
+use super::form::{form_for, hidden_by, other_namespaces_are_hidden};
 use super::page::Page;
 use super::widgets::{Column, badge, or_dash, page_links, relative, table};
-use crate::views::filter::Suggestions;
 use crate::views::workload_summary::WorkloadSummary;
 use crate::views::workloads::{Category, CategoryCount, WorkloadsView};
 
@@ -23,10 +22,8 @@ const COLUMNS: [Column; 8] = [
 
 pub async fn draw(page: &Page<'_>) -> Markup {
     let overview = page.overview().await;
-    let suggestions =
-        overview.as_ref().map_or_else(|_| Suggestions::default(), |it| it.suggestions());
     html! {
-        (form(page, &suggestions))
+        (form_for(page, &overview))
         (page.or_notice(&overview, |overview| draw_view(page, &WorkloadsView::of(overview, &page.filter))))
     }
 }

@@ -93,7 +93,8 @@ impl<'a> Outlook<'a> {
             applicant.team.is_none() && self.policies(applicant.namespace).any(needs_team);
         let of_flavor = |(name, offers): (&str, BTreeMap<&str, Offer<'_>>)| {
             if lacks_team {
-                let detail = "It depends on the job's team, and the Namespace names none.";
+                let detail =
+                    "It depends on the job's team, and the Namespace names none. Ask for one team.";
                 return FlavorCapacity::none(name, Bound::unknown(detail.to_owned()));
             }
             let missing = Flavor { name: name.to_owned(), ..Flavor::default() };

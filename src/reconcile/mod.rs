@@ -16,6 +16,7 @@
 
 mod accounting;
 pub mod annotation;
+mod bounds;
 pub mod capacity;
 pub mod checks;
 mod class_swap;
@@ -43,6 +44,7 @@ pub mod tests;
 mod timers;
 mod tracked;
 mod trial;
+mod trial_quota;
 mod turns;
 mod victims;
 mod wait_queue;

@@ -1,22 +1,22 @@
 //! Whether a Job would start if it were submitted now.
 //!
 //! The Job goes through the code that a real one would: the webhook's mutation and rules, and then the
-//! check's evaluation, the planner and the decision. Only Kueue's part is worked out here.
+//! check's evaluation, the planner and the decision. Only Kueue's part is worked out anew,
+//! in `trial_quota.rs`.
 
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::decision::{self, Outcome, decide};
+use super::bounds::{bound_by_finding, bound_by_limit};
+use super::decision::{Outcome, decide};
 use super::evaluation::Evaluation;
 use super::kueue_queue;
 use super::outlook::Outlook;
 use super::preemption::caps_in_the_way;
 use super::queue_key::QueueKey;
-use super::quota_tree::{QuotaRoom, QuotaTree};
 use crate::allowance::capacity::{Bound, Reason};
-use crate::limits::fit::Fit;
-use crate::limits::limit::{FitStatus, LimitId};
+use crate::limits::limit::LimitId;
 use crate::limits::planner::{NoStart, Planner};
 use crate::model::duration::Seconds;
 use crate::model::facts::MissingFact;
@@ -27,19 +27,18 @@ use crate::model::kueue::{Admission, Assignment, CheckEntry, KueueWorkload};
 use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::model::placement::Flavor;
 use crate::model::prose::{quoted, sentence};
-use crate::model::queues::{ClusterQueue, Reclaim};
+use crate::model::queues::ClusterQueue;
 use crate::model::update::Update;
 use crate::model::workload::Workload;
-use crate::policy::caps::Scope;
 use crate::policy::compile::team_key_of;
 use crate::policy::engine::{self, Submission};
-use crate::policy::finding::{Action, Code, Finding, Verdict};
+use crate::policy::finding::{Action, Code, Verdict};
 use crate::policy::flavors::model_of;
 use crate::policy::route::{Route, carries_check};
 use crate::policy::snapshot::Snapshot;
 
 /// Stands for a submitter who has no limit or use of their own.
-const ANY_USER: &str = "any user";
+pub(super) const ANY_USER: &str = "any user";
 
 /// Whose job is tried.
 #[derive(Clone, Copy)]
@@ -103,13 +102,16 @@ impl Trial<'_, '_> {
     fn attempt(&self, pods: u32, snapshot: &Snapshot) -> Result<Start, Stop> {
         let (job, at_apply) = self.apply(pods, snapshot)?;
         let local = job.queue().ok_or_else(|| self.not_offered(None))?;
-        let (name, queue) = self.usable_queue(&job, local, snapshot)?;
+        let usable = self.usable_queue(&job, local, snapshot);
         let denials = self.unavoidable_denials(at_apply).findings;
         let (house_rules, others): (Vec<_>, Vec<_>) =
             denials.iter().partition(|it| it.rule.is_some());
-        if let Some(finding) = others.first() {
+        // A refusal outlasts a stop, so it is the better answer.
+        let is_stopped = usable.as_ref().is_err_and(|it| it.reason == Reason::QueueStopped);
+        if let Some(finding) = others.first().filter(|_| usable.is_ok() || is_stopped) {
             return Err(bound_by_finding(finding).into());
         }
+        let (name, queue) = usable?;
 
         let workload = self.workload(&job, local, name, snapshot);
         let evaluation = Evaluation::of(&workload, Some(&job), None, snapshot, self.outlook.limits);
@@ -357,134 +359,4 @@ impl Trial<'_, '_> {
             ),
         })
     }
-
-    /// Returns the queue's room, if Kueue would give the Job quota.
-    fn quota(
-        &self,
-        name: &str,
-        gpus: Gpus,
-        priority: i64,
-        freed: Gpus,
-    ) -> Result<QuotaRoom, Bound> {
-        let (facts, heads) = (&self.outlook.snapshot.facts, self.outlook.strict_heads());
-        let object = |name: &str| Some(ObjectKind::ClusterQueue.named(name));
-        let subject = format!("ClusterQueue {}", quoted(name));
-        if heads.get(name).is_some_and(|head| head.workload.priority >= priority) {
-            let detail = format!(
-                "Work waits for quota in {subject}, which is StrictFIFO. Nothing passes it."
-            );
-            return Err(Bound::new(
-                Reason::StrictOrder,
-                format!("earlier work in {subject}"),
-                object(name),
-                detail,
-            ));
-        }
-        let key = [name, &self.flavor.name, self.resource];
-        let Some(tree) =
-            QuotaTree::of(facts, self.outlook.workloads.reserved_quota(), key, self.weight)
-        else {
-            let detail = format!("The cohorts of {subject} form a cycle.");
-            return Err(Bound::new(Reason::QueueInactive, subject, object(name), detail));
-        };
-        let room = tree.room(priority, freed);
-        let QuotaRoom { unused, with_preemption, nominal, reserved } = room;
-        if gpus > with_preemption {
-            let own = nominal - reserved;
-            let in_cohort = match unused.cmp(&own) {
-                std::cmp::Ordering::Less => {
-                    format!(" Its cohort has borrowed {} of the rest.", own - unused)
-                }
-                std::cmp::Ordering::Equal => String::new(),
-                std::cmp::Ordering::Greater => format!(" It can borrow {} more.", unused - own),
-            };
-            let detail = format!(
-                "{subject} has {reserved} in use, of a nominal quota of {nominal}.{in_cohort}"
-            );
-            return Err(Bound::new(
-                Reason::Quota,
-                format!("the quota of {subject}"),
-                object(name),
-                detail,
-            ));
-        }
-        // Kueue lets nobody borrow past the first job of a strict queue that could not take its quota back.
-        let blocks_borrowing = |(other, nominal): (&str, Gpus)| {
-            let queue = facts.cluster_queues.get(other).ok().flatten();
-            let head = heads.get(other).filter(|head| {
-                head.strict_flavors.as_ref().is_none_or(|it| it.contains(&self.flavor.name))
-            });
-            let wanted = head.map_or(Gpus::ZERO, |head| head.gpus);
-            queue.is_some_and(|it| it.reclaim != Reclaim::Any)
-                && Gpus::ZERO < wanted
-                && wanted <= nominal
-        };
-        if reserved + gpus > nominal && gpus <= unused && tree.other_queues().any(blocks_borrowing)
-        {
-            // Tenants read this, so the other queue is not named.
-            let bound_by = format!("earlier work in the cohort of {subject}");
-            let detail = "Work waits for quota in a StrictFIFO queue of the cohort, which lends nothing meanwhile.";
-            return Err(Bound::new(Reason::StrictOrder, bound_by, object(name), detail.to_owned()));
-        }
-        Ok(room)
-    }
-}
-
-fn bound_by_finding(finding: &Finding) -> Bound {
-    let (authority, code) = (finding.authority(), finding.code);
-    let (reason, bound_by) = match (finding.rule_name(), code) {
-        (Some(rule), _) => {
-            (Reason::HouseRule, format!("house rule {} of {authority}", quoted(rule)))
-        }
-        (_, Code::OverWorkloadGpus | Code::OverGpuHours | Code::OverRunTime | Code::OverBudget) => {
-            (Reason::Ceiling, format!("a ceiling of {authority} ({code})"))
-        }
-        (_, Code::OverNamespaceQuota | Code::OverTeamQuota | Code::OverUserQuota) => {
-            (Reason::Cap, format!("a cap of {authority} ({code})"))
-        }
-        _ => (Reason::Policy, format!("{authority} ({code})")),
-    };
-    let detail = match finding.code {
-        Code::OverWorkloadGpus
-        | Code::OverNamespaceQuota
-        | Code::OverTeamQuota
-        | Code::OverUserQuota => finding.message.clone(),
-        _ => format!("{} {}", finding.message, finding.fix),
-    };
-    let subject =
-        detail.strip_prefix(&finding.field.to_string()).map(|rest| format!("The job{rest}"));
-    Bound::new(
-        reason,
-        bound_by,
-        Some(ObjectKind::Policy.named(&finding.policy)),
-        subject.unwrap_or(detail),
-    )
-}
-
-/// Names the limit that the decision does, which is a budget before a cap.
-fn bound_by_limit(fit: &Fit, evaluation: &Evaluation, message: &str) -> Option<Bound> {
-    let (limit, status) =
-        fit.misfits().min_by_key(|(limit, _)| matches!(limit, LimitId::Cap(_)))?;
-    let (reason, bound_by) = match (&limit, status) {
-        (LimitId::Cap(cap), _) if cap.scope == Scope::User && cap.name == ANY_USER => {
-            let object = Some(ObjectKind::Policy.named(&cap.policy));
-            return Some(Bound::new(
-                Reason::Cap,
-                "each user's cap".to_owned(),
-                object,
-                sentence(message),
-            ));
-        }
-        (_, FitStatus::Behind) => (Reason::WorkAhead, format!("work held ahead under {limit}")),
-        (LimitId::Cap(_), _) => (Reason::Cap, limit.to_string()),
-        (LimitId::Budget(_), _) => (Reason::Budget, limit.to_string()),
-    };
-    // A row describes no job, so the promise that ends a hold's message is left out.
-    let mut detail = message.trim_end_matches(decision::STARTS_BY_ITSELF).trim_end().to_owned();
-    if matches!((&limit, status), (LimitId::Cap(_), FitStatus::Behind))
-        && !evaluation.is_time_limited
-    {
-        detail += &format!(" Only a job with the label {} can pass it.", keys::MAX_EXEC_TIME);
-    }
-    Some(Bound::new(reason, bound_by, Some(limit.object()), sentence(&detail)))
 }

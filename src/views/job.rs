@@ -14,6 +14,11 @@ pub async fn explain(
     uid: Option<&str>,
 ) -> Result<Diagnosis, Unavailable> {
     let JobRef { namespace, kind, name } = job;
+    if kind.is_empty() || name.is_empty() {
+        return Err(Unavailable::Missing(
+            "A job's address has the form namespace/Kind/name.".to_owned(),
+        ));
+    }
     let reader = installation::reader(cluster, None).await.map_err(Unavailable::from_error)?;
     let resource =
         why::find_resource(&reader.snapshot.settings.catalogue, kind).ok_or_else(|| {

@@ -35,6 +35,9 @@ pub fn run(binary: &Path, exit: bool, screenshots: Option<&Path>) -> Result<()> 
     println!("Starting etcd, kube-apiserver and gpugate on loopback …");
     let cluster = Cluster::start()?;
     let kueue = Kueue::start(&cluster)?;
+    // These delete a job's Workload with it, and give the roles `view` and `edit` their rules.
+    let _controllers =
+        cluster.start_controller_manager("garbagecollector,clusterrole-aggregation")?;
     let gpugate = cluster.start_gpugate(binary, &json!({}))?;
     cluster.register(&gpugate)?;
     println!("Running with {}. There is no kubelet, so no container starts.", kueue.describe());

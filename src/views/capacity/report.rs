@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::allowance::capacity::{Bound, FlavorCapacity, Reason};
 use crate::cluster::client::Client;
 use crate::model::duration::Seconds;
+use crate::model::labels;
 use crate::model::prose::quoted;
 use crate::model::time::Time;
 use crate::reconcile::capacity::Applicant;
@@ -82,6 +83,12 @@ impl CapacityReport {
         query: &CapacityQuery,
         namespaces: Option<&[String]>,
     ) -> Result<Self, Unavailable> {
+        if let Some(team) = query.team.as_deref().filter(|team| !labels::is_name(team)) {
+            return Err(Unavailable::Empty(format!(
+                "{} is not a label value, so no job can have that team.",
+                quoted(team)
+            )));
+        }
         match local {
             Ok(local) => Ok(Self::of_namespaces(
                 local,
@@ -197,19 +204,31 @@ impl CapacityReport {
         [SCOPE_NOTE.to_owned(), job].into_iter().chain(source).collect()
     }
 
-    /// Says why there are no rows.
-    pub fn if_empty(query: &CapacityQuery) -> String {
-        let of_team = query
-            .team
-            .as_ref()
-            .map(|team| format!(" for team {}", quoted(team)))
-            .unwrap_or_default();
-        match &query.namespace {
-            Some(name) => {
-                format!("Namespace {} has no LocalQueue with GPUs{of_team}.", quoted(name))
-            }
-            None => format!("No namespace that you may see has a LocalQueue with GPUs{of_team}."),
-        }
+    /// Says why there are no rows. `local` is None for a caller who has only the allowances.
+    pub fn if_empty(query: &CapacityQuery, local: Option<&LocalReconciler>) -> String {
+        let snapshot = local.map(|local| local.outlook().snapshot);
+        let team = query.team.as_deref().map(quoted);
+        let Some(name) = &query.namespace else {
+            return match team {
+                Some(team) => format!(
+                    "Team {team} has no work, limit or namespace of its own that you may see. Name the namespace too."
+                ),
+                None => "No namespace that you may see has a LocalQueue with GPUs.".to_owned(),
+            };
+        };
+        let is_missing =
+            snapshot.is_some_and(|it| matches!(it.facts.namespaces.get(name), Ok(None)));
+        let own_team = snapshot.and_then(|it| it.namespace_team(name));
+        let problem =
+            match (own_team.filter(|own| query.team.as_ref().is_some_and(|it| it != own)), team) {
+                _ if is_missing => "does not exist".to_owned(),
+                (Some(own), _) => format!("belongs to team {}", quoted(own)),
+                (None, Some(team)) if local.is_none() => {
+                    format!("has no LocalQueue with GPUs, or does not belong to team {team}")
+                }
+                (None, _) => "has no LocalQueue with GPUs".to_owned(),
+            };
+        format!("Namespace {} {problem}.", quoted(name))
     }
 }
 

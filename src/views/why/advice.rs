@@ -9,6 +9,7 @@ use super::rollout::StuckRollout;
 use super::time_limit;
 use crate::api::{PODS, WORKLOADS};
 use crate::cluster::client::{ApiError, Client};
+use crate::limits::planner::NoStart;
 use crate::model::facts::FactKind;
 use crate::model::object_ref::{ObjectKind, mentions};
 use crate::model::prose::{joined, quoted};
@@ -304,6 +305,8 @@ impl Adviser<'_> {
         let needs = figures
             .map(|it| format!(" It needs {} {}, after any work ahead of it.", it.asked, it.unit));
         let sooner = "on a grant or a higher limit from an administrator, or a refund from work that ends early";
+        let has_no_period =
+            plan.as_ref().is_some_and(|it| it.reason == Some(NoStart::NoBudgetPeriod));
         let start = plan.as_ref().map(|plan| plan.start);
         let changes = match (start, figures.and_then(|it| it.resets_at)) {
             (Some(Some(start)), reset) if Some(start) != reset => {
@@ -312,8 +315,10 @@ impl Adviser<'_> {
             (Some(Some(_)) | None, Some(reset)) => {
                 format!("At {}, when the budget resets. Sooner {sooner}.", self.future(reset))
             }
-            (_, Some(_)) => format!("In a later period of the budget, or {sooner}."),
-            (_, None) => format!("Only {sooner}."),
+            (_, Some(_)) if !has_no_period => {
+                format!("In a later period of the budget, or {sooner}.")
+            }
+            _ => format!("Only {sooner}."),
         };
         let commands = self
             .edit(ObjectKind::Budget)
@@ -321,7 +326,10 @@ impl Adviser<'_> {
             .chain([self.commands.read_allowance("balance")]);
         draft(
             "gpugate holds it until its budget has room.",
-            &(changes + &needs.unwrap_or_default()),
+            &format!(
+                "{changes}{} A job with fewer GPUs or a shorter run time may fit now.",
+                needs.unwrap_or_default()
+            ),
             commands,
         )
     }

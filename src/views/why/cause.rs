@@ -196,8 +196,8 @@ impl<'a> Situation<'a> {
             _ if last.is_some_and(|last| last.preempted) => Cause::Preempted,
             (Some(Code::BudgetExhausted), _) => Cause::BudgetExhausted,
             _ if !is_of_cap => Cause::BrokenRule,
-            _ if self.is_cap_held_by_pods() => Cause::LingeringPods,
             _ if has_work_ahead => Cause::WorkAhead,
+            _ if self.is_cap_held_by_pods() => Cause::LingeringPods,
             _ => Cause::CapFull,
         }
     }

@@ -30,6 +30,11 @@ fn quota_in_use_strict_order_and_preemption() -> Result<()> {
         &scene.told(None, &small, "strict_order")?.says("has been deleted").run(),
         "job-large",
     );
+    let behind = &scene.told(None, &small, "strict_order")?.answer["behind"];
+    assert_eq!(
+        json!([behind[0]["name"], behind[0]["waits"], behind[1]]),
+        json!(["large", true, null])
+    );
     scene.delete(&first)?;
     scene.starts(&large)?;
     scene.delete(&large)?;

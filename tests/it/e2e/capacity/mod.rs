@@ -65,7 +65,9 @@ fn an_administrator_and_a_tenant_are_told_the_size_that_starts() -> Result<()> {
     assert_contains(&env.run(&["capacity", "-n=room"]).stdout, "about admission, not free nodes");
 
     let mistakes = [
-        (env.run(&["capacity", "-n=nowhere"]), "Namespace \"nowhere\" has no LocalQueue"),
+        (env.run(&["capacity", "-n=nowhere"]), "Namespace \"nowhere\" does not exist"),
+        (env.run(&["capacity", "-n=room", "--team=other"]), "belongs to team \"room\""),
+        (env.run(&["capacity", "--team=no team!"]), "is not a label value"),
         (env.run(&["capacity", "--run-time=soon"]), "give a duration above zero"),
         (env.run_as("stranger", &["capacity", "-n=room"]), "you may not read"),
     ];

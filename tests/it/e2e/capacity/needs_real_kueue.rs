@@ -326,7 +326,13 @@ fn a_job_of_that_size_starts_and_one_with_a_gpu_more_does_not() -> Result<()> {
     }
     let with_room = rows.iter().filter(|row| row["gpus"] != 0).count();
     println!("{} rows, {with_room} with room, bound by {by_reason:?}", rows.len());
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let log = env.gpugate.process.log();
+    let trouble: Vec<&str> = log
+        .lines()
+        .filter(|line| line.contains("WARN") || line.contains("ERROR"))
+        .take(20)
+        .collect();
+    assert!(failures.is_empty(), "{}\n{}", failures.join("\n"), trouble.join("\n"));
     if only.is_none() {
         assert!(REASONS.iter().all(|reason| by_reason.contains_key(reason)), "{by_reason:?}");
         assert!(!by_reason.contains_key("unknown") && with_room >= 50, "{with_room} {by_reason:?}");

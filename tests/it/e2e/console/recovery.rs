@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use xtask::api::{Api, path_of};
 use xtask::browser::{Browser, Console};
+use xtask::cluster::own_object;
 use xtask::{ValueExt, eventually};
 
 use super::Viewer;
@@ -53,15 +54,10 @@ pub fn recovers_from_a_renewed_token(env: &TestEnv, browser: &Browser) -> Result
 pub fn notices_what_goes_away(env: &mut TestEnv, admin: &Viewer<'_>) -> Result<()> {
     admin.sees("evidence", ".notice.intact", "The chain is intact")?;
     env.gpugate.process.kill();
-    let parts = env.cluster.admin.list("/api/v1/namespaces/gpugate-system/configmaps")?;
-    let is_piece =
-        |part: &&Value| part.name().starts_with("gpugate-journal-") && part["immutable"] == true;
-    let head =
-        env.cluster.admin.get("/api/v1/namespaces/gpugate-system/configmaps/gpugate-journal")?;
-    let piece = parts.iter().filter(is_piece).find(|part| head.to_string().contains(part.name()));
-    let path =
-        format!("/api/v1/namespaces/gpugate-system/configmaps/{}", piece.expect("a piece").name());
-    env.cluster.admin.send("DELETE", &path, &Value::Null)?.ok()?;
+    let head = env.cluster.admin.reread(&own_object("ConfigMap", "gpugate-journal"))?;
+    let head: Value = serde_json::from_str(head["data"]["head.json"].text(""))?;
+    let piece = format!("{}-0", head.text("/segments/0/name"));
+    env.cluster.admin.delete(&own_object("ConfigMap", &piece))?;
     admin.browser.open(&format!("{}evidence", admin.console.url))?;
     assert_eq!(admin.browser.text(".notice.intact")?, "");
     assert_contains(&admin.browser.text(".notice.damaged")?, "Not intact");
