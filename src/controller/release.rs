@@ -106,7 +106,9 @@ pub async fn release(
                 .await;
         }
     }
-    blocked.append(&mut blocked_workloads(client, namespace).await?);
+    for (key, state) in blocked_workloads(client, namespace).await? {
+        blocked.entry(key).or_insert(state);
+    }
     for (key, was) in blocked {
         report.attempt(WORKLOADS, &key, was, release_workload(client, &catalogue, &key)).await;
     }

@@ -217,7 +217,7 @@ impl CapacityReport {
             };
         };
         let is_missing =
-            snapshot.is_some_and(|it| matches!(it.facts.namespaces.get(name), Ok(None)));
+            snapshot.is_some_and(|it| !matches!(it.facts.namespaces.get(name), Ok(Some(_))));
         let own_team = snapshot.and_then(|it| it.namespace_team(name));
         let problem =
             match (own_team.filter(|own| query.team.as_ref().is_some_and(|it| it != own)), team) {
