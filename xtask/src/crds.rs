@@ -1,14 +1,16 @@
 //! Installs the CRDs of Kueue and the operators. Each is the real one if the upstream folder has it,
 //! and otherwise a minimal one that accepts any spec.
 
-use std::process::Command;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::api::plural;
 use crate::cluster::Cluster;
-use crate::{eventually, tools, upstream};
+use crate::{eventually, read_yaml, upstream};
 
 const KUEUE: &str = "kueue.x-k8s.io";
 
@@ -71,7 +73,7 @@ fn install_these(cluster: &Cluster, crds: &[Crd]) -> Result<()> {
         let name = format!("crds/{}_{}.yaml", crd.group, plural(crd.kind));
         if let Some(file) = upstream().map(|folder| folder.join(name)).filter(|file| file.exists())
         {
-            apply(cluster.kubectl()?, &file)?;
+            apply(cluster, &file)?;
         } else {
             cluster.admin.apply(&minimal(crd))?;
         }
@@ -84,10 +86,35 @@ fn install_these(cluster: &Cluster, crds: &[Crd]) -> Result<()> {
     Ok(())
 }
 
-/// Applies a CRD server-side, because the real ones are too large for the last-applied annotation.
-pub fn apply(mut kubectl: Command, file: &std::path::Path) -> Result<()> {
-    tools::run(kubectl.args(["apply", "--server-side", "--validate=false", "-f"]).arg(file))
-        .map(drop)
+/// Applies the CRD in this file. Its descriptions are left out: they validate nothing, and each
+/// test's API server would have to process thousands of them.
+pub fn apply(cluster: &Cluster, file: &Path) -> Result<()> {
+    cluster.admin.apply(&*read_once(file)?).map(drop)
+}
+
+fn read_once(file: &Path) -> Result<Arc<Value>> {
+    static READ: Mutex<BTreeMap<PathBuf, Arc<Value>>> = Mutex::new(BTreeMap::new());
+    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(crd) = read.get(file) {
+        return Ok(Arc::clone(crd));
+    }
+    let mut crd = read_yaml(file)?.pop().with_context(|| format!("{} is empty", file.display()))?;
+    remove_descriptions(&mut crd);
+    let crd = Arc::new(crd);
+    read.insert(file.to_owned(), Arc::clone(&crd));
+    Ok(crd)
+}
+
+fn remove_descriptions(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            // A property that is named `description` has a schema as its value, and stays.
+            fields.retain(|key, value| !(key == "description" && value.is_string()));
+            fields.values_mut().for_each(remove_descriptions);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_descriptions),
+        _ => {}
+    }
 }
 
 fn minimal(&Crd { group, version, kind, scope }: &Crd) -> Value {

@@ -102,7 +102,7 @@ mod needs_upstream {
             "monitoring.coreos.com_servicemonitors",
         ];
         for file in files {
-            crds::apply(cluster.kubectl()?, &folder.join(format!("crds/{file}.yaml")))?;
+            crds::apply(&cluster, &folder.join(format!("crds/{file}.yaml")))?;
         }
         let all = cluster.scratch.write("all.yaml", chart::text(&crate::chart::all_options())?)?;
         let applied = eventually("the CRDs", || {

@@ -29,12 +29,9 @@ pub fn start(
         "multikueueconfigs",
         "provisioningrequestconfigs",
     ] {
-        crds::apply(
-            cluster.kubectl()?,
-            &upstream.join(format!("crds/kueue.x-k8s.io_{plural}.yaml")),
-        )?;
+        crds::apply(cluster, &upstream.join(format!("crds/kueue.x-k8s.io_{plural}.yaml")))?;
     }
-    crds::apply(cluster.kubectl()?, &upstream.join("crds/ray.io_rayclusters.yaml"))?;
+    crds::apply(cluster, &upstream.join("crds/ray.io_rayclusters.yaml"))?;
 
     let port = free_port()?;
     let mut frameworks = vec![
