@@ -152,9 +152,12 @@ impl Run {
         UsageInterval::all(&self.allocations, from, to)
     }
 
-    /// Returns all that the run has used up to `to`.
+    /// Returns all that the run has used up to `to`. A resize can be later than that, if the leader
+    /// had yet to see the run's end.
     pub fn usage_until(&self, to: Time) -> Vec<UsageInterval> {
-        self.earlier_usage.iter().cloned().chain(self.present_usage(to)).collect()
+        let earlier = self.earlier_usage.iter().filter(|interval| interval.from < to);
+        let cut = |it: &UsageInterval| UsageInterval { to: it.to.min(to), ..it.clone() };
+        earlier.map(cut).chain(self.present_usage(to)).collect()
     }
 
     /// Returns the record that the run would leave if it ended at `to`.

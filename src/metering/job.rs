@@ -274,7 +274,14 @@ impl MeteredJob {
 
         self.describe_pods(context);
         match stored {
-            Some(_) if !self.is_stored() => settlement.closed.push(self.pods.key.clone()),
+            // A reprice has settled the job ahead of the others, and the ledger must remember how far.
+            Some(_) if !self.is_stored() && until < self.pods.since => {
+                next_change = Some(self.pods.since);
+            }
+            Some(_) if !self.is_stored() => {
+                settlement.until = settlement.until.max(self.pods.since);
+                settlement.closed.push(self.pods.key.clone());
+            }
             Some(stored) if *stored == self.pods => self.pods = Arc::clone(stored),
             _ if self.is_stored() => settlement.open.push(Arc::clone(&self.pods)),
             _ => {}
@@ -282,7 +289,8 @@ impl MeteredJob {
         next_change
     }
 
-    /// Settles the job up to now, and charges the flavor at this price from then on.
+    /// Settles the job up to now, and charges the flavor at this price from then on. Even a job that
+    /// has ended stays in the ledger, or a new leader would charge its last seconds again.
     pub fn reprice(
         &mut self,
         (flavor, price): (&str, Money),
@@ -293,7 +301,6 @@ impl MeteredJob {
         let (now, mut own) = (context.now, Settlement::default());
         self.settle(stored, now, context, &mut own);
         settlement.usage.extend(own.usage);
-        settlement.closed.extend(own.closed);
         let pods = self.edit();
         let so_far = pods.record_until(now);
         if !so_far.intervals.is_empty() {
@@ -304,7 +311,7 @@ impl MeteredJob {
             *known = class_price(pods.class.as_ref(), price);
         }
         pods.allocations = pods.allocations.iter().map(|it| it.repriced(flavor, price)).collect();
-        if self.is_stored() {
+        if self.is_stored() || stored.is_some() || settlement.until < self.pods.since {
             settlement.open.push(Arc::clone(&self.pods));
         }
     }

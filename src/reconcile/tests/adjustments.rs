@@ -182,6 +182,38 @@ fn lingering_and_unqueued_pods_go_on_at_the_new_price_through_a_restart() {
 }
 
 #[test]
+fn a_reprice_does_not_prolong_a_run_whose_end_is_seen_after_it() {
+    let mut cluster = cluster(json!({}));
+    cluster.ask(&job("late", 1, 4));
+    cluster.wait(HOUR);
+    let end = cluster.now;
+    cluster.wait(HOUR);
+    cluster.adjust("p", reprice("1", json!({})));
+    cluster.finish("late", end);
+    cluster.wait(10);
+    assert_eq!(
+        month(&cluster, "2027-03", &[Source]),
+        ["adjustment: 0h, -1.50 USD", "queued: 1h, 2.50 USD"]
+    );
+}
+
+#[test]
+fn a_pod_that_ends_just_before_a_reprice_and_a_restart_is_charged_once() {
+    for seconds in 0..10 {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+        cluster.start_pod(pod("unqueued", 1));
+        cluster.wait(HOUR - 10);
+        cluster.wait(10);
+        cluster.finish_pod("unqueued");
+        cluster.adjust("p", reprice("1", json!({})));
+        (0..seconds).for_each(|_| cluster.wait(1));
+        cluster.restart();
+        cluster.wait(10);
+        assert_eq!(month(&cluster, "2027-03", &[]), [": 1h, 1.00 USD"], "{seconds}");
+    }
+}
+
+#[test]
 fn a_budget_takes_a_refund_in_the_month_of_the_use_and_a_report_when_it_was_applied() {
     let mut cluster = cluster(json!({"carryOverPercent": 100}));
     cluster.wait(46 * HOUR);
