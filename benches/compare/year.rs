@@ -37,7 +37,8 @@ fn archive(cluster: &Cluster) -> Result<()> {
         |days: i64| format!("{:.0}", Timestamp::now() - SignedDuration::from_hours(24 * days));
     let reprice = json!({"reprice": {"flavor": "a100", "price": "2", "from": days_ago(60), "to": days_ago(30)}});
     let author = json!({"metadata": {"annotations": {"gpugate.dev/author": "finance"}}});
-    let gpugate = cluster.start_gpugate_with(binary(), &Value::Null, |it, _| clock.attach(it))?;
+    let gpugate =
+        cluster.start_gpugate_on_own_clock(binary(), &Value::Null, |it, _| clock.attach(it))?;
     measure::wait_for_gauge(&gpugate, "gpugate_deciding");
     let start = Instant::now();
     let adjustment =

@@ -98,6 +98,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
 
     let cache = Arc::new(Cache::default());
     let cluster = if options.policy.is_empty() {
+        crate::cluster::follow_api_server();
         let client = options.connection.open().await?;
         cache.follow(&client, Arc::clone(&settings), &mut tasks);
         Some(NamespacedClient { client, namespace: options.namespace.clone() })

@@ -18,11 +18,11 @@ use tower::buffer::BufferLayer;
 use tower::retry::RetryLayer;
 
 pub use super::error::ApiError;
-use super::kubeconfig;
 use super::list::{self, PageEnd, Selection};
 use super::raw::{RawObject, name_of, namespace_of};
 pub use super::raw::{key_of, version_of};
 use super::typed::{TypedApi, with_deadline};
+use super::{clock, kubeconfig};
 use crate::api::Resource;
 use crate::model::labels::is_dns_name;
 
@@ -93,6 +93,7 @@ impl Client {
             .layer(RetryLayer::new(retries.map_err(ApiError::config)?))
             .layer(BufferLayer::new(1024))
             .option_layer(token)
+            .map_future(clock::set_by)
             .layer(BufferLayer::new(1024));
         let builder = ClientBuilder::try_from(config).map_err(ApiError::config)?;
         Ok(Self(builder.with_layer(&layers).build()))

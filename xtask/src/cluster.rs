@@ -13,7 +13,7 @@ use crate::gpugate::Gpugate;
 use crate::pki::Pki;
 use crate::process::{Process, Scratch};
 use crate::tools::KUBERNETES;
-use crate::{ValueExt, chart, crds, eventually, merged, read_yaml, repo};
+use crate::{ValueExt, chart, crds, eventually, merged, read_yaml, relay, repo};
 
 pub const NAMESPACE: &str = "gpugate-system";
 pub const SERVICE_ACCOUNT: &str = "system:serviceaccount:gpugate-system:gpugate";
@@ -209,7 +209,33 @@ impl Cluster {
         settings: &Value,
         customize: impl FnOnce(&mut Command, &Scratch),
     ) -> Result<Gpugate> {
-        let kubeconfig = self.kubeconfig_of(SERVICE_ACCOUNT)?;
+        Self::start_gpugate_through(
+            &self.kubeconfig_of(SERVICE_ACCOUNT)?,
+            binary,
+            settings,
+            customize,
+        )
+    }
+
+    /// Like [`Self::start_gpugate_with`], for a test that moves gpugate's clock. The API server's
+    /// time, which gpugate would follow, is kept from it.
+    pub fn start_gpugate_on_own_clock(
+        &self,
+        binary: &Path,
+        settings: &Value,
+        customize: impl FnOnce(&mut Command, &Scratch),
+    ) -> Result<Gpugate> {
+        let relay = relay::start_without_date(self.admin.as_user(SERVICE_ACCOUNT))?;
+        let kubeconfig = self.scratch.write(&format!("relay-{:08x}", fastrand::u32(..)), relay)?;
+        Self::start_gpugate_through(&kubeconfig, binary, settings, customize)
+    }
+
+    fn start_gpugate_through(
+        kubeconfig: &Path,
+        binary: &Path,
+        settings: &Value,
+        customize: impl FnOnce(&mut Command, &Scratch),
+    ) -> Result<Gpugate> {
         let settings = merged(json!({"certificates": {"overlap": "4s"}}), settings);
         Gpugate::start_with(binary, &settings, |command, scratch| {
             customize(command.arg("--kubeconfig").arg(kubeconfig), scratch)

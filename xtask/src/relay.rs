@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::Api;
@@ -64,6 +65,20 @@ impl Request {
 
 /// Starts a relay that runs until this process ends, and returns a kubeconfig that points at it.
 pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Result<String> {
+    listen(answer, || {
+        format!("date: {}\r\n", Timestamp::now().strftime("%a, %d %b %Y %H:%M:%S GMT"))
+    })
+}
+
+/// Starts a relay that forwards every request and tells no time, so that gpugate keeps to its own clock.
+pub fn start_without_date(api: Api) -> Result<String> {
+    listen(move |request| request.forward(&api), String::new)
+}
+
+fn listen(
+    answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    date_header: fn() -> String,
+) -> Result<String> {
     let (listener, answer) = (TcpListener::bind("127.0.0.1:0")?, Arc::new(answer));
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "relay",
@@ -73,13 +88,17 @@ pub fn start(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> R
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let answer = Arc::clone(&answer);
-            std::thread::spawn(move || serve_connection(stream, &*answer));
+            std::thread::spawn(move || serve_connection(stream, &*answer, date_header));
         }
     });
     Ok(config.to_string())
 }
 
-fn serve_connection(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) -> Result<()> {
+fn serve_connection(
+    stream: TcpStream,
+    answer: &dyn Fn(&Request) -> Response,
+    date_header: fn() -> String,
+) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
     loop {
@@ -89,7 +108,8 @@ fn serve_connection(stream: TcpStream, answer: &dyn Fn(&Request) -> Response) ->
         let mut send = |text: String| stream.get_mut().write_all(text.as_bytes());
         match answer(&Request { method, path, body, head }) {
             Response::Body(code, body) => send(format!(
-                "HTTP/1.1 {code} -\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+                "HTTP/1.1 {code} -\r\n{}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+                date_header(),
                 body.len()
             ))?,
             Response::Stream(lines) => {

@@ -147,7 +147,8 @@ impl TestEnv {
         let lasting = json!({"certificates": {"lifetime": "700d"}, "leaseDuration": "4s"});
         let settings = merged(lasting, settings);
         let env = Self::on(Cluster::start()?, |cluster| {
-            cluster.start_gpugate_with(binary(), &settings, |command, _| clock.attach(command))
+            cluster
+                .start_gpugate_on_own_clock(binary(), &settings, |command, _| clock.attach(command))
         })?;
         env.cluster.register(&env.gpugate)?;
         Ok(env)

@@ -106,7 +106,7 @@ fn this_tree_takes_over_the_work_and_the_journal_that_the_release_left() -> Resu
     checks::reports_agree(reports, &cli.reports(reports.until)?)?;
 
     // The API server has the real date, and would refuse a certificate that gpugate issued itself.
-    let gpugate = cluster.start_gpugate_with(binary(), &Value::Null, |command, _| {
+    let gpugate = cluster.start_gpugate_on_own_clock(binary(), &Value::Null, |command, _| {
         command.envs(cli.env.clone()).arg("--inject-ca").arg("--tls-dir").arg(&cluster.pki.folder);
     })?;
     cluster.register(&gpugate)?;

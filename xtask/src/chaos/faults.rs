@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::Effect::{ClockStep, NoPolicy, Nothing, Outage};
+use self::Effect::{NoPolicy, Nothing, Outage};
 use super::harness::Harness;
 use super::injector::ApiFault;
 use super::scenario::TENANT;
@@ -23,8 +23,6 @@ type Fault = fn(&mut Harness) -> Result<()>;
 pub enum Effect {
     /// It can miss the moment at which an object goes away.
     Outage,
-    /// It cannot tell the time.
-    ClockStep,
     /// It does not know the caps.
     NoPolicy,
     Nothing,
@@ -52,8 +50,8 @@ pub const FAULTS: [(&str, Effect, Fault); 17] = [
     ("429", Outage, |harness| inject(harness, ApiFault::Status(429))),
     ("500", Outage, |harness| inject(harness, ApiFault::Status(500))),
     ("writes whose replies are lost", Outage, |harness| inject(harness, ApiFault::LostReplies)),
-    ("the clock ten minutes ahead", ClockStep, |harness| step_clock(harness, 600)),
-    ("the clock ten minutes behind", ClockStep, |harness| step_clock(harness, -600)),
+    ("the clock ten minutes ahead", Nothing, |harness| step_clock(harness, 600)),
+    ("the clock ten minutes behind", Nothing, |harness| step_clock(harness, -600)),
     ("a deleted role binding", Outage, revoke_permissions),
     ("a deleted signing key", Nothing, |harness| delete_secret(harness, "gpugate-signing-key")),
     ("a deleted certificate authority", Nothing, |harness| delete_secret(harness, "gpugate-ca")),

@@ -71,7 +71,9 @@ impl Load {
         let Ok(jobs) = self.jobs() else { return };
         let _ = self.act_on_running(&jobs);
         self.services.step();
-        let team = self.random.choice(TEAMS).unwrap_or_default();
+        // Backfill takes three jobs within the first one's run, so that team gets more turns.
+        let turns: Vec<&str> = TEAMS.into_iter().chain([BACKFILL_TEAM; 2]).collect();
+        let team = self.random.choice(turns).unwrap_or_default();
         // A rejected job stays suspended for good, so bad jobs do not count as waiting.
         let is_waiting = |job: &&Value| {
             job.label("team") == team && job.at("/spec/suspend") == true && !is_bad(job)

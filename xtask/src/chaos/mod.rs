@@ -125,7 +125,6 @@ fn run_faults(harness: &mut Harness, rounds: u32) -> Result<()> {
             let (start, end) = (start.as_second(), Timestamp::now().as_second());
             match effect {
                 Effect::Outage => harness.disruptions.outages.push(start..=end + RECOVERY),
-                Effect::ClockStep => harness.disruptions.clock_steps.push(start..=end),
                 Effect::NoPolicy => harness.disruptions.without_policy.push(start..=end + RECOVERY),
                 Effect::Nothing => {}
             }

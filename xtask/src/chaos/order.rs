@@ -1,11 +1,10 @@
 //! The invariants of backfill and preemption. Like the other checks, they use none of gpugate's code.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Tally;
 use super::job::{Job, JobState};
 use super::scenario::{BACKFILL_TEAM, CAP, PREEMPTING_TEAM, RUN_TIME};
-use crate::count::Disruptions;
 
 #[derive(Default)]
 pub struct OrderChecker {
@@ -13,17 +12,15 @@ pub struct OrderChecker {
     /// The jobs that started ahead of an older one, and were sure to end before it needed their room.
     backfilled: BTreeSet<String>,
     preempted: BTreeSet<String>,
-    /// Each wrong pass, with the seconds from the creation of the job that it delayed until it was seen.
-    wrong_passes: BTreeMap<String, (i64, i64)>,
-    wrong_victims: BTreeSet<String>,
+    violations: BTreeSet<String>,
 }
 
 impl OrderChecker {
-    pub fn observe(&mut self, jobs: &[Job], now: i64) {
+    pub fn observe(&mut self, jobs: &[Job]) {
         for job in jobs.iter().filter(|job| job.was_preempted) {
             self.preempted.insert(job.name.clone());
             if job.team != PREEMPTING_TEAM || job.is_urgent {
-                self.wrong_victims.insert(format!("wrongly preempted: {}", job.name));
+                self.violations.insert(format!("wrongly preempted: {}", job.name));
             }
         }
         let previous = std::mem::replace(&mut self.previous, jobs.to_vec());
@@ -39,23 +36,15 @@ impl OrderChecker {
         {
             // With the longest time limit, a job would end after all that has started before it.
             if job.time_limit == RUN_TIME {
-                let violation = format!("wrong pass: {} delays {}", job.name, first.name);
-                self.wrong_passes.insert(violation, (first.created, now));
+                self.violations.insert(format!("wrong pass: {} delays {}", job.name, first.name));
             } else {
                 self.backfilled.insert(job.name.clone());
             }
         }
     }
 
-    /// Plans rest on the clock, so a pass counts only if that was right from some time before the wait.
-    pub fn violations(&self, disruptions: &Disruptions) -> Vec<String> {
-        const LONGEST_RUN: i64 = 30;
-        let had_right_clock = |(from, to): &(i64, i64)| {
-            let mut steps = disruptions.clock_steps.iter();
-            !steps.any(|step| step.start() <= to && from - LONGEST_RUN <= *step.end())
-        };
-        let passes = self.wrong_passes.iter().filter(|(_, wait)| had_right_clock(wait));
-        passes.map(|(violation, _)| violation).chain(&self.wrong_victims).cloned().collect()
+    pub fn violations(&self) -> Vec<String> {
+        self.violations.iter().cloned().collect()
     }
 
     /// How many jobs were backfilled, and how many were preempted.
@@ -83,20 +72,17 @@ mod tests {
             ..Job::of(BACKFILL_TEAM, gpus, state)
         };
         let (large, mut checker) = (job("large", 6, 100, Held), OrderChecker::default());
-        checker.observe(std::slice::from_ref(&large), 101);
-        checker.observe(&[large, Job { time_limit, ..job("small", gpus, 102, Allowed) }], 103);
+        checker.observe(std::slice::from_ref(&large));
+        checker.observe(&[large, Job { time_limit, ..job("small", gpus, 102, Allowed) }]);
         checker
     }
 
     #[test]
     fn a_job_may_pass_only_if_it_ends_in_time_or_needs_other_room() {
-        let calm = Disruptions::default();
-        assert_eq!(after_a_pass(3, RUN_TIME).violations(&calm), ["wrong pass: small delays large"]);
-        assert!(after_a_pass(2, RUN_TIME).violations(&calm).is_empty());
+        assert_eq!(after_a_pass(3, RUN_TIME).violations(), ["wrong pass: small delays large"]);
+        assert!(after_a_pass(2, RUN_TIME).violations().is_empty());
         let short = after_a_pass(3, RUN_TIME / 2);
-        assert!(short.violations(&calm).is_empty() && short.coverage()[0].0 == 1);
-        let stepped = Disruptions { clock_steps: vec![90..=95], ..calm };
-        assert!(after_a_pass(3, RUN_TIME).violations(&stepped).is_empty());
+        assert!(short.violations().is_empty() && short.coverage()[0].0 == 1);
     }
 
     #[test]
@@ -109,8 +95,8 @@ mod tests {
             (victim("a", false), 1),
         ] {
             let mut checker = OrderChecker::default();
-            checker.observe(&[job], 0);
-            assert_eq!(checker.violations(&Disruptions::default()).len(), violations);
+            checker.observe(&[job]);
+            assert_eq!(checker.violations().len(), violations);
         }
     }
 }

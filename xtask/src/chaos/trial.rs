@@ -71,7 +71,7 @@ impl Trial {
                 repeat_until(&is_over, || {
                     // Reads fail while the control plane restarts.
                     if let Ok(jobs) = job::read_all(&self.admin) {
-                        self.order.observe(&jobs, jiff::Timestamp::now().as_second());
+                        self.order.observe(&jobs);
                         self.checker.observe(jobs);
                         observations += 1;
                     }
@@ -100,7 +100,7 @@ impl Trial {
         violations.extend(count.check_caps(CAP));
         violations.extend(check_coverage(&count));
         let report = |arguments: &[&str]| cluster.report(binary, arguments);
-        violations.extend(self.order.violations(disruptions));
+        violations.extend(self.order.violations());
         let mut coverage = Vec::from(self.order.coverage());
         coverage.push((self.checker.rejected_by_house_rule(), "rejections by a house rule"));
         let mut check_reports = || {
@@ -165,17 +165,13 @@ fn check_charges(count: &Count, usage: impl Fn() -> Result<Value>) -> Result<Vec
     })
 }
 
-/// Prints what the count covers. It is a violation if no pod outlived its admission in a job whose
-/// charge is checked.
+/// Prints what the count covers. It is a violation if no pod outlived its admission.
 fn check_coverage(count: &Count) -> Option<String> {
-    let (checked, excused): (Vec<&str>, Vec<&str>) =
-        count.jobs().into_iter().partition(|job| count.right_charge(job).is_some());
-    let lingering = checked.iter().filter(|job| count.unadmitted_use(job) > 0).count();
+    let jobs = count.jobs();
+    let lingering = jobs.iter().filter(|job| count.unadmitted_use(job) > 0).count();
     eprintln!(
-        "The charges of {} jobs are checked, and {lingering} of those had pods beyond their admission. \
-         A wrong clock excuses {} more.",
-        checked.len(),
-        excused.len(),
+        "The charges of {} jobs are checked, and {lingering} of those had pods beyond their admission.",
+        jobs.len(),
     );
     (lingering == 0).then(|| "weak load: no pod outlived its admission".to_owned())
 }

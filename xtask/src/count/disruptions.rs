@@ -10,8 +10,6 @@ const RECORDING_DELAY: i64 = 10;
 pub struct Disruptions {
     /// The times in which gpugate may have been unable to watch or to write, earliest first.
     pub outages: Vec<RangeInclusive<i64>>,
-    /// The times in which its clock was wrong.
-    pub clock_steps: Vec<RangeInclusive<i64>>,
     /// The times in which a pod that got its node may have been created while there was no policy.
     pub without_policy: Vec<RangeInclusive<i64>>,
 }

@@ -107,14 +107,7 @@ impl Count {
 
     /// A violation for each team that has had more GPUs than this at once.
     pub fn check_caps(&self, cap: u64) -> Vec<String> {
-        // A clock that is ahead makes gpugate take a pod's grace period to be over.
-        let end = |span: &Span| {
-            let steps = self.disruptions.clock_steps.iter();
-            let cuts = steps.filter_map(|step| {
-                span.deleted.filter(|at| at <= step.end()).map(|at| at.max(*step.start()))
-            });
-            cuts.fold(self.earliest_end(span), i64::min)
-        };
+        let end = |span: &Span| self.earliest_end(span);
         // Without a policy, the webhook has no cap to hold a replacement pod to.
         let had_no_cap = |span: &Span| {
             span.is_pod && self.disruptions.without_policy.iter().any(|it| it.contains(&span.start))
@@ -154,7 +147,7 @@ impl Count {
             let Charge { gpu_hours, estimated_gpu_hours } = charges.remove(job).unwrap_or_default();
             let [charged, estimated] =
                 [gpu_hours, estimated_gpu_hours].map(|hours| (hours * 3600.0).round() as u64);
-            let Some(right) = self.right_charge(job) else { continue };
+            let right = self.right_charge(job);
             let most = right.end() + estimated.min(self.largest_overestimate(job));
             if !(*right.start()..=most).contains(&charged) {
                 let holdings =
@@ -191,24 +184,12 @@ impl Count {
             .map_or(name, |span| &span.job)
     }
 
-    /// The GPU-seconds that a job may be charged. Returns None if its charge depends on gpugate's
-    /// clock while that was wrong.
-    pub fn right_charge(&self, job: &str) -> Option<RangeInclusive<u64>> {
+    /// The GPU-seconds that a job may be charged.
+    pub fn right_charge(&self, job: &str) -> RangeInclusive<u64> {
         let is_own = |span: &Span| span.job == job;
         let own = || self.spans.iter().filter(|span| is_own(span));
         let is_plain =
             self.unadmitted_use(job) == 0 && own().all(|span| span.deleted.or(span.gone).is_none());
-        let meets_clock_step = |span: &Span| {
-            let last = span.gone.unwrap_or(0).max(self.latest_end(span));
-            self.disruptions
-                .clock_steps
-                .iter()
-                .any(|step| span.start <= *step.end() && *step.start() <= last)
-        };
-        if !is_plain && own().any(meets_clock_step) {
-            return None;
-        }
-
         let least = gpu_seconds(&self.holdings(is_own, |span| self.earliest_end_in_outage(span)));
         let most = gpu_seconds(&self.holdings(is_own, |span| self.latest_end_in_outage(span)));
 
@@ -220,7 +201,7 @@ impl Count {
         } else {
             (most / 100).max(SECONDS_PER_POD * gpus(true).max(gpus(false)))
         };
-        Some(least.saturating_sub(tolerance)..=most + tolerance)
+        least.saturating_sub(tolerance)..=most + tolerance
     }
 
     /// The GPU-seconds that an estimate may add to [`Self::right_charge`]. If the API server forgets a

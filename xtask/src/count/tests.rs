@@ -95,9 +95,9 @@ fn a_pod_that_outlives_its_workload_counts_once_and_stays_with_its_job() {
     );
     let short = count(&[ran("x", 0, 10), pod("x", 1), orphan]);
     assert_eq!(short.unadmitted_use("ns/Job/x"), 160);
-    assert_eq!(short.right_charge("ns/Job/x"), Some(240 - 16..=240 + 16));
+    assert_eq!(short.right_charge("ns/Job/x"), 240 - 16..=240 + 16);
     let long = count(&[ran("x", 0, 10), ended(pod("x", 1), 1000)]);
-    assert_eq!(long.right_charge("ns/Job/x"), Some(8000 - 80..=8000 + 80));
+    assert_eq!(long.right_charge("ns/Job/x"), 8000 - 80..=8000 + 80);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn each_admission_of_a_workload_counts_for_the_gpus_that_it_keeps() {
         merged(ran("x", 40, 60), &reclaimed),
     ];
     let (least, most, tolerance) = (80 + 80 + 40, 96 + 80 + 40, 2 * (8 + 8 + 4));
-    assert_eq!(count(&states).right_charge("ns/Job/x"), Some(least - tolerance..=most + tolerance));
+    assert_eq!(count(&states).right_charge("ns/Job/x"), least - tolerance..=most + tolerance);
 }
 
 #[test]
@@ -196,16 +196,6 @@ fn a_fault_excuses_only_what_gpugate_cannot_know() {
     history.remove("gone-0", 30, 30);
     let outage = Disruptions { outages: vec![20..=40], ..Disruptions::default() };
     let after_outage = history.count("ns", 1000).despite(outage);
-    assert_eq!(after_outage.right_charge("ns/Job/kept"), Some(240 - 16..=240 + 16));
-    assert_eq!(after_outage.right_charge("ns/Job/gone"), Some(160 - 16..=320 + 16));
-
-    let step = |seconds| Disruptions { clock_steps: vec![seconds], ..Disruptions::default() };
-    let states = [deleted(pod("slow", 0), 10, 20), ran("next", 20, 25)];
-    let during = count(&states).despite(step(15..=22));
-    assert_eq!(
-        (during.right_charge("ns/Job/slow"), during.right_charge("ns/Job/next")),
-        (None, Some(40..=40))
-    );
-    assert_eq!(during.check_caps(8), NONE);
-    assert_eq!(count(&states).despite(step(2..=5)).check_caps(8).len(), 1);
+    assert_eq!(after_outage.right_charge("ns/Job/kept"), 240 - 16..=240 + 16);
+    assert_eq!(after_outage.right_charge("ns/Job/gone"), 160 - 16..=320 + 16);
 }
