@@ -17,6 +17,7 @@ use crate::controller;
 use crate::manifest::{self, load};
 use crate::model::labels::is_dns_name;
 use crate::model::prose::quoted;
+use crate::model::username::service_account;
 use crate::policy::settings::Settings;
 use crate::policy::snapshot::{FactSource, Snapshot};
 use crate::telemetry::{log, probes, trace};
@@ -189,8 +190,7 @@ impl Options {
     }
 
     fn all_excluded_namespaces(&self, settings: &Settings) -> anyhow::Result<Vec<String>> {
-        let account = settings.kueue_username.strip_prefix("system:serviceaccount:");
-        let of_kueue = account.and_then(|account| Some(account.split_once(':')?.0));
+        let of_kueue = service_account(&settings.kueue_username).map(|(namespace, _)| namespace);
         let named = self.excluded_namespaces.iter().map(|name| name.trim());
         let mut names = vec![self.namespace.clone()];
         for name in named.chain(of_kueue).filter(|name| !name.is_empty()) {

@@ -20,7 +20,7 @@ const MAX_DEPTH: DepthLimit = DepthLimit(100);
 /// object before it builds the JSON.
 #[derive(Clone, Debug)]
 pub struct RawObject {
-    /// kube's `Api` needs this. It holds only the resourceVersion.
+    /// kube's `Api` needs this. It stays empty, because nothing reads it.
     meta: ObjectMeta,
     pub value: Value,
 }
@@ -49,8 +49,7 @@ fn metadata_field<'a>(object: &'a Value, field: &str) -> Option<&'a str> {
 
 impl From<Value> for RawObject {
     fn from(value: Value) -> Self {
-        let resource_version = version_of(&value).map(str::to_owned);
-        Self { meta: ObjectMeta { resource_version, ..ObjectMeta::default() }, value }
+        Self { meta: ObjectMeta::default(), value }
     }
 }
 

@@ -71,7 +71,8 @@ impl Headroom {
     }
 
     /// Notes a new job that fits.
-    pub fn take(&mut self, shares: Vec<Share>) {
+    pub fn take(&mut self, shares: Vec<Share>, now: Time) {
+        self.forget_old(now);
         let [present, _] = &mut self.recent;
         for Share { limit, asked, .. } in shares {
             *present.entry(limit).or_default() += asked;
@@ -97,8 +98,11 @@ mod tests {
         let job = |used| vec![Share { limit: LimitId::Budget("b".into()), used, asked: 0.125 }];
         let mut headroom = Headroom::default();
         let mut passing = |used, second| {
-            let mut passes =
-                || headroom.is_plenty(&job(used), Time(second)).then(|| headroom.take(job(used)));
+            let mut passes = || {
+                headroom
+                    .is_plenty(&job(used), Time(second))
+                    .then(|| headroom.take(job(used), Time(second)))
+            };
             std::iter::from_fn(&mut passes).count()
         };
         assert_eq!([passing(0.0, 109), passing(0.0, 119)], [4, 0]);

@@ -39,5 +39,6 @@ pub mod signed_amount;
 pub mod statement;
 pub mod time;
 pub mod update;
+pub mod username;
 pub mod workload;
 pub mod written;

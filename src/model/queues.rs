@@ -46,6 +46,12 @@ pub struct AttachedCheck {
     pub on_flavors: Vec<String>,
 }
 
+impl AttachedCheck {
+    pub fn is_on(&self, flavor: &str) -> bool {
+        self.on_flavors.is_empty() || self.on_flavors.iter().any(|name| name == flavor)
+    }
+}
+
 /// By flavor, and then by resource.
 pub type Quotas = BTreeMap<String, BTreeMap<String, Quota>>;
 

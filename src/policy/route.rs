@@ -179,10 +179,10 @@ pub fn carries_check(
 ) -> Result<bool, MissingFact> {
     let mut answer = Ok(false);
     for attached in &queue.checks {
-        let is_on_flavor = |flavor: &str| attached.on_flavors.iter().any(|name| name == flavor);
-        let is_on_all_flavors =
-            || queue.groups.iter().flat_map(|group| &group.flavors).all(|name| is_on_flavor(name));
-        if attached.on_flavors.is_empty() || flavor.map_or_else(is_on_all_flavors, is_on_flavor) {
+        let is_on_all_flavors = || {
+            queue.groups.iter().flat_map(|group| &group.flavors).all(|name| attached.is_on(name))
+        };
+        if flavor.map_or_else(is_on_all_flavors, |flavor| attached.is_on(flavor)) {
             match facts.checks.get(&attached.name) {
                 Ok(Some(check)) if check.is_ours => return Ok(true),
                 Ok(_) => {}

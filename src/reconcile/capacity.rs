@@ -190,9 +190,7 @@ impl<'a> Outlook<'a> {
         let mut notes = Vec::from_iter(start.preempts.then(|| preemption.to_owned()));
         let checks =
             facts.queues_behind(namespace, &start.queue).into_iter().flat_map(|it| &it.1.checks);
-        for check in
-            checks.filter(|it| it.on_flavors.is_empty() || it.on_flavors.contains(&flavor.name))
-        {
+        for check in checks.filter(|it| it.is_on(&flavor.name)) {
             if super::checks::our_check(&check.name, facts).is_none() {
                 notes.push(format!(
                     "The job also needs the consent of AdmissionCheck {}.",

@@ -55,7 +55,7 @@ impl GateWaiver {
         let is_plenty = state.headroom.is_plenty(&shares, now);
         // A job that fits will take its share in a moment, with a gate or without.
         if !is_dry_run {
-            state.headroom.take(shares);
+            state.headroom.take(shares, now);
         }
         is_plenty
     }

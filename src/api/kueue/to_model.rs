@@ -1,8 +1,8 @@
 //! Translating Kueue's objects into the model's types, which keep only what decisions read.
 
 use super::{
-    AdmissionCheck, ClusterQueue, Cohort, LocalQueue, PodSetAssignment, PriorityClassRef,
-    ResourceFlavor, ResourceGroup, ResourceQuota, Workload,
+    AdmissionCheck, AdmissionCheckRule, ClusterQueue, Cohort, LocalQueue, PodSetAssignment,
+    PriorityClassRef, ResourceFlavor, ResourceGroup, ResourceQuota, Workload,
 };
 use crate::api::meta::{Metadata, OwnerReference, Quantity};
 use crate::model::catalogue::Catalogue;
@@ -194,6 +194,12 @@ impl LocalQueue {
     }
 }
 
+impl AdmissionCheckRule {
+    pub fn to_model(&self) -> AttachedCheck {
+        AttachedCheck { name: self.name.clone(), on_flavors: self.on_flavors.clone() }
+    }
+}
+
 impl ClusterQueue {
     pub fn to_model(&self) -> queues::ClusterQueue {
         let spec = &self.spec;
@@ -201,10 +207,7 @@ impl ClusterQueue {
             resources: group.covered_resources.clone(),
             flavors: group.flavors.iter().map(|flavor| flavor.name.clone()).collect(),
         });
-        let checks = self.checks().iter().map(|rule| AttachedCheck {
-            name: rule.name.clone(),
-            on_flavors: rule.on_flavors.clone(),
-        });
+        let checks = self.checks().iter().map(AdmissionCheckRule::to_model);
         let while_borrowing = &spec.preemption.borrow_within_cohort;
         queues::ClusterQueue {
             generation: self.metadata.generation,

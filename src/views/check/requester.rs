@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+use crate::model::username::service_account;
+
 /// What the API server would know of the request that applies the files.
 pub struct Requester {
     /// The namespace of the objects that name none.
@@ -15,9 +17,7 @@ impl Requester {
     pub fn new(namespace: &str, name: Option<&str>, groups: &[String]) -> Self {
         let user_info = name.map(|name| {
             let mut groups = groups.to_vec();
-            let account =
-                name.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
-            if let Some((namespace, _)) = account.filter(|_| groups.is_empty()) {
+            if let Some((namespace, _)) = service_account(name).filter(|_| groups.is_empty()) {
                 groups = vec![
                     "system:serviceaccounts".into(),
                     format!("system:serviceaccounts:{namespace}"),

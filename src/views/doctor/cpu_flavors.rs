@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use super::diagnostic::Diagnostic;
-use crate::api::kueue::{AdmissionCheckRule, ClusterQueue, FlavorQuotas};
+use crate::api::kueue::{ClusterQueue, FlavorQuotas};
 use crate::model::prose::joined;
 
 /// Warns if the check named `check` covers a flavor of the queue that offers no accelerator.
 pub fn diagnose(queue: &ClusterQueue, check: &str) -> Option<Diagnostic> {
     let (index, rule) = queue.checks().iter().enumerate().find(|(_, it)| it.name == check)?;
-    let covered = queue.flavors().filter(|flavor| covers(rule, flavor));
+    let attached = rule.to_model();
+    let covered = queue.flavors().filter(|flavor| attached.is_on(&flavor.name));
     let (with_gpus, without): (Vec<_>, Vec<_>) = covered.partition(|it| may_offer_gpus(queue, it));
     let [with_gpus, without] =
         [with_gpus, without].map(|all| all.into_iter().map(|it| &it.name).collect::<Vec<_>>());
@@ -30,10 +31,6 @@ pub fn diagnose(queue: &ClusterQueue, check: &str) -> Option<Diagnostic> {
              `kubectl patch clusterqueue {name} --type=json -p '{patch}'`."
         ),
     ))
-}
-
-fn covers(rule: &AdmissionCheckRule, flavor: &FlavorQuotas) -> bool {
-    rule.on_flavors.is_empty() || rule.on_flavors.contains(&flavor.name)
 }
 
 /// Any resource that is not one of Kubernetes' own may stand for an accelerator.

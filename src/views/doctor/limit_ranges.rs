@@ -4,20 +4,19 @@ use serde_json::Value;
 
 use super::diagnostic::Diagnostic;
 use crate::api::LIMIT_RANGES;
-use crate::cluster::client::{ApiError, NamespacedClient, key_of};
-use crate::cluster::reader;
+use crate::cluster::client::{ApiError, Client, key_of};
 use crate::model::catalogue::Catalogue;
 use crate::model::field::Field;
 use crate::model::json::Json;
 use crate::model::pod::{self, Accelerators};
 use crate::model::prose::joined;
 
-pub async fn accelerator_defaults(cluster: &NamespacedClient) -> Result<Vec<Diagnostic>, ApiError> {
-    // This must work in a broken installation, so unreadable settings give way to the defaults.
-    let settings = reader::settings(&cluster.client, &cluster.namespace).await;
-    let catalogue = settings.ok().flatten().unwrap_or_default().catalogue;
-    let ranges = cluster.client.list(LIMIT_RANGES, None, |_| true).await?;
-    let mut found: Vec<_> = ranges.iter().filter_map(|range| warning(range, &catalogue)).collect();
+pub async fn accelerator_defaults(
+    client: &Client,
+    catalogue: &Catalogue,
+) -> Result<Vec<Diagnostic>, ApiError> {
+    let ranges = client.list(LIMIT_RANGES, None, |_| true).await?;
+    let mut found: Vec<_> = ranges.iter().filter_map(|range| warning(range, catalogue)).collect();
     if found.is_empty() {
         found.push(Diagnostic::ok("No LimitRange gives pods an accelerator by default."));
     }

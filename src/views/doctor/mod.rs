@@ -82,7 +82,10 @@ impl DoctorReport {
         if may_list_policies {
             report.add("policies", admission_check::budgets(client).await)?;
         }
-        report.add("defaults", limit_ranges::accelerator_defaults(cluster).await)?;
+        report.add(
+            "defaults",
+            limit_ranges::accelerator_defaults(client, &settings.catalogue).await,
+        )?;
         report.add("sharing", shared_gpus::diagnose(client, &settings.catalogue).await)?;
         report.add("archive", archive::diagnose(cluster).await)?;
         Ok(report)

@@ -8,6 +8,7 @@ use crate::cluster::now;
 use crate::model::duration::Seconds;
 use crate::model::keys;
 use crate::model::labels::Operator;
+use crate::model::username::service_account;
 use crate::tls::bundle::Bundle;
 use crate::views::objects;
 
@@ -105,7 +106,7 @@ pub async fn kueue_identity(
     let hooks = kueue_registration(client).await?.unwrap_or_default().webhooks;
     let job_hook = hooks.into_iter().find(|hook| hook.name == "mjob.kb.io");
     let service = job_hook.and_then(|hook| hook.client_config.service);
-    let account = username.strip_prefix("system:serviceaccount:").and_then(|it| it.split_once(':'));
+    let account = service_account(username);
     let Some((service, (namespace, name))) = service.zip(account) else { return Ok(None) };
     let exists = client.get(SERVICE_ACCOUNTS, &format!("{namespace}/{name}")).await?.is_some();
     Ok((service.namespace != namespace || !exists).then(|| {
