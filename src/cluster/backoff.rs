@@ -7,8 +7,7 @@ const MAX_DOUBLINGS: u32 = 6;
 
 /// An exponential backoff with jitter that resets only after a time with no failure.
 ///
-/// kube's watcher reports a success at the start of every list, even one that then fails. So a
-/// backoff that any success resets would never grow.
+/// A list can succeed and its watch fail each time, so a backoff that any success resets would never grow.
 #[derive(Default)]
 pub struct Backoff {
     failures: u32,

@@ -1,5 +1,6 @@
 //! Finding the cluster and the caller's credentials, as kubectl does.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -11,24 +12,39 @@ use rustls::pki_types::pem::PemObject;
 
 use super::error::ApiError;
 use super::proxy;
+use crate::model::prose::joined;
 
-/// Reads this file, or else those in `KUBECONFIG`, or else `~/.kube/config`.
+/// Reads this file, or else those in `KUBECONFIG` that exist, or else `~/.kube/config`.
 pub fn read(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
-    path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+    if let Some(path) = path {
+        return Kubeconfig::read_from(path);
+    }
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let files = std::env::split_paths(&listed).filter(|it| it.exists()).map(Kubeconfig::read_from);
+    files.reduce(|first, next| first?.merge(next?)).unwrap_or_else(Kubeconfig::read)
 }
 
-/// With no kubeconfig and neither argument, this uses the pod's service account, and no proxy.
+/// With no kubeconfig and neither argument, this uses the pod's service account, and no proxy. It
+/// never does so in place of a faulty kubeconfig, which may be meant for another cluster.
 pub fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, ApiError> {
-    let select = || Selected::from(&read(path).map_err(ApiError::config)?, context);
-    let mut selected = match select() {
-        Err(error) if path.is_none() && context.is_none() => {
-            return Config::incluster().map_err(|_| error);
-        }
-        selected => selected?,
+    let file = read(path);
+    let is_absent = match &file {
+        Ok(file) => file.contexts.is_empty(),
+        Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == ErrorKind::NotFound,
+        Err(error) => matches!(error, KubeconfigError::FindPath),
     };
+    if is_absent
+        && path.is_none()
+        && context.is_none()
+        && let Ok(config) = Config::incluster()
+    {
+        return Ok(config);
+    }
+    let select = |file: Result<_, _>| Selected::from(&file.map_err(ApiError::config)?, context);
+    let mut selected = select(file)?;
     if selected.user.auth_provider.as_ref().is_some_and(|provider| provider.name == "oidc") {
         renew_oidc_token(path, context);
-        selected = select()?;
+        selected = select(read(path))?;
     }
     selected.into_config()
 }
@@ -76,11 +92,13 @@ impl Selected {
         if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
             plugin.cluster = Some((&cluster).try_into().map_err(ApiError::config)?);
         }
-        let server = parse_url("server", cluster.server.as_deref().unwrap_or_default())?;
+        let server = cluster.server.as_deref().unwrap_or_default();
+        let server = parse_url("server", server, &["https", "http"])?;
         let proxy = cluster.proxy_url.clone().filter(|url| !url.is_empty());
         let proxy = proxy.or_else(|| proxy::from_environment(&server, |it| std::env::var(it).ok()));
         let mut config = Config::new(server);
-        config.proxy_url = proxy.map(|url| parse_url("proxy", &url)).transpose()?;
+        config.proxy_url =
+            proxy.map(|url| parse_url("proxy", &url, &["http", "https", "socks5"])).transpose()?;
         config.root_cert = authorities(&cluster)
             .map_err(|error| ApiError::Config(format!("certificate-authority: {error}")))?;
         config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
@@ -94,14 +112,19 @@ impl Selected {
 }
 
 /// The URL is left out of the error, because it may hold a password.
-fn parse_url(of: &str, url: &str) -> Result<Uri, ApiError> {
-    url.parse().map_err(|error| ApiError::Config(format!("the {of}'s URL is invalid: {error}")))
+fn parse_url(of: &str, url: &str, schemes: &[&str]) -> Result<Uri, ApiError> {
+    let invalid = |cause: String| ApiError::Config(format!("the {of}'s URL is invalid: {cause}"));
+    let url = url.parse::<Uri>().map_err(|error| invalid(error.to_string()))?;
+    if url.scheme_str().is_some_and(|scheme| schemes.contains(&scheme)) {
+        return Ok(url);
+    }
+    Err(invalid(format!("its scheme must be {}", joined(schemes, "or"))))
 }
 
 /// Returns None if the cluster names no CA, and the system's are to be trusted.
 fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
     let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
-        (Some(data), _) => BASE64_STANDARD.decode(data)?,
+        (Some(data), _) => BASE64_STANDARD.decode(data.replace(['\r', '\n'], ""))?,
         (None, Some(path)) => std::fs::read(path)?,
         (None, None) => return Ok(None),
     };

@@ -23,4 +23,4 @@ pub mod typed;
 pub mod watch;
 pub mod watch_call;
 
-pub use clock::{follow_api_server, now};
+pub use clock::{follow_api_server, now, timestamp};

@@ -41,7 +41,7 @@ pub async fn send(client: &Client, subject: ObjectReference, notice: Notice<'_>)
         EventType::Normal => "Normal",
         EventType::Warning => "Warning",
     };
-    let now = Time(jiff::Timestamp::now());
+    let now = Time(crate::cluster::timestamp());
     let event = Event {
         metadata: ObjectMeta {
             name: Some(format!("gpugate.{}", notice.id)),

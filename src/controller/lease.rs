@@ -143,7 +143,7 @@ impl LeaderElector {
         let spec = LeaseSpec {
             holder_identity: Some(holder.to_owned()),
             lease_duration_seconds: self.duration.as_secs().try_into().ok(),
-            renew_time: Some(MicroTime(jiff::Timestamp::now())),
+            renew_time: Some(MicroTime(crate::cluster::timestamp())),
             ..LeaseSpec::default()
         };
         self.leases.put(&Lease { metadata, spec: Some(spec) }).await?;

@@ -62,11 +62,12 @@ pub fn shares(snapshot: &Snapshot, demand: &Demand, count: u64, now: Time) -> Op
 }
 
 impl Headroom {
-    pub fn is_plenty(&mut self, shares: &[Share], now: Time) -> bool {
+    /// With `is_taken`, the job says that its shares have been [taken](Self::take) already.
+    pub fn is_plenty(&mut self, shares: &[Share], is_taken: bool, now: Time) -> bool {
         self.forget_old(now);
         shares.iter().all(|Share { limit, used, asked }| {
             let recent: f64 = self.recent.iter().filter_map(|period| period.get(limit)).sum();
-            used + recent + asked <= MAX_FULLNESS
+            used + if is_taken { recent.max(*asked) } else { recent + asked } <= MAX_FULLNESS
         })
     }
 
@@ -100,12 +101,13 @@ mod tests {
         let mut passing = |used, second| {
             let mut passes = || {
                 headroom
-                    .is_plenty(&job(used), Time(second))
+                    .is_plenty(&job(used), false, Time(second))
                     .then(|| headroom.take(job(used), Time(second)))
             };
             std::iter::from_fn(&mut passes).count()
         };
         assert_eq!([passing(0.0, 109), passing(0.0, 119)], [4, 0]);
         assert_eq!([passing(0.25, 120), passing(0.5, 200)], [2, 0]);
+        assert!(!headroom.is_plenty(&job(0.5), true, Time(300)));
     }
 }

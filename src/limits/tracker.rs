@@ -196,7 +196,7 @@ impl Limits {
     // The rest keeps the leader's limits in step with the snapshot, the ledger and the clock.
 
     /// Takes a snapshot under which all work counts against the same caps as before.
-    pub fn set_facts(&mut self, snapshot: &Snapshot) {
+    pub fn set_snapshot_with_same_caps(&mut self, snapshot: &Snapshot) {
         self.snapshot = snapshot.clone();
     }
 

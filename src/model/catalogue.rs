@@ -15,6 +15,11 @@ use super::kinds::Kind;
 /// The prefix of Kubernetes' own resource name for the devices of a DRA class.
 pub const DEVICE_CLASS: &str = "deviceclass.resource.kubernetes.io/";
 
+/// Returns whether the resource is one of Kubernetes' own, and so stands for no accelerator.
+pub fn is_standard_resource(name: &str) -> bool {
+    ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-")
+}
+
 /// DRA device classes, and how many GPUs one device of each class counts as.
 const DEVICE_CLASSES: [(&str, u32); 13] = [
     ("gpu.nvidia.com", 1),
@@ -230,9 +235,7 @@ impl Catalogue {
         let renamed = self.queued_as.get(resource.strip_prefix(DEVICE_CLASS).unwrap_or(resource));
         let exact = names.clone().find(|name| *name == resource || Some(*name) == renamed);
         let is_candidate = |name: &&String| {
-            let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"]
-                .contains(&name.as_str())
-                || name.starts_with("hugepages-");
+            let is_standard = is_standard_resource(name);
             let is_network = ["rdma", "/efa", "networking"].iter().any(|part| name.contains(part));
             // A device class is often given the name of its device plugin.
             let is_taken =

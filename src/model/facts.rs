@@ -118,7 +118,11 @@ impl<T: Clone + PartialEq> Table<T> {
     fn differing_keys<'a>(&'a self, other: &'a Self) -> Option<Vec<&'a str>> {
         let mut keys = Vec::new();
         if !Arc::ptr_eq(&self.known, &other.known) {
-            let changed = self.known.iter().filter(|(key, it)| other.known.get(*key) != Some(it));
+            // The cache's next snapshot does not know what the leader has found to be absent.
+            let differs = |(key, fact): &(&String, &Option<Arc<T>>)| {
+                other.known.get(*key).unwrap_or(&None) != *fact
+            };
+            let changed = self.known.iter().filter(differs);
             let added = other.known.keys().filter(|key| !self.known.contains_key(*key));
             keys.extend(changed.map(|(key, _)| key).chain(added).map(String::as_str));
         }

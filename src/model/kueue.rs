@@ -49,6 +49,7 @@ pub struct KueueWorkload {
     pub admitted: Option<Time>,
     /// The time and reason of the last eviction. Both stay until the next quota reservation.
     pub evicted: Option<(Time, String)>,
+    /// When `QuotaReserved` turned false, which Kueue does once an evicted job has stopped.
     pub without_quota_since: Option<Time>,
     pub finished: Option<(Time, String)>,
     /// The number of pods that have finished for good, by pod set.

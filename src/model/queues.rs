@@ -33,6 +33,16 @@ pub struct ClusterQueue {
     pub borrow_preemption_threshold: Option<i64>,
 }
 
+impl ClusterQueue {
+    /// Returns false if the flavor has no quota of the resource, and can borrow none.
+    pub fn may_offer(&self, flavor: &str, resource: &str) -> bool {
+        let quota = self.quotas.get(flavor).and_then(|quotas| quotas.get(resource));
+        quota.is_none_or(|it| {
+            it.nominal > 0 || (self.cohort.is_some() && it.borrowing_limit != Some(0))
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceGroup {
     pub resources: Vec<String>,

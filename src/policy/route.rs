@@ -50,9 +50,16 @@ pub struct ResourceSupply<'a> {
     pub offered: Vec<&'a Flavor>,
     /// The offered flavors that Kueue could assign, given the pods' selectors and tolerations.
     pub eligible: Vec<&'a Flavor>,
+    /// The eligible flavors for which the queue has quota, or may borrow some.
+    with_quota: Vec<&'a Flavor>,
 }
 
 impl ResourceSupply<'_> {
+    /// Returns the flavors that Kueue can assign. If none has quota, any may get some while the job waits.
+    fn assignable(&self) -> &[&Flavor] {
+        if self.with_quota.is_empty() { &self.eligible } else { &self.with_quota }
+    }
+
     /// Returns whether the queue has flavors for the resource, and the pods suit none of them.
     pub fn fits_no_flavor(&self) -> bool {
         self.eligible.is_empty() && !self.offered.is_empty()
@@ -83,7 +90,8 @@ impl<'a> Route<'a> {
                 resource: &offer.resource,
                 gpus,
                 offered: flavors.clone(),
-                eligible: flavors,
+                eligible: flavors.clone(),
+                with_quota: flavors,
             })
         };
         Self::Offered(offers.iter().filter_map(supply).collect())
@@ -123,8 +131,11 @@ impl<'a> Route<'a> {
                 for flavor in group.iter().flat_map(|group| &group.flavors) {
                     offered.extend(facts.flavors.get(flavor)?);
                 }
-                let eligible =
+                let eligible: Vec<_> =
                     offered.iter().copied().filter(|f| set.placement.matches_flavor(f)).collect();
+                let has_quota =
+                    |it: &&Flavor| names.iter().all(|name| queue.may_offer(&it.name, name));
+                let with_quota = eligible.iter().copied().filter(has_quota).collect();
                 let gpus = per_pod.times(set.count).unwrap_or(set.gpus);
                 supplies.push(ResourceSupply {
                     set_index: index,
@@ -133,6 +144,7 @@ impl<'a> Route<'a> {
                     gpus,
                     offered,
                     eligible,
+                    with_quota,
                 });
             }
         }
@@ -158,7 +170,7 @@ impl<'a> Route<'a> {
     /// Returns whether Kueue would ask our AdmissionCheck, whichever flavor it assigned.
     pub fn asks_our_check(&self, facts: &Facts) -> Result<bool, MissingFact> {
         let Self::Through { queue, supplies, .. } = self else { return Ok(false) };
-        let mut flavors = supplies.iter().flat_map(|supply| &supply.eligible).peekable();
+        let mut flavors = supplies.iter().flat_map(|it| it.assignable()).peekable();
         if flavors.peek().is_none() {
             return carries_check(queue, None, facts);
         }

@@ -41,7 +41,8 @@ pub struct Snapshot {
     pub source: FactSource,
     pub settings: Arc<Settings>,
     pub facts: Facts,
-    /// The GPUs in use. They are set only for a running job that grows, and for a change of the rules.
+    /// The GPUs in use. They are set only for a running job that grows, a change of the rules, and
+    /// the waiver of a gate.
     pub in_use: Option<Arc<[(Consumer, Gpus)]>>,
     /// The policies, sorted by highest priority first and then by name.
     policies: Arc<[Arc<Policy>]>,

@@ -62,8 +62,11 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
         let is_accelerator =
             |resource: &String| snapshot.settings.catalogue.weight(resource).is_some();
         let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
-        for flavor in groups.flat_map(|group| &group.flavors) {
-            if has_caps(policy) && carries_check(queue, Some(flavor), facts) != Ok(true) {
+        for (group, flavor) in groups.flat_map(|it| std::iter::repeat(it).zip(&it.flavors)) {
+            let mut accelerators = group.resources.iter().filter(|it| is_accelerator(it));
+            let has_gpus = accelerators.any(|resource| queue.may_offer(flavor, resource));
+            if has_caps(policy) && has_gpus && carries_check(queue, Some(flavor), facts) != Ok(true)
+            {
                 warnings.insert(format!(
                     "caps are set, but ClusterQueue {name} does not carry the check"
                 ));

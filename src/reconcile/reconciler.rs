@@ -151,7 +151,7 @@ impl Reconciler {
             self.config_changes.note(&self.snapshot, &snapshot, moment);
             moved = limits.set_snapshot(&snapshot, ledger);
         } else {
-            limits.set_facts(&snapshot);
+            limits.set_snapshot_with_same_caps(&snapshot);
         }
         self.snapshot = snapshot;
         if affected.is_cluster_wide {

@@ -47,14 +47,15 @@ impl GateWaiver {
         let Some(in_use) = state.in_use.clone() else { return false };
         let Submission { workload, requester, now, .. } = *submission;
         let demand = engine::demand_once_mutated(snapshot, submission);
+        let snapshot = snapshot.with_gpus_in_use(in_use);
+        let shares = headroom::shares(&snapshot, &demand, workload.groups, now);
+        let Some(shares) = shares else { return false };
         // The API server calls again after Kueue's webhook. The job then has our annotations, and has
         // been counted already.
-        let uncounted = if workload.submitter() == requester { 0 } else { workload.groups };
-        let shares = headroom::shares(&snapshot.with_gpus_in_use(in_use), &demand, uncounted, now);
-        let Some(shares) = shares else { return false };
-        let is_plenty = state.headroom.is_plenty(&shares, now);
+        let is_counted = workload.submitter() == requester;
+        let is_plenty = state.headroom.is_plenty(&shares, is_counted, now);
         // A job that fits will take its share in a moment, with a gate or without.
-        if !is_dry_run {
+        if !is_dry_run && !is_counted {
             state.headroom.take(shares, now);
         }
         is_plenty

@@ -4,14 +4,16 @@ use serde_json::json;
 
 use super::diagnostic::Diagnostic;
 use crate::api::kueue::{ClusterQueue, FlavorQuotas};
+use crate::model::catalogue::is_standard_resource;
 use crate::model::prose::joined;
+use crate::model::queues;
 
 /// Warns if the check named `check` covers a flavor of the queue that offers no accelerator.
 pub fn diagnose(queue: &ClusterQueue, check: &str) -> Option<Diagnostic> {
     let (index, rule) = queue.checks().iter().enumerate().find(|(_, it)| it.name == check)?;
-    let attached = rule.to_model();
+    let (attached, model) = (rule.to_model(), queue.to_model());
     let covered = queue.flavors().filter(|flavor| attached.is_on(&flavor.name));
-    let (with_gpus, without): (Vec<_>, Vec<_>) = covered.partition(|it| may_offer_gpus(queue, it));
+    let (with_gpus, without): (Vec<_>, Vec<_>) = covered.partition(|it| may_offer_gpus(&model, it));
     let [with_gpus, without] =
         [with_gpus, without].map(|all| all.into_iter().map(|it| &it.name).collect::<Vec<_>>());
     if with_gpus.is_empty() || without.is_empty() {
@@ -33,13 +35,7 @@ pub fn diagnose(queue: &ClusterQueue, check: &str) -> Option<Diagnostic> {
     ))
 }
 
-/// Any resource that is not one of Kubernetes' own may stand for an accelerator.
-fn may_offer_gpus(queue: &ClusterQueue, flavor: &FlavorQuotas) -> bool {
-    flavor.resources.iter().any(|quota| {
-        let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&&*quota.name)
-            || quota.name.starts_with("hugepages-");
-        let may_borrow = queue.cohort().is_some()
-            && quota.borrowing_limit.as_ref().is_none_or(|it| it.milli() > 0);
-        !is_standard && (may_borrow || quota.nominal_quota.milli() > 0)
-    })
+fn may_offer_gpus(queue: &queues::ClusterQueue, flavor: &FlavorQuotas) -> bool {
+    let mut resources = flavor.resources.iter().map(|quota| &quota.name);
+    resources.any(|name| !is_standard_resource(name) && queue.may_offer(&flavor.name, name))
 }

@@ -8,7 +8,7 @@ pub enum Health {
     Ok,
     Warning,
     Failed,
-    /// The caller was not allowed to run the test.
+    /// The test could not run, as when the caller is not allowed to.
     Unknown,
 }
 

@@ -56,6 +56,7 @@ impl DoctorReport {
         report.add("certificate", webhooks::certificate(client).await)?;
         let trial = trial_job::diagnose(cluster, replicas.as_ref(), trial_namespace).await;
         report.add("webhook", trial.map(Some))?;
+        // Each test so far is about the webhooks.
         let is_serving = report.healthy;
         report.add("replicas", Ok(replicas.map(|it| it.diagnose(&cluster.namespace))))?;
         report.add("kueue", admission_check::kueue(client).await.map(Some))?;

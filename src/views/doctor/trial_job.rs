@@ -60,11 +60,15 @@ fn explain(
     let message = error.to_string();
     let is_ours = message.contains(&format!(".{}\"", keys::GROUP));
     let has_call_failed = message.contains("failed calling webhook");
+    let is_of_other_policy = message.contains("denied") && !message.contains(".kb.io\"");
     match error {
         // A webhook's timeout can be longer than that of our own call.
         ApiError::Transport(_) | ApiError::Config(_) => Diagnostic::failed(
             format!("The trial Job got no answer: {message}"),
-            fix_for_failed_call(TIMEOUTS[0], own_namespace, replicas),
+            format!(
+                "If kubectl works, this is the cause: {}",
+                fix_for_dropped_call(own_namespace, replicas)
+            ),
         ),
         _ if is_ours && has_call_failed => {
             let fix = fix_for_failed_call(&message, own_namespace, replicas);
@@ -74,13 +78,16 @@ fn explain(
             Diagnostic::ok(format!("gpugate judged a trial Job in namespace {namespace}."))
         }
         _ if is_ours => Diagnostic::failed(message, "gpugate's log says what it cannot read."),
-        ApiError::Status { code: 404, .. } => {
+        // The trial Job is bare, so a policy engine's refusal says nothing about users' jobs.
+        ApiError::Status { code: 400 | 403 | 422, .. } if is_of_other_policy => {
+            Diagnostic::warning(
+                format!("Something else refused the trial Job: {message}"),
+                OTHER_NAMESPACE,
+            )
+        }
+        ApiError::Status { code: 400 | 403 | 404 | 422, .. } if !has_call_failed => {
             Diagnostic::unknown(format!("No trial Job could be made: {message}"), OTHER_NAMESPACE)
         }
-        ApiError::Status { code: 400 | 403 | 422, .. } if !has_call_failed => Diagnostic::warning(
-            format!("Something else refused the trial Job: {message}"),
-            OTHER_NAMESPACE,
-        ),
         ApiError::Status { .. } => Diagnostic::failed(
             format!("Jobs fail for a cause outside gpugate: {message}"),
             "Mend the webhook or the component that this names. One that ends in .kb.io is Kueue's.",
@@ -91,8 +98,6 @@ fn explain(
 /// `message` is the API server's account of its call to the webhook.
 fn fix_for_failed_call(message: &str, namespace: &str, replicas: Option<&Replicas>) -> String {
     let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
-    let look_at_pods = format!("Look at `kubectl get pods -n {namespace}`.");
-    let port = replicas.and_then(|it| it.port).unwrap_or(8443);
     if says(&["x509", "tls:"]) {
         "The certificate served and the caBundle do not agree; see certs/README.md.".to_owned()
     } else if says(&["Address is not allowed"]) {
@@ -105,8 +110,21 @@ fn fix_for_failed_call(message: &str, namespace: &str, replicas: Option<&Replica
             .to_owned()
     } else if says(&["proxyconnect"]) {
         "The API server sends the call to its own proxy. Add .svc to its NO_PROXY.".to_owned()
-    } else if !says(&TIMEOUTS) || replicas.is_some_and(|it| it.ready == 0) {
-        format!("No replica is serving. {look_at_pods}")
+    } else if says(&TIMEOUTS) {
+        fix_for_dropped_call(namespace, replicas)
+    } else {
+        no_replica(namespace)
+    }
+}
+
+fn no_replica(namespace: &str) -> String {
+    format!("No replica is serving. Look at `kubectl get pods -n {namespace}`.")
+}
+
+fn fix_for_dropped_call(namespace: &str, replicas: Option<&Replicas>) -> String {
+    let port = replicas.and_then(|it| it.port).unwrap_or(8443);
+    if replicas.is_some_and(|it| it.ready == 0) {
+        no_replica(namespace)
     } else if replicas.is_some_and(|it| it.is_on_host_network) {
         format!(
             "The API server's calls do not reach the nodes' port {port}. Open it to the control \
@@ -162,6 +180,8 @@ mod tests {
             (503, denied("jobs.mutate.gpugate.dev"), Health::Failed),
             (429, denied("jobs.mutate.gpugate.dev"), Health::Failed),
             (400, denied("validate.kyverno.svc"), Health::Warning),
+            (403, denied("vjob.kb.io"), Health::Unknown),
+            (403, "namespace ml is being terminated".to_owned(), Health::Unknown),
             (500, r#"failed calling webhook "mjob.kb.io""#.to_owned(), Health::Failed),
             (404, r#"namespaces "ml" not found"#.to_owned(), Health::Unknown),
         ] {

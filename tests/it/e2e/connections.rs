@@ -88,9 +88,27 @@ fn the_emergency_command_works_wherever_kubectl_does() -> Result<()> {
     let user = json!({"client-certificate-data": certificate_data, "client-key-data": key_data});
     Setup::of(&cluster).with_user(user).assert_works();
 
+    as_people_write_it(&cluster)?;
     through_proxies(&cluster)?;
     with_plugins(&cluster, &json!({"clientCertificateData": certificate, "clientKeyData": key}))?;
     with_an_expired_oidc_token(&cluster)
+}
+
+fn as_people_write_it(cluster: &Cluster) -> Result<()> {
+    let files = ["absent", "tried.json"].map(|name| cluster.scratch.path(name));
+    let list = std::env::join_paths(files)?;
+    Setup::of(cluster).with("KUBECONFIG", list.to_str().unwrap()).assert_works();
+
+    let setup = Setup::of(cluster);
+    let authority = setup.kubeconfig.text("/clusters/0/cluster/certificate-authority-data");
+    let (first, rest) = authority.split_at(64);
+    let edit = json!({"certificate-authority-data": format!("{first}\n{rest}\n")});
+    setup.with_cluster(edit).assert_works();
+
+    let server = cluster.admin.url.trim_start_matches("https://");
+    let output = Setup::of(cluster).with_cluster(json!({"server": server})).release()?;
+    assert_contains(&output.stderr, "its scheme must be https or http");
+    Ok(())
 }
 
 fn through_proxies(cluster: &Cluster) -> Result<()> {
@@ -113,6 +131,10 @@ fn through_proxies(cluster: &Cluster) -> Result<()> {
     let output = hidden().with("HTTPS_PROXY", &format!("http://ops:secret@{closed}")).release()?;
     assert!(output.code == 2 && !output.stderr.contains("secret"), "{output:?}");
     assert_contains(&output.stderr, "the proxy in HTTPS_PROXY");
+    let output =
+        hidden().with("HTTPS_PROXY", &format!("socks4://ops:secret@{closed}")).release()?;
+    assert!(output.code == 2 && !output.stderr.contains("secret"), "{output:?}");
+    assert_contains(&output.stderr, "its scheme must be http, https or socks5");
     Ok(())
 }
 

@@ -261,8 +261,12 @@ fn unpacked(objects: &[Value]) -> impl Iterator<Item = &Value> {
     })
 }
 
-/// Gives a ClusterQueue the quotas that its CRD requires, and that the case table leaves out.
+/// Gives a ClusterQueue the quotas that its CRD requires, and that the case table leaves out. It also
+/// gets to preempt, so that the webhook leaves no gate off that `check` shows.
 fn with_quotas(mut object: Value) -> Value {
+    if object["kind"] == "ClusterQueue" {
+        object["spec"]["preemption"]["withinClusterQueue"] = "LowerOrNewerEqualPriority".into();
+    }
     for group in object
         .pointer_mut("/spec/resourceGroups")
         .and_then(Value::as_array_mut)
@@ -305,8 +309,6 @@ fn same_changes(file: &Value, result: &Value, stored: &Value) -> Result<()> {
         let (path, value) = (operation.text("/path"), &operation["value"]);
         let is_made = match path.strip_suffix("/-") {
             Some(list) => stored.items(list).iter().any(|item| is_part_of(value, item)),
-            // A new job's gate is compared below.
-            None if path.ends_with("admission-gated-by") && result["update"] != true => true,
             None if operation["op"] == "remove" => {
                 path.contains("runtimePatches") || stored.at(path).is_null()
             }
@@ -323,12 +325,7 @@ fn same_changes(file: &Value, result: &Value, stored: &Value) -> Result<()> {
         for holder in ["", "/spec/jobTemplate"] {
             for key in ["gpugate.dev/added", GATE] {
                 let [ours, servers] = [&patched, stored].map(|it| it.at(holder).annotation(key));
-                // The webhook leaves the gate off a job with plenty of room.
-                let is_waived = key == GATE && servers == file.at(holder).annotation(key);
-                ensure!(
-                    ours == servers || is_waived,
-                    "{key} is {ours:?}, and the server wrote {servers:?}"
-                );
+                ensure!(ours == servers, "{key} is {ours:?}, and the server wrote {servers:?}");
             }
         }
     }

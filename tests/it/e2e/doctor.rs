@@ -101,7 +101,8 @@ fn with_kueue_in_another_namespace(env: &TestEnv) -> Result<()> {
 
 /// Follows the advice for a queue that has a flavor without GPUs.
 fn with_a_cpu_flavor(env: &TestEnv) -> Result<()> {
-    let tenant = Tenant::without_queue(&env.cluster, "mixed", json!({}))?;
+    let tenant =
+        Tenant::without_queue(&env.cluster, "mixed", json!({"namespaceGPUQuota": {"*": 8}}))?;
     tenant.api.create(&samples::kueue("ResourceFlavor", "cpu", &json!({})))?;
     let mut queue = samples::cluster_queue("mixed", &["cpu", "a100"], 8, &["gpugate"]);
     queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][2] =
@@ -115,6 +116,10 @@ fn with_a_cpu_flavor(env: &TestEnv) -> Result<()> {
     shell.arg(kubectl.get_program()).envs(kubectl.get_envs().map(|(name, it)| (name, it.unwrap())));
     assert_eq!(run(&mut shell, b"").code, 0);
     assert!(!env.run(&["doctor"]).stdout.contains("ClusterQueue mixed"));
+    let job =
+        super::labelled(tenant.workload("Job", "with-gpus", 1), json!({samples::QUEUE: "gpu"}));
+    let workload = tenant.running(&tenant.api.create(&job)?)?;
+    assert_eq!(workload.text("/status/admissionChecks/0/state"), "Ready");
     Ok(())
 }
 
