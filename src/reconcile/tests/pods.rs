@@ -318,6 +318,22 @@ fn a_pod_that_vanishes_unseen_is_charged_the_most_and_the_span_is_listed() {
 }
 
 #[test]
+fn use_that_is_lost_with_the_leader_and_the_api_servers_history_is_listed_as_not_seen() {
+    let mut cluster = with_first_job(&[]);
+    let lingering_since = cluster.now;
+    cluster.delete("first");
+    cluster.wait(2);
+    (cluster.pods.is_down, cluster.pods.keeps_history) = (true, false);
+    cluster.remove_pod("p");
+    cluster.now.0 += 5;
+    cluster.restart();
+    let unseen = Window { start: Time(lingering_since.0 - 3), end: cluster.now };
+    cluster.settle();
+    assert_eq!(usage(&mut cluster, &[Source]), lines([("queued", 800)]));
+    assert_eq!(cluster.reconciler.ledger().pods.as_ref().unwrap().unseen, [unseen]);
+}
+
+#[test]
 fn nothing_is_decided_before_the_pods_are_listed_unless_they_may_not_be() {
     let mut cluster = FakeCluster::new("2027-03-10T00:00:00Z", &[]);
     cluster.reconciler.expect_pods(None);

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-/// How many seconds gpugate may take to record that a pod has gone.
-const RECORDING_DELAY: i64 = 10;
+/// How many seconds gpugate may take to record a change of a pod.
+pub(super) const RECORDING_DELAY: i64 = 10;
 
 /// The faults of a run that limit what gpugate can know.
 #[derive(Clone, Default)]

@@ -16,6 +16,7 @@ use std::ops::{Range, RangeInclusive};
 use serde_json::Value;
 
 pub use self::disruptions::Disruptions;
+use self::disruptions::RECORDING_DELAY;
 pub use self::recorder::Recorder;
 use crate::ValueExt;
 
@@ -149,7 +150,8 @@ impl Count {
                 [gpu_hours, estimated_gpu_hours].map(|hours| (hours * 3600.0).round() as u64);
             let right = self.right_charge(job);
             let most = right.end() + estimated.min(self.largest_overestimate(job));
-            if !(*right.start()..=most).contains(&charged) {
+            let least = right.start().saturating_sub(self.largest_loss(job, usage));
+            if !(least..=most).contains(&charged) {
                 let holdings =
                     self.holdings(|span| span.job == job, |span| self.earliest_end(span));
                 let used = gpu_seconds(&holdings);
@@ -214,6 +216,25 @@ impl Count {
         };
         gpu_seconds(&self.holdings(is_own, until_back))
             - gpu_seconds(&self.holdings(is_own, |span| self.latest_end_in_outage(span)))
+    }
+
+    /// The GPU-seconds that [`Self::right_charge`] may lack. If the leader dies before it has recorded a pod's use,
+    /// and the API server forgets the pod, that use is lost. `usage` must then list the time as not seen.
+    fn largest_loss(&self, job: &str, usage: &Value) -> u64 {
+        let is_own = |span: &Span| span.job == job;
+        let unseen_since = |span: &Span| {
+            let outage = self.outages_of(span).next().filter(|_| span.is_pod)?;
+            usage.items("/unseen").iter().find_map(|unseen| {
+                let (from, to) = (unseen.time("/from")?.as_second(), unseen.time("/to")?.as_second());
+                let from = from.max(outage.start() - RECORDING_DELAY);
+                (from..=to).contains(&span.gone?).then_some(from)
+            })
+        };
+        let until_unseen = |span: &Span| {
+            unseen_since(span).into_iter().fold(self.earliest_end_in_outage(span), i64::min)
+        };
+        gpu_seconds(&self.holdings(is_own, |span| self.earliest_end_in_outage(span)))
+            - gpu_seconds(&self.holdings(is_own, until_unseen))
     }
 
     /// The outages in which the span's object went away. It may have ended at any moment of them, for

@@ -198,4 +198,13 @@ fn a_fault_excuses_only_what_gpugate_cannot_know() {
     let after_outage = history.count("ns", 1000).despite(outage);
     assert_eq!(after_outage.right_charge("ns/Job/kept"), 240 - 16..=240 + 16);
     assert_eq!(after_outage.right_charge("ns/Job/gone"), 160 - 16..=320 + 16);
+
+    let violations = |charged: f64, unseen: Value| {
+        let row = |job, seconds: f64| json!({"workload": job, "gpuHours": (seconds / 3600.0).to_string()});
+        let rows = [row("ns/Job/kept", 240.0), row("ns/Job/gone", charged)];
+        after_outage.check_charges(&json!({"rows": rows, "unseen": [unseen]})).len()
+    };
+    let from = |second| json!({"from": time(second), "to": time(40)});
+    assert_eq!([violations(104.0, from(15)), violations(103.0, from(15))], [0, 1]);
+    assert_eq!([violations(104.0, from(31)), violations(63.0, from(0))], [1, 1]);
 }
