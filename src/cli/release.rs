@@ -41,14 +41,19 @@ pub async fn run(options: Options) -> anyhow::Result<ExitStatus> {
 }
 
 fn text(report: &ReleaseReport, request: &ReleaseRequest) -> String {
-    let line = |ReleasedObject { kind, name, was, error }: &ReleasedObject| match error {
+    let line = |ReleasedObject { kind, name, was, error, .. }: &ReleasedObject| match error {
         Some(error) => printable(&format!("{kind} {name}: still {was}: {error}")) + "\n",
+        None if report.dry_run => format!("{kind} {name}: is {was}\n"),
         None => format!("{kind} {name}: was {was}\n"),
     };
     let mut text: String = report.released.iter().map(line).collect();
     let verb = if report.dry_run { "Would release" } else { "Released" };
     text +=
         &format!("{verb} {}; {} failed.\n", counted(report.succeeded(), "object"), report.failed());
+    let undo: Vec<&str> = report.released.iter().filter_map(|it| it.undo.as_deref()).collect();
+    if !undo.is_empty() {
+        text += &format!("To attach the check again later, keep this:\n  {}\n", undo.join("\n  "));
+    }
     if !request.detach {
         text +=
             "While a ClusterQueue carries the check, its work waits for gpugate; see --detach.\n";

@@ -20,7 +20,12 @@ pub fn read(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
         return Kubeconfig::read_from(path);
     }
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let files = std::env::split_paths(&listed).filter(|it| it.exists()).map(Kubeconfig::read_from);
+    let files = std::env::split_paths(&listed).filter(|it| it.exists()).map(|path| {
+        let mut file = Kubeconfig::read_from(path)?;
+        // kubectl writes an empty name into a file that has no current context.
+        file.current_context.take_if(|name| name.is_empty());
+        Ok(file)
+    });
     files.reduce(|first, next| first?.merge(next?)).unwrap_or_else(Kubeconfig::read)
 }
 

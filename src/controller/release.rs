@@ -50,6 +50,9 @@ pub struct ReleasedObject {
     /// Why it is still in that state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// For a ClusterQueue, the command that gives it its checks back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<String>,
 }
 
 impl ReleaseReport {
@@ -77,6 +80,7 @@ impl ReleaseReport {
             name: name.to_owned(),
             was,
             error,
+            undo: None,
         });
     }
 }
@@ -164,6 +168,11 @@ async fn detach(client: &Client, report: &mut ReleaseReport) -> Result<(), ApiEr
             report
                 .attempt(resource, name, "carrying the check", client.patch(resource, name, &patch))
                 .await;
+            if let Some(detached) = report.released.last_mut() {
+                let patch = json!({"spec": {"admissionChecksStrategy": {"admissionChecks": queue.checks()}}});
+                detached.undo =
+                    Some(format!("kubectl patch clusterqueue {name} --type=merge -p '{patch}'"));
+            }
         }
     }
     Ok(())

@@ -56,7 +56,7 @@ pub struct ResourceSupply<'a> {
 
 impl ResourceSupply<'_> {
     /// Returns the flavors that Kueue can assign. If none has quota, any may get some while the job waits.
-    fn assignable(&self) -> &[&Flavor] {
+    pub fn assignable(&self) -> &[&Flavor] {
         if self.with_quota.is_empty() { &self.eligible } else { &self.with_quota }
     }
 

@@ -157,7 +157,8 @@ fn check_supply(
         |flavor: &Flavor| context.access(policy, flavor, &placement).forbidden_for();
     let (allowed, forbidden): (Vec<&Flavor>, Vec<&Flavor>) =
         reachable.into_iter().partition(|f| forbidden_for(f).is_none());
-    if forbidden.is_empty() && !allowed.is_empty() {
+    let is_assignable = |flavor: &&Flavor| supply.assignable().contains(flavor);
+    if !forbidden.iter().any(is_assignable) && !allowed.is_empty() {
         return None;
     }
 

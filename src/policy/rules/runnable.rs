@@ -77,8 +77,11 @@ fn check_cost(
     let unaffordable = Unaffordable::of(context);
     let Some(limit) = &unaffordable.limit else { return };
     let found = supplies.iter().find_map(|supply| {
-        let (dear, cheap): (Vec<_>, Vec<_>) =
-            supply.eligible.iter().copied().partition(|flavor| unaffordable.has(supply, flavor));
+        let (dear, cheap): (Vec<_>, Vec<_>) = supply
+            .assignable()
+            .iter()
+            .copied()
+            .partition(|flavor| unaffordable.has(supply, flavor));
         (!dear.is_empty()).then_some((supply, dear, cheap))
     });
     let Some((supply, dear, mut cheap)) = found else { return };

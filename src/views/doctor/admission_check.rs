@@ -11,6 +11,7 @@ use crate::cluster::client::{ApiError, Client};
 use crate::model::facts::FactKind;
 use crate::model::keys;
 use crate::model::prose::joined;
+use crate::policy::warnings::JOBS_ARE_REFUSED;
 use crate::views::objects;
 
 pub async fn kueue(client: &Client) -> Result<Diagnostic, ApiError> {
@@ -189,8 +190,15 @@ fn diagnose_rule(resource: Resource, object: &RuleObject) -> Vec<Diagnostic> {
         Some(_) => {}
     }
     for warning in &object.status.warnings {
-        let fix = format!("Correct the object that this names, or `{edit}`.");
-        diagnostics.push(Diagnostic::warning(format!("{title}: {warning}."), fix));
+        let message = format!("{title}: {warning}.");
+        diagnostics.push(if warning.ends_with(JOBS_ARE_REFUSED) {
+            Diagnostic::failed(message, "Attach the check to it; see docs/administrator.md.")
+        } else {
+            Diagnostic::warning(
+                message,
+                format!("Correct the object that this names, or `{edit}`."),
+            )
+        });
     }
     diagnostics
 }

@@ -79,7 +79,10 @@ fn effects_on_caps(journal: &Journal, snapshot: &Snapshot, now: Time) -> Vec<Str
         let (before, more) = (counted.cap_usage().under(&cap.id), added.cap_usage().under(&cap.id));
         if more > Gpus::ZERO {
             let (id, after, limit) = (&cap.id, before + more, cap.limit);
-            effects.push(format!("{id} would use {after} GPUs instead of {before}, of {limit}"));
+            effects.push(format!(
+                "{id} would use {after} GPUs instead of {before}, of {limit} (policy {})",
+                quoted(&id.policy)
+            ));
         }
     }
     effects.sort();

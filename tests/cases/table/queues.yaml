@@ -79,6 +79,21 @@
   policy: *required
   object: {labels: {kueue.x-k8s.io/queue-name: half-gated}, pod: {nodeSelector: {nvidia.com/gpu.product: A100}}}
 
+- name: a flavor with no GPUs to give needs no check, and is not warned of
+  policy: {queue: {default: mixed, required: true}, allowedFlavors: [a100]}
+  given:
+    - {apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {name: mixed, namespace: ml}, spec: {clusterQueue: mixed}}
+    - apiVersion: kueue.x-k8s.io/v1beta2
+      kind: ClusterQueue
+      metadata: {name: mixed}
+      spec:
+        admissionChecksStrategy: {admissionChecks: [{name: gpugate, onFlavors: [a100]}]}
+        resourceGroups:
+          - coveredResources: [cpu, nvidia.com/gpu]
+            flavors:
+              - {name: cpu-only, resources: [{name: cpu, nominalQuota: 99}, {name: nvidia.com/gpu, nominalQuota: 0}]}
+              - {name: a100, resources: [{name: cpu, nominalQuota: 99}, {name: nvidia.com/gpu, nominalQuota: 8}]}
+
 - name: when it is not required, the same faults are warnings
   policy: {queue: {default: ungated}}
   findings: [Warn queue_not_gated]

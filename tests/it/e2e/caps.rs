@@ -115,7 +115,10 @@ fn attaching_the_check_counts_running_jobs_and_evicts_none() -> Result<()> {
         let warnings =
             tenant.api.reread(&tenant.policy(Value::Null))?["status"]["warnings"].clone();
         ensure!(
-            warnings == json!(["caps are set, but ClusterQueue attach does not carry the check"]),
+            warnings
+                == json!([
+                    "ClusterQueue attach does not carry the check, so GPU jobs in it are refused"
+                ]),
             "{warnings}"
         );
         Ok(())

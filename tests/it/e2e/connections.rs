@@ -95,7 +95,11 @@ fn the_emergency_command_works_wherever_kubectl_does() -> Result<()> {
 }
 
 fn as_people_write_it(cluster: &Cluster) -> Result<()> {
-    let files = ["absent", "tried.json"].map(|name| cluster.scratch.path(name));
+    cluster.scratch.write(
+        "no-context.json",
+        r#"{"kind": "Config", "apiVersion": "v1", "current-context": ""}"#,
+    )?;
+    let files = ["absent", "no-context.json", "tried.json"].map(|name| cluster.scratch.path(name));
     let list = std::env::join_paths(files)?;
     Setup::of(cluster).with("KUBECONFIG", list.to_str().unwrap()).assert_works();
 

@@ -45,6 +45,7 @@ fn doctor_exits_0_only_while_jobs_are_taken() -> Result<()> {
     with_other_webhooks(&env)?;
     with_kueue_in_another_namespace(&env)?;
     with_a_cpu_flavor(&env)?;
+    after_an_emergency(&env)?;
     after_a_reinstall(&mut env)
 }
 
@@ -110,17 +111,36 @@ fn with_a_cpu_flavor(env: &TestEnv) -> Result<()> {
     tenant.add_queue("gpu", queue)?;
     let warnings = wait_for(env, 0, "warning", "In ClusterQueue mixed the check is on cpu too")?;
     let (_, advice) = warnings.split_once("GPU flavors only: `kubectl").unwrap();
-    let kubectl = env.cluster.kubectl()?;
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &format!(r#""$0"{}"#, advice.split('`').next().unwrap())]);
-    shell.arg(kubectl.get_program()).envs(kubectl.get_envs().map(|(name, it)| (name, it.unwrap())));
-    assert_eq!(run(&mut shell, b"").code, 0);
+    run_kubectl(env, advice.split('`').next().unwrap())?;
     assert!(!env.run(&["doctor"]).stdout.contains("ClusterQueue mixed"));
     let job =
         super::labelled(tenant.workload("Job", "with-gpus", 1), json!({samples::QUEUE: "gpu"}));
     let workload = tenant.running(&tenant.api.create(&job)?)?;
     assert_eq!(workload.text("/status/admissionChecks/0/state"), "Ready");
     Ok(())
+}
+
+/// Runs kubectl with arguments that are written for a shell.
+fn run_kubectl(env: &TestEnv, arguments: &str) -> Result<()> {
+    let kubectl = env.cluster.kubectl()?;
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#""$0"{arguments}"#)]);
+    shell.arg(kubectl.get_program()).envs(kubectl.get_envs().map(|(name, it)| (name, it.unwrap())));
+    assert_eq!(run(&mut shell, b"").code, 0);
+    Ok(())
+}
+
+/// Takes the check off every queue, and puts it back by the commands that this prints.
+fn after_an_emergency(env: &TestEnv) -> Result<()> {
+    let queue = samples::kueue("ClusterQueue", "mixed", &Value::Null);
+    let before = env.cluster.admin.reread(&queue)?;
+    let printed = env.run(&["release", "--detach"]).stdout;
+    wait_for(env, 1, "failed", "ClusterQueue mixed does not carry the check, so GPU jobs in it")?;
+    for arguments in printed.lines().filter_map(|line| line.strip_prefix("  kubectl")) {
+        run_kubectl(env, arguments)?;
+    }
+    assert_eq!(env.cluster.admin.reread(&queue)?["spec"], before["spec"]);
+    wait_for(env, 0, "ok", "decides").map(drop)
 }
 
 /// With gpugate gone, a job without GPUs starts in that queue. A reinstall then leaves the lease of a replica that is gone, and a check that no leader has seen.

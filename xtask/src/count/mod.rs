@@ -225,7 +225,8 @@ impl Count {
         let unseen_since = |span: &Span| {
             let outage = self.outages_of(span).next().filter(|_| span.is_pod)?;
             usage.items("/unseen").iter().find_map(|unseen| {
-                let (from, to) = (unseen.time("/from")?.as_second(), unseen.time("/to")?.as_second());
+                let (from, to) =
+                    (unseen.time("/from")?.as_second(), unseen.time("/to")?.as_second());
                 let from = from.max(outage.start() - RECORDING_DELAY);
                 (from..=to).contains(&span.gone?).then_some(from)
             })
