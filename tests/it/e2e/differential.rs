@@ -353,43 +353,46 @@ fn on_each_row_of_the_case_table() -> Result<()> {
 }
 
 mod needs_upstream {
-    use super::*;
+    mod needs_dra {
+        use super::super::*;
 
-    #[test]
-    #[ignore = "needs the upstream folder; see docs/development.md"]
-    fn on_each_public_manifest() -> Result<()> {
-        let mut comparison = Comparison::start()?;
-        let spec = json!({
-            "allowedFlavors": ["a100", "l4"], "queue": {"default": "gpu", "override": true}, "namespaceGPUQuota": {"*": 16},
-            "runTime": {"default": "2h", "enforce": true}, "requiredLabels": ["team", "cost-center"],
-        });
-        comparison.apply(&[samples::policy("default", &spec)])?;
-        let folders = std::fs::read_dir(crate::upstream().join("manifests"))?;
-        for entry in folders.flat_map(|folder| std::fs::read_dir(folder.unwrap().path())).flatten()
-        {
-            let path = entry?.path();
-            if path.extension().is_none_or(|it| it != "yaml") {
-                continue;
+        #[test]
+        #[ignore = "needs the upstream folder and Kubernetes 1.34; see docs/development.md"]
+        fn on_each_public_manifest() -> Result<()> {
+            let mut comparison = Comparison::start()?;
+            let spec = json!({
+                "allowedFlavors": ["a100", "l4"], "queue": {"default": "gpu", "override": true}, "namespaceGPUQuota": {"*": 16},
+                "runTime": {"default": "2h", "enforce": true}, "requiredLabels": ["team", "cost-center"],
+            });
+            comparison.apply(&[samples::policy("default", &spec)])?;
+            let folders = std::fs::read_dir(crate::upstream().join("manifests"))?;
+            for entry in
+                folders.flat_map(|folder| std::fs::read_dir(folder.unwrap().path())).flatten()
+            {
+                let path = entry?.path();
+                if path.extension().is_none_or(|it| it != "yaml") {
+                    continue;
+                }
+                let mut objects = read_yaml(&path)?;
+                objects.retain(|it| it.is_object() && it["kind"] != "Namespace");
+                for object in &mut objects {
+                    let name = if object.name().is_empty() { "generated" } else { object.name() };
+                    let metadata = json!({"name": name, "namespace": "ml-vision"});
+                    json_patch::merge(object, &json!({"metadata": metadata}));
+                }
+                let is_judged = |it: &Value| {
+                    samples::ALL_KINDS.contains(&it.text("/kind")) && it["kind"] != "JAXJob"
+                };
+                let is_fact = |it: &&Value| it.text("/kind").starts_with("ResourceClaim");
+                let facts: Vec<Value> = objects.iter().filter(is_fact).cloned().collect();
+                objects.retain(is_judged);
+                if !objects.is_empty() {
+                    comparison.apply(&facts)?;
+                    comparison.compare(&path.file_name().unwrap().to_string_lossy(), &objects)?;
+                    comparison.delete(&facts)?;
+                }
             }
-            let mut objects = read_yaml(&path)?;
-            objects.retain(|it| it.is_object() && it["kind"] != "Namespace");
-            for object in &mut objects {
-                let name = if object.name().is_empty() { "generated" } else { object.name() };
-                let metadata = json!({"name": name, "namespace": "ml-vision"});
-                json_patch::merge(object, &json!({"metadata": metadata}));
-            }
-            let is_judged = |it: &Value| {
-                samples::ALL_KINDS.contains(&it.text("/kind")) && it["kind"] != "JAXJob"
-            };
-            let is_fact = |it: &&Value| it.text("/kind").starts_with("ResourceClaim");
-            let facts: Vec<Value> = objects.iter().filter(is_fact).cloned().collect();
-            objects.retain(is_judged);
-            if !objects.is_empty() {
-                comparison.apply(&facts)?;
-                comparison.compare(&path.file_name().unwrap().to_string_lossy(), &objects)?;
-                comparison.delete(&facts)?;
-            }
+            comparison.finish(40)
         }
-        comparison.finish(40)
     }
 }

@@ -200,31 +200,37 @@ fn kubectl_debug_is_judged_by_its_image_alone() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_claim_template_made_a_moment_before_its_job_is_counted() -> Result<()> {
-    let tenant = Tenant::without_queue(
-        &TestEnv::shared().cluster,
-        "claims",
-        json!({"maxGPUsPerWorkload": 2}),
-    )?;
-    for (kind, field, count) in [
-        ("ResourceClaimTemplate", "resourceClaimTemplateName", 2),
-        ("ResourceClaim", "resourceClaimName", 3),
-    ] {
-        let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", field: "gpus"}]}});
-        let job = tenant.workload_of("Job", "train", &merged(samples::template("x", 0), &claims));
-        let job = merged(job, &json!({"spec": {"parallelism": 2}}));
-        assert_refused(&tenant.dry_run(&job)?, "undecidable");
+mod needs_dra {
+    use super::*;
 
-        let spec = json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": count}}]}});
-        let spec = if kind == "ResourceClaim" { spec } else { json!({"spec": spec}) };
-        tenant.api.create(&json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "gpus", "namespace": "claims"}, "spec": spec}))?;
-        let reply = tenant.dry_run(&job)?;
-        assert_refused(&reply, "over_workload_gpus");
-        assert_contains(
-            reply.body.text("/message"),
-            if count == 2 { "asks for 4 GPUs" } else { "asks for 3 GPUs" },
-        );
+    #[test]
+    #[ignore = "needs Kubernetes 1.34 or newer"]
+    fn a_claim_template_made_a_moment_before_its_job_is_counted() -> Result<()> {
+        let tenant = Tenant::without_queue(
+            &TestEnv::shared().cluster,
+            "claims",
+            json!({"maxGPUsPerWorkload": 2}),
+        )?;
+        for (kind, field, count) in [
+            ("ResourceClaimTemplate", "resourceClaimTemplateName", 2),
+            ("ResourceClaim", "resourceClaimName", 3),
+        ] {
+            let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", field: "gpus"}]}});
+            let job =
+                tenant.workload_of("Job", "train", &merged(samples::template("x", 0), &claims));
+            let job = merged(job, &json!({"spec": {"parallelism": 2}}));
+            assert_refused(&tenant.dry_run(&job)?, "undecidable");
+
+            let spec = json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": count}}]}});
+            let spec = if kind == "ResourceClaim" { spec } else { json!({"spec": spec}) };
+            tenant.api.create(&json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": "gpus", "namespace": "claims"}, "spec": spec}))?;
+            let reply = tenant.dry_run(&job)?;
+            assert_refused(&reply, "over_workload_gpus");
+            assert_contains(
+                reply.body.text("/message"),
+                if count == 2 { "asks for 4 GPUs" } else { "asks for 3 GPUs" },
+            );
+        }
+        Ok(())
     }
-    Ok(())
 }

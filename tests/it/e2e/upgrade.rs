@@ -117,7 +117,7 @@ fn this_tree_takes_over_the_work_and_the_journal_that_the_release_left() -> Resu
     checks::past_usage_is_unchanged(reports, &cli.reports(reports.until)?)?;
 
     // A re-apply drops the labels that the release's webhook added, and this one puts them back.
-    let mutated = before.job(NAMESPACE, "held-by-cap")?;
+    let mutated = &api.reread(before.job(NAMESPACE, "held-by-cap")?)?;
     let manifest_labels = json!({"team": mutated.label("team")});
     let reapply = json!([{"op": "replace", "path": "/metadata/labels", "value": manifest_labels}]);
     let reapplied = api.patch(mutated, &reapply)?;
