@@ -39,10 +39,20 @@ impl Cli {
         Ok(Reports {
             until,
             usage: self.usage(Timestamp::UNIX_EPOCH, until)?,
-            decisions: self.json(&["evidence", "list"])?,
+            decisions: self.decisions()?,
             verify: self.json(&["evidence", "verify"])?,
             replay: self.json(&["evidence", "replay"])?,
         })
+    }
+
+    /// The decisions, without the job's uid, which the release does not print.
+    fn decisions(&self) -> Result<Value> {
+        let mut list = self.json(&["evidence", "list"])?;
+        let decisions = list.get_mut("decisions").and_then(Value::as_array_mut);
+        for decision in decisions.into_iter().flatten().filter_map(Value::as_object_mut) {
+            decision.remove("ownerUID");
+        }
+        Ok(list)
     }
 
     /// Usage by job, and by everything else that a run records. The spans for which pods were not
