@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::Effect::{NoPolicy, Nothing, Outage};
+use self::Effect::{NoPolicy, Nothing, Outage, WrongClock};
 use super::harness::Harness;
 use super::injector::ApiFault;
 use super::scenario::TENANT;
@@ -25,6 +25,8 @@ pub enum Effect {
     Outage,
     /// It does not know the caps.
     NoPolicy,
+    /// Its own clock is wrong. The first release trusts that clock, so it is spared these faults.
+    WrongClock,
     Nothing,
 }
 
@@ -50,8 +52,8 @@ pub const FAULTS: [(&str, Effect, Fault); 17] = [
     ("429", Outage, |harness| inject(harness, ApiFault::Status(429))),
     ("500", Outage, |harness| inject(harness, ApiFault::Status(500))),
     ("writes whose replies are lost", Outage, |harness| inject(harness, ApiFault::LostReplies)),
-    ("the clock ten minutes ahead", Nothing, |harness| step_clock(harness, 600)),
-    ("the clock ten minutes behind", Nothing, |harness| step_clock(harness, -600)),
+    ("the clock ten minutes ahead", WrongClock, |harness| step_clock(harness, 600)),
+    ("the clock ten minutes behind", WrongClock, |harness| step_clock(harness, -600)),
     ("a deleted role binding", Outage, revoke_permissions),
     ("a deleted signing key", Nothing, |harness| delete_secret(harness, "gpugate-signing-key")),
     ("a deleted certificate authority", Nothing, |harness| delete_secret(harness, "gpugate-ca")),

@@ -71,8 +71,10 @@ impl Load {
         let Ok(jobs) = self.jobs() else { return };
         let _ = self.act_on_running(&jobs);
         self.services.step();
-        // Backfill takes three jobs within the first one's run, so that team gets more turns.
-        let turns: Vec<&str> = TEAMS.into_iter().chain([BACKFILL_TEAM; 2]).collect();
+        // Backfill and preemption take several jobs within the first one's run, so those teams get
+        // more turns.
+        let more = [BACKFILL_TEAM, BACKFILL_TEAM, PREEMPTING_TEAM];
+        let turns: Vec<&str> = TEAMS.into_iter().chain(more).collect();
         let team = self.random.choice(turns).unwrap_or_default();
         // A rejected job stays suspended for good, so bad jobs do not count as waiting.
         let is_waiting = |job: &&Value| {
@@ -104,7 +106,7 @@ impl Load {
             (BACKFILL_TEAM, _) if has_running && !has_waiting => (6, 1, Value::Null),
             (BACKFILL_TEAM, draw) if draw == 0 || !has_waiting => (3, 12, Value::Null),
             (BACKFILL_TEAM, _) => (3, 2, json!({samples::TIME_LIMIT: (RUN_TIME / 2).to_string()})),
-            (_, 0) => (6, 2, json!({samples::PRIORITY_CLASS: URGENT})),
+            (_, 0 | 1) if has_running => (6, 2, json!({samples::PRIORITY_CLASS: URGENT})),
             _ => (4, 8, Value::Null),
         };
         let name = format!("job-{}", self.submitted);

@@ -75,7 +75,7 @@ fn run_with_chart(
     let injector = FaultInjector::new(plan.plants_bugs);
     let mut harness = Harness::start(binary, cluster, simulator, injector, plan.seed)?;
 
-    trial.under_load(|_| run_faults(&mut harness, plan.rounds))?;
+    trial.under_load(|_| run_faults(&mut harness, plan.rounds, features))?;
     let mut violations = trial.finish(&harness.cluster, binary, &harness.disruptions);
     violations.append(&mut harness.violations);
     if !violations.is_empty() && !plan.plants_bugs {
@@ -113,12 +113,15 @@ pub fn run_on_node(binary: &Path, seed: u64, jobs: u32) -> Result<Vec<String>> {
     })
 }
 
-fn run_faults(harness: &mut Harness, rounds: u32) -> Result<()> {
+fn run_faults(harness: &mut Harness, rounds: u32, features: Features) -> Result<()> {
     std::thread::sleep(Duration::from_secs(if rounds == 0 { 15 } else { 3 }));
     for _ in 0..rounds {
         let mut faults = FAULTS;
         harness.random.shuffle(&mut faults);
         for (name, effect, fault) in faults {
+            if features == Features::OfFirstRelease && matches!(effect, Effect::WrongClock) {
+                continue;
+            }
             let start = Timestamp::now();
             eprintln!("{start:.0} {name}");
             fault(harness).context(name)?;
@@ -126,7 +129,7 @@ fn run_faults(harness: &mut Harness, rounds: u32) -> Result<()> {
             match effect {
                 Effect::Outage => harness.disruptions.outages.push(start..=end + RECOVERY),
                 Effect::NoPolicy => harness.disruptions.without_policy.push(start..=end + RECOVERY),
-                Effect::Nothing => {}
+                Effect::WrongClock | Effect::Nothing => {}
             }
             harness.pause();
         }
