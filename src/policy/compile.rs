@@ -86,6 +86,12 @@ impl Policy {
         self.spec.mode == Mode::Enforce
     }
 
+    /// Returns whether work must pass the AdmissionCheck. Unless the policy says, work must if it
+    /// `is_limited`, as by a cap or a budget.
+    pub fn requires_queue(&self, is_limited: impl FnOnce() -> bool) -> bool {
+        self.spec.queue.as_ref().and_then(|queue| queue.required).unwrap_or_else(is_limited)
+    }
+
     /// Returns what the policy's mode does about a violation.
     pub fn action(&self) -> Action {
         match self.spec.mode {

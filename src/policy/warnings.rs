@@ -9,10 +9,9 @@ use super::compile::Policy;
 use super::pricing::{self, UnreadablePrice};
 use super::route::carries_check;
 use super::snapshot::Snapshot;
-use crate::model::account::{Account, Consumer};
 use crate::model::prose::quoted;
 
-/// How a warning ends if it means that no GPU job gets through a queue.
+/// The words by which a warning says that a queue lets no GPU job through, or none of some budget.
 pub const JOBS_ARE_REFUSED: &str = "so GPU jobs in it are refused";
 
 /// Returns up to 50 warnings for the policy's status, in alphabetical order.
@@ -50,16 +49,15 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     }
 
     let all_policies: Vec<&Policy> = snapshot.policies().iter().map(Arc::as_ref).collect();
-    // By the ClusterQueue's name, whether the policy refuses work there that the check would not see.
-    let mut reachable = BTreeMap::<&String, bool>::new();
+    // The namespaces of this policy that have a LocalQueue, by the name of its ClusterQueue.
+    let mut reachable = BTreeMap::<&String, Vec<&str>>::new();
     for (key, local) in facts.local_queues.iter() {
         let (namespace, _) = key.split_once('/').unwrap_or_default();
         if snapshot.matching(namespace, true).any(|(other, _)| other.name == policy.name) {
-            *reachable.entry(&local.cluster_queue).or_default() |=
-                requires_check(snapshot, policy, namespace);
+            reachable.entry(&local.cluster_queue).or_default().push(namespace);
         }
     }
-    for (name, is_check_required) in reachable {
+    for (name, namespaces) in reachable {
         let Ok(Some(queue)) = facts.cluster_queues.get(name) else { continue };
         let is_accelerator =
             |resource: &String| snapshot.settings.catalogue.weight(resource).is_some();
@@ -71,8 +69,9 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
             let has_gpus = accelerators.any(|resource| queue.may_offer(flavor, resource));
             if has_gpus && !is_checked(flavor) {
                 let problem = format!("ClusterQueue {name} does not carry the check");
-                if is_check_required && !is_partly_checked {
-                    warnings.insert(format!("{problem}, {JOBS_ARE_REFUSED}"));
+                if !is_partly_checked && let Some(refusal) = refusal(snapshot, policy, &namespaces)
+                {
+                    warnings.insert(format!("{problem}, {refusal}"));
                 } else if has_caps(policy) {
                     warnings.insert(format!("caps are set, but {problem}"));
                 }
@@ -89,16 +88,21 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
     warnings.into_iter().take(50).collect()
 }
 
-/// Returns whether the policy refuses the namespace's GPU jobs unless their queue carries the check.
-fn requires_check(snapshot: &Snapshot, policy: &Policy, namespace: &str) -> bool {
-    let known = snapshot.facts.namespaces.get(namespace).ok().flatten();
-    let labels = known.map(|it| it.labels.clone()).unwrap_or_default();
-    let team = labels.get(policy.team_key()).cloned();
-    let consumer = Consumer { namespace: namespace.to_owned(), team, user: None };
-    let is_budgeted =
-        snapshot.budgets_for(&Account { consumer, labels }).any(|it| it.is_enforced());
-    let stated = policy.spec.queue.as_ref().and_then(|queue| queue.required);
-    policy.enforces() && stated.unwrap_or(has_caps(policy) || is_budgeted)
+/// Says which GPU jobs of these namespaces the policy refuses if their queue lacks the check.
+fn refusal(snapshot: &Snapshot, policy: &Policy, namespaces: &[&str]) -> Option<String> {
+    if !policy.enforces() || !policy.requires_queue(|| true) {
+        return None;
+    }
+    if policy.requires_queue(|| has_caps(policy)) {
+        return Some(JOBS_ARE_REFUSED.to_owned());
+    }
+    let may_cover = |budget: &Budget, namespace: &str| {
+        let known = snapshot.facts.namespaces.get(namespace).ok().flatten();
+        known.is_some_and(|it| budget.may_cover(namespace, &it.labels, policy.team_key()))
+    };
+    let mut enforced = snapshot.budgets().iter().filter(|budget| budget.is_enforced());
+    let budget = enforced.find(|budget| namespaces.iter().any(|it| may_cover(budget, it)))?;
+    Some(format!("{JOBS_ARE_REFUSED} if budget {} covers them", budget.name))
 }
 
 /// Returns a warning if the budget's scope has a label that no policy records. Such a budget is
@@ -110,4 +114,46 @@ pub fn unrecorded_label(snapshot: &Snapshot, budget: &Budget) -> Option<String> 
     };
     let key = budget.spec.scope.labels.keys().find(|key| !is_recorded(key))?;
     Some(format!("no policy requires the label {}, so no run records it", quoted(key)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use xtask::samples;
+
+    use super::*;
+    use crate::policy::tests::snapshot;
+
+    #[test]
+    fn a_queue_without_the_check_is_reported_if_any_job_in_it_would_be_refused() {
+        let all = "ClusterQueue gpus does not carry the check, so GPU jobs in it are refused";
+        let some = format!("{all} if budget b covers them");
+        let budget = |scope: Value| json!({"scope": scope, "gpuHours": 1});
+        let (capped, no_rules) = (json!({"namespaceGPUQuota": {"*": 1}}), json!({}));
+        let (optional, audit) = (json!({"queue": {"required": false}}), json!({"mode": "Audit"}));
+        let elsewhere = budget(json!({"namespaces": ["other"]}));
+        let cases = [
+            (&capped, json!({}), elsewhere.clone(), all),
+            (&no_rules, json!({}), elsewhere, ""),
+            (&no_rules, json!({}), budget(json!({"users": ["a-user"]})), &some),
+            (&no_rules, json!({}), budget(json!({"team": "a"})), &some),
+            (&no_rules, json!({"team": "a"}), budget(json!({"team": "a"})), &some),
+            (&no_rules, json!({"team": "b"}), budget(json!({"team": "a"})), ""),
+            (&no_rules, json!({"site": "x"}), budget(json!({"labels": {"site": "y"}})), ""),
+            (&optional, json!({}), budget(json!({"team": "a"})), ""),
+            (&audit, json!({}), budget(json!({"team": "a"})), ""),
+        ];
+        for (rules, labels, budget, wanted) in cases {
+            let objects = [
+                samples::policy("p", rules),
+                samples::budget("b", &budget),
+                samples::namespace("ml", &labels),
+                samples::local_queue("ml", "gpu", "gpus"),
+                samples::cluster_queue("gpus", &["l4"], 8, &[]),
+            ];
+            let snapshot = snapshot(&Value::Null, &objects);
+            let found = warnings(&snapshot, &snapshot.policies()[0]);
+            assert_eq!(found.concat(), wanted, "{rules} {labels} {budget}");
+        }
+    }
 }

@@ -13,6 +13,7 @@ use crate::model::calendar::{Period, Window, Zone};
 use crate::model::duration::Seconds;
 use crate::model::field::Malformed;
 use crate::model::gpus::GpuTime;
+use crate::model::labels::{self, Labels};
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::prose::quoted;
@@ -142,6 +143,16 @@ impl Budget {
             && (scope.users.is_empty()
                 || consumer.user.as_ref().is_some_and(|user| scope.users.contains(user)))
             && scope.labels.iter().all(|(key, value)| account.labels.get(key) == Some(value))
+    }
+
+    /// Returns whether the budget covers some possible job in a namespace that has these `labels`. A
+    /// job can have any submitter, and any label that its namespace does not set.
+    pub fn may_cover(&self, namespace: &str, labels: &Labels, team_key: &str) -> bool {
+        let scope = &self.spec.scope;
+        let team = scope.team.iter().map(|team| (team_key, team));
+        let mut wanted = scope.labels.iter().map(|(key, value)| (key.as_str(), value)).chain(team);
+        (scope.namespaces.is_empty() || scope.namespaces.iter().any(|it| it == namespace))
+            && wanted.all(|(key, value)| labels::value(labels, key).is_none_or(|it| it == value))
     }
 
     pub fn charges(&self, allocation: &Allocation) -> bool {

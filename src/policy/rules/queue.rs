@@ -70,7 +70,7 @@ pub fn check_size(context: &EvalContext<'_>, policy: &Policy, results: &mut Rule
 
 /// Returns whether the policy refuses work that would run without passing our AdmissionCheck.
 pub fn is_queue_required(context: &EvalContext<'_>, policy: &Policy) -> bool {
-    policy.spec.queue.as_ref().and_then(|queue| queue.required).unwrap_or_else(|| {
+    policy.requires_queue(|| {
         context.is_capped_by(policy) || context.is_budgeted() || is_leaving_queue(context)
     })
 }

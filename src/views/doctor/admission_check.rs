@@ -191,7 +191,7 @@ fn diagnose_rule(resource: Resource, object: &RuleObject) -> Vec<Diagnostic> {
     }
     for warning in &object.status.warnings {
         let message = format!("{title}: {warning}.");
-        diagnostics.push(if warning.ends_with(JOBS_ARE_REFUSED) {
+        diagnostics.push(if warning.contains(JOBS_ARE_REFUSED) {
             Diagnostic::failed(message, "Attach the check to it; see docs/administrator.md.")
         } else {
             Diagnostic::warning(
