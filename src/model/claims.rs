@@ -84,6 +84,11 @@ fn claim_accelerators(
         (&facts.claim_templates, FactKind::ResourceClaimTemplate)
     };
     let field = claim.field.clone();
+    if claim.name.is_empty() {
+        let problem = "has neither resourceClaimName nor resourceClaimTemplateName.";
+        let fix = "Set one of them beside name. Kubernetes 1.31 removed the field source.";
+        return Err(Uncountable::new(field, problem, fix));
+    }
     let key = format!("{namespace}/{}", claim.name);
     match table.get(&key) {
         Err(need) => Err(Uncountable::unread(field, need)),

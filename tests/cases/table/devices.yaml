@@ -79,3 +79,10 @@
   object: {limits: {nvidia.com/mig-1g.5gb: 7}}
   findings: [Deny disallowed_flavor]
   says: [gets flavor h100]
+
+- name: a claim whose old field source has been pruned cannot be counted
+  kinds: [JobSet]
+  policy: {maxGPUsPerWorkload: 1}
+  object: {limits: {}, pod: {resourceClaims: [{name: gpu}]}}
+  findings: [Deny undecidable]
+  says: [has neither resourceClaimName nor resourceClaimTemplateName]
