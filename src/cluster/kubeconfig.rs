@@ -33,12 +33,7 @@ pub fn read(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
 /// never does so in place of a faulty kubeconfig, which may be meant for another cluster.
 pub fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, ApiError> {
     let file = read(path);
-    let is_absent = match &file {
-        Ok(file) => file.contexts.is_empty(),
-        Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == ErrorKind::NotFound,
-        Err(error) => matches!(error, KubeconfigError::FindPath),
-    };
-    if is_absent
+    if is_absent(&file)
         && path.is_none()
         && context.is_none()
         && let Ok(config) = Config::incluster()
@@ -52,6 +47,14 @@ pub fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, ApiErr
         selected = select(read(path))?;
     }
     selected.into_config()
+}
+
+fn is_absent(file: &Result<Kubeconfig, KubeconfigError>) -> bool {
+    match file {
+        Ok(file) => file.contexts.is_empty(),
+        Err(KubeconfigError::ReadConfig(error, _)) => error.kind() == ErrorKind::NotFound,
+        Err(error) => matches!(error, KubeconfigError::FindPath),
+    }
 }
 
 /// Lets kubectl renew the token of an `oidc` auth-provider, if that has expired. kube could renew it
@@ -135,4 +138,19 @@ fn authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
     };
     let certificates = CertificateDer::pem_slice_iter(&pem).map(|der| Ok(der?.to_vec()));
     certificates.collect::<anyhow::Result<_>>().map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_faulty_kubeconfig_does_not_count_as_absent() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+        assert!(is_absent(&read(Some(&folder.join("no-such-file")))));
+        assert!(is_absent(&Kubeconfig::from_yaml("contexts: []")));
+        assert!(!is_absent(&read(Some(folder))));
+        assert!(!is_absent(&Kubeconfig::from_yaml("contexts: [")));
+        assert!(!is_absent(&Kubeconfig::from_yaml("contexts: [{name: other}]")));
+    }
 }

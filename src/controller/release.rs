@@ -72,16 +72,16 @@ impl ReleaseReport {
         name: &str,
         was: &'static str,
         change: impl Future<Output = Result<T, E>>,
-    ) {
+    ) -> &mut ReleasedObject {
         let error = if self.dry_run { None } else { change.await.err() };
         let error = error.map(|error| with_hint(error.to_string()));
-        self.released.push(ReleasedObject {
+        self.released.push_mut(ReleasedObject {
             kind: resource.kind,
             name: name.to_owned(),
             was,
             error,
             undo: None,
-        });
+        })
     }
 }
 
@@ -165,14 +165,12 @@ async fn detach(client: &Client, report: &mut ReleaseReport) -> Result<(), ApiEr
             let strategy = (!kept.is_empty()).then(|| json!({"admissionChecks": kept}));
             let patch = json!({"spec": {"admissionChecksStrategy": strategy}});
             let name = &queue.metadata.name;
-            report
-                .attempt(resource, name, "carrying the check", client.patch(resource, name, &patch))
-                .await;
-            if let Some(detached) = report.released.last_mut() {
-                let patch = json!({"spec": {"admissionChecksStrategy": {"admissionChecks": queue.checks()}}});
-                detached.undo =
-                    Some(format!("kubectl patch clusterqueue {name} --type=merge -p '{patch}'"));
-            }
+            let change = client.patch(resource, name, &patch);
+            let detached = report.attempt(resource, name, "carrying the check", change).await;
+            let back =
+                json!({"spec": {"admissionChecksStrategy": {"admissionChecks": queue.checks()}}});
+            detached.undo =
+                Some(format!("kubectl patch clusterqueue {name} --type=merge -p '{back}'"));
         }
     }
     Ok(())

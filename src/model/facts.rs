@@ -343,3 +343,17 @@ impl Runtime {
         Ok(Self(object.at("spec")?.to_whole_value()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_that_is_absent_from_one_table_and_unknown_to_the_other_has_not_changed() {
+        let unread = Table::<u8>::new(FactKind::Namespace);
+        let mut read = unread.clone();
+        read.set("absent", None);
+        read.set("deleted", Some(1));
+        assert_eq!(read.differing_keys(&unread), Some(vec!["deleted"]));
+    }
+}

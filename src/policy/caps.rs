@@ -14,6 +14,7 @@ use crate::model::account::Consumer;
 use crate::model::gpus::Gpus;
 use crate::model::object_ref::{ObjectKind, ObjectRef};
 use crate::model::prose::quoted;
+use crate::model::username;
 
 /// The key in a quota map for every name that the map does not list.
 pub const OTHERS: &str = "*";
@@ -72,8 +73,8 @@ impl Scope {
     pub fn entry_for(self, policy: &Policy, name: Option<&str>) -> QuotaEntry {
         let Some(quota) = self.quota(policy) else { return QuotaEntry::Unlimited };
         // One service account submits for many people, so a person's cap would starve it.
-        let is_service_account = self == Self::User
-            && name.is_some_and(|name| name.starts_with("system:serviceaccount:"));
+        let is_service_account =
+            self == Self::User && name.and_then(username::service_account).is_some();
         match (name.and_then(|name| quota.get(name)), quota.get(OTHERS)) {
             (Some(limit), _) => QuotaEntry::UpTo(Gpus::whole(*limit)),
             (None, Some(_)) if is_service_account => QuotaEntry::Unlimited,

@@ -10,8 +10,8 @@ use crate::model::queues;
 
 /// Warns if the check named `check` covers a flavor of the queue that offers no accelerator.
 pub fn diagnose(queue: &ClusterQueue, check: &str) -> Option<Diagnostic> {
-    let (index, rule) = queue.checks().iter().enumerate().find(|(_, it)| it.name == check)?;
-    let (attached, model) = (rule.to_model(), queue.to_model());
+    let model = queue.to_model();
+    let (index, attached) = model.checks.iter().enumerate().find(|(_, it)| it.name == check)?;
     let covered = queue.flavors().filter(|flavor| attached.is_on(&flavor.name));
     let (with_gpus, without): (Vec<_>, Vec<_>) = covered.partition(|it| may_offer_gpus(&model, it));
     let [with_gpus, without] =
