@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::scenario::{
@@ -22,6 +23,8 @@ const MAX_WAITING: usize = 2;
 /// The first jobs are the budgeted team's, and come at once, so that a slow machine reaches the
 /// budget too.
 const INITIAL_JOBS: u32 = 6;
+/// The label of the backfill team's jobs that run long enough for another to wait and a third to pass.
+const LONG_LABEL: &str = "long";
 
 /// What the tenant does to a job once one of its pods runs.
 #[derive(Clone, Copy)]
@@ -83,35 +86,48 @@ impl Load {
         while self.submitted < INITIAL_JOBS {
             self.submit(BUDGETED_TEAM);
         }
-        let waiting = jobs.iter().filter(is_waiting).count();
-        if waiting >= MAX_WAITING {
+        let waiting: Vec<&Value> = jobs.iter().filter(is_waiting).collect();
+        if waiting.len() >= MAX_WAITING {
             return;
         }
+        let is_running = |job: &&Value| job.label("team") == team && job.at("/status/active") == 1;
+        let mut running = jobs.iter().filter(is_running);
         match team {
-            BACKFILL_TEAM | PREEMPTING_TEAM if self.features == Features::All => {
-                let is_running =
-                    |it: &Value| it.label("team") == team && it.at("/status/active") == 1;
-                self.submit_in_line(team, jobs.iter().any(is_running), waiting > 0)
+            BACKFILL_TEAM if self.features == Features::All => {
+                self.submit_for_backfill(running.any(is_long), waiting.first().copied())
+            }
+            PREEMPTING_TEAM if self.features == Features::All => {
+                if running.next().is_some() && self.random.u8(..3) > 0 {
+                    self.submit_one_pod(team, 6, 2, &json!({samples::PRIORITY_CLASS: URGENT}))
+                } else {
+                    self.submit_one_pod(team, 4, 8, &json!({}))
+                }
             }
             BACKFILL_TEAM | PREEMPTING_TEAM | LAST_TEAM => {}
             _ => self.submit(team),
         }
     }
 
-    /// Submits a job that may pass or stop others of its team, or be passed or stopped by them.
-    /// For backfill that is a long job, then a large one that waits for it, and then a small one.
-    fn submit_in_line(&mut self, team: &str, has_running: bool, has_waiting: bool) {
-        self.submitted += 1;
-        let (gpus, seconds, labels) = match (team, self.random.u8(..3)) {
-            (BACKFILL_TEAM, _) if has_running && !has_waiting => (6, 1, Value::Null),
-            (BACKFILL_TEAM, draw) if draw == 0 || !has_waiting => (3, 12, Value::Null),
-            (BACKFILL_TEAM, _) => (3, 2, json!({samples::TIME_LIMIT: (RUN_TIME / 2).to_string()})),
-            (_, 0 | 1) if has_running => (6, 2, json!({samples::PRIORITY_CLASS: URGENT})),
-            _ => (4, 8, Value::Null),
+    /// Submits a long job, then a large one that waits for it, and then one that may try to pass.
+    fn submit_for_backfill(&mut self, has_long_run: bool, waiting: Option<&Value>) {
+        let short_limit = json!({samples::TIME_LIMIT: (RUN_TIME / 2).to_string()});
+        let (gpus, seconds, labels) = match (has_long_run, waiting) {
+            (false, None) => (3, 12, json!({LONG_LABEL: "true"})),
+            (true, None) => (6, 1, json!({})),
+            // The checker tells who was first by the time of creation, which is in whole seconds.
+            (true, Some(large)) if age_in_seconds(large) < 1 => return,
+            (true, Some(_)) if self.random.u8(..4) == 0 => (3, 2, json!({})),
+            (true, Some(_)) => (3, 2, short_limit),
+            (false, Some(_)) => return,
         };
+        self.submit_one_pod(BACKFILL_TEAM, gpus, seconds, &labels);
+    }
+
+    fn submit_one_pod(&mut self, team: &str, gpus: u64, seconds: u64, labels: &Value) {
+        self.submitted += 1;
         let name = format!("job-{}", self.submitted);
         let job = job(&name, team, Program::lasting(seconds).template(gpus), 1);
-        let more = json!({"labels": merged(json!({}), &labels)});
+        let more = json!({"labels": labels});
         // A preempted job's pod may count as failed.
         let _ = self
             .tenant
@@ -197,6 +213,15 @@ impl Load {
         }
         Ok(())
     }
+}
+
+fn is_long(job: &Value) -> bool {
+    job.label(LONG_LABEL) == "true"
+}
+
+fn age_in_seconds(job: &Value) -> i64 {
+    let created = job.text("/metadata/creationTimestamp").parse::<Timestamp>();
+    created.map_or(0, |created| Timestamp::now().as_second() - created.as_second())
 }
 
 fn job(name: &str, team: &str, template: Value, pods: u64) -> Value {
