@@ -1,6 +1,6 @@
 //! One job's pods, and what they hold beyond its runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::links::{self, KnownRun};
@@ -21,6 +21,8 @@ use crate::model::time::Time;
 /// For this long after a running job's pod is deleted, caps keep room for its replacement. Otherwise
 /// the webhook and the check could give the same room away. The Job controller takes up to 10 seconds.
 const REPLACEMENT_TIME: Seconds = Seconds(15);
+/// The most uids in [`PodUse::counted_pods`], which keeps a journal entry small.
+const MAX_COUNTED_PODS: usize = 16;
 
 pub struct MeteredJob {
     /// The job's terms, and its allocations as of the last settlement.
@@ -235,6 +237,12 @@ impl MeteredJob {
         stops.collect::<Option<Vec<Time>>>()?.into_iter().max()
     }
 
+    /// Returns whether a list has every pod that the settled allocations count.
+    pub fn is_all_in(&self, listed: &HashSet<String>) -> bool {
+        let counted = &self.pods.counted_pods;
+        !counted.is_empty() && counted.iter().all(|uid| listed.contains(uid))
+    }
+
     /// Returns whether the pods that have been found account for the settled allocations.
     pub fn has_found_all(&self, context: JobContext<'_>) -> bool {
         let levels = self.found_levels(context, context.final_before.max(self.pods.since));
@@ -273,6 +281,7 @@ impl MeteredJob {
         self.assumed_until = None;
 
         self.describe_pods(context);
+        self.edit().counted_pods = self.counted_pods(until);
         match stored {
             // A reprice has settled the job ahead of the others, and the ledger must remember how far.
             Some(_) if !self.is_stored() && until < self.pods.since => {
@@ -337,6 +346,15 @@ impl MeteredJob {
         let pods = self.edit();
         (pods.has_uncounted_claim, pods.detached_pods) = (has_uncounted_claim, detached);
         (pods.pending_gpus, pods.ends_by) = (pending, ends_by);
+    }
+
+    /// Returns the uids of the pods that have had a node, and whose end is not settled by `until`.
+    fn counted_pods(&self, until: Time) -> Vec<String> {
+        let counted = || self.spans.iter().filter(|(_, it)| it.from.is_some() && until < it.to());
+        if self.pods.allocations.is_empty() || counted().count() > MAX_COUNTED_PODS {
+            return Vec::new();
+        }
+        counted().map(|(uid, _)| uid.clone()).collect()
     }
 
     /// Returns when the last pod releases its GPUs, if every pod has ended or is terminating.

@@ -69,7 +69,8 @@ enum Phase {
     Attributing {
         uids: HashSet<String>,
         listed_at: Time,
-        has_missed_pods: bool,
+        /// The keys of the jobs that may have had a pod whose deletion went unreported.
+        jobs_in_doubt: HashSet<String>,
     },
     Metering,
 }
@@ -462,16 +463,17 @@ impl PodMeter {
             update.deleted_at.get_or_insert(now);
         }
         if is_first_list {
+            let in_doubt = self.jobs.iter().filter(|job| missed.is_some() && !job.is_all_in(uids));
+            let jobs_in_doubt = in_doubt.map(|job| job.pods.key.clone()).collect();
             let uids = self.unattributed.keys().cloned().collect();
-            self.phase =
-                Phase::Attributing { uids, listed_at: now, has_missed_pods: missed.is_some() };
+            self.phase = Phase::Attributing { uids, listed_at: now, jobs_in_doubt };
         }
     }
 
     /// Once every pod of the first list has been attributed to a job, compares them with what the ledger had. A job
     /// that lacks a pod is charged the most that it can have used.
     pub fn finish_first_list(&mut self, ledger: &LedgerState) {
-        let Phase::Attributing { uids, listed_at, has_missed_pods } = &mut self.phase else {
+        let Phase::Attributing { uids, listed_at, jobs_in_doubt } = &mut self.phase else {
             return;
         };
         uids.retain(|uid| self.unattributed.contains_key(uid));
@@ -483,7 +485,8 @@ impl PodMeter {
             let Some(job) = self.jobs.edit(&key) else { continue };
             let Some(until) = job.assumed_until.take() else { continue };
             let runs = self.runs.runs(&key, ledger);
-            if *has_missed_pods && !job.has_found_all(JobContext { runs: &runs, final_before, now })
+            if jobs_in_doubt.contains(&key)
+                && !job.has_found_all(JobContext { runs: &runs, final_before, now })
             {
                 job.assumed_until = Some(until.min(now));
                 job.mark_estimated(Window { start: final_before, end: until.min(now) });

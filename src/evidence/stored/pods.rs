@@ -80,6 +80,8 @@ struct PodUse {
     links: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     detached_pods: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    counted_pods: Vec<String>,
     #[serde(flatten)]
     unknown_keys: UnknownKeys,
 }
@@ -101,6 +103,7 @@ map_struct!(
         has_uncounted_claim: has_uncounted_claim,
         links: links,
         detached_pods: detached_pods,
+        counted_pods: counted_pods,
         unknown_keys: unknown_keys,
     }
 );

@@ -8,6 +8,7 @@ use super::fake_pods::{controlled_by, pod, pod_of};
 use crate::ledger::report::GroupBy::{self, Flavor, Price, Source, Team, Workload};
 use crate::metering::meter::PodEvent;
 use crate::model::calendar::Window;
+use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::time::Time;
 use crate::reconcile::annotation::DecisionAnnotation;
@@ -315,6 +316,36 @@ fn a_pod_that_vanishes_unseen_is_charged_the_most_and_the_span_is_listed() {
     assert_eq!(usage(&mut cluster, &[Source]), lines([("lingering", 8 * 150), ("queued", 800)]));
     assert_eq!(cluster.report(&[]).total.estimated.time / 840, 8 * 50);
     assert_eq!(cluster.reconciler.ledger().pods.as_ref().unwrap().unseen, [unseen]);
+}
+
+#[test]
+fn an_end_that_is_reported_late_is_not_taken_for_a_pod_that_vanished() {
+    for has_vanished in [false, true] {
+        let mut cluster = with_first_job(&[]);
+        cluster.delete("first");
+        cluster.start_pod(pod_of("first", "late", 8));
+        cluster.wait(20);
+        let ended = cluster.now;
+        cluster.finish_pod("p");
+        cluster.wait(10);
+        let settled = cluster.reconciler.pod_meter().checked_until().unwrap();
+        (cluster.pods.is_down, cluster.pods.keeps_history) = (true, false);
+        cluster.now = ended;
+        cluster.finish_pod("late");
+        if has_vanished {
+            cluster.remove_pod("late");
+        }
+        cluster.now = settled.plus(Seconds(50));
+        cluster.restart();
+        cluster.settle();
+        let estimated = if has_vanished { 8 * 50 } else { 0 };
+        let lingering = 16 * 20 + 8 * u128::from(settled.since(ended).0) + estimated;
+        assert_eq!(
+            usage(&mut cluster, &[Source]),
+            lines([("lingering", lingering), ("queued", 800)])
+        );
+        assert_eq!(cluster.report(&[]).total.estimated.time / 840, estimated);
+    }
 }
 
 #[test]
