@@ -72,8 +72,8 @@ pub struct PodUse {
     pub links: BTreeSet<String>,
     /// The uids of the pods that have lost a label or their controller.
     pub detached_pods: BTreeSet<String>,
-    /// The uids of the pods that these allocations count, unless there are too many to store. If a
-    /// new leader lists them all, none has vanished, even if one says that it ended before `since`.
+    /// The uids of the pods that these allocations count, unless there are too many to store. By them
+    /// a new leader tells a pod that has vanished from one whose end was reported late.
     pub counted_pods: Vec<String>,
     pub unknown_keys: UnknownKeys,
 }

@@ -237,10 +237,11 @@ impl MeteredJob {
         stops.collect::<Option<Vec<Time>>>()?.into_iter().max()
     }
 
-    /// Returns whether a list has every pod that the settled allocations count.
-    pub fn is_all_in(&self, listed: &HashSet<String>) -> bool {
+    /// Returns whether each pod that the settled allocations count has been found, or has `ended`.
+    pub fn knows_counted_pods(&self, ended: &HashSet<String>) -> bool {
         let counted = &self.pods.counted_pods;
-        !counted.is_empty() && counted.iter().all(|uid| listed.contains(uid))
+        !counted.is_empty()
+            && counted.iter().all(|uid| self.spans.contains_key(uid) || ended.contains(uid))
     }
 
     /// Returns whether the pods that have been found account for the settled allocations.

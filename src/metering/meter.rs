@@ -69,8 +69,7 @@ enum Phase {
     Attributing {
         uids: HashSet<String>,
         listed_at: Time,
-        /// The keys of the jobs that may have had a pod whose deletion went unreported.
-        jobs_in_doubt: HashSet<String>,
+        has_missed_pods: bool,
     },
     Metering,
 }
@@ -97,6 +96,8 @@ pub struct PodMeter {
     jobs: Jobs,
     /// By pod uid.
     unattributed: HashMap<String, PodUpdate>,
+    /// The uids of the first list's pods that say they ended before `final_before`.
+    ended_earlier: HashSet<String>,
     lookups: Lookups,
     /// By job key.
     replacements: BTreeMap<String, Replacements>,
@@ -386,6 +387,9 @@ impl PodMeter {
         let end = pod.ended_at(*end_if_unknown).or(pod.termination.map(|it| it.deadline));
         if known.is_none() && end.is_some_and(|end| end <= self.final_before) {
             self.unattributed.remove(&pod.uid);
+            if matches!(self.phase, Phase::Listing) && end != Some(Time::default()) {
+                self.ended_earlier.insert(pod.uid.clone());
+            }
             return;
         }
         // A pod's claims and flavor are known only once it has a node.
@@ -463,17 +467,16 @@ impl PodMeter {
             update.deleted_at.get_or_insert(now);
         }
         if is_first_list {
-            let in_doubt = self.jobs.iter().filter(|job| missed.is_some() && !job.is_all_in(uids));
-            let jobs_in_doubt = in_doubt.map(|job| job.pods.key.clone()).collect();
             let uids = self.unattributed.keys().cloned().collect();
-            self.phase = Phase::Attributing { uids, listed_at: now, jobs_in_doubt };
+            self.phase =
+                Phase::Attributing { uids, listed_at: now, has_missed_pods: missed.is_some() };
         }
     }
 
     /// Once every pod of the first list has been attributed to a job, compares them with what the ledger had. A job
     /// that lacks a pod is charged the most that it can have used.
     pub fn finish_first_list(&mut self, ledger: &LedgerState) {
-        let Phase::Attributing { uids, listed_at, jobs_in_doubt } = &mut self.phase else {
+        let Phase::Attributing { uids, listed_at, has_missed_pods } = &mut self.phase else {
             return;
         };
         uids.retain(|uid| self.unattributed.contains_key(uid));
@@ -481,11 +484,13 @@ impl PodMeter {
             return;
         }
         let (final_before, now) = (self.final_before, *listed_at);
+        let ended_earlier = std::mem::take(&mut self.ended_earlier);
         for key in self.jobs.iter().map(|job| job.pods.key.clone()).collect::<Vec<_>>() {
             let Some(job) = self.jobs.edit(&key) else { continue };
             let Some(until) = job.assumed_until.take() else { continue };
             let runs = self.runs.runs(&key, ledger);
-            if jobs_in_doubt.contains(&key)
+            if *has_missed_pods
+                && !job.knows_counted_pods(&ended_earlier)
                 && !job.has_found_all(JobContext { runs: &runs, final_before, now })
             {
                 job.assumed_until = Some(until.min(now));

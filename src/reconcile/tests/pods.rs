@@ -320,7 +320,7 @@ fn a_pod_that_vanishes_unseen_is_charged_the_most_and_the_span_is_listed() {
 
 #[test]
 fn an_end_that_is_reported_late_is_not_taken_for_a_pod_that_vanished() {
-    for has_vanished in [false, true] {
+    for fate in ["ends", "vanishes", "fails with no time"] {
         let mut cluster = with_first_job(&[]);
         cluster.delete("first");
         cluster.start_pod(pod_of("first", "late", 8));
@@ -331,14 +331,15 @@ fn an_end_that_is_reported_late_is_not_taken_for_a_pod_that_vanished() {
         let settled = cluster.reconciler.pod_meter().checked_until().unwrap();
         (cluster.pods.is_down, cluster.pods.keeps_history) = (true, false);
         cluster.now = ended;
-        cluster.finish_pod("late");
-        if has_vanished {
-            cluster.remove_pod("late");
+        match fate {
+            "ends" => cluster.finish_pod("late"),
+            "vanishes" => cluster.remove_pod("late"),
+            _ => cluster.patch_pod("late", &json!({"status": {"phase": "Failed"}})),
         }
         cluster.now = settled.plus(Seconds(50));
         cluster.restart();
         cluster.settle();
-        let estimated = if has_vanished { 8 * 50 } else { 0 };
+        let estimated = if fate == "ends" { 0 } else { 8 * 50 };
         let lingering = 16 * 20 + 8 * u128::from(settled.since(ended).0) + estimated;
         assert_eq!(
             usage(&mut cluster, &[Source]),
