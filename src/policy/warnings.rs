@@ -98,9 +98,14 @@ fn refusal(snapshot: &Snapshot, policy: &Policy, namespaces: &[&str]) -> Option<
     }
     let may_cover = |budget: &Budget, namespace: &str| {
         let known = snapshot.facts.namespaces.get(namespace).ok().flatten();
-        known.is_some_and(|it| budget.may_cover(namespace, &it.labels, policy.team_key()))
+        known.is_some_and(|it| {
+            budget.may_cover(namespace, snapshot.namespace_team(namespace), &it.labels)
+        })
     };
-    let mut enforced = snapshot.budgets().iter().filter(|budget| budget.is_enforced());
+    let mut enforced = snapshot
+        .budgets()
+        .iter()
+        .filter(|it| it.is_enforced() && unrecorded_label(snapshot, it).is_none());
     let budget = enforced.find(|budget| namespaces.iter().any(|it| may_cover(budget, it)))?;
     Some(format!("{JOBS_ARE_REFUSED} if budget {} covers them", budget.name))
 }
@@ -131,6 +136,7 @@ mod tests {
         let budget = |scope: Value| json!({"scope": scope, "gpuHours": 1});
         let (capped, no_rules) = (json!({"namespaceGPUQuota": {"*": 1}}), json!({}));
         let (optional, audit) = (json!({"queue": {"required": false}}), json!({"mode": "Audit"}));
+        let by_site = json!({"requiredLabels": ["site"]});
         let elsewhere = budget(json!({"namespaces": ["other"]}));
         let cases = [
             (&capped, json!({}), elsewhere.clone(), all),
@@ -139,7 +145,9 @@ mod tests {
             (&no_rules, json!({}), budget(json!({"team": "a"})), &some),
             (&no_rules, json!({"team": "a"}), budget(json!({"team": "a"})), &some),
             (&no_rules, json!({"team": "b"}), budget(json!({"team": "a"})), ""),
-            (&no_rules, json!({"site": "x"}), budget(json!({"labels": {"site": "y"}})), ""),
+            (&by_site, json!({}), budget(json!({"labels": {"site": "y"}})), &some),
+            (&by_site, json!({"site": "x"}), budget(json!({"labels": {"site": "y"}})), ""),
+            (&no_rules, json!({}), budget(json!({"labels": {"site": "y"}})), ""),
             (&optional, json!({}), budget(json!({"team": "a"})), ""),
             (&audit, json!({}), budget(json!({"team": "a"})), ""),
         ];

@@ -145,14 +145,15 @@ impl Budget {
             && scope.labels.iter().all(|(key, value)| account.labels.get(key) == Some(value))
     }
 
-    /// Returns whether the budget covers some possible job in a namespace that has these `labels`. A
-    /// job can have any submitter, and any label that its namespace does not set.
-    pub fn may_cover(&self, namespace: &str, labels: &Labels, team_key: &str) -> bool {
+    /// Returns whether the budget covers some possible job in a namespace that has this `team` and these
+    /// `labels`. A job can have any submitter, and any team or label that its namespace does not set.
+    pub fn may_cover(&self, namespace: &str, team: Option<&str>, labels: &Labels) -> bool {
         let scope = &self.spec.scope;
-        let team = scope.team.iter().map(|team| (team_key, team));
-        let mut wanted = scope.labels.iter().map(|(key, value)| (key.as_str(), value)).chain(team);
+        let of_labels =
+            scope.labels.iter().map(|(key, wanted)| (wanted, labels::value(labels, key)));
+        let mut pairs = scope.team.iter().map(|wanted| (wanted, team)).chain(of_labels);
         (scope.namespaces.is_empty() || scope.namespaces.iter().any(|it| it == namespace))
-            && wanted.all(|(key, value)| labels::value(labels, key).is_none_or(|it| it == value))
+            && pairs.all(|(wanted, set)| set.is_none_or(|set| set == wanted))
     }
 
     pub fn charges(&self, allocation: &Allocation) -> bool {
