@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::run::{Run, Source, UsageInterval, UsageRecord};
 use super::unknown::UnknownKeys;
-use crate::model::account::{Account, Allocation, total_gpus};
+use crate::model::account::{Account, Allocation, class_price, total_gpus};
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
@@ -52,8 +52,12 @@ pub struct PodUse {
     /// The job, as `Kind/name`.
     pub owner: String,
     pub account: Account,
-    /// The price of each flavor, which stays as it was when the job first had that flavor.
+    /// The price of each flavor, which stays as it was when the job first had that flavor, unless it
+    /// is repriced.
     pub prices: Vec<(String, Option<Money>)>,
+    /// The prices that reprices have replaced after `since`, oldest first. A reprice settles no use,
+    /// because a pod may have ended before it and be reported after it.
+    pub earlier_prices: Vec<EarlierPrice>,
     /// The terms of the job's priority class, which those prices include.
     pub class: Option<ClassTerms>,
     pub allocations: Vec<Allocation>,
@@ -76,6 +80,14 @@ pub struct PodUse {
     /// a new leader tells a pod that has vanished from one whose end was reported late.
     pub counted_pods: Vec<String>,
     pub unknown_keys: UnknownKeys,
+}
+
+/// What a job paid for a flavor up to a reprice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct EarlierPrice {
+    pub flavor: String,
+    pub price: Option<Money>,
+    pub until: Time,
 }
 
 /// All that has changed in the use by pods since the last settlement.
@@ -156,6 +168,51 @@ impl PodUse {
         }
     }
 
+    /// Charges the flavor at this price from `at` on, if the job has had the flavor.
+    pub fn reprice(&mut self, flavor: &str, price: Money, at: Time) {
+        let Some((_, known)) = self.prices.iter_mut().find(|(known, _)| known == flavor) else {
+            return;
+        };
+        let earlier = std::mem::replace(known, class_price(self.class.as_ref(), price));
+        self.earlier_prices.push(EarlierPrice { flavor: flavor.into(), price: earlier, until: at });
+        self.allocations = self.allocations.iter().map(|it| it.repriced(flavor, price)).collect();
+    }
+
+    /// Returns the use of these allocations from `from` to `to`, each part at the price of its time.
+    pub fn intervals(
+        &self,
+        allocations: &[Allocation],
+        from: Time,
+        to: Time,
+    ) -> Vec<UsageInterval> {
+        let mut intervals = Vec::new();
+        for allocation in allocations {
+            let earlier = self.earlier_prices.iter().filter(|it| it.flavor == allocation.flavor);
+            let mut from = from;
+            let earlier = earlier.map(|it| (it.price, it.until.min(to)));
+            for (price, to) in earlier.chain([(allocation.price, to)]) {
+                if from < to {
+                    let allocation = Allocation { price, ..allocation.clone() };
+                    intervals.push(UsageInterval { allocation, from, to });
+                    from = to;
+                }
+            }
+        }
+        intervals
+    }
+
+    /// Replaces the allocations from `at` on, and returns the use of the old ones.
+    pub fn change_allocations(
+        &mut self,
+        allocations: Vec<Allocation>,
+        at: Time,
+    ) -> Vec<UsageInterval> {
+        let used = self.intervals(&self.allocations, self.since, at);
+        (self.allocations, self.since) = (allocations, at);
+        self.earlier_prices.retain(|earlier| at < earlier.until);
+        used
+    }
+
     /// Returns the GPUs that the pods hold at `now`, which are none once every grace period is over.
     pub fn gpus_at(&self, now: Time) -> Gpus {
         if self.ends_by.is_some_and(|end| end <= now) {
@@ -168,7 +225,7 @@ impl PodUse {
     /// Returns the use of the present allocations up to `now`.
     pub fn record_until(&self, now: Time) -> UsageRecord {
         let to = self.ends_by.map_or(now, |end| end.min(now));
-        self.record(UsageInterval::all(&self.allocations, self.since, to), false)
+        self.record(self.intervals(&self.allocations, self.since, to), false)
     }
 
     pub fn record(&self, intervals: Vec<UsageInterval>, is_estimated: bool) -> UsageRecord {

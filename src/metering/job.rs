@@ -9,7 +9,7 @@ use super::span::PodSpan;
 use super::timeline::{self, ByFlavor, Holding, by_flavor, total};
 use crate::ledger::pod_use::{PodUse, Settlement};
 use crate::ledger::run::{Run, Source, UsageInterval};
-use crate::model::account::{Allocation, class_price, total_gpus};
+use crate::model::account::{Allocation, total_gpus};
 use crate::model::calendar::Window;
 use crate::model::duration::Seconds;
 use crate::model::gpu_pod::Termination;
@@ -170,10 +170,10 @@ impl MeteredJob {
         let mut earlier_usage = Vec::new();
         let (mut since, mut level) = (self.pods.since, self.pods.allocations.clone());
         for (time, next) in self.levels(context).into_iter().filter(|(time, _)| *time < now) {
-            earlier_usage.extend(UsageInterval::all(&level, since, time));
+            earlier_usage.extend(self.pods.intervals(&level, since, time));
             (since, level) = (time, next);
         }
-        earlier_usage.extend(UsageInterval::all(&level, since, now));
+        earlier_usage.extend(self.pods.intervals(&level, since, now));
         if gpus == Gpus::ZERO && earlier_usage.is_empty() {
             return None;
         }
@@ -267,9 +267,7 @@ impl MeteredJob {
                 break;
             }
             if level != self.pods.allocations {
-                intervals.extend(UsageInterval::all(&self.pods.allocations, self.pods.since, time));
-                let pods = self.edit();
-                (pods.since, pods.allocations) = (time, level);
+                intervals.extend(self.edit().change_allocations(level, time));
                 settlement.until = settlement.until.max(time);
             }
         }
@@ -284,10 +282,6 @@ impl MeteredJob {
         self.describe_pods(context);
         self.edit().counted_pods = self.counted_pods(until);
         match stored {
-            // A reprice has settled the job ahead of the others, and the ledger must remember how far.
-            Some(_) if !self.is_stored() && until < self.pods.since => {
-                next_change = Some(self.pods.since);
-            }
             Some(_) if !self.is_stored() => {
                 settlement.until = settlement.until.max(self.pods.since);
                 settlement.closed.push(self.pods.key.clone());
@@ -297,33 +291,6 @@ impl MeteredJob {
             _ => {}
         }
         next_change
-    }
-
-    /// Settles the job up to now, and charges the flavor at this price from then on. Even a job that
-    /// has ended stays in the ledger, or a new leader would charge its last seconds again.
-    pub fn reprice(
-        &mut self,
-        (flavor, price): (&str, Money),
-        stored: Option<&Arc<PodUse>>,
-        context: JobContext<'_>,
-        settlement: &mut Settlement,
-    ) {
-        let (now, mut own) = (context.now, Settlement::default());
-        self.settle(stored, now, context, &mut own);
-        settlement.usage.extend(own.usage);
-        let pods = self.edit();
-        let so_far = pods.record_until(now);
-        if !so_far.intervals.is_empty() {
-            settlement.usage.push(so_far);
-            pods.since = now;
-        }
-        for (_, known) in pods.prices.iter_mut().filter(|(known, _)| known == flavor) {
-            *known = class_price(pods.class.as_ref(), price);
-        }
-        pods.allocations = pods.allocations.iter().map(|it| it.repriced(flavor, price)).collect();
-        if self.is_stored() || stored.is_some() || settlement.until < self.pods.since {
-            settlement.open.push(Arc::clone(&self.pods));
-        }
     }
 
     /// Returns whether the ledger has to have the job, as of the last settlement.

@@ -1,6 +1,7 @@
 //! The pod meter: pods and runs come in, and present use and settlements go out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use super::attribution::Attributor;
 use super::job::{JobContext, MeteredJob};
@@ -61,17 +62,25 @@ pub struct MeterContext<'a> {
 }
 
 /// How far the first list of pods has come.
-#[derive(Default)]
 enum Phase {
-    #[default]
-    Listing,
+    Listing {
+        /// The uids of the listed pods that say they ended before `final_before`.
+        ended_earlier: HashSet<String>,
+    },
     /// The list has ended, and these pods of it wait to be attributed to a job.
     Attributing {
         uids: HashSet<String>,
+        ended_earlier: HashSet<String>,
         listed_at: Time,
         has_missed_pods: bool,
     },
     Metering,
+}
+
+impl Default for Phase {
+    fn default() -> Self {
+        Self::Listing { ended_earlier: HashSet::new() }
+    }
 }
 
 /// The last version of a pod that has not been attributed to a job yet.
@@ -96,8 +105,6 @@ pub struct PodMeter {
     jobs: Jobs,
     /// By pod uid.
     unattributed: HashMap<String, PodUpdate>,
-    /// The uids of the first list's pods that say they ended before `final_before`.
-    ended_earlier: HashSet<String>,
     lookups: Lookups,
     /// By job key.
     replacements: BTreeMap<String, Replacements>,
@@ -143,7 +150,7 @@ impl PodMeter {
     pub fn is_ready(&self, now: Time) -> bool {
         match self.phase {
             _ if !self.is_awaited => true,
-            Phase::Listing => false,
+            Phase::Listing { .. } => false,
             Phase::Attributing { listed_at, .. } => now.since(listed_at) >= MAX_WAIT_FOR_LOOKUPS,
             Phase::Metering => true,
         }
@@ -336,14 +343,14 @@ impl PodMeter {
         !self.is_awaited || self.is_metering()
     }
 
-    /// Returns the settlement by which the pods on this flavor go on at another price. A job whose
-    /// pods hold nothing beyond its run needs none, because it takes its prices from that run.
+    /// Charges the pods on this flavor at another price from `at` on, and returns the settlement that
+    /// says so. A job whose pods hold nothing beyond its run takes its prices from that run.
     pub fn reprice(
         &mut self,
         flavor: &str,
         price: Money,
+        at: Time,
         ledger: &LedgerState,
-        now: Time,
     ) -> Option<Settlement> {
         let until = ledger.pods.as_ref().filter(|_| self.is_metering())?.settled_until;
         let has_own_price = |job: &&MeteredJob| {
@@ -352,15 +359,15 @@ impl PodMeter {
         };
         let keys: BTreeSet<String> =
             self.jobs.iter().filter(has_own_price).map(|job| job.pods.key.clone()).collect();
-        let mut settlement = Settlement { until, ..Settlement::default() };
+        let mut open = Vec::new();
         for key in &keys {
-            let runs = self.runs.runs(key, ledger);
-            let context = JobContext { runs: &runs, final_before: self.final_before, now };
-            if let Some(job) = self.jobs.edit(key) {
-                job.reprice((flavor, price), ledger.pod_use(key), context, &mut settlement);
+            let Some(job) = self.jobs.edit(key) else { continue };
+            job.edit().reprice(flavor, price, at);
+            if ledger.pod_use(key).is_some() {
+                open.push(Arc::clone(&job.pods));
             }
         }
-        (!keys.is_empty()).then_some(settlement)
+        (!open.is_empty()).then(|| Settlement { until, open, ..Settlement::default() })
     }
 
     /// Returns a settlement that only lets the ledger forget ended runs. It is for a moment at which
@@ -387,8 +394,10 @@ impl PodMeter {
         let end = pod.ended_at(*end_if_unknown).or(pod.termination.map(|it| it.deadline));
         if known.is_none() && end.is_some_and(|end| end <= self.final_before) {
             self.unattributed.remove(&pod.uid);
-            if matches!(self.phase, Phase::Listing) && end != Some(Time::default()) {
-                self.ended_earlier.insert(pod.uid.clone());
+            if let Phase::Listing { ended_earlier } = &mut self.phase
+                && end != Some(Time::default())
+            {
+                ended_earlier.insert(pod.uid.clone());
             }
             return;
         }
@@ -447,8 +456,7 @@ impl PodMeter {
     ) {
         let MeterContext { ledger, now, .. } = context;
         self.is_interrupted = false;
-        let is_first_list = matches!(self.phase, Phase::Listing);
-        if is_first_list && ledger.pods.is_none() {
+        if matches!(self.phase, Phase::Listing { .. }) && ledger.pods.is_none() {
             self.final_before = now;
         }
         let missed =
@@ -466,17 +474,22 @@ impl PodMeter {
         for (_, update) in self.unattributed.iter_mut().filter(|(uid, _)| !uids.contains(*uid)) {
             update.deleted_at.get_or_insert(now);
         }
-        if is_first_list {
-            let uids = self.unattributed.keys().cloned().collect();
-            self.phase =
-                Phase::Attributing { uids, listed_at: now, has_missed_pods: missed.is_some() };
+        if let Phase::Listing { ended_earlier } = &mut self.phase {
+            self.phase = Phase::Attributing {
+                uids: self.unattributed.keys().cloned().collect(),
+                ended_earlier: std::mem::take(ended_earlier),
+                listed_at: now,
+                has_missed_pods: missed.is_some(),
+            };
         }
     }
 
     /// Once every pod of the first list has been attributed to a job, compares them with what the ledger had. A job
     /// that lacks a pod is charged the most that it can have used.
     pub fn finish_first_list(&mut self, ledger: &LedgerState) {
-        let Phase::Attributing { uids, listed_at, has_missed_pods } = &mut self.phase else {
+        let Phase::Attributing { uids, ended_earlier, listed_at, has_missed_pods } =
+            &mut self.phase
+        else {
             return;
         };
         uids.retain(|uid| self.unattributed.contains_key(uid));
@@ -484,13 +497,12 @@ impl PodMeter {
             return;
         }
         let (final_before, now) = (self.final_before, *listed_at);
-        let ended_earlier = std::mem::take(&mut self.ended_earlier);
         for key in self.jobs.iter().map(|job| job.pods.key.clone()).collect::<Vec<_>>() {
             let Some(job) = self.jobs.edit(&key) else { continue };
             let Some(until) = job.assumed_until.take() else { continue };
             let runs = self.runs.runs(&key, ledger);
             if *has_missed_pods
-                && !job.knows_counted_pods(&ended_earlier)
+                && !job.knows_counted_pods(ended_earlier)
                 && !job.has_found_all(JobContext { runs: &runs, final_before, now })
             {
                 job.assumed_until = Some(until.min(now));

@@ -65,6 +65,8 @@ struct PodUse {
     owner: String,
     account: Account,
     prices: Vec<(String, Option<Money>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier_prices: Vec<EarlierPrice>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     class: Option<ClassTerms>,
     allocations: Vec<Allocation>,
@@ -94,6 +96,7 @@ map_struct!(
         owner: owner,
         account: account,
         prices: prices,
+        earlier_prices: earlier_prices,
         class: class,
         allocations: allocations,
         since: since,
@@ -107,6 +110,15 @@ map_struct!(
         unknown_keys: unknown_keys,
     }
 );
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct EarlierPrice {
+    flavor: String,
+    price: Option<Money>,
+    until: Time,
+}
+
+map_struct!(EarlierPrice, pod_use::EarlierPrice { flavor: flavor, price: price, until: until });
 
 impl StoredAs<PodUse> for Arc<pod_use::PodUse> {
     fn to_stored(&self) -> PodUse {

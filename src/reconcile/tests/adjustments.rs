@@ -8,6 +8,7 @@ use super::fake_pods::{pod, pod_of};
 use crate::ledger::adjusting::{AdjustmentBatch, AdjustmentRequest, ClosedTimes};
 use crate::ledger::report::GroupBy::{self, Price, Source, UsageMonth};
 use crate::model::calendar::{Period, Window, Zone};
+use crate::model::duration::Seconds;
 use crate::model::time::Time;
 
 const HOUR: u64 = 3600;
@@ -195,6 +196,30 @@ fn a_reprice_does_not_prolong_a_run_whose_end_is_seen_after_it() {
         month(&cluster, "2027-03", &[Source]),
         ["adjustment: 0h, -1.50 USD", "queued: 1h, 2.50 USD"]
     );
+}
+
+#[test]
+fn reprices_do_not_prolong_a_pod_whose_end_is_seen_after_them() {
+    // The pod ends before the first reprice, between the two, or after both.
+    for (hours, unqueued, adjustment) in
+        [(1, "1h, 2.50", "0h, 1.50"), (3, "3h, 6.00", "0h, 6.00"), (5, "5h, 11.00", "0h, 9.00")]
+    {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+        cluster.start_pod(pod("late", 1));
+        let end = cluster.now.plus(Seconds(hours * HOUR));
+        for (name, price) in [("down", "1"), ("up", "4")] {
+            cluster.wait(10);
+            cluster.wait(2 * HOUR - 10);
+            cluster.adjust(name, reprice(price, json!({})));
+        }
+        cluster.wait(HOUR);
+        cluster.finish_pod_at("late", end);
+        cluster.wait(10);
+        assert_eq!(
+            month(&cluster, "2027-03", &[Source]),
+            [format!("adjustment: {adjustment} USD"), format!("unqueued: {unqueued} USD")]
+        );
+    }
 }
 
 #[test]

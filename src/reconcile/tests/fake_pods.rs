@@ -131,7 +131,12 @@ impl FakeCluster {
     }
 
     pub fn finish_pod(&mut self, name: &str) {
-        let container = json!({"state": {"terminated": {"finishedAt": self.now}}});
+        self.finish_pod_at(name, self.now);
+    }
+
+    /// Reports now that the pod has finished at that time.
+    pub fn finish_pod_at(&mut self, name: &str, at: Time) {
+        let container = json!({"state": {"terminated": {"finishedAt": at}}});
         let status = json!({"phase": "Succeeded", "containerStatuses": [container]});
         self.patch_pod(name, &json!({"status": status}));
     }
