@@ -139,7 +139,7 @@ impl Budget {
     pub fn covers(&self, account: &Account) -> bool {
         let (scope, consumer) = (&self.spec.scope, &account.consumer);
         (scope.team.is_none() || scope.team == consumer.team)
-            && (scope.namespaces.is_empty() || scope.namespaces.contains(&consumer.namespace))
+            && scope.has_namespace(&consumer.namespace)
             && (scope.users.is_empty()
                 || consumer.user.as_ref().is_some_and(|user| scope.users.contains(user)))
             && scope.labels.iter().all(|(key, value)| account.labels.get(key) == Some(value))
@@ -152,7 +152,7 @@ impl Budget {
         let of_labels =
             scope.labels.iter().map(|(key, wanted)| (wanted, labels::value(labels, key)));
         let mut pairs = scope.team.iter().map(|wanted| (wanted, team)).chain(of_labels);
-        (scope.namespaces.is_empty() || scope.namespaces.iter().any(|it| it == namespace))
+        scope.has_namespace(namespace)
             && pairs.all(|(wanted, set)| set.is_none_or(|set| set == wanted))
     }
 

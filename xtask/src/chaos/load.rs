@@ -220,7 +220,7 @@ fn is_long(job: &Value) -> bool {
 }
 
 fn age_in_seconds(job: &Value) -> i64 {
-    let created = job.text("/metadata/creationTimestamp").parse::<Timestamp>();
+    let created = job.time("/metadata/creationTimestamp");
     created.map_or(0, |created| Timestamp::now().as_second() - created.as_second())
 }
 
