@@ -66,6 +66,7 @@ async fn ancestors(
         next = top.as_ref().and_then(|object| object.controller.clone());
         owners.push(owner);
     }
+    owners.shrink_to_fit();
     let top = top.map(|top| Workload { pod_sets: Vec::new(), ..top }.into());
     Ok(Found::Ancestors { owners, top })
 }

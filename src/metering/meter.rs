@@ -103,8 +103,8 @@ pub struct PodMeter {
     /// The uids of the runs that are MultiKueue copies.
     copies: HashSet<String>,
     jobs: Jobs,
-    /// By pod uid.
-    unattributed: HashMap<String, PodUpdate>,
+    /// By pod uid. The values are boxed, because the table keeps the size that the first list gave it.
+    unattributed: HashMap<String, Box<PodUpdate>>,
     lookups: Lookups,
     /// By job key.
     replacements: BTreeMap<String, Replacements>,
@@ -407,7 +407,7 @@ impl PodMeter {
         });
         if needs_attribution {
             if !self.has_workloads {
-                self.unattributed.insert(pod.uid.clone(), update);
+                self.unattributed.insert(pod.uid.clone(), update.into());
                 return;
             }
             let MeterContext { snapshot, ledger, .. } = context;
@@ -421,7 +421,7 @@ impl PodMeter {
                 }
                 Err(lookup) => {
                     self.lookups.wait_for(lookup, pod.uid.clone());
-                    self.unattributed.insert(pod.uid.clone(), update);
+                    self.unattributed.insert(pod.uid.clone(), update.into());
                     return;
                 }
             }
@@ -443,7 +443,7 @@ impl PodMeter {
     fn attribute_waiting(&mut self, uids: Vec<String>, context: MeterContext<'_>) {
         for uid in uids {
             if let Some(update) = self.unattributed.remove(&uid) {
-                self.observe(update, context);
+                self.observe(*update, context);
             }
         }
     }
