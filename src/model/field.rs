@@ -229,14 +229,14 @@ impl<'a> Field<'a> {
     /// Returns the entries of the map under `names` whose keys pass `keep`. The values of the other
     /// entries must still be strings.
     pub fn labels_where(&self, names: &str, keep: fn(&str) -> bool) -> Read<Labels> {
-        let mut labels = Labels::new();
+        let mut labels = Vec::new();
         for (key, value) in self.at(names)?.members()? {
             let value = value.text()?.unwrap_or_default();
             if keep(key) {
-                labels.insert(key.to_owned(), value.to_owned());
+                labels.push((key.to_owned(), value.to_owned()));
             }
         }
-        Ok(labels)
+        Ok(labels.into_iter().collect())
     }
 
     pub fn path(&self) -> FieldPath {

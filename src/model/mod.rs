@@ -21,6 +21,7 @@ pub mod json;
 pub mod keys;
 pub mod kinds;
 pub mod kueue;
+mod label_map;
 pub mod labels;
 pub mod money;
 pub mod object_ref;

@@ -203,10 +203,17 @@ impl PodSet {
             && self.unclear_resources.is_empty())
     }
 
-    /// Gives the pods a label that is written in `field`, outside their template.
-    pub fn add_outside_label(&mut self, key: &str, field: &Field<'_>) -> Read<()> {
-        self.labels.insert(key.to_owned(), field.text()?.unwrap_or_default().to_owned());
-        self.label_fields.insert(key.to_owned(), field.path());
+    /// Gives the pods labels that are written in these fields, outside their template.
+    pub fn add_outside_labels<'a>(
+        &mut self,
+        fields: impl IntoIterator<Item = (&'a str, Field<'a>)>,
+    ) -> Read<()> {
+        let mut labels = Vec::new();
+        for (key, field) in fields {
+            labels.push((key.to_owned(), field.text()?.unwrap_or_default().to_owned()));
+            self.label_fields.insert(key.to_owned(), field.path());
+        }
+        self.labels.extend(labels);
         Ok(())
     }
 

@@ -247,7 +247,7 @@ impl Workload {
             .into_iter()
             .chain(of_pods)
             .chain(nested)
-            .flat_map(Labels::keys)
+            .flat_map(|labels| labels.keys())
             .map(String::as_str)
     }
 

@@ -13,6 +13,7 @@ use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
 use crate::model::keys;
 use crate::model::kueue::KueueWorkload;
+use crate::model::labels::Labels;
 use crate::model::time::Time;
 use crate::model::workload::Workload;
 use crate::policy::caps::Scope;
@@ -389,7 +390,7 @@ impl TrackedWorkload {
             && !workload.is_held()
             && self.released_at.is_none();
         if workload.finished.is_some() {
-            workload.annotations.clear();
+            workload.annotations = Labels::new();
             workload.checks = Vec::new();
             workload.admission = None;
             self.written_decision = None;
@@ -398,11 +399,9 @@ impl TrackedWorkload {
             return;
         }
         workload.pod_sets = Vec::new();
-        // Unlike `retain`, collecting into a new map frees the old one's memory.
-        let labels = std::mem::take(&mut workload.labels).into_iter();
-        workload.labels = labels
-            .filter(|(key, _)| [keys::HELD, keys::VARIANT_PARENT].contains(&key.as_str()))
-            .collect();
+        // Unlike `retain`, this frees the old map's memory.
+        let kept = |key: &str| Some((key.to_owned(), workload.labels.get(key)?.clone()));
+        workload.labels = [keys::HELD, keys::VARIANT_PARENT].into_iter().filter_map(kept).collect();
     }
 }
 
@@ -411,8 +410,8 @@ fn take_annotation(workload: &mut KueueWorkload) -> Option<Box<DecisionAnnotatio
     let annotation = DecisionAnnotation::on(workload);
     workload.annotations.remove(keys::DECISION);
     if workload.annotations.is_empty() {
-        // An emptied map keeps its memory until it is cleared.
-        workload.annotations.clear();
+        // An emptied map keeps its memory.
+        workload.annotations = Labels::new();
     }
     annotation.map(Box::new)
 }

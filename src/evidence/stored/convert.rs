@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::ledger::unknown::UnknownKeys;
 use crate::model::duration::Seconds;
 use crate::model::gpus::Gpus;
-use crate::model::labels::Operator;
+use crate::model::labels::{Labels, Operator};
 use crate::model::money::Money;
 use crate::model::path::FieldPath;
 use crate::model::priority::PriceFactor;
@@ -106,6 +106,16 @@ impl<S, W: StoredAs<S>> StoredAs<BTreeMap<String, S>> for BTreeMap<String, W> {
 
     fn from_stored(stored: BTreeMap<String, S>) -> Self {
         stored.into_iter().map(|(key, value)| (key, W::from_stored(value))).collect()
+    }
+}
+
+impl StoredAs<BTreeMap<String, String>> for Labels {
+    fn to_stored(&self) -> BTreeMap<String, String> {
+        self.clone().into_iter().collect()
+    }
+
+    fn from_stored(stored: BTreeMap<String, String>) -> Self {
+        stored.into()
     }
 }
 

@@ -231,11 +231,9 @@ impl Kind {
         if let Role::Schedule(_) = self.role {
             // A schedule's own labels count too, except for Kueue's labels, which never reach its
             // jobs.
-            for (key, value) in
-                own_metadata.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?
-            {
-                workload.labels.entry(key).or_insert(value);
-            }
+            let own =
+                own_metadata.labels_where("labels", |key| !key.starts_with("kueue.x-k8s.io/"))?;
+            workload.labels = own.into_iter().chain(workload.labels).collect();
         }
         let mut builder =
             WorkloadBuilder { workload, object, context, declaration: self.declaration };

@@ -143,9 +143,7 @@ fn add_group(
 ) -> Read<()> {
     builder.add_pod_set(name, count, &required(group, "template")?)?;
     if let Some(set) = builder.workload.pod_sets.last_mut() {
-        for (key, value) in group.at("labels")?.members()? {
-            set.add_outside_label(key, &value)?;
-        }
+        set.add_outside_labels(group.at("labels")?.members()?)?;
     }
     Ok(())
 }

@@ -138,16 +138,11 @@ fn read_role(
     set.placement.selector.extend(template.placement.selector);
     // The role's labels win over those in `sparkConf`, and both over the template's.
     let prefix = format!("spark.kubernetes.{name}.label.");
-    for (key, value) in conf.members()? {
-        if let Some(key) = key.strip_prefix(&prefix).filter(|key| !set.labels.contains_key(*key)) {
-            set.add_outside_label(key, &value)?;
-        }
-    }
-    for (key, value) in role.at("template.metadata.labels")?.members()? {
-        if !set.labels.contains_key(key) {
-            set.add_outside_label(key, &value)?;
-        }
-    }
+    let of_conf = conf.members()?.filter_map(|(key, it)| Some((key.strip_prefix(&prefix)?, it)));
+    let template_labels = role.at("template.metadata.labels")?;
+    let mut outside: Vec<_> = template_labels.members()?.chain(of_conf).collect();
+    outside.retain(|(key, _)| !set.labels.contains_key(*key));
+    set.add_outside_labels(outside)?;
     // The role's affinity replaces the template's whole, and Kueue sees only the role's.
     let own_affinity = role.at("affinity")?;
     if !own_affinity.is_present() {

@@ -199,7 +199,7 @@ fn a_large_job_under_crossing_caps_starts_by_its_plan_in_a_stream_of_small_ones(
 fn a_quiet_hold_causes_no_write_but_its_renewed_event() {
     let mut cluster = with_a_large_job_held(Value::Null);
     (cluster.writes, cluster.decisions) = (Some(Vec::new()), 0);
-    let version = cluster.workloads["large"].annotations[keys::DECISION].clone();
+    let version = cluster.workloads["large"].annotations.get(keys::DECISION).unwrap().clone();
     for _ in 0..70 {
         cluster.wait(60);
     }
@@ -208,7 +208,7 @@ fn a_quiet_hold_causes_no_write_but_its_renewed_event() {
     assert_eq!(writes.len(), 3, "{writes:?}");
     assert!(writes.iter().all(|write| is_plain_renewal(&write.change)), "{writes:?}");
     assert_eq!(cluster.decisions, 0);
-    assert_eq!(cluster.workloads["large"].annotations[keys::DECISION], version);
+    assert_eq!(cluster.workloads["large"].annotations.get(keys::DECISION), Some(&version));
 }
 
 #[test]
