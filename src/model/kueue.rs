@@ -264,7 +264,7 @@ pub fn without_pod_details(mut job: Workload) -> Workload {
         let keys = job.label_keys().filter(|key| !key.starts_with("kueue.x-k8s.io/"));
         let shared: Labels =
             keys.filter_map(|key| Some((key.to_owned(), job.label(key)?.to_owned()))).collect();
-        job.labels.extend(shared);
+        job.labels = job.labels.into_iter().chain(shared).collect();
     }
     // Otherwise the Workload has the same pods, except that its grace periods can be out of date.
     if !has_other_requests_in_kueue(&job.kind) {

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize, Serializer};
 /// A map that is kept as a sorted list. A `BTreeMap` takes 640 bytes for a single label, and the leader
 /// keeps several such maps for each Workload. It is read and written as a `BTreeMap` is.
 ///
-/// An `insert` moves the later entries, so add many entries with `collect` or `extend`.
+/// An `insert` moves the later entries, so add many entries with `collect` or `extend`. Of two
+/// entries with one key, those keep the later.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Labels(LiteMap<String, String>);
