@@ -160,9 +160,13 @@ impl PodUse {
         self.prices.iter().find(|(known, _)| known == flavor)?.1
     }
 
+    pub fn has_flavor(&self, flavor: &str) -> bool {
+        self.prices.iter().any(|(known, _)| known == flavor)
+    }
+
     /// Notes the flavor's price, unless the job has had the flavor before.
     pub fn add_flavor(&mut self, flavor: &str, price: Option<Money>) {
-        if self.prices.iter().all(|(known, _)| known != flavor) {
+        if !self.has_flavor(flavor) {
             self.prices.reserve_exact(1);
             self.prices.push((flavor.to_owned(), price));
         }
@@ -188,13 +192,13 @@ impl PodUse {
         let mut intervals = Vec::new();
         for allocation in allocations {
             let earlier = self.earlier_prices.iter().filter(|it| it.flavor == allocation.flavor);
-            let mut from = from;
-            let earlier = earlier.map(|it| (it.price, it.until.min(to)));
-            for (price, to) in earlier.chain([(allocation.price, to)]) {
-                if from < to {
+            let prices = earlier.map(|it| (it.price, it.until.min(to)));
+            let mut start = from;
+            for (price, end) in prices.chain([(allocation.price, to)]) {
+                if start < end {
                     let allocation = Allocation { price, ..allocation.clone() };
-                    intervals.push(UsageInterval { allocation, from, to });
-                    from = to;
+                    intervals.push(UsageInterval { allocation, from: start, to: end });
+                    start = end;
                 }
             }
         }

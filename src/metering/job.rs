@@ -102,6 +102,18 @@ impl MeteredJob {
         self.pods.since != Time::default()
     }
 
+    /// Returns whether the job had pods on a node at that time or earlier, as far as is still known.
+    pub fn had_begun_by(&self, time: Time) -> bool {
+        let starts = self.spans.values().filter_map(|span| span.from);
+        starts.chain(self.was_charged().then_some(self.pods.since)).any(|start| start <= time)
+    }
+
+    /// Returns whether its pods have held anything beyond its runs since their last settled change.
+    pub fn has_unsettled_use(&self, context: JobContext<'_>) -> bool {
+        !self.pods.allocations.is_empty()
+            || self.levels(context).iter().any(|(_, level)| !level.is_empty())
+    }
+
     /// Returns the job's flavor and its price, if it has had just one.
     pub fn only_flavor(&self) -> Option<(String, Option<Money>)> {
         match self.pods.prices.as_slice() {
@@ -125,7 +137,9 @@ impl MeteredJob {
     pub fn take_terms_from(&mut self, newest: KnownRun<'_>) {
         let KnownRun { run, ended_at } = newest;
         let pods = self.edit();
-        if pods.allocations.is_empty() {
+        let was_repriced_after_run =
+            ended_at.is_some_and(|end| pods.earlier_prices.iter().any(|it| end <= it.until));
+        if pods.allocations.is_empty() && !was_repriced_after_run {
             pods.owner.clone_from(&run.owner);
             pods.account.clone_from(&run.account);
             pods.class = run.class().cloned();
@@ -281,13 +295,16 @@ impl MeteredJob {
 
         self.describe_pods(context);
         self.edit().counted_pods = self.counted_pods(until);
+        // A new leader has to know of a reprice, even if the job's first use is yet to be settled.
+        let is_stored =
+            self.is_stored() || (next_change.is_some() && !self.pods.earlier_prices.is_empty());
         match stored {
-            Some(_) if !self.is_stored() => {
+            Some(_) if !is_stored => {
                 settlement.until = settlement.until.max(self.pods.since);
                 settlement.closed.push(self.pods.key.clone());
             }
             Some(stored) if *stored == self.pods => self.pods = Arc::clone(stored),
-            _ if self.is_stored() => settlement.open.push(Arc::clone(&self.pods)),
+            _ if is_stored => settlement.open.push(Arc::clone(&self.pods)),
             _ => {}
         }
         next_change

@@ -347,23 +347,24 @@ impl PodMeter {
     /// says so. A job whose pods hold nothing beyond its run takes its prices from that run.
     pub fn reprice(
         &mut self,
-        flavor: &str,
-        price: Money,
-        at: Time,
+        (flavor, price, at): (&str, Money, Time),
         ledger: &LedgerState,
+        now: Time,
     ) -> Option<Settlement> {
         let until = ledger.pods.as_ref().filter(|_| self.is_metering())?.settled_until;
-        let has_own_price = |job: &&MeteredJob| {
-            (job.is_unqueued() || !job.pods.allocations.is_empty())
-                && job.pods.prices.iter().any(|(known, _)| known == flavor)
-        };
+        let is_affected = |job: &&MeteredJob| job.pods.has_flavor(flavor) && job.had_begun_by(at);
         let keys: BTreeSet<String> =
-            self.jobs.iter().filter(has_own_price).map(|job| job.pods.key.clone()).collect();
+            self.jobs.iter().filter(is_affected).map(|job| job.pods.key.clone()).collect();
         let mut open = Vec::new();
         for key in &keys {
+            let runs = self.runs.runs(key, ledger);
+            let context = JobContext { runs: &runs, final_before: self.final_before, now };
             let Some(job) = self.jobs.edit(key) else { continue };
-            job.edit().reprice(flavor, price, at);
-            if ledger.pod_use(key).is_some() {
+            let has_use = job.has_unsettled_use(context);
+            if has_use || job.is_unqueued() {
+                job.edit().reprice(flavor, price, at);
+            }
+            if has_use {
                 open.push(Arc::clone(&job.pods));
             }
         }

@@ -133,7 +133,7 @@ impl Accounting {
                     .then(|| LedgerEvent::Resize { uid: run.uid.clone(), at: *since, allocations })
             };
             let mut events: Vec<LedgerEvent> = self.ledger.runs().filter_map(repriced).collect();
-            let settlement = self.pods.reprice(flavor, *price, *since, &self.ledger);
+            let settlement = self.pods.reprice((flavor, *price, *since), &self.ledger, now);
             let parts = settlement.into_iter().flat_map(Settlement::split);
             events.extend(parts.map(|part| LedgerEvent::SettlePods(part.into())));
             self.record(events, plan, queue, now);

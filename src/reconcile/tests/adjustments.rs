@@ -97,7 +97,7 @@ fn refunds_of_odd_shares_and_spans_cancel_the_charge_exactly() {
 fn a_refund_of_running_work_gives_back_no_more_than_it_turns_out_to_have_used() {
     let mut cluster = cluster(json!({}));
     cluster.ask(&job("late", 4, 4));
-    let ended = cluster.now.plus(crate::model::duration::Seconds(HOUR));
+    let ended = cluster.now.plus(Seconds(HOUR));
     cluster.wait(2 * HOUR);
     assert_eq!(cluster.adjust("r", refund("late", json!({}))), "-8h, -20.00 USD");
     assert_eq!(money(&mut cluster), ["100.00", "0.00", "20.00", "80.00"]);
@@ -219,6 +219,27 @@ fn reprices_do_not_prolong_a_pod_whose_end_is_seen_after_them() {
             month(&cluster, "2027-03", &[Source]),
             [format!("adjustment: {adjustment} USD"), format!("unqueued: {unqueued} USD")]
         );
+    }
+}
+
+#[test]
+fn use_that_begins_just_before_a_reprice_goes_on_at_the_new_price_through_a_restart() {
+    for seconds in 0..10 {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+        cluster.ask(&Job { name: "orphaned", ..Job::ANY });
+        cluster.start_pod(pod_of("orphaned", "lingers", 1));
+        cluster.wait(HOUR - 4);
+        cluster.delete("orphaned");
+        cluster.start_pod(pod("unqueued", 1));
+        cluster.wait(1);
+        cluster.adjust("p", reprice("1", json!({})));
+        (0..seconds).for_each(|_| cluster.wait(1));
+        cluster.restart();
+        cluster.wait(HOUR + 1 - seconds);
+        cluster.finish_pod("lingers");
+        cluster.finish_pod("unqueued");
+        cluster.wait(10);
+        assert_eq!(month(&cluster, "2027-03", &[]), [": 3h, 3.00 USD"], "{seconds}");
     }
 }
 
@@ -366,7 +387,7 @@ fn the_check_decides_by_the_figures_that_the_status_shows_after_a_credit() {
 fn after_a_restore_an_adjustment_is_applied_again_as_of_its_first_time() {
     let mut cluster = cluster(json!({}));
     cluster.ask(&job("long", 1, 10));
-    let first_time = cluster.now.plus(crate::model::duration::Seconds(HOUR));
+    let first_time = cluster.now.plus(Seconds(HOUR));
     cluster.wait(4 * HOUR);
     let specs = [refund("long", json!({})), reprice("1", json!({})), charge("7", "2027-03-01")];
     let requests = specs.iter().zip(["a", "b", "c"]).map(|(spec, name)| AdjustmentRequest {
@@ -381,4 +402,26 @@ fn after_a_restore_an_adjustment_is_applied_again_as_of_its_first_time() {
     assert!(plan.new.len() == 3 && plan.new.iter().all(|it| it.applied_at == first_time));
     cluster.reconciler.adjust(&plan, cluster.now);
     assert_eq!(money(&mut cluster)[1], "10.00");
+}
+
+#[test]
+fn a_reprice_that_is_applied_again_spares_the_pods_that_began_after_its_first_time() {
+    let mut cluster = FakeCluster::with_pods(&Value::Null, &[]);
+    cluster.start_pod(pod("earlier", 1));
+    cluster.wait(HOUR);
+    let applied_at = Some(cluster.now);
+    cluster.wait(HOUR);
+    cluster.start_pod(pod("later", 1));
+    cluster.wait(HOUR);
+
+    let again = AdjustmentRequest { applied_at, ..request("p", &reprice("1", json!({}))) };
+    let ledger = cluster.reconciler.ledger();
+    let batch = AdjustmentBatch::new(vec![again], ledger, &ClosedTimes::default(), cluster.now);
+    let plan = batch.finish(ledger);
+    cluster.reconciler.adjust(&plan, cluster.now);
+    cluster.wait(HOUR);
+    assert_eq!(
+        month(&cluster, "2027-03", &[GroupBy::Workload]),
+        ["ml/Pod/earlier: 4h, 4.00 USD", "ml/Pod/later: 2h, 5.00 USD"]
+    );
 }
