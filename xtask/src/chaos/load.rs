@@ -69,32 +69,37 @@ impl Load {
         }
     }
 
-    /// Acts on the running jobs and services, and submits one job if its team has few waiting.
+    /// Acts on the running jobs and services, and lets two teams submit a job.
     pub fn step(&mut self) {
         let Ok(jobs) = self.jobs() else { return };
         let _ = self.act_on_running(&jobs);
         self.services.step();
-        // Backfill and preemption take several jobs within the first one's run, so those teams get
-        // more turns.
-        let more = [BACKFILL_TEAM, BACKFILL_TEAM, PREEMPTING_TEAM];
-        let turns: Vec<&str> = TEAMS.into_iter().chain(more).collect();
-        let team = self.random.choice(turns).unwrap_or_default();
-        // A rejected job stays suspended for good, so bad jobs do not count as waiting.
-        let is_waiting = |job: &&Value| {
-            job.label("team") == team && job.at("/spec/suspend") == true && !is_bad(job)
-        };
         while self.submitted < INITIAL_JOBS {
             self.submit(BUDGETED_TEAM);
         }
-        let waiting: Vec<&Value> = jobs.iter().filter(is_waiting).collect();
+        // Backfill and preemption take several jobs within the first one's run, so those teams get
+        // more turns.
+        self.take_turn(BACKFILL_TEAM, &jobs);
+        let others = TEAMS.into_iter().filter(|team| *team != BACKFILL_TEAM);
+        let turns: Vec<&str> = others.chain([PREEMPTING_TEAM]).collect();
+        let team = self.random.choice(turns).unwrap_or_default();
+        self.take_turn(team, &jobs);
+    }
+
+    /// Submits one job of the team, if it has few waiting.
+    fn take_turn(&mut self, team: &str, jobs: &[Value]) {
+        let of_team = || jobs.iter().filter(|job| job.label("team") == team);
+        // A rejected job stays suspended for good, so bad jobs do not count as waiting.
+        let waiting: Vec<&Value> =
+            of_team().filter(|job| job.at("/spec/suspend") == true && !is_bad(job)).collect();
         if waiting.len() >= MAX_WAITING {
             return;
         }
-        let is_running = |job: &&Value| job.label("team") == team && job.at("/status/active") == 1;
-        let mut running = jobs.iter().filter(is_running);
+        let mut running = of_team().filter(|job| job.at("/status/active") == 1);
         match team {
             BACKFILL_TEAM if self.features == Features::All => {
-                self.submit_for_backfill(running.any(is_long), waiting.first().copied())
+                let has_long_run = of_team().any(is_long_run);
+                self.submit_for_backfill(has_long_run, waiting.first().copied())
             }
             PREEMPTING_TEAM if self.features == Features::All => {
                 if running.next().is_some() && self.random.u8(..3) > 0 {
@@ -215,8 +220,11 @@ impl Load {
     }
 }
 
-fn is_long(job: &Value) -> bool {
+/// Whether it is a long job that has been let start, and has not succeeded yet.
+fn is_long_run(job: &Value) -> bool {
     job.label(LONG_LABEL) == "true"
+        && job.at("/spec/suspend") == false
+        && job.at("/status/succeeded") != 1
 }
 
 fn age_in_seconds(job: &Value) -> i64 {
