@@ -219,6 +219,11 @@ mod tests {
     }
 
     #[test]
+    fn a_form_feed_before_the_items_is_read_alike_wherever_the_page_is_cut() {
+        super::page(format!("{{\"items\":{}[]}}", "\x0c".repeat(40)).as_bytes());
+    }
+
+    #[test]
     fn the_seeds_pass() {
         let files = |folder| {
             std::fs::read_dir(xtask::repo(folder))

@@ -90,7 +90,7 @@ impl PageDecoder {
                 self.position = Position::AmongItems;
                 Some(items)
             }
-            ("items", _) => next_value::<()>(value)?.map(|(_null, rest)| rest),
+            ("items", other) => next_value::<()>(other)?.map(|(_null, rest)| rest),
             ("metadata", _) => next_value(value)?.map(|(metadata, rest)| {
                 self.metadata = metadata;
                 rest
