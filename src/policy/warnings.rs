@@ -1,5 +1,6 @@
 //! Ways in which a valid policy may not do what its author expects, given the cluster.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -63,15 +64,16 @@ pub fn warnings(snapshot: &Snapshot, policy: &Policy) -> Vec<String> {
             |resource: &String| snapshot.settings.catalogue.weight(resource).is_some();
         let is_checked = |flavor: &String| carries_check(queue, Some(flavor), facts) == Ok(true);
         let is_partly_checked = queue.groups.iter().flat_map(|it| &it.flavors).any(is_checked);
-        let refusal =
-            (!is_partly_checked).then(|| refusal(snapshot, policy, &namespaces)).flatten();
+        let refusal = LazyCell::new(|| {
+            (!is_partly_checked).then(|| refusal(snapshot, policy, &namespaces)).flatten()
+        });
         let groups = queue.groups.iter().filter(|group| group.resources.iter().any(is_accelerator));
         for (group, flavor) in groups.flat_map(|it| std::iter::repeat(it).zip(&it.flavors)) {
             let mut accelerators = group.resources.iter().filter(|it| is_accelerator(it));
             let has_gpus = accelerators.any(|resource| queue.may_offer(flavor, resource));
             if has_gpus && !is_checked(flavor) {
                 let problem = format!("ClusterQueue {name} does not carry the check");
-                if let Some(refusal) = &refusal {
+                if let Some(refusal) = &*refusal {
                     warnings.insert(format!("{problem}, {refusal}"));
                 } else if has_caps(policy) {
                     warnings.insert(format!("caps are set, but {problem}"));
