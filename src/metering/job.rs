@@ -21,6 +21,8 @@ use crate::model::time::Time;
 /// For this long after a running job's pod is deleted, caps keep room for its replacement. Otherwise
 /// the webhook and the check could give the same room away. The Job controller takes up to 10 seconds.
 const REPLACEMENT_TIME: Seconds = Seconds(15);
+/// How far the leader's clock can be ahead of the API server's, which gives pods their times.
+const MAX_CLOCK_LEAD: Seconds = Seconds(2);
 /// The most uids in [`PodUse::counted_pods`], which keeps a journal entry small.
 const MAX_COUNTED_PODS: usize = 16;
 
@@ -296,8 +298,8 @@ impl MeteredJob {
         self.describe_pods(context);
         self.edit().counted_pods = self.counted_pods(until);
         // A new leader has to know of a reprice, even if the job's first use is yet to be settled.
-        let is_stored =
-            self.is_stored() || (next_change.is_some() && !self.pods.earlier_prices.is_empty());
+        let has_unsettled_reprice = next_change.is_some() && !self.pods.earlier_prices.is_empty();
+        let is_stored = self.is_stored() || has_unsettled_reprice;
         match stored {
             Some(_) if !is_stored => {
                 settlement.until = settlement.until.max(self.pods.since);
@@ -433,10 +435,12 @@ fn replacement_due(span: &PodSpan) -> Option<Time> {
     Some(termination.requested_at().plus(REPLACEMENT_TIME))
 }
 
-/// Returns whether the pod holds its GPUs, and was terminating when the open run was allowed.
+/// Returns whether the pod holds its GPUs, and was terminating when the open run was allowed. A pod
+/// that got its node at about that time can be the run's own, and counts as such.
 fn is_of_earlier_run(span: &PodSpan, context: JobContext<'_>) -> bool {
     let allowed_at = context.open_runs().map(|run| run.allowed_at).min();
     span.is_holding(context.now)
+        && span.from.is_some_and(|from| Some(from.plus(MAX_CLOCK_LEAD)) < allowed_at)
         && span.termination.is_some_and(|it| Some(it.requested_at()) <= allowed_at)
 }
 

@@ -482,6 +482,22 @@ fn a_cap_keeps_room_for_a_deleted_pods_replacement_for_a_moment() {
 }
 
 #[test]
+fn a_pod_that_is_deleted_as_soon_as_its_job_starts_is_not_replaced_past_the_cap() {
+    for clock_lead in [0, 2] {
+        let mut cluster = FakeCluster::with_pods(&Value::Null, &[cap(8)]);
+        cluster.now.0 += clock_lead;
+        assert_eq!(cluster.ask(&job("first", 8)), "ALLOW");
+        cluster.now.0 -= clock_lead;
+        cluster.start_pod(merged(pod_of("first", "p", 8), &controlled_by("Job", "j")));
+        cluster.terminate_pod("p", 3600);
+        cluster.wait(10);
+        let rooms: Vec<_> =
+            cluster.published.replacement_limits.jobs.iter().map(|it| it.room).collect();
+        assert_eq!(rooms, [Gpus::ZERO], "{clock_lead}");
+    }
+}
+
+#[test]
 fn each_leader_publishes_the_last_deletion_of_a_jobs_running_pod() {
     let mut cluster = with_first_job(&[cap(16)]);
     let of_job = json!({"metadata": {"labels": {"batch.kubernetes.io/job-name": "first"}}});

@@ -130,8 +130,8 @@ fn a_replacement_pod_waits_while_the_leader_is_frozen() -> Result<()> {
     let tenant =
         Tenant::with_quota(&env.cluster, "frozen", 64, json!({"namespaceGPUQuota": {"*": 8}}))?;
     let template = Program::default().ignoring_sigterm(600).template(4);
-    let job = tenant.api.create(&tenant.workload_of("Job", "first", &template))?;
-    let pod = tenant.active_pod(&job)?;
+    tenant.api.create(&tenant.workload_of("Job", "first", &template))?;
+    let pod = tenant.running_pod()?;
 
     env.gpugate.process.signal("STOP")?;
     tenant.api.delete(&pod)?;
@@ -155,7 +155,7 @@ fn a_terminating_pod_is_neither_replaced_past_the_cap_nor_hidden_and_why_names_i
     let alice = tenant.editor("alice-grace")?;
     let template = Program::default().ignoring_sigterm(600).template(8);
     let job = alice.create(&tenant.workload_of("Job", "first", &template))?;
-    let pod = tenant.active_pod(&job)?;
+    let pod = tenant.running_pod()?;
 
     alice.delete(&pod)?;
     tenant.wait_for_refused_pod(

@@ -14,16 +14,6 @@ impl Tenant<'_> {
         })
     }
 
-    /// Returns the Job's running pod once the Job's status counts it. Before that, the webhook takes a
-    /// replacement for the Job's first pod.
-    pub fn active_pod(&self, job: &Value) -> Result<Value> {
-        eventually("the Job to count its pod", || {
-            ensure!(self.api.reread(job)?["status"]["active"] == 1);
-            Ok(())
-        })?;
-        self.running_pod()
-    }
-
     /// Waits until a controller reports that its pod was refused with these words.
     pub fn wait_for_refused_pod(&self, words: &str) -> Result<()> {
         let path =
@@ -31,7 +21,12 @@ impl Tenant<'_> {
         eventually(words, || {
             let events = self.api.list(&path)?;
             let messages: Vec<&str> = events.iter().map(|event| event.text("/message")).collect();
-            ensure!(messages.iter().any(|message| message.contains(words)), "{messages:?}");
+            let is_refused = messages.iter().any(|message| message.contains(words));
+            ensure!(
+                is_refused,
+                "there are {} pods and the Events {messages:?}",
+                self.pods()?.len()
+            );
             Ok(())
         })
     }
