@@ -118,7 +118,11 @@ impl<'a> State<'a> {
             state.lend_to_neighbour()?;
         }
         state.quiet()?;
-        state.add_work()?;
+        if seed % 30 == 11 {
+            state.leave_a_pod_under_a_cap()?;
+        } else {
+            state.add_work()?;
+        }
         if seed % 30 == 7 {
             state.own.change_queue(json!({"stopPolicy": "Hold"}))?;
         } else if seed % 30 == 14 {
@@ -166,17 +170,29 @@ impl<'a> State<'a> {
                 continue;
             };
             if outcome(tenant, &job)? && lingers {
-                tenant.running(&job)?;
-                kubelet::pod(
-                    tenant.api,
-                    &tenant.api.reread(&job)?,
-                    &PodState::Running { node: flavor },
-                )?;
-                self.quiet()?;
-                tenant.finish(&job)?;
+                self.finish_and_leave_a_pod(tenant, &job, flavor)?;
             }
         }
         Ok(())
+    }
+
+    /// Fills half of a cap with a lingering pod. `add_work` leaves one only if a job starts at once,
+    /// which on a busy machine may never happen under a cap that binds.
+    fn leave_a_pod_under_a_cap(&self) -> Result<()> {
+        self.own.set_policy(json!({
+            "queue": {"default": "gpu"},
+            "runTime": {"default": "1h"},
+            "namespaceGPUQuota": {"*": 2},
+        }))?;
+        let job = self.own.submit("lingers", 1, pods_on("l4", 1))?;
+        self.finish_and_leave_a_pod(&self.own, &job, "l4")
+    }
+
+    fn finish_and_leave_a_pod(&self, tenant: &Tenant<'_>, job: &Value, node: &str) -> Result<()> {
+        tenant.running(job)?;
+        kubelet::pod(tenant.api, &tenant.api.reread(job)?, &PodState::Running { node })?;
+        self.quiet()?;
+        tenant.finish(job)
     }
 
     /// Waits until no Workload of the two namespaces has changed for two seconds.
