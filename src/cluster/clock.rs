@@ -13,12 +13,11 @@ use hyper::header::DATE;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
-use crate::model::time::Time;
+use crate::model::time::{MAX_CLOCK_ERROR, Time};
 
 /// A slower answer may have a `Date` that is long past.
 const MAX_ROUND_TRIP: Duration = Duration::from_secs(1);
-/// A `Date` is rounded down to a second, and then spends up to a round trip on its way.
-const TOLERANCE: Duration = Duration::from_secs(2);
+const TOLERANCE: Duration = Duration::from_secs(MAX_CLOCK_ERROR.0);
 /// One of several API servers may have a wrong clock too. So a `Date` that agrees with nothing counts only
 /// after this time without one that does.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -16,13 +16,11 @@ use crate::model::gpu_pod::Termination;
 use crate::model::gpus::Gpus;
 use crate::model::money::Money;
 use crate::model::shutdown::SHORT_GRACE_PERIOD;
-use crate::model::time::Time;
+use crate::model::time::{MAX_CLOCK_ERROR, Time};
 
 /// For this long after a running job's pod is deleted, caps keep room for its replacement. Otherwise
 /// the webhook and the check could give the same room away. The Job controller takes up to 10 seconds.
 const REPLACEMENT_TIME: Seconds = Seconds(15);
-/// How far the leader's clock can be ahead of the API server's, which gives pods their times.
-const MAX_CLOCK_LEAD: Seconds = Seconds(2);
 /// The most uids in [`PodUse::counted_pods`], which keeps a journal entry small.
 const MAX_COUNTED_PODS: usize = 16;
 
@@ -440,7 +438,7 @@ fn replacement_due(span: &PodSpan) -> Option<Time> {
 fn is_of_earlier_run(span: &PodSpan, context: JobContext<'_>) -> bool {
     let allowed_at = context.open_runs().map(|run| run.allowed_at).min();
     span.is_holding(context.now)
-        && span.from.is_some_and(|from| Some(from.plus(MAX_CLOCK_LEAD)) < allowed_at)
+        && span.from.is_some_and(|from| Some(from.plus(MAX_CLOCK_ERROR)) < allowed_at)
         && span.termination.is_some_and(|it| Some(it.requested_at()) <= allowed_at)
 }
 

@@ -8,6 +8,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::duration::Seconds;
 use super::field::{Field, Read};
 
+/// How far the time that `serve` uses may be from the API server's, which gives objects their times. An
+/// answer's `Date` is rounded down to a second, and then spends up to another on its way.
+pub(crate) const MAX_CLOCK_ERROR: Seconds = Seconds(2);
+
 /// A time in seconds since 1970. It is displayed and serialised in RFC 3339.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
